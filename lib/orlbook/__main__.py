@@ -1,0 +1,5 @@
+import sys
+
+from orlbook.cli import main
+
+sys.exit(main())

@@ -1,0 +1,46 @@
+"""Sums and running sums over groups of flat rows, in time proportional to the number of rows."""
+
+import torch
+from torch import Tensor
+
+
+def sum_by(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """[size, ...], the sum of the rows that share each index."""
+    return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
+
+
+def logsumexp_by(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """[size], log sum exp over the rows that share each index; -inf where there are none."""
+    peak = values.new_full((size,), -torch.inf).scatter_reduce_(0, index.long(), values, "amax")
+    peak = peak.nan_to_num(neginf=0.0)
+    shifted = peak.index_select(0, index).neg_().add_(values).exp_()
+    return sum_by(shifted, index, size).log() + peak
+
+
+def running_sum(values: Tensor, episode: Tensor, first: Tensor) -> Tensor:
+    """The cumulative sum of finite `values` within each episode.
+
+    Each episode starts by taking back its predecessor's total. One pass over all rows then stays
+    small, and loses no more digits on ten million rows than on ten.
+    """
+    totals = sum_by(values, episode, len(first))
+    running = values.clone()
+    running[first[1:]] -= totals[:-1]
+    running.cumsum_(0)
+    return running.sub_((running[first] - values[first]).index_select(0, episode))
+
+
+def compact(*codes: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The distinct integers among `codes`, sorted, and each tensor renumbered by them."""
+    low, high = min(int(x.min()) for x in codes), max(int(x.max()) for x in codes)
+    if low < 0 or high > 2**16 + sum(map(len, codes)):
+        distinct = torch.cat([x.unique() for x in codes]).unique()
+        return distinct, [torch.searchsorted(distinct, x) for x in codes]
+    present = torch.stack([torch.bincount(x, minlength=high + 1) > 0 for x in codes]).any(0)
+    distinct, rank = present.nonzero()[:, 0], present.cumsum(0) - 1
+    return distinct, list(codes) if len(distinct) == high + 1 else [rank[x] for x in codes]
+
+
+def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
+    """A mean over no rows, 0 / 0, is taken as 0."""
+    return torch.where(denominator != 0, numerator / denominator, 0)

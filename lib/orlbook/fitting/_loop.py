@@ -1,0 +1,95 @@
+"""The training loop: sample, call each loss, step."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """A loss and the parameters that descend it.
+
+    Attributes:
+        loss: Maps a batch to [members] losses. Members share no parameters, so descending the sum
+            trains each as if it were alone.
+        parameters: The only tensors that this loss changes.
+        every: The loss is descended on every step whose number this divides.
+    """
+
+    name: str
+    loss: Callable[[Any], Tensor]
+    parameters: Sequence[Tensor]
+    learning_rate: float
+    every: int = 1
+    betas: tuple[float, float] = (0.9, 0.999)
+
+
+class Trainer:
+    """Adam on each objective in turn. Nothing inside a step waits for the device.
+
+    Args:
+        sample: Returns the next batch.
+        targets: Pairs (target network, network). After each step the first moves the fraction
+            `polyak` of the way to the second.
+        decay_steps: Learning rates fall along a cosine to zero over this many steps.
+    """
+
+    def __init__(
+        self,
+        objectives: Sequence[Objective],
+        sample: Callable[[], Any],
+        *,
+        targets: Iterable[tuple[nn.Module, nn.Module]] = (),
+        polyak: float = 0.005,
+        decay_steps: int | None = None,
+    ) -> None:
+        self.step = 0
+        self._objectives, self._sample = objectives, sample
+        self._polyak, self._decay_steps = polyak, decay_steps
+        self._optimizers = [
+            torch.optim.Adam(o.parameters, o.learning_rate, betas=o.betas, fused=True)
+            for o in objectives
+        ]
+        pairs = list(targets)
+        self._slow: list[Tensor] = [p for target, _ in pairs for p in target.parameters()]
+        self._fast: list[Tensor] = [p for _, network in pairs for p in network.parameters()]
+
+    def run(self, steps: int) -> dict[str, Tensor]:
+        """Take exactly `steps` steps. Returns each objective's mean loss, [members]."""
+        seen: dict[str, list[Tensor]] = {}
+        for _ in range(steps):
+            for name, loss in self._step().items():
+                seen.setdefault(name, []).append(loss)
+        means = {name: torch.stack(losses).mean(0) for name, losses in seen.items()}
+        for name, mean in means.items():
+            if not mean.isfinite().all():
+                raise FloatingPointError(
+                    f"the {name} loss stopped being finite between steps {self.step - steps} and "
+                    f"{self.step}. Lower the learning rate, or look for extreme values in the log."
+                )
+        return means
+
+    def _step(self) -> dict[str, Tensor]:
+        batch, losses = self._sample(), {}
+        progress = min(self.step / self._decay_steps, 1) if self._decay_steps else 0
+        for objective, optimizer in zip(self._objectives, self._optimizers, strict=True):
+            if self.step % objective.every:
+                continue
+            loss = objective.loss(batch)
+            # Asking for these gradients alone skips those of every other network in the loss.
+            gradients = torch.autograd.grad(loss.sum(), objective.parameters)
+            for parameter, gradient in zip(objective.parameters, gradients, strict=True):
+                parameter.grad = gradient.contiguous()
+            rate = objective.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
+            losses[objective.name] = loss.detach()
+        with torch.no_grad():
+            for slow, fast in zip(self._slow, self._fast, strict=True):
+                slow.lerp_(fast, self._polyak)
+        self.step += 1
+        return losses

@@ -1,0 +1,89 @@
+"""Networks with a leading axis of independent members: seeds, folds or an ensemble."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from orlbook._limits import check_table
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class MLP(nn.Module):
+    """`members` ReLU networks of the same `sizes`, run as one batched product per layer.
+
+    Maps [members, n, sizes[0]], or [n, sizes[0]] for an input they share, to
+    [members, n, sizes[-1]]. Weights are uniform within 1 / sqrt(fan-in), times `last_scale` in the
+    last layer.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        rng: np.random.Generator,
+        *,
+        members: int = 1,
+        last_scale: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.members = members
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for layer, (n_in, n_out) in enumerate(pairwise(sizes), start=2):
+            bound = n_in**-0.5 * (last_scale if layer == len(sizes) else 1)
+            for store, rows in (self.weights, n_in), (self.biases, 1):
+                draws = rng.uniform(-bound, bound, (members, rows, n_out))
+                store.append(torch.as_tensor(draws, dtype=torch.float32))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.expand(self.members, -1, -1)
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            x = torch.baddbmm(bias, x.relu_() if layer else x, weight)
+        return x
+
+
+class Scaler(nn.Module):
+    """Turns states into network inputs: vectors are standardised, and integers become one-hot."""
+
+    center: Tensor
+    scale: Tensor
+
+    def __init__(self, center: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("center", center)
+        self.register_buffer("scale", scale)
+
+    @classmethod
+    def fit(cls, x: Tensor, *others: Tensor) -> "Scaler":
+        """From [n, d] vectors or [n] integers. `others` may hold integers that `x` lacks."""
+        if x.is_floating_point():
+            std, mean = torch.std_mean(x.double(), 0, correction=0)
+            return cls(mean, torch.where(std > 1e-12 * mean.abs(), std, 1))
+        size = max(int(codes.max()) for codes in (x, *others)) + 1
+        check_table("A network over numbered states", size * 4096)
+        zeros = torch.zeros(size, dtype=torch.float64, device=x.device)
+        return cls(zeros, zeros + 1)
+
+    @property
+    def size(self) -> int:
+        return len(self.center)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_floating_point():
+            return nn.functional.one_hot(x, self.size).float()
+        return ((x - self.center) / self.scale).float()
+
+
+def frozen_copy(network: Network) -> Network:
+    """A target network: the same weights, with no gradients."""
+    return deepcopy(network).requires_grad_(False)
+
+
+def in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, *, dim: int = -1) -> Tensor:
+    """`function(rows)` without gradients, a few thousand rows at a time, joined along `dim`."""
+    with torch.no_grad():
+        return torch.cat([function(part) for part in rows.split(4096)], dim)

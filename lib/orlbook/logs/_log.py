@@ -1,0 +1,224 @@
+"""A ragged log: flat rows plus episode offsets, so that cost follows the number of rows."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError, check_gamma
+from orlbook.logs import _storage
+
+_ROW_FIELDS = (
+    "state",
+    "action",
+    "reward",
+    "next_state",
+    "terminated",
+    "truncated",
+    "behavior_prob",
+    "target_prob",
+    "next_known",
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """N episodes in R rows. Episode i is the rows `offsets[i]:offsets[i + 1]`, in step order.
+
+    Discrete states and actions are [R] integers; continuous ones are [R, d] floats.
+
+    Attributes:
+        terminated: [R], nothing follows this row, so no value is bootstrapped through it.
+        truncated: [R], the episode was cut here although it could have gone on. A last row with
+            neither flag comes from a file that does not say why its episodes end.
+        next_known: [R], where `next_state` is real. None means everywhere.
+        behavior_prob: [R], the logging policy's probability, or density, of the logged action.
+        target_prob: [R], the same under a candidate policy.
+        group: [N] integers. Episodes that share one, such as a person's, are resampled together.
+        state_labels: What each state number stands for, when states are labels.
+        action_labels: Likewise for actions.
+        episode_labels: [N], the episodes' own names.
+        source: Where the log came from, for messages.
+        notes: What the reader noticed that a user should know.
+    """
+
+    _: KW_ONLY
+    offsets: Tensor
+    action: Tensor
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    state: Tensor | None = None
+    next_state: Tensor | None = None
+    next_known: Tensor | None = None
+    behavior_prob: Tensor | None = None
+    target_prob: Tensor | None = None
+    group: Tensor | None = None
+    state_labels: np.ndarray | None = None
+    action_labels: np.ndarray | None = None
+    episode_labels: np.ndarray | None = None
+    source: str = "the log"
+    notes: Sequence[str] = field(default=())
+
+    def __post_init__(self) -> None:
+        if len(self.offsets) < 2 or self.offsets[0] != 0 or (self.lengths <= 0).any():
+            raise InputError("offsets must start at 0 and rise: a log has episodes, none empty")
+        for name, column in self._columns().items():
+            if len(column) != self.offsets[-1]:
+                raise InputError(f"{name} has {len(column)} rows, not {int(self.offsets[-1])}")
+        if (self.state is None) != (self.next_state is None):
+            raise InputError("state and next_state come together; `read_log` derives the second")
+
+    def __repr__(self) -> str:
+        return f"<Log of {self.n_episodes:,} episodes and {self.n_steps:,} steps>"
+
+    @property
+    def n_episodes(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def n_steps(self) -> int:
+        return len(self.reward)
+
+    @property
+    def device(self) -> torch.device:
+        return self.reward.device
+
+    @property
+    def discrete_actions(self) -> bool:
+        return not self.action.is_floating_point()
+
+    @property
+    def discrete_states(self) -> bool:
+        return self.state is not None and not self.state.is_floating_point()
+
+    @property
+    def is_tabular(self) -> bool:
+        return self.discrete_states and self.discrete_actions
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        """[N] steps in each episode."""
+        return self.offsets.diff()
+
+    @cached_property
+    def max_length(self) -> int:
+        return int(self.lengths.max())
+
+    @property
+    def first(self) -> Tensor:
+        """[N], each episode's first row."""
+        return self.offsets[:-1]
+
+    @cached_property
+    def last(self) -> Tensor:
+        """[N], each episode's last row."""
+        return self.offsets[1:] - 1
+
+    @cached_property
+    def episode(self) -> Tensor:
+        """[R], the episode of each row, from 0."""
+        return torch.repeat_interleave(self.lengths.int(), output_size=self.n_steps)
+
+    @cached_property
+    def t(self) -> Tensor:
+        """[R], the step of each row, from 0."""
+        rows = torch.arange(self.n_steps, dtype=torch.int32, device=self.device)
+        return rows.sub_(self.first.int().index_select(0, self.episode))
+
+    @property
+    def has_next(self) -> Tensor:
+        """[R], where `next_state` is real."""
+        if self.next_known is not None:
+            return self.next_known
+        return torch.full_like(self.terminated, self.state is not None)
+
+    def states(self) -> tuple[Tensor, Tensor]:
+        """`state` and `next_state`, or an error if the log has none."""
+        if self.state is None or self.next_state is None:
+            raise InputError(
+                f"{self.source} has no 'state' column, and this needs one. "
+                "If it has another name, map it: --column state=NAME."
+            )
+        return self.state, self.next_state
+
+    def discounted(self, values: Tensor, gamma: float) -> Tensor:
+        """[R], gamma^t times each row's value."""
+        check_gamma(gamma)
+        steps = torch.arange(self.max_length, dtype=values.dtype, device=self.device)
+        return (gamma**steps).index_select(0, self.t).mul_(values)
+
+    def sum_by_episode(self, values: Tensor) -> Tensor:
+        """[R, ...] summed into [N, ...]."""
+        totals = values.new_zeros(self.n_episodes, *values.shape[1:])
+        return totals.index_add_(0, self.episode, values)
+
+    def returns(self, gamma: float = 1.0) -> Tensor:
+        """[N], G = sum_t gamma^t r_t."""
+        return self.sum_by_episode(self.discounted(self.reward, gamma))
+
+    def padded(self, values: Tensor, fill: float = 0.0) -> Tensor:
+        """[R] values as [N, H], with `fill` after an episode's end. For logs of similar lengths."""
+        table = values.new_full((self.n_episodes, self.max_length), fill)
+        table[self.episode, self.t] = values
+        return table
+
+    def select(self, episodes: Tensor | np.ndarray | Sequence[int] | slice) -> "Log":
+        """The log of some episodes, given by positions, a slice or a mask."""
+        chosen = torch.arange(self.n_episodes, device=self.device)[episodes]
+        lengths = self.lengths[chosen]
+        offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+        rows = (self.first[chosen] - offsets[:-1]).repeat_interleave(lengths)
+        rows += torch.arange(len(rows), device=self.device)
+        changes: dict[str, Any] = {name: column[rows] for name, column in self._columns().items()}
+        if self.group is not None:
+            changes["group"] = self.group[chosen]
+        if self.episode_labels is not None:
+            changes["episode_labels"] = self.episode_labels[chosen.cpu().numpy()]
+        return replace(self, offsets=offsets, **changes)
+
+    def to(self, device: torch.device | str) -> "Log":
+        moved: dict[str, Any] = {name: x.to(device) for name, x in self._tensors().items()}
+        return replace(self, **moved)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per step, under the column names that `read_log` expects."""
+        episode = self.episode.cpu().numpy()
+        names = episode if self.episode_labels is None else self.episode_labels[episode]
+        frame: dict[str, Any] = {"episode": names, "t": self.t.cpu().numpy()}
+        for name, column in self._columns().items():
+            if name == "next_known" or (name == "next_state" and not self.has_next.all()):
+                continue
+            values = column.cpu().numpy()
+            labels = getattr(self, f"{name.removeprefix('next_')}_labels", None)
+            if values.ndim == 2:
+                frame |= {f"{name}_{i}": values[:, i] for i in range(values.shape[1])}
+            else:
+                frame[name] = values if labels is None else labels[values]
+        if not (self.terminated | self.truncated).any():
+            del frame["terminated"], frame["truncated"]
+        if self.group is not None:
+            frame["group"] = self.group.cpu().numpy()[episode]
+        return pd.DataFrame(frame)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the whole log to a `.npz` file that `read_log` opens."""
+        arrays = {name: x.cpu().numpy() for name, x in self._tensors().items()}
+        for name in _storage.LABELS:
+            if (labels := getattr(self, name)) is not None:
+                arrays[name] = labels
+        _storage.write(Path(path), arrays, self.notes)
+
+    def _columns(self) -> dict[str, Tensor]:
+        return {name: x for name in _ROW_FIELDS if (x := getattr(self, name)) is not None}
+
+    def _tensors(self) -> dict[str, Tensor]:
+        groups = {} if self.group is None else {"group": self.group}
+        return {"offsets": self.offsets, **groups, **self._columns()}

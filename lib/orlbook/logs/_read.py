@@ -1,0 +1,73 @@
+"""One entry point for every kind of log."""
+
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from orlbook._errors import InputError
+from orlbook.logs import _array_files, _storage
+from orlbook.logs._assemble import assemble
+from orlbook.logs._log import Log
+from orlbook.logs._schema import LOG_COLUMNS, ColumnMap, Schema
+from orlbook.logs._tabular_files import TABLE_SUFFIXES, from_frame, read_table, reading, suffix_of
+
+LogLike = Log | pd.DataFrame | str | PathLike[str]
+
+
+def read_log(
+    source: LogLike,
+    *,
+    columns: ColumnMap | None = None,
+    group: str | None = None,
+    encoding: str = "utf-8-sig",
+) -> Log:
+    """Read logged decisions, one row per step.
+
+    The columns are `episode`, `t`, `state`, `action`, `reward`, `next_state`, `terminated`,
+    `truncated`, `behavior_prob` and `target_prob`; vectors are `state_0`, `state_1` and so on.
+    Only `action` and `reward` are required, and other columns are ignored.
+
+    Args:
+        source: A DataFrame; a CSV, TSV, xlsx, Parquet, JSON Lines, npz or HDF5 file; or the
+            folder of a Minari data set.
+        columns: Our names mapped to yours, as in `{"episode": "patient"}`. A list makes a vector,
+            or a compound key such as `{"episode": ["user", "day"]}`.
+        group: A column, such as the person, whose episodes are not independent of each other.
+        encoding: Of a text file.
+
+    Raises:
+        InputError: With the file, the column and the row at fault.
+    """
+    renamed = {**(columns or {}), **({"group": group} if group else {})}
+    schema = Schema(LOG_COLUMNS, ("action", "reward"), renamed)
+    if isinstance(source, pd.DataFrame):
+        return assemble(from_frame(source, schema, "the DataFrame"))
+    if isinstance(source, Log):
+        return _as_it_is(source, renamed)
+    if not isinstance(source, str | PathLike):
+        raise InputError(f"a log is a path or a DataFrame, got {type(source).__name__}")
+
+    path = Path(source)
+    path = _array_files.minari_file(path) if path.is_dir() else path
+    suffix = suffix_of(path)
+    if suffix in TABLE_SUFFIXES:
+        return assemble(read_table(path, schema, encoding=encoding))
+    with reading(path):
+        if suffix in _array_files.HDF5_SUFFIXES:
+            table = _array_files.read_hdf5(path, schema)
+        elif suffix == ".npz":
+            arrays = _array_files.read_npz(path)
+            if _storage.HEADER in arrays:
+                return _as_it_is(Log(**_storage.fields(arrays, str(path))), renamed)
+            table = _array_files.from_arrays(arrays, schema, str(path))
+        else:
+            known = ", ".join((*TABLE_SUFFIXES, ".npz", *_array_files.HDF5_SUFFIXES))
+            raise InputError(f"{path}: the format is unknown. A log is one of {known}.")
+    return assemble(table)
+
+
+def _as_it_is(log: Log, renamed: ColumnMap) -> Log:
+    if renamed:
+        raise InputError(f"{log.source} is already a log: its columns cannot be renamed.")
+    return log

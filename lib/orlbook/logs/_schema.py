@@ -1,0 +1,131 @@
+"""Matching a file's headers to the columns we expect, whatever their case and spacing."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from orlbook._errors import InputError, suggest
+
+ColumnMap = Mapping[str, str | Sequence[str]]
+
+LOG_COLUMNS = (
+    "episode",
+    "t",
+    "state",
+    "action",
+    "reward",
+    "next_state",
+    "terminated",
+    "truncated",
+    "behavior_prob",
+    "target_prob",
+)
+_VECTORS = ("state", "action", "next_state")
+_KEYS = ("episode", "t", "group")
+
+
+def plain(header: object) -> str:
+    """'Next State', 'nextState' and 'next_state' are one name."""
+    return re.sub(r"[\W_]+", "", str(header).casefold())
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a kind of table may have, those it must have, and the user's own names."""
+
+    names: Sequence[str]
+    required: Sequence[str]
+    renamed: ColumnMap = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in self.renamed:
+            base = re.sub(r"_\d+$", "", name)
+            if name not in (*self.names, "group") and base not in _VECTORS:
+                raise InputError(f"{name!r} is not a column of a log. {suggest(name, self.names)}")
+            if len(self._theirs(name)) != 1 and name not in (*_VECTORS, *_KEYS):
+                raise InputError(f"{name!r} takes one column, got {self.renamed[name]}")
+
+    def score(self, headers: Iterable[object]) -> int:
+        """How many of the expected names a candidate header row holds."""
+        theirs = [header for name in self.renamed for header in self._theirs(name)]
+        expected = {plain(name) for name in (*self.names, *theirs)}
+        found = {plain(header) for header in headers}
+        return len(expected & (found | {name.rstrip("0123456789") for name in found}))
+
+    def match(self, headers: Sequence[object], source: str) -> dict[str, list[int]]:
+        """The positions in `headers` of each column; several for a vector or a compound key."""
+        found = {
+            name: [self._position(theirs, name, headers, source) for theirs in self._theirs(name)]
+            for name in self.renamed
+        }
+        taken = {i for name, positions in found.items() if name not in _KEYS for i in positions}
+        for i, header in enumerate(headers):
+            name = self._own_name(plain(header))
+            if name and i not in taken and not {name, re.sub(r"_\d+$", "", name)} & {*self.renamed}:
+                if name in found:
+                    raise InputError(
+                        f"{source}: the columns {headers[found[name][0]]!r} and {header!r} both "
+                        f"mean {name!r}. Remove or rename one."
+                    )
+                found[name] = [i]
+        for name in _VECTORS:
+            self._gather_vector(name, found, source)
+        for name in self.required:
+            if name not in found:
+                raise InputError(
+                    f"{source}: there is no {name!r} column among "
+                    f"{', '.join(repr(str(header)[:40]) for header in headers[:30])}."
+                    + (f" Name yours with --column {name}=NAME." if "reward" in self.names else "")
+                )
+        return found
+
+    def near_misses(self, headers: Sequence[object], found: Mapping[str, list[int]]) -> list[str]:
+        """Notes on ignored columns that look like a missing one, such as 'behaviour_prob'."""
+        used = {i for positions in found.values() for i in positions}
+        missing = {plain(name): name for name in self.names if name not in found and name != "t"}
+        return [
+            f"The column {header!r} was ignored. If it is {missing[close[0]]!r}, say so with "
+            f"--column {missing[close[0]]}={header}."
+            for i, header in enumerate(headers)
+            if i not in used and (close := get_close_matches(plain(header), missing, 1, 0.75))
+        ]
+
+    def _theirs(self, name: str) -> list[str]:
+        theirs = self.renamed[name]
+        return list(theirs) if isinstance(theirs, list | tuple) else [str(theirs)]
+
+    def _own_name(self, header: str) -> str | None:
+        for name in self.names:
+            if header == plain(name):
+                return name
+            if name in _VECTORS and (part := re.fullmatch(rf"{plain(name)}(\d+)", header)):
+                return f"{name}_{int(part[1])}"
+        return None
+
+    @staticmethod
+    def _position(theirs: str, name: str, headers: Sequence[object], source: str) -> int:
+        exact = [i for i, header in enumerate(headers) if str(header) == str(theirs)]
+        matches = exact or [i for i, header in enumerate(headers) if plain(header) == plain(theirs)]
+        if len(matches) > 1:
+            raise InputError(f"{source}: {len(matches)} columns are called {theirs!r}.")
+        if not matches:
+            raise InputError(
+                f"{source}: there is no column {theirs!r} to use as {name!r}. "
+                + suggest(theirs, map(str, headers))
+            )
+        return matches[0]
+
+    @staticmethod
+    def _gather_vector(name: str, found: dict[str, list[int]], source: str) -> None:
+        parts = sorted(int(m[1]) for key in found if (m := re.fullmatch(rf"{name}_(\d+)", key)))
+        if not parts:
+            return
+        if name in found:
+            raise InputError(
+                f"{source}: there is both a {name!r} column and {name}_{parts[0]}. "
+                f"Choose with --column {name}=NAME."
+            )
+        if gaps := sorted({*range(min(parts[0], 1), parts[0] + len(parts))} - {*parts}):
+            raise InputError(f"{source}: the column {name}_{gaps[0]} is missing.")
+        found[name] = [found.pop(f"{name}_{i}")[0] for i in parts]

@@ -1,0 +1,44 @@
+"""Tabular Markov decision processes: exact solvers, occupancies and temporal-difference control.
+
+Policies here are plain `[S, A]` tensors of probabilities.
+"""
+
+from orlbook.mdp._gymnasium import from_gymnasium
+from orlbook.mdp._mdp import MDP
+from orlbook.mdp._occupancy import occupancy, state_marginals, stationary_distribution, visits
+from orlbook.mdp._solvers import (
+    Solution,
+    backup,
+    backward_induction,
+    epsilon_greedy,
+    expected_return,
+    greedy,
+    policy_iteration,
+    q_values,
+    state_values,
+    value_iteration,
+)
+from orlbook.mdp._td import TDResult, offline_q_learning, q_learning, sarsa
+
+__all__ = [
+    "MDP",
+    "Solution",
+    "TDResult",
+    "backup",
+    "backward_induction",
+    "epsilon_greedy",
+    "expected_return",
+    "from_gymnasium",
+    "greedy",
+    "occupancy",
+    "offline_q_learning",
+    "policy_iteration",
+    "q_learning",
+    "q_values",
+    "sarsa",
+    "state_marginals",
+    "state_values",
+    "stationary_distribution",
+    "value_iteration",
+    "visits",
+]

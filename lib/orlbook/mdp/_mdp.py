@@ -1,0 +1,105 @@
+"""The tabular MDP, and stepping many copies of it at once."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError
+from orlbook._sampling import RowSampler, check_distributions, normal
+
+
+@dataclass(frozen=True, eq=False)
+class MDP:
+    """A finite Markov decision process. The discount and the horizon belong to the question.
+
+    Attributes:
+        transitions: [S, A, S], the probability of each next state.
+        rewards: [S, A], or [S, A, S] when the reward depends on the next state.
+        start: [S], the distribution of the first state.
+        terminal: [S] booleans. Entering a terminal state ends the episode; it is absorbing and
+            worth zero, whatever its rows of `transitions` and `rewards` hold.
+        reward_noise: Standard deviation of Gaussian noise on sampled rewards.
+    """
+
+    transitions: Tensor
+    rewards: Tensor
+    start: Tensor
+    terminal: Tensor
+    reward_noise: float = 0.0
+
+    def __post_init__(self) -> None:
+        shape = tuple(self.transitions.shape)
+        if len(shape) != 3 or shape[0] != shape[2]:
+            raise InputError(f"transitions must be [S, A, S], got {list(shape)}")
+        if tuple(self.rewards.shape) not in (shape, shape[:2]):
+            raise InputError(f"rewards must be [S, A] or [S, A, S], got {list(self.rewards.shape)}")
+        if self.start.shape != shape[:1] or self.terminal.shape != shape[:1]:
+            raise InputError(f"start and terminal must each have {shape[0]} entries")
+        if self.terminal.dtype != torch.bool:
+            raise InputError("terminal must be a boolean mask over the states")
+        check_distributions("transitions", self.transitions)
+        check_distributions("start", self.start)
+        if self.start[self.terminal].any():
+            raise InputError("start must give no probability to a terminal state")
+
+    @property
+    def n_states(self) -> int:
+        return self.transitions.shape[0]
+
+    @property
+    def n_actions(self) -> int:
+        return self.transitions.shape[1]
+
+    @cached_property
+    def mean_rewards(self) -> Tensor:
+        """[S, A], the expected reward r(s, a); zero in terminal states."""
+        rewards = (
+            self.rewards if self.rewards.ndim == 2 else (self.transitions * self.rewards).sum(-1)
+        )
+        return rewards.masked_fill(self.terminal[:, None], 0)
+
+    def uniform_policy(self) -> Tensor:
+        """[S, A], every action equally likely."""
+        return torch.full_like(self.mean_rewards, 1 / self.n_actions)
+
+    def state_transitions(self, policy: Tensor) -> Tensor:
+        """[S, S], the matrix P_pi(s, s') = sum_a pi(a|s) P(s'|s, a); terminal states stay put."""
+        self._check_policy(policy)
+        moves = torch.einsum("sa,sat->st", policy, self.transitions)
+        return torch.where(self.terminal[:, None], self.terminal.to(moves).diag(), moves)
+
+    def to(self, device: torch.device | str) -> "MDP":
+        names = ("transitions", "rewards", "start", "terminal")
+        return replace(self, **{name: getattr(self, name).to(device) for name in names})
+
+    def reset(self, n: int, rng: np.random.Generator) -> Tensor:
+        """[n] first states."""
+        return self._starts(torch.zeros(n, dtype=torch.long, device=self.start.device), rng)
+
+    def step(
+        self, state: Tensor, action: Tensor, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """The rewards and next states of a batch of state-action pairs."""
+        next_state = self._successors(state * self.n_actions + action, rng)
+        reward = self.rewards[(state, action, next_state)[: self.rewards.ndim]]
+        if self.reward_noise:
+            reward = reward + self.reward_noise * normal(rng, reward)
+        return reward, next_state
+
+    @cached_property
+    def _starts(self) -> RowSampler:
+        return RowSampler(self.start[None])
+
+    @cached_property
+    def _successors(self) -> RowSampler:
+        return RowSampler(self.transitions.flatten(0, 1))
+
+    def _check_policy(self, policy: Tensor) -> None:
+        if policy.shape != self.transitions.shape[:2]:
+            raise InputError(
+                f"policy must be [{self.n_states}, {self.n_actions}], got {list(policy.shape)}"
+            )
+        check_distributions("policy", policy)

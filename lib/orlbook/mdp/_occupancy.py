@@ -1,0 +1,58 @@
+"""Where a policy spends its time."""
+
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError, check_gamma, check_positive
+from orlbook.mdp._mdp import MDP
+from orlbook.mdp._solvers import flow_matrix
+
+
+def state_marginals(mdp: MDP, policy: Tensor, *, horizon: int) -> Tensor:
+    """[H, S], the distribution d_t of the state at each step. Ended episodes stay where they end."""
+    check_positive(horizon=horizon)
+    moves, marginals = mdp.state_transitions(policy), [mdp.start]
+    for _ in range(horizon - 1):
+        marginals.append(marginals[-1] @ moves)
+    return torch.stack(marginals)
+
+
+def occupancy(mdp: MDP, policy: Tensor, *, gamma: float, horizon: int | None = None) -> Tensor:
+    """[S], d = sum_t gamma^t d_t / sum_t gamma^t. It sums to one, terminal states included.
+
+    Without a horizon this is (1 - gamma) (I - gamma P_pi^T)^-1 d_0, and J = E_d[r] / (1 - gamma).
+    """
+    check_gamma(gamma)
+    if horizon is not None:
+        total = _discounted_sum(state_marginals(mdp, policy, horizon=horizon), gamma)
+        return total / total.sum()
+    if gamma == 1:
+        raise InputError("an occupancy needs gamma < 1 or a horizon; `visits` needs neither")
+    flow = torch.ones_like(mdp.start).diag() - gamma * mdp.state_transitions(policy)
+    return (1 - gamma) * torch.linalg.solve(flow.T, mdp.start)
+
+
+def visits(mdp: MDP, policy: Tensor, *, gamma: float = 1.0, horizon: int | None = None) -> Tensor:
+    """[S], the expected discounted number of decisions made in each state in one episode.
+
+    With gamma = 1 the sum is the expected length of an episode.
+    """
+    if horizon is None:
+        return torch.linalg.solve(flow_matrix(mdp, policy, gamma).T, mdp.start)
+    marginals = state_marginals(mdp, policy, horizon=horizon)
+    return _discounted_sum(marginals, gamma).masked_fill(mdp.terminal, 0)
+
+
+def stationary_distribution(mdp: MDP, policy: Tensor) -> Tensor:
+    """[S], the distribution with nu = P_pi^T nu. The chain must have exactly one."""
+    # Adding 1 to every entry folds the condition sum(nu) = 1 into a square system.
+    ones = torch.ones_like(mdp.start)
+    system = ones.diag() - mdp.state_transitions(policy).T + 1
+    if torch.linalg.matrix_rank(system) < mdp.n_states:
+        raise InputError("this policy has more than one stationary distribution")
+    return torch.linalg.solve(system, ones)
+
+
+def _discounted_sum(marginals: Tensor, gamma: float) -> Tensor:
+    t = torch.arange(len(marginals), dtype=marginals.dtype, device=marginals.device)
+    return gamma**t @ marginals

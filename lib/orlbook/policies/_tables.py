@@ -1,0 +1,60 @@
+"""Policies written down as tables with the columns state, action and prob."""
+
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from orlbook._limits import check_table
+from orlbook.logs._schema import Schema
+from orlbook.logs._tabular_files import from_frame, read_table, reading
+from orlbook.policies._policy import TabularPolicy
+
+_SCHEMA = Schema(("state", "action", "prob"), ("state", "action", "prob"))
+# Probabilities typed to three decimals, as 0.333 three times, are rescaled to sum to 1.
+_ROUNDING = 2e-3
+
+
+def read_policy(
+    source: pd.DataFrame | str | PathLike[str], *, encoding: str = "utf-8-sig"
+) -> TabularPolicy:
+    """A policy from a table with the columns `state`, `action` and `prob`.
+
+    The table is a DataFrame or any file of rows that `read_log` opens. A pair that it leaves out
+    has probability zero.
+    """
+    if isinstance(source, pd.DataFrame):
+        table = from_frame(source, _SCHEMA, "the policy table")
+    else:
+        table = read_table(Path(source), _SCHEMA, encoding=encoding)
+    state, action, prob = (table.columns[name][0] for name in _SCHEMA.names)
+    (row, states), (column, actions) = (
+        pd.factorize(table.keys(keys), sort=True) for keys in (state, action)
+    )
+    check_table(table.source, len(states) * len(actions))
+    values = table.numbers(prob)
+    table.reject(prob, (values < 0) | (values > 1 + 1e-6), "the probability {} is not in [0, 1].")
+    repeated = pd.Series(row * len(actions) + column).duplicated()
+    table.reject(action, repeated, "the action {} is listed twice for its state.")
+    probs = np.zeros((len(states), len(actions)))
+    probs[row, column] = values
+    totals = probs.sum(1, keepdims=True)
+    if (wrong := np.abs(totals[row, 0] - 1) > _ROUNDING).any():
+        first = int(wrong.argmax())
+        table.fail(
+            prob,
+            first,
+            f"the probabilities of state {states[row[first]]} sum to "
+            f"{totals[row[first], 0]:.6g}, not 1.",
+        )
+    policy = TabularPolicy(
+        probs / totals, state_labels=np.asarray(states), action_labels=np.asarray(actions)
+    )
+    policy.source = table.source
+    return policy
+
+
+def read_array(path: Path) -> np.ndarray:
+    with reading(path):
+        return np.load(path, allow_pickle=False)
