@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
+from orlbook._segments import running_sum
 
 _RESOLUTION = 2**36
 
@@ -33,9 +34,12 @@ class RowSampler:
 
     def __init__(self, table: Tensor) -> None:
         rows, self._outcomes = table.nonzero(as_tuple=True)
-        cumulative = table.double().cumsum(-1)
-        share = cumulative[rows, self._outcomes] / cumulative[rows, -1]
-        self._keys = rows * _RESOLUTION + (share * _RESOLUTION).round().long()
+        shares = table[rows, self._outcomes].double() / table.sum(-1)[rows]
+        sizes = torch.bincount(rows)
+        ends = sizes.cumsum(0)
+        steps = (running_sum(shares, rows, ends - sizes) * _RESOLUTION).round().long()
+        steps[ends - 1] = _RESOLUTION
+        self._keys = rows * _RESOLUTION + steps.clamp(max=_RESOLUTION)
 
     def __call__(self, rows: Tensor, rng: np.random.Generator) -> Tensor:
         draws = torch.as_tensor(rng.integers(_RESOLUTION, size=len(rows)), device=rows.device)

@@ -1,6 +1,6 @@
 """The tabular MDP, and stepping many copies of it at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +28,7 @@ class MDP:
     rewards: Tensor
     start: Tensor
     terminal: Tensor
+    _: KW_ONLY
     reward_noise: float = 0.0
 
     def __post_init__(self) -> None:
@@ -56,9 +57,9 @@ class MDP:
     @cached_property
     def mean_rewards(self) -> Tensor:
         """[S, A], the expected reward r(s, a); zero in terminal states."""
-        rewards = (
-            self.rewards if self.rewards.ndim == 2 else (self.transitions * self.rewards).sum(-1)
-        )
+        rewards = self.rewards
+        if rewards.ndim == 3:  # state by state, so that no second [S, A, S] array is made
+            rewards = torch.stack(list(map(torch.linalg.vecdot, self.transitions, rewards)))
         return rewards.masked_fill(self.terminal[:, None], 0)
 
     def uniform_policy(self) -> Tensor:

@@ -30,7 +30,7 @@ class Solution:
 
 def backup(mdp: MDP, v: Tensor, *, gamma: float) -> Tensor:
     """One step of look-ahead: Q(s, a) = r(s, a) + gamma sum_s' P(s'|s, a) V(s')."""
-    q = mdp.mean_rewards + gamma * mdp.transitions @ v.masked_fill(mdp.terminal, 0)
+    q = mdp.mean_rewards + gamma * (mdp.transitions @ v.masked_fill(mdp.terminal, 0))
     return q.masked_fill(mdp.terminal[:, None], 0)
 
 
@@ -50,19 +50,19 @@ def flow_matrix(mdp: MDP, policy: Tensor, gamma: float) -> Tensor:
     check_gamma(gamma)
     moves = mdp.state_transitions(policy)
     if gamma == 1:
-        _check_termination(moves, mdp.terminal)
+        check_termination(moves, mdp.terminal)
     identity = torch.eye(mdp.n_states, dtype=moves.dtype, device=moves.device)
     return identity - gamma * moves.masked_fill(mdp.terminal, 0)
 
 
-def _check_termination(moves: Tensor, terminal: Tensor) -> None:
+def check_termination(moves: Tensor, terminal: Tensor) -> None:
     ends = terminal
     while not torch.equal(wider := ends | (moves[:, ends].sum(-1) > 0), ends):
         ends = wider
     if not ends.all():
         raise InputError(
-            f"with gamma = 1 every episode must end, but from state {int((~ends).nonzero()[0])} "
-            "this policy never terminates. Give a horizon, or a gamma below 1."
+            f"from state {int((~ends).nonzero()[0])} this policy never terminates. "
+            "Give a horizon or, for a value, a gamma below 1."
         )
 
 

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+PARAMS ?= default
+CHAPTERS ?=
+OUT ?= out
+
+BIN := .venv/bin
+READY := .venv/.installed
+PYTEST := $(BIN)/python -m pytest -q -n 2
+NOTEBOOKS := $(sort $(if $(CHAPTERS),\
+	$(foreach name,$(CHAPTERS),$(wildcard notebooks/$(name)*.ipynb notebooks/0$(name)_*.ipynb)),\
+	$(wildcard notebooks/*.ipynb)))
+
+.PHONY: run test test-fast test-unit test-notebooks lint setup lab notebooks
+.NOTPARALLEL:
+
+run: $(READY)
+	$(BIN)/orlbook run $(CHAPTERS) --params $(PARAMS) --out $(OUT)
+
+test: lint test-unit test-notebooks
+
+test-fast: lint
+	$(PYTEST) -m "not slow"
+
+test-unit: $(READY)
+	$(PYTEST)
+
+test-notebooks: $(READY)
+	$(PYTEST) --nbval --nbval-current-env --dist loadfile $(NOTEBOOKS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+setup: $(READY)
+
+lab: $(READY)
+	PATH="$(CURDIR)/$(BIN):$$PATH" JUPYTER_PREFER_ENV_PATH=1 $(BIN)/jupyter lab notebooks
+
+notebooks: $(READY)
+	$(BIN)/python scripts/build_notebooks.py $(CHAPTERS)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit("orlbook needs Python 3.11 or newer: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[lab,test]"
+	touch $@

@@ -1,0 +1,15 @@
+"""Settings for every test run, and for the kernels that nbval starts."""
+
+import os
+
+import pytest
+
+from orlbook.book._kernel import kernel_environment
+from orlbook.book._recording import CHECKING
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("nbval", False):
+        os.environ.update(kernel_environment() | {CHECKING: "1"})
+    # Tests run two at a time, on one thread each.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -1,0 +1,25 @@
+"""Results and claims as they lie in an executed notebook: exact values in each output's metadata."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from nbformat import NotebookNode
+
+KEY = "orlbook"
+FORMAT_VERSION = 1
+
+
+def results_of(notebook: NotebookNode) -> dict[str, float | None]:
+    return {k: v for entry in _entries(notebook) for k, v in entry.get("results", {}).items()}
+
+
+def claims_of(notebook: NotebookNode) -> list[dict[str, Any]]:
+    """Each has `claim`, `value`, `threshold`, and `held`, which is None if it was skipped."""
+    return [entry["claim"] for entry in _entries(notebook) if "claim" in entry]
+
+
+def _entries(notebook: NotebookNode) -> Iterator[dict[str, Any]]:
+    for cell in notebook.cells:
+        for output in cell.get("outputs", ()):
+            if entry := output.get("metadata", {}).get(KEY):
+                yield entry

@@ -1,0 +1,109 @@
+"""A chapter's parameters, checked by name and by type before any kernel starts.
+
+Papermill itself only warns about a misspelt name, and YAML reads `1e-3` as text and `no` as false.
+So files are read as plain text, and each value is converted by the parameter's annotation.
+"""
+
+import ast
+import math
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orlbook._errors import InputError, suggest
+from orlbook.book._chapters import PRESETS, Chapter
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def declared(chapter: Chapter) -> dict[str, tuple[str, Any]]:
+    """The annotation and the default of each name in the cell tagged `parameters`."""
+    cells = [c for c in chapter.read().cells if "parameters" in c.metadata.get("tags", ())]
+    found = {}
+    for line in (line for cell in cells for line in ast.parse(cell.source).body):
+        match line:
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+                found[name] = ast.unparse(line.annotation), ast.literal_eval(value)
+            case _:
+                raise InputError(
+                    f"{chapter.source}: write the parameter {ast.unparse(line)!r} as "
+                    "`name: type = literal`"
+                )
+    return found
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must be a flat mapping, with lines such as `seed: 1`")
+    return values
+
+
+def resolve(
+    chapters: Sequence[Chapter], params: str, overrides: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """Every parameter of each chapter: its default, then the preset or file, then `overrides`.
+
+    A user's file and the overrides apply to each chapter that has the name.
+    """
+    if params not in PRESETS and not Path(params).is_file():
+        raise InputError(f"{params!r} is neither a preset nor a file. {suggest(params, PRESETS)}")
+    shared = {} if params in PRESETS else read_file(Path(params))
+    declarations = [declared(chapter) for chapter in chapters]
+    known = sorted({name for names in declarations for name in names})
+    _check_names(shared, known, params)
+    _check_names(overrides, known, "-p")
+    resolved = []
+    for chapter, names in zip(chapters, declarations, strict=True):
+        layers = [(params, shared), ("-p", overrides)]
+        if params in PRESETS:
+            layers[0] = str(chapter.preset(params)), read_file(chapter.preset(params))
+            _check_names(layers[0][1], list(names), layers[0][0])
+        values = {name: default for name, (_, default) in names.items()}
+        for origin, layer in layers:
+            for name in names.keys() & layer.keys():
+                values[name] = _checked(name, layer[name], names[name][0], origin)
+        resolved.append(values)
+    return resolved
+
+
+def _check_names(given: Mapping[str, Any], known: Sequence[str], origin: str) -> None:
+    for name in given:
+        if name not in known:
+            raise InputError(
+                f"{origin}: no chosen chapter has a parameter {name!r}. {suggest(name, known)}"
+            )
+
+
+def _checked(name: str, value: Any, annotation: str, origin: str) -> Any:
+    try:
+        return _convert(value, annotation)
+    except (ValueError, TypeError, KeyError, ArithmeticError, yaml.YAMLError) as error:
+        raise InputError(f"{origin}: {name} must be {annotation}, got {value!r}") from error
+
+
+def _convert(value: Any, annotation: str) -> Any:
+    container, _, inner = annotation.removesuffix("]").partition("[")
+    if inner and isinstance(value, str):
+        bare = container == "list" and not value.lstrip().startswith("[")
+        value = yaml.load(f"[{value}]" if bare else value, yaml.BaseLoader)
+    match container, value:
+        case "list", list():
+            return [_convert(item, inner) for item in value]
+        case "dict", dict():
+            return {key: _convert(item, inner.partition(", ")[2]) for key, item in value.items()}
+        case "str", str():
+            return value
+        case "bool", str():
+            return _BOOLEANS[value.lower()]
+        case "float", str() if math.isfinite(float(value)):
+            return float(value)
+        case "int", str() if Decimal(value) % 1 == 0:
+            return int(Decimal(value))
+    raise TypeError(annotation)

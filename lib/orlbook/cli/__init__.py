@@ -1,0 +1,30 @@
+"""The `orlbook` command. Each sub-command imports what it needs only when it runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import orlbook
+from orlbook.cli import _chapters, _evaluate, _inspect, _train
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0, 1 for a failed run, or 2 for a mistake in the input."""
+    parser = argparse.ArgumentParser(
+        prog="orlbook", description="A workbook, and tools, for offline reinforcement learning."
+    )
+    parser.add_argument("--version", action="version", version=f"orlbook {orlbook.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in _chapters, _inspect, _evaluate, _train:
+        module.add_parser(commands)
+    args = parser.parse_args(argv)
+    try:
+        return int(args.handler(args))
+    except (orlbook.InputError, OSError, FloatingPointError) as error:
+        print(f"orlbook: error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, FloatingPointError) else 2
+    except KeyboardInterrupt:
+        print("orlbook: interrupted", file=sys.stderr)
+        return 130

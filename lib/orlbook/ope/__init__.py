@@ -1,0 +1,63 @@
+"""Off-policy evaluation: what a target policy is worth, from a log that another policy wrote.
+
+The estimators take two ingredients, each computed once for a log: `Weights` from
+`importance_weights`, and `Values` from a fixed table or from one of the cross-fitted critics.
+A target is an [S, A] tensor or a `Policy`, numbered like the log; `policies.align` arranges that.
+"""
+
+from orlbook.ope._behavior import BehaviorFit, estimate_behavior
+from orlbook.ope._bounds import lower_bound
+from orlbook.ope._doubly_robust import direct_method, doubly_robust, magic, weighted_dr
+from orlbook.ope._estimate import Bootstrap, Estimate
+from orlbook.ope._fqe import FQEResult, linear_fqe, neural_fqe, tabular_fqe
+from orlbook.ope._importance import ordinary_is, per_decision_is, per_decision_wis, weighted_is
+from orlbook.ope._marginal import (
+    cop_td_fixed_point,
+    marginal_is,
+    ratio_estimate,
+    solve_forward,
+    state_ratio,
+)
+from orlbook.ope._model import ModelFit, cross_fit_model, fit_model
+from orlbook.ope._mrdr import cross_fit_mrdr, mrdr
+from orlbook.ope._ratio_learning import cop_td, dual_dice, gen_dice, sampled_forward
+from orlbook.ope._values import Values, table_values
+from orlbook.ope._weights import Weights, importance_weights
+
+__all__ = [
+    "BehaviorFit",
+    "Bootstrap",
+    "Estimate",
+    "FQEResult",
+    "ModelFit",
+    "Values",
+    "Weights",
+    "cop_td",
+    "cop_td_fixed_point",
+    "cross_fit_model",
+    "cross_fit_mrdr",
+    "direct_method",
+    "doubly_robust",
+    "dual_dice",
+    "estimate_behavior",
+    "fit_model",
+    "gen_dice",
+    "importance_weights",
+    "linear_fqe",
+    "lower_bound",
+    "magic",
+    "marginal_is",
+    "mrdr",
+    "neural_fqe",
+    "ordinary_is",
+    "per_decision_is",
+    "per_decision_wis",
+    "ratio_estimate",
+    "sampled_forward",
+    "solve_forward",
+    "state_ratio",
+    "table_values",
+    "tabular_fqe",
+    "weighted_dr",
+    "weighted_is",
+]

@@ -1,0 +1,72 @@
+"""Importance sampling (Precup, Sutton and Singh, 2000).
+
+Each estimator targets the discounted return of an episode as the log delimits it. W is an episode's
+last weight and G its discounted return.
+"""
+
+import torch
+from torch import Tensor
+
+from orlbook._segments import sum_by
+from orlbook.ope._estimate import Estimate
+from orlbook.ope._weights import Weights
+
+
+def ordinary_is(weights: Weights, *, gamma: float) -> Estimate:
+    """IS = mean_i W G. Unbiased, with a variance that can grow geometrically with the horizon."""
+    return Estimate.of_mean(weights.log_final.exp() * weights.log.returns(gamma))
+
+
+def weighted_is(weights: Weights, *, gamma: float) -> Estimate:
+    """WIS = sum_i W G / sum_i W. Biased but consistent; undefined if every W is zero."""
+    share, returns = weights.log_final.softmax(0), weights.log.returns(gamma)
+    value = share @ returns
+    return Estimate(value, value + len(share) * _leave_one_out(share) * (returns - value))
+
+
+def per_decision_is(weights: Weights, *, gamma: float) -> Estimate:
+    """PDIS = mean_i sum_t gamma^t w_t r_t. Unbiased: later actions cannot change a reward."""
+    return Estimate.of_mean(weighted_sums(weights, weights.log.reward, gamma))
+
+
+def per_decision_wis(weights: Weights, *, gamma: float) -> Estimate:
+    """PDWIS = sum_t gamma^t (sum_i w_t r_t / sum_i w_t). Biased but consistent.
+
+    An episode that has ended pays zero and stays in the denominators. Leaving it out would
+    estimate the rewards of the survivors instead.
+    """
+    return normalized_sum(weights, weights.log.reward, gamma)
+
+
+def weighted_sums(weights: Weights, x: Tensor, gamma: float) -> Tensor:
+    """[N], sum_t gamma^t w_t x_t."""
+    log = weights.log
+    return log.sum_by_episode(log.discounted(weights.log_w.exp().mul_(x), gamma))
+
+
+def normalized_sum(weights: Weights, x: Tensor, gamma: float) -> Estimate:
+    """sum_t gamma^t (sum_i w_t x_t / sum_i w_t), for `x` on the log's rows."""
+    log, log_totals = weights.log, weights.log_totals
+    share = log_totals.index_select(0, log.t).neg_().add_(weights.log_w).exp_()
+    x = log.discounted(x, gamma)
+    means = sum_by(share * x, log.t, log.max_length)
+    value = means.sum() if log_totals.isfinite().all() else means.new_tensor(torch.nan)
+
+    x -= means.index_select(0, log.t)
+    influence = log.sum_by_episode(x.mul_(_leave_one_out(share)))
+    # After its end an episode pulls each mean towards zero, by its frozen weight's share.
+    for sign in 1, -1:
+        later = ((sign * means).clamp(min=0).log() - log_totals).flip(0).logcumsumexp(0).flip(0)
+        later = torch.cat([later, later.new_full((1,), -torch.inf)])
+        influence.sub_(later[log.lengths].add_(weights.log_final).exp_(), alpha=sign)
+    return Estimate(value, influence.mul_(log.n_episodes).add_(value))
+
+
+def _leave_one_out(share: Tensor) -> Tensor:
+    """Dropping a point moves a weighted mean by share / (1 - share) times its deviation.
+
+    The first-order factor, `share`, would make an estimate that rests on one episode look exact.
+    When that episode has all the weight the uncertainty is unknown: NaN.
+    """
+    rest = 1 - share
+    return rest.masked_fill_(rest < 1e-12, torch.nan).reciprocal_().mul_(share)

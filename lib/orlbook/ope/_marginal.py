@@ -1,0 +1,119 @@
+"""Marginalised importance sampling: weight a step by how often the target is in its state.
+
+With nu the distribution of the log's rows, the ratio omega = d^pi_e / nu solves the forward equation
+
+    nu(s') omega(s') = (1 - gamma) d_0(s') + gamma sum_s nu(s) omega(s) P_pi_e(s'|s),
+
+and J = E_nu[omega(s) rho r] / (1 - gamma). All of this assumes that the state is Markov.
+"""
+
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError, check_gamma
+from orlbook._limits import check_table
+from orlbook._segments import ratio, sum_by
+from orlbook.logs import Log
+from orlbook.mdp import MDP, visits
+from orlbook.ope._endings import check_horizon, find_endings
+from orlbook.ope._estimate import Estimate
+from orlbook.ope._values import Values, target_table
+from orlbook.ope._weights import log_ratios
+from orlbook.policies import Policy
+
+
+def state_ratio(mdp: MDP, target: Tensor, nu: Tensor, *, gamma: float) -> Tensor:
+    """[S], the exact omega in a known MDP. With termination its mean under `nu` is below 1."""
+    check_horizon(gamma, "infinite")
+    occupancy = (1 - gamma) * visits(mdp, target, gamma=gamma)
+    if (occupancy[nu == 0] > 1e-12).any():
+        raise InputError("nu must be positive in every state that the target visits")
+    return ratio(occupancy, nu)
+
+
+def cop_td_fixed_point(
+    mdp: MDP, behavior: Tensor, target: Tensor, nu: Tensor, *, gamma: float
+) -> Tensor:
+    """[S], where discounted COP-TD settles: nu' c = (1 - gamma) nu' + gamma P_pi_e^T (nu c).
+
+    Here nu' is the distribution of the logged next states. For a stationary `nu` this is the ratio
+    of a process that restarts from `nu`, which is omega only if the start distribution is `nu`.
+    """
+    check_horizon(gamma, "infinite")
+    arrivals = nu @ mdp.state_transitions(behavior)
+    if not (arrivals > 0).all():
+        raise InputError("the behavior policy must reach every state from nu")
+    system = arrivals.diag() - gamma * mdp.state_transitions(target).T * nu
+    return torch.linalg.solve(system, (1 - gamma) * arrivals)
+
+
+def solve_forward(log: Log, target: Policy | Tensor, *, gamma: float) -> Tensor:
+    """[R], omega(s) rho on each row, from an exact solve of the log's own forward equation.
+
+    The action ratios are rescaled to average 1 in each state, so that no mass is created. A row
+    whose next state is unknown is left out: its ratio is zero.
+    """
+    n_states, (state, next_state) = len(target_table(log, target)), log.states()
+    check_table("Solving the forward equation", n_states**2)
+    endings = find_endings(log, gamma=gamma, horizon="infinite")
+    rho = log_ratios(log, target).exp() * endings.known
+    share = ratio(rho, sum_by(rho, state, n_states)[state])
+    moves = sum_by(share * ~endings.stops, state * n_states + next_state, n_states**2)
+    start = torch.bincount(state[log.first], minlength=n_states).to(rho) / log.n_episodes
+    flow = torch.ones_like(start).diag() - gamma * moves.view(n_states, n_states)
+    return log.n_steps * (1 - gamma) * torch.linalg.solve(flow.T, start)[state] * share
+
+
+def ratio_estimate(
+    log: Log, ratios: Tensor, *, gamma: float, values: Values | None = None
+) -> Estimate:
+    """J = mean(omega r) / (1 - gamma), the value over an infinite horizon.
+
+    Args:
+        ratios: [R], omega(s, a) or omega(s) rho on each row; or [fits, R] from several fits.
+            If no episode terminates they are rescaled to their known mean, 1.
+        values: A critic for the infinite horizon. The estimate does not use it, but its spread
+            does: without one, the error in the ratios themselves is unknown, and the spread is NaN.
+    """
+    check_horizon(gamma, "infinite")
+    ratios = torch.atleast_2d(ratios).to(log.reward)
+    if not log.terminated[log.last].any():
+        ratios = ratios / ratios.mean(-1, keepdim=True)
+    per_row = ratios / (log.n_steps * (1 - gamma))
+    fits = per_row @ log.reward
+    spread = log.reward.new_full((log.n_episodes,), torch.nan)
+    if values is not None:
+        surprises = log.sum_by_episode(per_row.mean(0) * values.residuals(gamma))
+        spread = values.v[log.first] + log.n_episodes * surprises
+    fit_error = float(fits.std()) / len(fits) ** 0.5 if len(fits) > 1 else 0.0
+    per_episode = fits.mean() + spread - spread.mean()
+    return Estimate(fits.mean(), per_episode, fit_error=fit_error, n_fits=len(fits))
+
+
+def marginal_is(log: Log, target: Policy | Tensor, *, gamma: float) -> Estimate:
+    """The forward equation step by step, for the return of an episode (Xie, Ma and Wang, 2019).
+
+    The rows in state s at step t share the mass d_t(s) in proportion to rho, and carry it to their
+    next states. Nothing is pooled over time, and mass that reaches no usable row is lost.
+    """
+    check_gamma(gamma)
+    n_states, (state, next_state) = len(target_table(log, target)), log.states()
+    rho = log_ratios(log, target).exp()
+    discount = torch.full_like(rho, gamma).index_fill_(0, log.last, 0)
+    steps = log.t.argsort(stable=True).split(torch.bincount(log.t).tolist())
+
+    share, surprise = torch.empty_like(rho), torch.empty_like(rho)
+    v = rho.new_zeros(n_states)
+    for rows in reversed(steps):
+        share[rows] = ratio(rho[rows], sum_by(rho[rows], state[rows], n_states)[state[rows]])
+        y = log.reward[rows] + discount[rows] * v[next_state[rows]]
+        v = sum_by(share[rows] * y, state[rows], n_states)
+        surprise[rows] = y - v[state[rows]]
+
+    mass = torch.bincount(state[log.first], minlength=n_states).to(rho) / log.n_episodes
+    carried = torch.empty_like(rho)
+    for rows in steps:
+        carried[rows] = mass[state[rows]] * share[rows]
+        mass = sum_by(carried[rows] * discount[rows], next_state[rows], n_states)
+    influence = log.sum_by_episode(carried * ratio(surprise, (1 - share).clamp(min=0).sqrt()))
+    return Estimate(carried @ log.reward, v[state[log.first]] + log.n_episodes * influence)

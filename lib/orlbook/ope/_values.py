@@ -1,0 +1,76 @@
+"""A critic's values on the rows of a log: all that the direct and doubly robust methods need."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError
+from orlbook.logs import Log
+from orlbook.policies import Policy, TabularPolicy
+from orlbook.policies._policy import as_policy
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """Q-hat and V-hat = sum_a pi_e Q-hat, on each row.
+
+    Attributes:
+        q: [R], at the logged state and action.
+        v: [R], at the logged state.
+        beyond: [N], V-hat after each episode's last row, for an infinite horizon only: zero after
+            a termination, and NaN where the log does not show the next state.
+    """
+
+    log: Log
+    q: Tensor
+    v: Tensor
+    _: KW_ONLY
+    beyond: Tensor | None = None
+
+    def residuals(self, gamma: float) -> Tensor:
+        """[R], r_t + gamma V-hat(s_{t+1}) - Q-hat(s_t, a_t); zero where s_{t+1} is unknown."""
+        ahead = self.v.roll(-1)
+        ahead[self.log.last] = 0 if self.beyond is None else self.beyond
+        unknown = ahead.isnan()
+        return ahead.mul_(gamma).add_(self.log.reward).sub_(self.q).masked_fill_(unknown, 0)
+
+
+def table_values(
+    log: Log, target: Policy | Tensor, q: Tensor, *, horizon: str = "episode"
+) -> Values:
+    """From a fixed table, [S, A] or [H, S, A] by step. It must not be fitted on this log."""
+    probs = target_table(log, target)
+    if q.shape[-2:] != probs.shape or q.ndim > 3:
+        raise InputError(f"q must be {list(probs.shape)}, or one per step; got {list(q.shape)}")
+    if q.ndim == 3 and (len(q) < log.max_length or horizon == "infinite"):
+        raise InputError(f"q covers {len(q)} steps, and the episodes go on for longer")
+    if not q.isfinite().all():
+        raise InputError("q must be finite")
+    q = q.to(probs)
+    v, (state, next_state) = (probs * q).sum(-1), log.states()
+    index = (state,) if q.ndim == 2 else (log.t, state)
+    beyond = value_beyond(log, v[next_state[log.last]]) if horizon == "infinite" else None
+    return Values(log, q[*index, log.action], v[index], beyond=beyond)
+
+
+def value_beyond(log: Log, next_v: Tensor) -> Tensor:
+    """`Values.beyond`, from V-hat at the `next_state` of each episode's last row."""
+    next_v = next_v.masked_fill(~log.has_next[log.last], torch.nan)
+    return next_v.masked_fill(log.terminated[log.last], 0)
+
+
+def target_table(log: Log, target: Policy | Tensor) -> Tensor:
+    """The target as an [S, A] tensor that the log's states and actions can index."""
+    policy = as_policy(target)
+    if not (log.is_tabular and isinstance(policy, TabularPolicy)):
+        raise InputError("this method needs discrete states and actions, and a table as the target")
+    n_states, n_actions = policy.table.shape
+    state, next_state = log.states()
+    for codes, size in (state, n_states), (next_state, n_states), (log.action, n_actions):
+        if codes.min() < 0 or codes.max() >= size:
+            raise InputError(
+                f"the target is [{n_states}, {n_actions}], too small for {log.source}. "
+                "`policies.align` numbers a log and a policy alike."
+            )
+    return policy.table.to(log.reward)

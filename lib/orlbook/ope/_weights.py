@@ -1,0 +1,87 @@
+"""Importance weights, kept as logarithms so that long products neither overflow nor vanish."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError, check_positive
+from orlbook._segments import logsumexp_by, running_sum
+from orlbook.logs import Log
+from orlbook.policies import Policy
+from orlbook.policies._policy import as_policy
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """w_t = rho_0 ... rho_t on every row of a log, where rho = pi_e(a|s) / pi_b(a|s).
+
+    An episode that has ended keeps its last weight at every later step.
+
+    Attributes:
+        log_w: [R], log w_t; -inf from the first action that the target never takes.
+    """
+
+    log: Log
+    log_w: Tensor
+
+    @property
+    def log_final(self) -> Tensor:
+        """[N], log W, each episode's last weight."""
+        return self.log_w[self.log.last]
+
+    @cached_property
+    def log_totals(self) -> Tensor:
+        """[H], log sum_i w_t, over all episodes, those that have ended included."""
+        return self._log_sums(self.log_w)
+
+    def ess(self) -> Tensor:
+        """The effective sample size (sum W)^2 / sum W^2, from 1 to N; NaN if every W is zero."""
+        return 1 / self.log_final.softmax(0).square().sum()
+
+    def ess_by_step(self) -> Tensor:
+        """[H], the effective sample size of w_t."""
+        return (2 * self.log_totals - self._log_sums(2 * self.log_w)).exp()
+
+    def clip(self, cap: float) -> "Weights":
+        """min(w_t, cap): less variance, at the price of bias."""
+        check_positive(cap=cap)
+        return Weights(self.log, self.log_w.clamp(max=math.log(cap)))
+
+    def _log_sums(self, log_x: Tensor) -> Tensor:
+        log, horizon = self.log, self.log.max_length
+        ended = logsumexp_by(log_x[log.last], log.lengths, horizon + 1).logcumsumexp(0)
+        return torch.logaddexp(logsumexp_by(log_x, log.t, horizon), ended[:-1])
+
+
+def log_ratios(log: Log, target: Policy | Tensor | None = None) -> Tensor:
+    """[R], log rho of the logged actions. Without a target, the log's `target_prob` is used."""
+    if log.behavior_prob is None:
+        raise InputError(
+            f"{log.source} has no 'behavior_prob' column, and importance weights need one. "
+            "`estimate_behavior` can estimate it from the states."
+        )
+    if target is not None:
+        with torch.no_grad():
+            log_target = as_policy(target).log_prob(log.states()[0], log.action)
+    elif log.target_prob is not None:
+        log_target = log.target_prob.log()
+    else:
+        raise InputError(f"{log.source} has no 'target_prob' column, so a policy is needed.")
+    return log.behavior_prob.log().neg_().add_(log_target)
+
+
+def importance_weights(log: Log, target: Policy | Tensor | None = None) -> Weights:
+    """The weights that turn the log's episodes into the target's.
+
+    Nothing is added to any probability. They are valid only if the behavior policy can take every
+    action that the target can. Without a target, the log's `target_prob` is used.
+    """
+    log_rho = log_ratios(log, target)
+    never = log_rho.isneginf()
+    log_w = running_sum(log_rho.masked_fill_(never, 0), log.episode, log.first)
+    if never.any():
+        log_w.masked_fill_(running_sum(never.int(), log.episode, log.first) > 0, -torch.inf)
+    return Weights(log, log_w)

@@ -1,0 +1,49 @@
+"""Gridworlds. Cells are numbered row by row from the top left; actions are up, right, down, left."""
+
+from typing import Any
+
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from orlbook.plots._results import as_array
+from orlbook.plots._theme import style
+
+_ARROWS = np.array(list("↑→↓←"))
+
+
+def grid_values(ax: Axes, values: Any, *, actions: Any = None, limits: tuple[float, float] | None = None) -> None:
+    """A [rows, columns] heat map with its numbers. `actions` [cells, 4] marks arrows to add."""
+    values = as_array(values)
+    text = np.array([f"{value:.1f}" for value in values.flat], dtype=object)
+    if actions is not None:
+        text += ["\n" + "".join(_ARROWS[marked > 0]) for marked in as_array(actions)]
+    sns.heatmap(
+        values,
+        annot=text.reshape(values.shape),
+        fmt="",
+        cmap="viridis",
+        vmin=limits and limits[0],
+        vmax=limits and limits[1],
+        cbar=False,
+        square=True,
+        linewidths=1,
+        xticklabels=False,
+        yticklabels=False,
+        ax=ax,
+    )
+
+
+def cliff_path(ax: Axes, states: Any, method: str, *, offset: float = 0.0, **line: Any) -> None:
+    """A walk over the 4 x 12 cliff, shifted by `offset` so that several can be told apart."""
+    if not ax.patches:
+        for row, column in np.ndindex(4, 12):
+            face = "0.75" if row == 3 and 0 < column < 11 else "white"
+            ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fc=face, ec="0.85"))
+        for column, text in (0, "start"), (5.5, "the cliff"), (11, "goal"):
+            ax.text(column, 3.3, text, ha="center", va="center", fontsize=9)
+        ax.set(xlim=(-0.6, 11.6), ylim=(3.6, -0.6), aspect="equal")
+        ax.set_axis_off()
+    rows, columns = np.divmod(as_array(states), 12)
+    ax.plot(columns + offset, rows + offset, marker="o", **(style(method) | line))

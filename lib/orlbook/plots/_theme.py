@@ -1,0 +1,84 @@
+"""One theme, and one colour per method throughout the workbook.
+
+The colours come from the Okabe-Ito and Tol schemes, which were made for colour-blind readers.
+Related methods have related hues, and methods that can share a figure never share a colour.
+"""
+
+from typing import Any
+
+import seaborn as sns
+
+from orlbook._errors import InputError, suggest
+
+_ORANGE, _SKY, _GREEN, _BLUE = "#E69F00", "#56B4E9", "#009E73", "#0072B2"
+_RED, _PINK, _GREY, _BLACK = "#D55E00", "#CC79A7", "#888888", "#222222"
+_INDIGO, _WINE, _OLIVE, _SAND = "#332288", "#882255", "#999933", "#DDCC77"
+_FOREST, _PURPLE, _ROSE, _TEAL = "#117733", "#AA4499", "#CC6677", "#44AA99"
+
+_METHODS = {
+    "truth": ("exact", _BLACK),
+    "behavior": ("behavior policy", _GREY),
+    "target": ("target policy", _BLUE),
+    # Control
+    "sarsa": ("SARSA", _BLUE),
+    "q_learning": ("Q-learning", _RED),
+    # Evaluation
+    "is": ("IS", _ORANGE),
+    "wis": ("WIS", _RED),
+    "pdis": ("PDIS", _SAND),
+    "pdwis": ("PDWIS", _ROSE),
+    "dm": ("DM", _GREEN),
+    "dr": ("DR", _SKY),
+    "wdr": ("WDR", _BLUE),
+    "mrdr": ("MRDR", _INDIGO),
+    "magic": ("MAGIC", _PURPLE),
+    "forward": ("forward equation", _WINE),
+    "forward_sampled": ("sampled forward", _OLIVE),
+    "cop_td": ("COP-TD", _PINK),
+    "dualdice": ("DualDICE", _FOREST),
+    "gendice": ("GenDICE", _TEAL),
+    # Learning
+    "bc": ("cloning", _OLIVE),
+    "sac": ("SAC", _RED),
+    "bear": ("BEAR", _ORANGE),
+    "abm": ("ABM", _PINK),
+    "awac": ("AWAC", _GREEN),
+    "td3bc": ("TD3+BC", _SKY),
+    "iql": ("IQL", _INDIGO),
+    "cql": ("CQL", _BLUE),
+}
+
+RC: dict[Any, Any] = {
+    **sns.axes_style("ticks"),
+    **sns.plotting_context("notebook", font_scale=0.9),
+    "font.family": "DejaVu Sans",
+    "figure.figsize": (6.4, 3.6),
+    "figure.dpi": 100,
+    "figure.constrained_layout.use": True,
+    "image.cmap": "viridis",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "legend.frameon": False,
+    "lines.linewidth": 1.8,
+    "lines.markersize": 5,
+}
+
+
+def use_theme() -> None:
+    sns.set_theme(palette=[_BLUE, _ORANGE, _GREEN, _RED, _PINK, _SKY, _INDIGO, _GREY], rc=RC)
+
+
+def style(method: str) -> dict[str, Any]:
+    """`color` and `label` for a method, to pass to matplotlib: `ax.plot(x, y, **style("dr"))`."""
+    if method not in _METHODS:
+        raise InputError(f"no colour is assigned to {method!r}. {suggest(method, _METHODS)}")
+    return dict(zip(("label", "color"), _METHODS[method], strict=True))
+
+
+def color(method: str) -> str:
+    return str(style(method)["color"])
+
+
+def label(method: str) -> str:
+    return str(style(method)["label"])

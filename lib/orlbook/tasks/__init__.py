@@ -1,0 +1,29 @@
+"""Example problems, the bundled real data, and collecting logs from them."""
+
+from orlbook.tasks._benchmarks import graph, gridworld, model_fail, model_win
+from orlbook.tasks._collect import Task, collect, enumerate_episodes
+from orlbook.tasks._real import Sepsis, data_folder, icu_sepsis, open_bandit, open_bandit_policy
+from orlbook.tasks._synthetic import one_state, random_mdp, random_policy
+from orlbook.tasks._textbook import blackjack, cliff_walking, infinite_variance, jump_grid
+
+__all__ = [
+    "Sepsis",
+    "Task",
+    "blackjack",
+    "cliff_walking",
+    "collect",
+    "data_folder",
+    "enumerate_episodes",
+    "graph",
+    "gridworld",
+    "icu_sepsis",
+    "infinite_variance",
+    "jump_grid",
+    "model_fail",
+    "model_win",
+    "one_state",
+    "open_bandit",
+    "open_bandit_policy",
+    "random_mdp",
+    "random_policy",
+]

@@ -1,0 +1,149 @@
+"""Logs from tabular MDPs: sampled, with all episodes stepping together, or listed in full."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError, check_positive
+from orlbook._sampling import RowSampler
+from orlbook.logs import Log
+from orlbook.mdp import MDP, expected_return
+from orlbook.mdp._solvers import check_termination
+
+_MAX_LISTED = 1_000_000
+
+
+def collect(
+    mdp: MDP,
+    policy: Tensor,
+    n_episodes: int,
+    rng: np.random.Generator,
+    *,
+    horizon: int | None = None,
+) -> Log:
+    """Run the [S, A] `policy` until each episode terminates, or is truncated at `horizon` steps."""
+    check_positive(n_episodes=n_episodes, horizon=1 if horizon is None else horizon)
+    mdp._check_policy(policy)
+    if horizon is None:
+        check_termination(mdp.state_transitions(policy), mdp.terminal)
+    act, state = RowSampler(policy), mdp.reset(n_episodes, rng)
+    episode = torch.arange(n_episodes, device=state.device)
+    steps: list[tuple[Tensor, ...]] = []
+    while len(episode) and len(steps) != horizon:
+        action = act(state, rng)
+        reward, next_state = mdp.step(state, action, rng)
+        steps.append((episode, state, action, reward, next_state))
+        going = ~mdp.terminal[next_state]
+        episode, state = episode[going], next_state[going]
+
+    lengths = torch.bincount(torch.cat([step[0] for step in steps]))
+    first = lengths.cumsum(0) - lengths
+    rows = torch.cat([first[step[0]] + t for t, step in enumerate(steps)])
+    _, *columns = (torch.cat(column) for column in zip(*steps, strict=True))
+    return _log(
+        mdp, policy, lengths, *(torch.empty_like(x).index_put_((rows,), x) for x in columns)
+    )
+
+
+def enumerate_episodes(mdp: MDP, policy: Tensor, *, horizon: int) -> tuple[Log, Tensor]:
+    """Every possible episode once, and its probability: exact expectations with no sampling.
+
+    Rewards are their means, so `reward_noise` is left out.
+    """
+    check_positive(horizon=horizon)
+    mdp._check_policy(policy)
+    # A path is s_0, a_0, s_1, a_1, ..., s_t.
+    paths = mdp.start.nonzero()
+    probs, ended = mdp.start[paths[:, 0]], []
+    for t in range(horizon):
+        branches = policy[paths[:, -1], :, None] * mdp.transitions[paths[:, -1]]
+        path, action, state = branches.nonzero(as_tuple=True)
+        if len(path) > _MAX_LISTED:
+            raise InputError(f"horizon {horizon} has over {_MAX_LISTED:,} episodes to list")
+        paths = torch.column_stack([paths[path], action, state])
+        probs = probs[path] * branches[path, action, state]
+        done = mdp.terminal[state] | (t == horizon - 1)
+        ended.append((paths[done], probs[done]))
+        paths, probs = paths[~done], probs[~done]
+
+    state, action, next_state = (
+        torch.cat([paths[:, part].flatten() for paths, _ in ended])
+        for part in (slice(0, -1, 2), slice(1, None, 2), slice(2, None, 2))
+    )
+    reward = mdp.rewards[(state, action, next_state)[: mdp.rewards.ndim]]
+    lengths = torch.cat([torch.full_like(p[:, 0], p.shape[1] // 2) for p, _ in ended])
+    log = _log(mdp, policy, lengths, state, action, reward, next_state)
+    return log, torch.cat([probs for _, probs in ended])
+
+
+def _log(mdp: MDP, policy: Tensor, lengths: Tensor, *columns: Tensor) -> Log:
+    state, action, reward, next_state = columns
+    offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+    terminated = mdp.terminal[next_state]
+    last = torch.zeros_like(terminated).index_fill_(0, offsets[1:] - 1, True)
+    return Log(
+        offsets=offsets,
+        state=state,
+        action=action,
+        reward=reward,
+        next_state=next_state,
+        terminated=terminated,
+        truncated=last & ~terminated,
+        behavior_prob=policy[state, action],
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """An evaluation problem whose answer is known.
+
+    Attributes:
+        behavior: The policy that writes the log, one row per observation.
+        target: The policy to be valued, likewise.
+        observation: [S], what the log shows of each state. None shows the state itself.
+    """
+
+    mdp: MDP
+    behavior: Tensor
+    target: Tensor
+    _: KW_ONLY
+    gamma: float = 1.0
+    horizon: int | None = None
+    observation: Tensor | None = None
+
+    def value(self) -> Tensor:
+        """The target's exact expected return."""
+        target = self._on_states(self.target)
+        return expected_return(self.mdp, target, gamma=self.gamma, horizon=self.horizon)
+
+    def collect(self, n_episodes: int, rng: np.random.Generator) -> Log:
+        behavior = self._on_states(self.behavior)
+        return self._observed(collect(self.mdp, behavior, n_episodes, rng, horizon=self.horizon))
+
+    def enumerate(self) -> tuple[Log, Tensor]:
+        """Every episode that the behavior policy can write, and its probability."""
+        if self.horizon is None:
+            raise InputError("listing every episode needs a horizon")
+        behavior = self._on_states(self.behavior)
+        log, probs = enumerate_episodes(self.mdp, behavior, horizon=self.horizon)
+        return self._observed(log), probs
+
+    def to(self, device: torch.device | str) -> "Task":
+        return replace(
+            self,
+            mdp=self.mdp.to(device),
+            behavior=self.behavior.to(device),
+            target=self.target.to(device),
+            observation=None if self.observation is None else self.observation.to(device),
+        )
+
+    def _on_states(self, policy: Tensor) -> Tensor:
+        return policy if self.observation is None else policy[self.observation]
+
+    def _observed(self, log: Log) -> Log:
+        if self.observation is None:
+            return log
+        state, next_state = (self.observation[x] for x in log.states())
+        return replace(log, state=state, next_state=next_state)

@@ -1,0 +1,77 @@
+"""Remake the bundled copies of ICU-Sepsis and the Open Bandit Dataset from their PyPI wheels.
+
+pip download --no-deps -d WHEELS icu-sepsis==2.0.1 obp==0.4.1
+python scripts/make_bundled_data.py WHEELS
+"""
+
+import hashlib
+import io
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from orlbook.tasks import data_folder
+
+DYNAMICS_SHA256 = "36498f924c693c6be7ae18f3ce9e1a8e48d41f80f2cc553b3993b1373c8a9109"
+# The number of draws and the seed behind the figure in the Open Bandit Pipeline's README.
+BTS_DRAWS, BTS_SEED = 100_000, 12345
+
+
+def icu_sepsis(wheel: zipfile.ZipFile, out: Path) -> None:
+    packed = wheel.read("icu_sepsis/envs/assets/dynamics.npz")
+    if hashlib.sha256(packed).hexdigest() != DYNAMICS_SHA256:
+        sys.exit("dynamics.npz is not the file of icu-sepsis 2.0.1")
+    dynamics = np.load(io.BytesIO(packed))
+    transitions = dynamics["tx_mat"]
+    # The inadmissible actions of a state share one row, so few rows are distinct.
+    rows, index = np.unique(transitions.reshape(-1, len(transitions)), axis=0, return_inverse=True)
+    admissible = np.zeros(transitions.shape[:2], bool)
+    lines = wheel.read("icu_sepsis/envs/assets/admissible_actions.txt").decode().splitlines()
+    for state, line in enumerate(lines[1:]):
+        admissible[state, [int(action) for action in line.split()]] = True
+    np.savez_compressed(
+        out / "icu_sepsis.npz",
+        distinct_rows=rows,
+        row_of_pair=index.reshape(admissible.shape).astype(np.int16),
+        start=dynamics["d_0"],
+        clinicians=dynamics["expert_policy"],
+        admissible=admissible,
+        features=dynamics["state_cluster_centers"].astype(np.float32),
+        sofa=dynamics["sofa_scores"],
+    )
+    licence = wheel.read("icu_sepsis-2.0.1.dist-info/licenses/LICENSE.txt")
+    (out / "LICENSE-icu-sepsis.txt").write_bytes(licence)
+
+
+def open_bandit(wheel: zipfile.ZipFile, out: Path) -> None:
+    for logger in "random", "bts":
+        log = pd.read_csv(wheel.open(f"obp/dataset/obd/{logger}/all/all.csv"), dtype=str)
+        log[["position", "item_id", "click", "propensity_score"]].to_csv(
+            out / f"open_bandit_{logger}.csv.gz",
+            index=False,
+            compression={"method": "gzip", "mtime": 0},
+        )
+    prior = yaml.safe_load(wheel.read("obp/policy/conf/prior_bts.yaml"))["all"]
+    n_items = len(prior["alpha"])
+    draws = np.random.RandomState(BTS_SEED).beta(
+        prior["alpha"], prior["beta"], (BTS_DRAWS, n_items)
+    )
+    ranking = np.argsort(-draws)
+    rows = [
+        (position, item, count / BTS_DRAWS)
+        for position in (1, 2, 3)
+        for item, count in enumerate(np.bincount(ranking[:, position - 1], minlength=n_items))
+    ]
+    policy = pd.DataFrame(rows, columns=["state", "action", "prob"])
+    policy.to_csv(out / "open_bandit_bts_policy.csv", index=False)
+    (out / "LICENSE-open-bandit.txt").write_bytes(wheel.read("obp-0.4.1.dist-info/LICENSE"))
+
+
+if __name__ == "__main__":
+    wheels = Path(sys.argv[1])
+    icu_sepsis(zipfile.ZipFile(wheels / "icu_sepsis-2.0.1-py3-none-any.whl"), data_folder())
+    open_bandit(zipfile.ZipFile(wheels / "obp-0.4.1-py3-none-any.whl"), data_folder())

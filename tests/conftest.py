@@ -1,0 +1,84 @@
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import settings
+
+from orlbook import read_log, tasks
+from orlbook.mdp import MDP
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+EXACT = json.loads(Path(__file__).with_name("exact.json").read_text())
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def exact():
+    """Small problems solved in rational arithmetic; the file states its conventions."""
+    return EXACT
+
+
+def _case(case):
+    def tensor(name):
+        return torch.tensor(case[name], dtype=torch.float64)
+
+    terminal = torch.tensor([s in case.get("terminal_states", ()) for s in range(case["n_states"])])
+    mdp = MDP(tensor("transitions"), tensor("rewards"), tensor("d0"), terminal)
+    task = tasks.Task(
+        mdp, tensor("pi_b"), tensor("pi_e"), gamma=case["gamma"], horizon=case.get("horizon")
+    )
+    groups = (case.get(group, {}) for group in ("estimates", "truth", "known_mistakes"))
+    answers = {
+        name: torch.tensor(answer["float"], dtype=torch.float64)
+        for group in groups
+        for name, answer in group.items()
+    }
+    return SimpleNamespace(task=task, mdp=mdp, gamma=case["gamma"], answers=answers)
+
+
+@pytest.fixture(params=EXACT["episodic"], ids=lambda case: case["name"])
+def episodic(request):
+    case = _case(request.param)
+    case.frame = pd.DataFrame(request.param["dataset"])
+    case.log = read_log(case.frame)
+    case.q_hat = torch.tensor(request.param["q_hat"], dtype=torch.float64)
+    return case
+
+
+@pytest.fixture
+def discounted():
+    return _case(EXACT["discounted"][0])
+
+
+@pytest.fixture
+def ragged_task():
+    """Mild mismatch, and episodes that terminate at any step or are cut at the eighth."""
+    rng = np.random.default_rng(1)
+    mdp = tasks.random_mdp(5, 3, rng, stop=0.15, reward_noise=0.3)
+    behavior = tasks.random_policy(mdp, rng, concentration=20)
+    target = 0.6 * behavior + 0.4 * tasks.random_policy(mdp, rng, concentration=0.5)
+    return tasks.Task(mdp, behavior, target, gamma=0.9, horizon=8)
+
+
+@pytest.fixture
+def outside_data():
+    """The folder of public data sets that the repository may not hold."""
+    if not (folder := os.environ.get("ORLBOOK_OUTSIDE_DATA")):
+        pytest.skip("ORLBOOK_OUTSIDE_DATA is not set")
+    return Path(folder)
