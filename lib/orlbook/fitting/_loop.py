@@ -1,7 +1,7 @@
 """The training loop: sample, call each loss, step."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +72,24 @@ class Trainer:
                     f"{self.step}. Lower the learning rate, or look for extreme values in the log."
                 )
         return means
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The step count and Adam's moments. With the parameters, this is all a run remembers."""
+        state = {"step": torch.tensor(self.step)}
+        for objective, optimizer in zip(self._objectives, self._optimizers, strict=True):
+            for index, moments in optimizer.state_dict()["state"].items():
+                state |= {f"{objective.name}/{index}/{key}": x for key, x in moments.items()}
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self.step = int(state["step"])
+        for objective, optimizer in zip(self._objectives, self._optimizers, strict=True):
+            moments: dict[int, dict[str, Tensor]] = {}
+            for path, x in state.items():
+                if path.startswith(f"{objective.name}/"):
+                    *_, index, key = path.split("/")
+                    moments.setdefault(int(index), {})[key] = x.clone()
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
 
     def _step(self) -> dict[str, Tensor]:
         batch, losses = self._sample(), {}

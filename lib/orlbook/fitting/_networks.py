@@ -1,9 +1,9 @@
 """Networks with a leading axis of independent members: seeds, folds or an ensemble."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -41,7 +41,10 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.expand(self.members, -1, -1)
-        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+        # Indexing a ParameterList costs as much as a small layer, so read its table directly.
+        weights, biases = (x._parameters.values() for x in (self.weights, self.biases))
+        layers: Iterable[tuple[Any, Any]] = zip(weights, biases, strict=True)
+        for layer, (weight, bias) in enumerate(layers):
             x = torch.baddbmm(bias, x.relu_() if layer else x, weight)
         return x
 

@@ -1,0 +1,90 @@
+"""From a log to a trained policy, and from a saved policy back."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from orlbook._errors import InputError
+from orlbook._files import write_text
+from orlbook.learners import Run, TrainedPolicy
+from orlbook.learners._algorithms import check_name
+from orlbook.learners._settings import whole_number
+from orlbook.learners._trained import load
+from orlbook.logs import read_log
+from orlbook.logs._read import LogLike
+
+CHECKPOINT_FILE = "checkpoint.npz"
+CURVES_FILE = "curves.csv"
+
+
+def train(
+    algorithm: str,
+    log: LogLike,
+    *,
+    steps: int = 20_000,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> TrainedPolicy:
+    """Learn a policy from a log alone. States, actions and rewards are scaled for you.
+
+    Args:
+        algorithm: `bc`, `awac`, `iql` or `cql`; for continuous actions also `sac`, `bear`, `abm`
+            and `td3bc`.
+        log: Anything that `read_log` reads.
+        steps: The number of updates, those of a resumed run included.
+        out: A folder for a checkpoint as training goes, and for the policy and its curves at the
+            end. One that already holds a checkpoint needs `resume`.
+        resume: Go on from the checkpoint in `out`, if there is one, to the very policy that an
+            unbroken run would give.
+        settings: Such as `hidden_sizes`, `batch_size`, `learning_rate`, `gamma`, `action_bounds`,
+            and those of the algorithm.
+
+    Returns:
+        The policy after the last step. Its `curves` hold the losses and values along the way.
+
+    Raises:
+        FloatingPointError: If a loss stops being finite.
+    """
+    check_name(algorithm)
+    steps = whole_number("steps", steps)
+    if "n_seeds" in settings:
+        raise InputError("train returns one policy. For several seeds use orlbook.learners.Run.")
+    if resume and out is None:
+        raise InputError("resume needs `out`, the folder of the run to go on with")
+    run = Run(algorithm, read_log(log), seed=seed, device=device, **settings)
+    checkpoint = None if out is None else _prepare(run, Path(out), steps, resume=resume)
+    run.train(steps - run.step, checkpoint=checkpoint, progress=progress)
+    (policy,) = run.policies()
+    if out is not None:
+        write_text(Path(out) / CURVES_FILE, policy.curves.to_csv(index=False, lineterminator="\n"))
+        policy.save(out)
+    return policy
+
+
+def load_policy(path: str | PathLike[str]) -> TrainedPolicy:
+    """The policy that `policy.save` or `orlbook train` wrote into a folder. No code is loaded."""
+    return load(Path(path))
+
+
+def _prepare(run: Run, folder: Path, steps: int, *, resume: bool) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"the folder {folder} cannot be made: {error.strerror}") from error
+    checkpoint = folder / CHECKPOINT_FILE
+    if checkpoint.exists():
+        if not resume:
+            raise InputError(
+                f"{folder} already holds a run. Go on with it (--resume, or resume=True), or "
+                "choose another folder."
+            )
+        run.restore(checkpoint)
+        if run.step > steps:
+            raise InputError(f"the run in {folder} has taken {run.step:,} steps, past {steps:,}.")
+    return checkpoint

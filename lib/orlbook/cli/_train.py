@@ -1,0 +1,83 @@
+"""`orlbook train`: learn a policy from a log."""
+
+import argparse
+import sys
+from typing import Any
+
+import yaml
+
+from orlbook._errors import InputError
+from orlbook.cli._options import add_log_options, read_log_option
+
+_OWN_OPTIONS = ("algorithm", "log", "steps", "seed", "device", "out", "resume", "progress")
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "train",
+        help="learn a policy from a log",
+        description="Learn a policy from a log. The folder gets policy.npz, for `orlbook evaluate "
+        "--policy`; curves.csv; and checkpoint.npz, for --resume.",
+    )
+    parser.add_argument(
+        "algorithm",
+        metavar="ALGORITHM",
+        help="bc, awac, iql or cql; for continuous actions also sac, bear, abm and td3bc",
+    )
+    add_log_options(parser)
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write to")
+    parser.add_argument(
+        "--steps", type=int, default=20_000, metavar="N", help="updates (default: %(default)s)"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="(default: %(default)s)")
+    parser.add_argument("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
+    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint in DIR")
+    parser.add_argument(
+        "-p",
+        dest="settings",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="a setting, as in -p gamma 0.95 or -p hidden_sizes '[64, 64]'",
+    )
+    parser.set_defaults(handler=_train)
+
+
+def _train(args: argparse.Namespace) -> int:
+    from orlbook.api._train import train
+    from orlbook.learners._algorithms import check_name
+
+    check_name(args.algorithm)
+    settings = {name: _value(name, text) for name, text in args.settings}
+    log = read_log_option(args)
+    policy = train(
+        args.algorithm,
+        log,
+        steps=args.steps,
+        seed=args.seed,
+        device=args.device,
+        out=args.out,
+        resume=args.resume,
+        progress=sys.stderr.isatty(),
+        **settings,
+    )
+    print(f"Trained {args.algorithm} for {args.steps:,} steps on {log.n_steps:,} rows.")
+    for name, value in policy.curves.iloc[-1].drop(["step", "member"]).items():
+        print(f"  {name:<15} {value:.4g}")
+    print(f"The policy is in {args.out}. Evaluate it on episodes that it was not trained on.")
+    return 0
+
+
+def _value(name: str, text: str) -> Any:
+    if name in _OWN_OPTIONS:
+        raise InputError(f"{name} is not a setting for -p. See `orlbook train --help`.")
+    try:
+        value = yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"-p {name}: {text!r} cannot be read as a value") from error
+    try:
+        # YAML reads 1e-3 as text.
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value

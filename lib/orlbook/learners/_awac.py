@@ -1,0 +1,68 @@
+"""Advantage-weighted actor-critic (Nair et al., 2020, arXiv:2006.09359).
+
+    y = r + gamma (1 - terminated) E_{a' ~ pi} min_j Qbar_j(s', a')
+    actor: -E_D [exp(A(s, a) / lambda) log pi(a|s)],  A = Q(s, a) - E_{a' ~ pi} Q(s, a')
+
+The actor is only ever fitted to logged actions, so no behaviour model is needed, and the same
+losses serve when new data arrive.
+
+Departures from the paper: weights are capped at 100, not normalised over the batch; there is no
+weight decay; and over discrete actions the expectations are exact sums.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from orlbook._errors import check_positive
+from orlbook.fitting import Objective
+from orlbook.fitting._networks import frozen_copy
+from orlbook.learners._critics import bellman_loss
+from orlbook.learners._learner import Learner, Workshop
+from orlbook.learners._replay import Batch
+from orlbook.learners._settings import Settings
+from orlbook.learners._weighting import weighted_cloning_loss
+
+
+@dataclass(frozen=True, kw_only=True)
+class AWACSettings(Settings):
+    """
+    Attributes:
+        temperature: lambda. A high one clones the log; a low one copies only its best actions.
+    """
+
+    temperature: float = 0.3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive(temperature=self.temperature)
+
+
+class AWAC(Learner):
+    settings_type = AWACSettings
+
+    def __init__(self, settings: AWACSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self.actor, self.critic = workshop.actor(), workshop.critic()
+        self.target_critic = frozen_copy(self.critic)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        with torch.no_grad():
+            policy = self.actor(batch.next_state)
+            target = batch.backup(self.target_critic.expected(batch.next_state, policy, self.noise))
+        return bellman_loss(self.critic(batch.state, batch.action), target)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        policy = self.actor(batch.state)
+        with torch.no_grad():
+            q = self.critic(batch.state, batch.action).amin(0)
+            advantage = q - self.critic.expected(batch.state, policy, self.noise)
+        temperature = self.settings.temperature
+        return weighted_cloning_loss(policy, batch.action, advantage, temperature=temperature)
+
+    def objectives(self) -> list[Objective]:
+        return [
+            self.objective("critic", self.critic_loss),
+            self.objective("actor", self.actor_loss),
+        ]

@@ -1,0 +1,92 @@
+"""BEAR: bootstrapping error accumulation reduction (Kumar et al., 2019, arXiv:1906.00949).
+
+    y = r + gamma (1 - terminated) max_k [0.75 min_j Qbar_j + 0.25 max_j Qbar_j](s', a_k)
+    actor: -E min_j Q_j(s, a) + lambda (MMD(pi(.|s), behavior(.|s)) - epsilon)
+
+The a_k come from the target actor. MMD compares a few actions per state, before the tanh, and
+lambda grows while its mean exceeds epsilon.
+
+Departures from the paper: the behaviour model is a squashed Gaussian, not a variational
+autoencoder; there are two critics and no penalty on their variance; there is no warm-up of pure
+cloning, for lambda starts high instead; the bandwidth is per action dimension; and the policy is
+deployed at its median, not as the best of several draws.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from orlbook._errors import check_positive
+from orlbook.fitting import Objective
+from orlbook.fitting._networks import frozen_copy
+from orlbook.learners._critics import bellman_loss
+from orlbook.learners._learner import Learner, Workshop
+from orlbook.learners._mmd import Kernel, squared_mmd
+from orlbook.learners._multiplier import Multiplier
+from orlbook.learners._replay import Batch
+from orlbook.learners._settings import Settings, check_within
+
+# The square root has no derivative at zero.
+_UNDER_THE_ROOT = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class BEARSettings(Settings):
+    """
+    Attributes:
+        mmd_threshold: epsilon.
+        min_weight: The share of the smaller critic in the target.
+    """
+
+    mmd_threshold: float = 0.05
+    kernel: Kernel = "laplacian"
+    bandwidth: float = 20.0
+    n_mmd_samples: int = 4
+    n_target_samples: int = 10
+    min_weight: float = 0.75
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive(mmd_threshold=self.mmd_threshold, bandwidth=self.bandwidth)
+        check_within(0, 1, min_weight=self.min_weight)
+
+
+class BEAR(Learner):
+    settings_type = BEARSettings
+
+    def __init__(self, settings: BEARSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self.actor, self.behavior = workshop.actor("squashed"), workshop.actor("squashed")
+        self.critic = workshop.critic()
+        self.target_actor, self.target_critic = frozen_copy(self.actor), frozen_copy(self.critic)
+        self.mmd = Multiplier(100.0, workshop.members)
+
+    def behavior_loss(self, batch: Batch) -> Tensor:
+        return -self.behavior(batch.state).log_prob(batch.action).mean(-1)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        policy = self.target_actor(batch.next_state)
+        actions = policy.sample(self.noise, self.settings.n_target_samples)
+        q = self.target_critic(batch.next_state, actions)
+        blend = q.amax(0).lerp(q.amin(0), self.settings.min_weight)
+        return bellman_loss(self.critic(batch.state, batch.action), batch.backup(blend.amax(0)))
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        settings = self.settings
+        ours = self.actor(batch.state).sample_before_tanh(self.noise, settings.n_mmd_samples)
+        with torch.no_grad():
+            theirs = self.behavior(batch.state).sample_before_tanh(self.noise, len(ours))
+        bandwidth = settings.bandwidth * ours.shape[-1]
+        squared = squared_mmd(ours, theirs, bandwidth=bandwidth, kernel=settings.kernel)
+        mmd = (squared + _UNDER_THE_ROOT).sqrt().mean(-1)
+        value = self.critic(batch.state, ours[0].tanh()).amin(0).mean(-1)
+        return self.mmd.charge(mmd - settings.mmd_threshold) - value
+
+    def objectives(self) -> list[Objective]:
+        return [
+            self.objective("behavior", self.behavior_loss),
+            self.objective("critic", self.critic_loss),
+            self.objective("actor", self.actor_loss),
+            *self.mmd.objectives("mmd"),
+        ]

@@ -1,0 +1,144 @@
+"""Conservative Q-learning (Kumar et al., 2020, arXiv:2006.04779), as Q-learning and actor-critic.
+
+    critic: alpha penalty + 1/2 (Q(s, a) - y)^2
+    CQL(H):   penalty = log sum_a' exp Q(s, a') - Q(s, a)
+    CQL(rho): penalty = log E_{a' ~ p} exp Q(s, a') - Q(s, a),  p the previous policy
+
+With a `penalty_threshold` tau, alpha is a Lagrange multiplier that rises while the mean penalty
+exceeds tau. The actor-critic form is SAC with this critic, and no entropy in its target.
+
+Departures from the paper: over continuous actions the sum is an integral, estimated with the
+factor 1 / count that the authors' code omits, so thresholds differ from theirs by log(count);
+there is no warm-up of pure cloning; the entropy weight is fixed by default; and the discrete form
+has a single plain Q-network, whose previous policy is the softmax of its target network.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from orlbook.fitting import Objective
+from orlbook.fitting._networks import frozen_copy
+from orlbook.learners._actors import Actor
+from orlbook.learners._critics import bellman_loss, pick
+from orlbook.learners._learner import Learner, Workshop
+from orlbook.learners._multiplier import Multiplier
+from orlbook.learners._replay import Batch
+from orlbook.learners._sac import SACSettings, soft_actor_loss, soft_target
+from orlbook.learners._settings import Settings, check_within
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscreteCQLSettings(Settings):
+    """
+    Attributes:
+        alpha: The weight of the penalty, or its first value when there is a threshold.
+        penalty_threshold: tau. None keeps alpha fixed.
+    """
+
+    alpha: float = 1.0
+    variant: Literal["H", "rho"] = "H"
+    penalty_threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, math.inf, alpha=self.alpha)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CQLSettings(DiscreteCQLSettings, SACSettings):
+    """
+    Attributes:
+        n_action_samples: Draws from each of three proposals: uniform, pi(.|s) and pi(.|s').
+    """
+
+    n_action_samples: int = 3
+    learn_entropy_weight: bool = False
+    entropy_in_backup: bool = False
+
+
+def log_integral_exp(q: Tensor, log_density: Tensor | float, *, dim: int = 0) -> Tensor:
+    """log of the integral of exp Q(a) da, as log mean_k exp(Q(a_k) - log density(a_k)).
+
+    Each action a_k along `dim` comes with the density of the proposal that it was drawn from. The
+    mean inside is unbiased; its logarithm is too low, by less as the draws grow in number.
+    """
+    return (q - log_density).logsumexp(dim) - math.log(q.shape[dim])
+
+
+def _penalty_weight(settings: DiscreteCQLSettings, members: int) -> Multiplier:
+    return Multiplier(settings.alpha, members, learned=settings.penalty_threshold is not None)
+
+
+class DiscreteCQL(Learner):
+    """Deploys the greedy action. Its stochastic policy is the softmax of the scaled Q."""
+
+    settings_type = DiscreteCQLSettings
+
+    def __init__(self, settings: DiscreteCQLSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self.critic = workshop.critic(copies=1)
+        self.target_critic = frozen_copy(self.critic)
+        self.actor = Actor(self.critic.net, "categorical")
+        self.penalty = _penalty_weight(settings, workshop.members)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        target = batch.backup(self.target_critic.every_action(batch.next_state)[0].amax(-1))
+        q = self.critic.every_action(batch.state)
+        logged = pick(q, batch.action)
+        if self.settings.variant == "rho":
+            q = q + self.target_critic.every_action(batch.state).log_softmax(-1)
+        excess = (q.logsumexp(-1) - logged)[0].mean(-1) - (self.settings.penalty_threshold or 0)
+        return self.penalty.charge(excess) + bellman_loss(logged, target)
+
+    def objectives(self) -> list[Objective]:
+        return [self.objective("critic", self.critic_loss), *self.penalty.objectives("penalty")]
+
+
+class CQL(Learner):
+    settings_type = CQLSettings
+
+    def __init__(self, settings: CQLSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self.actor, self.critic = workshop.actor("squashed"), workshop.critic()
+        self.target_critic = frozen_copy(self.critic)
+        self.penalty = _penalty_weight(settings, workshop.members)
+        self.entropy = Multiplier(
+            settings.entropy_weight, workshop.members, learned=settings.learn_entropy_weight
+        )
+
+    @torch.no_grad()
+    def proposals(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
+        """[K, M, B, d] actions to push down, all to be scored at s, and their log-densities."""
+        n, noise = self.settings.n_action_samples, self.noise
+        if self.settings.variant == "rho":
+            return self.actor(batch.state).sample(noise, n), 0.0
+        here, log_here = self.actor(batch.state).sample_with_log_prob(noise, n)
+        there, log_there = self.actor(batch.next_state).sample_with_log_prob(noise, n)
+        log_uniform = torch.full_like(log_here, -here.shape[-1] * math.log(2))
+        actions = torch.cat([noise.uniform(*here.shape), here, there])
+        return actions, torch.cat([log_uniform, log_here, log_there])
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        beta = self.entropy.weight if self.settings.entropy_in_backup else None
+        target = soft_target(batch, self.actor, self.target_critic, beta, self.noise)
+        actions, log_density = self.proposals(batch)
+        q = self.critic(batch.state, torch.cat([batch.action[None], actions]))
+        logged, proposed = q[:, 0], q[:, 1:]
+        penalty = (log_integral_exp(proposed, log_density, dim=1) - logged).mean(-1)
+        excess = (penalty - (self.settings.penalty_threshold or 0)).sum(0)
+        return self.penalty.charge(excess) + bellman_loss(logged, target)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        return soft_actor_loss(batch.state, self.actor, self.critic, self.entropy, self.noise)
+
+    def objectives(self) -> list[Objective]:
+        return [
+            self.objective("critic", self.critic_loss),
+            *self.penalty.objectives("penalty"),
+            self.objective("actor", self.actor_loss),
+            *self.entropy.objectives("entropy"),
+        ]

@@ -1,0 +1,58 @@
+"""Critics: C copies of a Q-network for each of M seeds, run as one batched model."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from orlbook.fitting import MLP
+from orlbook.learners._noise import Noise
+
+
+class _Copies(nn.Module):
+    def __init__(self, net: MLP, copies: int) -> None:
+        super().__init__()
+        self.net, self.copies = net, copies
+
+    def _outputs(self, x: Tensor) -> Tensor:
+        """[M, n, inputs] to [C, M, n, outputs]."""
+        shared = x.expand(self.copies, *x.shape).flatten(0, 1)
+        return self.net(shared).unflatten(0, (self.copies, -1))
+
+
+class ContinuousCritic(_Copies):
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        """[C, M, B] values, or [C, K, M, B] for [K, M, B, d] actions: K in each state."""
+        if action.ndim == 3:
+            return self._outputs(torch.cat([state, action], -1))[..., 0]
+        k = len(action)
+        pairs = torch.cat([state[:, None].expand(-1, k, -1, -1), action.transpose(0, 1)], -1)
+        return self._outputs(pairs.flatten(1, 2))[..., 0].unflatten(2, (k, -1)).transpose(1, 2)
+
+    def expected(self, state: Tensor, policy: Any, noise: Noise) -> Tensor:
+        """[M, B], E_{a ~ policy} min_j Q_j(s, a), from one draw."""
+        return self(state, policy.sample(noise)).amin(0)
+
+
+class DiscreteCritic(_Copies):
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        """[C, M, B] values."""
+        return pick(self.every_action(state), action)
+
+    def every_action(self, state: Tensor) -> Tensor:
+        """[C, M, B, A] values."""
+        return self._outputs(state)
+
+    def expected(self, state: Tensor, policy: Any, noise: Noise) -> Tensor:
+        """[M, B], E_{a ~ policy} min_j Q_j(s, a), exactly."""
+        return (policy.probs * self.every_action(state).amin(0)).sum(-1)
+
+
+def pick(q: Tensor, action: Tensor) -> Tensor:
+    """[..., A] values at the given actions."""
+    return q.gather(-1, action.expand(q.shape[:-1])[..., None])[..., 0]
+
+
+def bellman_loss(q: Tensor, target: Tensor) -> Tensor:
+    """[M], the sum over copies of 1/2 mean (Q - y)^2, from [C, M, B] values and [M, B] targets."""
+    return 0.5 * (q - target).square().mean(-1).sum(0)

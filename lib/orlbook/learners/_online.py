@@ -1,0 +1,60 @@
+"""Going on with a run while its policies collect data of their own."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError
+from orlbook.learners._run import Run, Score
+from orlbook.learners._settings import whole_number
+from orlbook.tasks.control._rollouts import Simulator, Stream
+
+
+def fine_tune(
+    run: Run,
+    simulator: Simulator,
+    steps: int,
+    rng: np.random.Generator,
+    *,
+    round_length: int = 200,
+    report_every: int = 1000,
+    score: Score | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Take `steps` steps in the simulator with each seed, and one update for each.
+
+    The losses stay as they are. In each round every seed samples its policy for `round_length`
+    steps, adds them to its own copy of the log, and takes as many updates. To learn online from
+    scratch, start the run on a short log of random actions, which also fixes the scaling.
+
+    Args:
+        simulator: A Gymnasium id, or a function that makes an environment.
+        report_every: As in `Run.train`, but counted from the start of fine-tuning.
+
+    Returns:
+        The run's curves, those of its offline training included.
+    """
+    start, end = run.step, run.step + whole_number("steps", steps)
+    length = whole_number("round_length", round_length)
+    if whole_number("report_every", report_every) % length:
+        raise InputError(f"report_every must be a multiple of round_length, {length}")
+    streams = [Stream(simulator, rng) for _ in run.policies()]
+    rounds = []
+    with run._bar(end, progress) as bar:
+        while size := min(length, end - run.step):
+            pairs = zip(streams, run.policies(), strict=True)
+            run._learner.replay.extend([stream.take(policy, size) for stream, policy in pairs])
+            rounds.append(run._trainer.run(size))
+            if (run.step - start) % report_every == 0 or run.step == end:
+                run._report(_mean_losses(rounds), score)
+                rounds.clear()
+            bar.update(size)
+    return run.curves
+
+
+def _mean_losses(rounds: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {
+        name: torch.stack([losses[name] for losses in rounds if name in losses]).mean(0)
+        for name in rounds[0]
+    }

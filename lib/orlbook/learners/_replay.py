@@ -1,0 +1,162 @@
+"""A log as scaled transitions that stay on the device."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError
+from orlbook.learners._noise import Noise
+from orlbook.learners._units import Units
+from orlbook.logs import Log
+from orlbook.policies._policy import positions
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """B transitions for each of M seeds, in network units.
+
+    Attributes:
+        discount: [M, B], gamma, or zero where nothing follows.
+        rows: [M, B], where each transition lies in its replay.
+    """
+
+    state: Tensor
+    action: Tensor
+    reward: Tensor
+    next_state: Tensor
+    discount: Tensor
+    rows: Tensor
+
+    def backup(self, next_value: Tensor) -> Tensor:
+        """r + gamma (1 - terminated) V(s')."""
+        return torch.addcmul(self.reward, self.discount, next_value)
+
+
+class Replay:
+    """The transitions that a learner draws from.
+
+    Critics learn (Q - offset) / scale. The offset is the constant that solves the log's Bellman
+    equation on average, mean(r) / (1 - mean(discount)), and the scale is the spread of what that
+    constant leaves unexplained. Rewards become (r - offset (1 - discount)) / scale, which ranks
+    policies exactly as r does, with or without termination.
+
+    A row with no next state cannot be bootstrapped. If it was truncated it is left out, unless
+    `bootstraps` is false or every episode has one step; otherwise it counts as terminated.
+    """
+
+    def __init__(
+        self, log: Log, units: Units, *, gamma: float, members: int, bootstraps: bool = True
+    ) -> None:
+        self.units, self._gamma, self._bootstraps = units, gamma, bootstraps
+        self._columns = self._transitions(log)
+        reward, discount = self._columns["reward"], self._columns["discount"].double()
+        leak = float(1 - discount.mean())
+        self.offset = float(reward.mean()) / leak if leak else 0.0
+        spread = float((reward - self.offset * (1 - discount)).std(correction=0))
+        self.scale = spread if spread > 1e-9 * abs(self.offset) else 1.0
+        self._scale_rewards(self._columns)
+        self._rows = torch.arange(len(reward), device=log.device).expand(members, -1)
+
+    def __len__(self) -> int:
+        return self._rows.shape[1]
+
+    def to(self, device: torch.device) -> "Replay":
+        self._columns = {name: x.to(device) for name, x in self._columns.items()}
+        self._rows, self.units = self._rows.to(device), self.units.to(device)
+        return self
+
+    def sample(self, size: int, noise: Noise) -> Batch:
+        """Uniform draws with replacement, independent for each seed."""
+        return self._batch(self._rows.gather(1, noise.integers(len(self), len(self._rows), size)))
+
+    def spread(self, size: int) -> Batch:
+        """Rows scattered evenly by the golden ratio, which no episode length is in step with."""
+        steps = torch.arange(min(size, len(self)), dtype=torch.float64, device=self._rows.device)
+        return self._batch(self._rows[:, (steps * (5**0.5 - 1) / 2 % 1 * len(self)).long()])
+
+    def segments(self, rows: Tensor, length: int) -> Batch:
+        """Up to `length` logged steps from each row, folded into one transition.
+
+        Its reward is sum_j gamma^j r_{t+j}, its next state is where the segment ends, and its
+        discount is gamma to the number of steps taken, or zero if the episode terminated.
+        """
+        steps = torch.arange(length, device=rows.device)
+        last = torch.minimum(rows + length - 1, self._columns["last"][rows])
+        ahead = rows[..., None] + steps
+        rewards = self._columns["reward"][torch.minimum(ahead, last[..., None])]
+        total = (self._gamma**steps * rewards * (ahead <= last[..., None])).sum(-1)
+        discount = self._gamma ** (last - rows) * self._columns["discount"][last]
+        state, next_state = self._states("state", rows), self._states("next_state", last)
+        return Batch(state, self._take("action", rows), total, next_state, discount, rows)
+
+    def extend(self, logs: Sequence[Log]) -> None:
+        """Add one log for each seed, which only that seed will draw from. The units stay."""
+        parts = [self._transitions(log.to(self._rows.device)) for log in logs]
+        if len(parts) != len(self._rows) or len({len(part["reward"]) for part in parts}) > 1:
+            raise InputError(f"give {len(self._rows)} logs of the same length, one for each seed")
+        start, size = len(self._columns["reward"]), len(parts[0]["reward"])
+        for i, part in enumerate(parts):
+            self._scale_rewards(part)
+            part["last"] += start + i * size
+        self._columns = {
+            name: torch.cat([column, *(part[name] for part in parts)])
+            for name, column in self._columns.items()
+        }
+        added = torch.arange(start, start + len(parts) * size, device=self._rows.device)
+        self._rows = torch.cat([self._rows, added.view(-1, size)], 1)
+        vars(self).pop("fingerprint", None)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.offset, self.scale)).encode())
+        for column in self._columns.values():
+            digest.update(column.cpu().contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def _batch(self, rows: Tensor) -> Batch:
+        action, reward, discount = (self._take(x, rows) for x in ("action", "reward", "discount"))
+        state, next_state = self._states("state", rows), self._states("next_state", rows)
+        return Batch(state, action, reward, next_state, discount, rows)
+
+    def _take(self, name: str, rows: Tensor) -> Tensor:
+        return self._columns[name].index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+    def _states(self, name: str, rows: Tensor) -> Tensor:
+        return self.units.inputs(self._take(name, rows))
+
+    def _scale_rewards(self, columns: dict[str, Tensor]) -> None:
+        centred = columns["reward"] - self.offset * (1 - columns["discount"].double())
+        columns["reward"] = (centred / self.scale).float()
+
+    def _transitions(self, log: Log) -> dict[str, Tensor]:
+        ends = log.terminated | ~log.has_next
+        keep = log.has_next | log.terminated | ~log.truncated
+        if not self._bootstraps or log.max_length == 1:
+            keep = torch.ones_like(keep)
+        state, next_state = (log.reward, log.reward) if log.state is None else log.states()
+        episode, ends = log.episode[keep], ends[keep]
+        closes = ends | (episode != episode.roll(-1))
+        closes[-1] = True
+        return {
+            "state": self.units.pack_states(state[keep]),
+            "action": self._actions(log)[keep],
+            "reward": log.reward[keep].double(),
+            "next_state": self.units.pack_states(next_state[keep]),
+            "discount": self._gamma * (~ends).float(),
+            "last": closes.nonzero()[:, 0][closes.cumsum(0) - closes.long()],
+        }
+
+    def _actions(self, log: Log) -> Tensor:
+        if self.units.action_labels is None:
+            return self.units.scale_actions(log.action).float()
+        distinct, action = log.action.unique(return_inverse=True)
+        labels = distinct.cpu().numpy()
+        labels = labels if log.action_labels is None else log.action_labels[labels]
+        codes = positions(labels, self.units.action_labels)
+        if (codes < 0).any():
+            raise InputError(f"{log.source} has actions that the first log did not")
+        return torch.as_tensor(codes, device=log.device)[action]

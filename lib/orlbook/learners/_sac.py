@@ -1,0 +1,93 @@
+"""Soft actor-critic (Haarnoja et al., 2018, arXiv:1812.05905).
+
+    y = r + gamma (1 - terminated) [min_j Qbar_j(s', a') - beta log pi(a'|s')],  a' ~ pi
+    critic: 1/2 (Q_j(s, a) - y)^2
+    actor:  E_{a ~ pi} [beta log pi(a|s) - min_j Q_j(s, a)]
+
+Nothing keeps the actor near the data: offline, this is the learner that fails. The weight beta is
+learned so that the entropy stays above minus the number of action dimensions.
+
+Departures from the paper: beta starts at 0.05, and its logarithm is what is descended. It can be
+held fixed, and left out of the target, to show that a runaway Q is not the entropy bonus.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from orlbook.fitting import Objective
+from orlbook.fitting._networks import frozen_copy
+from orlbook.learners._actors import Actor
+from orlbook.learners._critics import ContinuousCritic, bellman_loss
+from orlbook.learners._learner import Learner, Workshop
+from orlbook.learners._multiplier import Multiplier
+from orlbook.learners._noise import Noise
+from orlbook.learners._replay import Batch
+from orlbook.learners._settings import Settings, check_within
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACSettings(Settings):
+    """
+    Attributes:
+        entropy_weight: beta, or its first value if `learn_entropy_weight`.
+        entropy_in_backup: Whether the critic's target includes the bonus.
+    """
+
+    entropy_weight: float = 0.05
+    learn_entropy_weight: bool = True
+    entropy_in_backup: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, math.inf, entropy_weight=self.entropy_weight)
+
+
+@torch.no_grad()
+def soft_target(
+    batch: Batch, actor: Actor, target_critic: ContinuousCritic, beta: Tensor | None, noise: Noise
+) -> Tensor:
+    """[M, B] targets y. With `beta` None they hold no entropy bonus."""
+    policy = actor(batch.next_state)
+    if beta is None:
+        return batch.backup(target_critic.expected(batch.next_state, policy, noise))
+    action, log_prob = policy.sample_with_log_prob(noise)
+    return batch.backup(target_critic(batch.next_state, action).amin(0) - beta[:, None] * log_prob)
+
+
+def soft_actor_loss(
+    state: Tensor, actor: Actor, critic: ContinuousCritic, beta: Multiplier, noise: Noise
+) -> Tensor:
+    """[M], beta (least entropy - entropy) - E min_j Q_j, through reparameterised actions."""
+    action, log_prob = actor(state).sample_with_log_prob(noise)
+    least_entropy = -action.shape[-1]
+    return beta.charge(least_entropy + log_prob.mean(-1)) - critic(state, action).amin(0).mean(-1)
+
+
+class SAC(Learner):
+    settings_type = SACSettings
+
+    def __init__(self, settings: SACSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self.actor, self.critic = workshop.actor("squashed"), workshop.critic()
+        self.target_critic = frozen_copy(self.critic)
+        self.entropy = Multiplier(
+            settings.entropy_weight, workshop.members, learned=settings.learn_entropy_weight
+        )
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        beta = self.entropy.weight if self.settings.entropy_in_backup else None
+        target = soft_target(batch, self.actor, self.target_critic, beta, self.noise)
+        return bellman_loss(self.critic(batch.state, batch.action), target)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        return soft_actor_loss(batch.state, self.actor, self.critic, self.entropy, self.noise)
+
+    def objectives(self) -> list[Objective]:
+        return [
+            self.objective("critic", self.critic_loss),
+            self.objective("actor", self.actor_loss),
+            *self.entropy.objectives("entropy"),
+        ]

@@ -1,0 +1,67 @@
+"""The settings that every learner has, and the checking of a user's values."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, Literal, Self, get_args, get_origin
+
+from orlbook._errors import InputError, check_gamma, check_positive, suggest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each learner adds its own. Weights and temperatures refer to rewards scaled to unit spread.
+
+    Attributes:
+        polyak: The fraction of the way that a target network moves at each step.
+    """
+
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    batch_size: int = 256
+    learning_rate: float = 1e-3
+    gamma: float = 0.99
+    polyak: float = 0.02
+
+    def __post_init__(self) -> None:
+        check_gamma(self.gamma)
+        check_positive(learning_rate=self.learning_rate, polyak=self.polyak)
+        check_within(0, 1, polyak=self.polyak)
+
+    @classmethod
+    def parse(cls, algorithm: str, values: Mapping[str, Any]) -> Self:
+        types = {field.name: field.type for field in fields(cls)}
+        for name in values.keys() - types.keys():
+            raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, types)}")
+        return cls(**{name: _convert(name, x, types[name]) for name, x in values.items()})
+
+
+def check_within(low: float, high: float, **values: float) -> None:
+    for name, value in values.items():
+        if not low <= value <= high:
+            raise InputError(f"{name} must lie in [{low}, {high}], got {value}")
+
+
+def whole_number(name: str, value: Any, *, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, got {value!r}")
+    return int(value)
+
+
+def _convert(name: str, value: Any, kind: Any) -> Any:
+    if kind is int:
+        return whole_number(name, value)
+    if get_origin(kind) is tuple:
+        if not isinstance(value, list | tuple):
+            raise InputError(f"{name} must be a list such as [64, 64], got {value!r}")
+        return tuple(whole_number(f"each of {name}", x) for x in value)
+    if kind is bool or get_origin(kind) is Literal:
+        choices = get_args(kind) or (True, False)
+        if value not in choices:
+            raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
+        return choices[choices.index(value)]
+    if value is None and kind == float | None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, got {value!r}")
+    return float(value)

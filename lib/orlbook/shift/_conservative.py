@@ -1,0 +1,160 @@
+"""Tabular conservative Q-learning (Kumar et al., 2020, arXiv:2006.04779).
+
+Each step minimises alpha penalty + 1/2 E_{pi_b} (Q - backup)^2 in every state. The versions differ
+in the penalty: E_mu Q (1), E_mu Q - E_{pi_b} Q (2), and log E_p exp Q - E_{pi_b} Q (3). For sampled
+backups, pass the results of `empirical_mdp`.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError
+from orlbook._sampling import check_distributions
+from orlbook.mdp import MDP, backup, q_values
+
+_TOLERANCE = 1e-11
+_MAX_NEWTON_STEPS, _MAX_BACKUPS = 200, 100_000
+
+
+def conservative_values(
+    mdp: MDP,
+    target: Tensor,
+    behavior: Tensor,
+    *,
+    alpha: float,
+    gamma: float,
+    version: int,
+    push: Tensor | None = None,
+) -> Tensor:
+    """[S, A], the fixed point of conservative evaluation of `target`.
+
+        version 1:  Q = Q^pi - alpha (I - gamma P^pi)^-1 [mu / pi_b]
+        version 2:  Q = Q^pi - alpha (I - gamma P^pi)^-1 [mu / pi_b - 1]
+        version 3:  Q = B^pi Q - alpha (mu / pi_b - 1),  mu proportional to p exp Q
+
+    With exact backups, version 1 is at most Q^pi at every pair. Version 2 with mu = pi is at most
+    V^pi in every state, though not at every pair. Version 3 bounds the value of `target` only as
+    far as `target` is near mu.
+
+    Args:
+        push: mu, by default `target`. In version 3 it is the prior p, by default uniform.
+    """
+    _check(alpha, version, (1, 2, 3))
+    _check_support("target", target, behavior, mdp)
+    if version == 3:
+        return _iterate(
+            mdp, behavior, lambda q: (target * q.nan_to_num(neginf=0)).sum(-1), alpha, gamma, push
+        )
+    push = target if push is None else push
+    _check_support("push", push, behavior, mdp)
+    penalty = torch.where(behavior > 0, push / behavior - (version - 1), 0)
+    return q_values(replace(mdp, rewards=mdp.mean_rewards - alpha * penalty), target, gamma=gamma)
+
+
+def conservative_q_learning(mdp: MDP, behavior: Tensor, *, alpha: float, gamma: float) -> Tensor:
+    """[S, A], the fixed point of CQL(H) with the max backup. Unlogged actions get -inf."""
+    mdp._check_policy(behavior)
+    return _iterate(mdp, behavior, lambda q: q.amax(-1), alpha, gamma, None)
+
+
+def conservative_step(
+    values: Tensor, behavior: Tensor, *, alpha: float, prior: Tensor | None = None
+) -> Tensor:
+    """One step of version 3: the Q with Q = values - alpha (mu / pi_b - 1), mu ~ prior exp Q.
+
+    The equation is implicit, and substituting into it diverges when alpha / pi_b is large, so it is
+    solved by Newton's method with a line search. Nothing holds up an action that pi_b never takes:
+    it gets -inf.
+
+    Args:
+        values: [..., A] backups.
+        prior: [..., A]. None is uniform, which is CQL(H); the previous policy gives CQL(rho).
+    """
+    _check(alpha)
+    check_distributions("behavior", behavior)
+    logged = behavior > 0
+    if prior is not None:
+        check_distributions("prior", prior)
+    log_prior = (logged.to(values) if prior is None else logged * prior).log()
+    if log_prior.amax(-1).isinf().any():
+        raise InputError("prior must give some probability to a logged action in every state")
+    pull, values = torch.where(logged, alpha / behavior, 0), values.masked_fill(~logged, 0)
+
+    def residual(q: Tensor) -> Tensor:
+        return q - values + pull * ((q + log_prior).softmax(-1) - behavior)
+
+    lengths = 0.5 ** torch.arange(30).to(values).view(-1, *[1] * values.ndim)
+    q, rounding = values, 100 * torch.finfo(values.dtype).eps
+    for _ in range(_MAX_NEWTON_STEPS):
+        mu = (q + log_prior).softmax(-1)
+        jacobian = (1 + pull * mu).diag_embed() - (pull * mu)[..., None] * mu[..., None, :]
+        step = torch.linalg.solve(jacobian, residual(q))
+        if step.abs().max() <= rounding * (1 + alpha) * (1 + q.abs().max()):
+            return (q - step).masked_fill(~logged, -torch.inf)
+        trials = q - lengths * step
+        best = (behavior * residual(trials)).norm(dim=-1, keepdim=True).argmin(0, keepdim=True)
+        q = trials.take_along_dim(best, 0)[0]
+    raise RuntimeError(f"the conservative step did not converge in {_MAX_NEWTON_STEPS} iterations")
+
+
+def sufficient_alpha(
+    mdp: MDP, model: MDP, target: Tensor, behavior: Tensor, *, gamma: float, version: int
+) -> Tensor:
+    """An alpha from which the bound of version 1 or 2, with mu = pi, survives backups in `model`.
+
+    With e = (B_model - B) Q^pi, version 1 needs alpha pi / pi_b >= e at every pair, and version 2
+    needs alpha chi^2(pi || pi_b) >= E_pi e in every state. The result is infinite where there is an
+    upward error but no penalty. It takes the true MDP, so it explains and cannot tune.
+    """
+    _check(0, version, (1, 2))
+    _check_support("target", target, behavior, mdp)
+    q = q_values(mdp, target, gamma=gamma)
+    error = backup(model, (target * q).sum(-1), gamma=gamma) - q
+    error = error.masked_fill(error.abs() <= _TOLERANCE * q.abs().max(), 0)
+    penalty = torch.where(behavior > 0, target / behavior, 0)
+    if version == 2:
+        error, penalty = (target * error).sum(-1), (behavior * (penalty - 1) ** 2).sum(-1)
+    return torch.where(error > 0, error / penalty, 0).max()
+
+
+def _iterate(
+    mdp: MDP,
+    behavior: Tensor,
+    value_of: Callable[[Tensor], Tensor],
+    alpha: float,
+    gamma: float,
+    prior: Tensor | None,
+) -> Tensor:
+    """The step is monotone and commutes with constants, so this contracts as the backup does."""
+    if not 0 <= gamma < 1:
+        raise InputError(f"gamma must lie in [0, 1), got {gamma}")
+    v = torch.zeros_like(mdp.start)
+    for _ in range(_MAX_BACKUPS):
+        q = conservative_step(backup(mdp, v, gamma=gamma), behavior, alpha=alpha, prior=prior)
+        q = q.masked_fill(mdp.terminal[:, None], 0)
+        v, previous = value_of(q), v
+        if (v - previous).abs().max() <= _TOLERANCE * (1 + v.abs().max()):
+            return q
+    raise RuntimeError(f"conservative iteration did not converge in {_MAX_BACKUPS} backups")
+
+
+def _check(alpha: float, version: int = 3, versions: tuple[int, ...] = (3,)) -> None:
+    if not 0 <= alpha < torch.inf:
+        raise InputError(f"alpha must be finite and not negative, got {alpha}")
+    if version not in versions:
+        raise InputError(f"version must be one of {versions}, got {version!r}")
+
+
+def _check_support(name: str, policy: Tensor, behavior: Tensor, mdp: MDP) -> None:
+    mdp._check_policy(policy)
+    mdp._check_policy(behavior)
+    outside = (policy > 0) & (behavior == 0) & ~mdp.terminal[:, None]
+    if outside.any():
+        state, action = outside.nonzero()[0].tolist()
+        raise InputError(
+            f"{name} takes action {action} in state {state}, where behavior never does. "
+            "No data hold that value up, so the objective has no minimum."
+        )

@@ -1,0 +1,14 @@
+"""Distances between distributions along the last axis."""
+
+import torch
+from torch import Tensor
+
+
+def total_variation(p: Tensor, q: Tensor) -> Tensor:
+    """TV(p, q) = 1/2 sum |p - q|, the most by which they disagree on any event."""
+    return (p - q).abs().sum(-1) / 2
+
+
+def kl_divergence(p: Tensor, q: Tensor) -> Tensor:
+    """KL(p || q) = sum p log(p / q). It is infinite where p has an outcome that q lacks."""
+    return (torch.xlogy(p, p) - torch.xlogy(p, q)).sum(-1)

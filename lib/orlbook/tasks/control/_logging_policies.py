@@ -1,0 +1,75 @@
+"""The policies that write the workbook's logs."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+from importlib.resources import files
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError, suggest
+from orlbook._sampling import uniform
+from orlbook.policies import ContinuousPolicy, GaussianPolicy
+
+
+@dataclass(frozen=True)
+class Task:
+    episode_length: int
+    action_size: int
+    action_bound: float
+
+
+TASKS = {"Pendulum-v1": Task(200, 1, 2.0), "HalfCheetah-v5": Task(1000, 6, 1.0)}
+_SKILLS = ("expert", "medium", "random")
+
+
+def find_task(task: str) -> Task:
+    if task not in TASKS:
+        raise InputError(f"there are no logs of the task {task!r}. {suggest(task, TASKS)}")
+    return TASKS[task]
+
+
+def logging_policy(task: str, skill: str) -> ContinuousPolicy:
+    """The `expert`, `medium` or `random` policy for `Pendulum-v1` or `HalfCheetah-v5`.
+
+    The Pendulum expert pumps energy into the swing and then balances; the medium policy pumps, with
+    a shaky hand, and never balances. The HalfCheetah policies are linear, from two stages of one
+    run of `scripts/train_logging_policies.py`. All but `random` add Gaussian noise when sampled.
+    """
+    sizes = find_task(task)
+    if skill not in _SKILLS:
+        raise InputError(f"there is no logging policy {skill!r}. {suggest(skill, _SKILLS)}")
+    if skill == "random":
+        return _Uniform(sizes.action_size, sizes.action_bound)
+    if task == "Pendulum-v1":
+        expert = skill == "expert"
+        return GaussianPolicy(partial(_swing_up, balance=expert), 0.05 if expert else 0.5)
+    stored = json.loads(files(__package__).joinpath("half_cheetah.json").read_text())[skill]
+    weight, bias = (torch.tensor(stored[name], dtype=torch.float64) for name in ("weight", "bias"))
+    return GaussianPolicy(lambda state: state @ weight.T.to(state) + bias.to(state), 0.05)
+
+
+def _swing_up(state: Tensor, *, balance: bool) -> Tensor:
+    """The angle obeys theta'' = 15 sin(theta) + 3 u, so torque changes the energy at 3 u theta'."""
+    cos, sin, speed = state.unbind(-1)
+    missing_energy = 15 * (1 - cos) - speed**2 / 2
+    torque = missing_energy * speed
+    if balance:
+        torque = torch.where(cos > 0.9, -10 * torch.atan2(sin, cos) - 2 * speed, torque)
+    return torque.clamp(-2, 2)
+
+
+class _Uniform(ContinuousPolicy):
+    def __init__(self, size: int, bound: float) -> None:
+        self._size, self._bound = size, bound
+
+    def mode(self, state: Tensor) -> Tensor:
+        return state.new_zeros(len(state), self._size)
+
+    def sample(self, state: Tensor, rng: np.random.Generator) -> Tensor:
+        return self._bound * (2 * uniform(rng, self.mode(state)) - 1)
+
+    def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
+        return ((action.abs() <= self._bound).to(action) / (2 * self._bound)).log().sum(-1)

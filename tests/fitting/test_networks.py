@@ -1,0 +1,35 @@
+import pytest
+import torch
+
+from orlbook.fitting import MLP, Scaler
+from orlbook.fitting._networks import frozen_copy, in_chunks
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_each_member_is_an_ordinary_relu_network(shared, rng):
+    net, x = MLP([3, 5, 2], rng, members=4), torch.as_tensor(rng.normal(size=(4, 7, 3))).float()
+    for i, output in enumerate(net(x[0] if shared else x)):
+        hidden = (x[0 if shared else i] @ net.weights[0][i] + net.biases[0][i]).relu()
+        torch.testing.assert_close(output, hidden @ net.weights[1][i] + net.biases[1][i])
+
+
+def test_a_frozen_copy_does_not_follow_its_original(rng):
+    net, x = MLP([2, 1], rng), torch.ones(1, 2)
+    copy, before = frozen_copy(net), net(x).detach()
+    net.biases[0].data += 1
+    assert torch.equal(copy(x), before) and not copy(x).requires_grad
+
+
+def test_vectors_are_standardised_and_constants_vanish():
+    x = torch.tensor([[1e9 + 1, 0.1], [1e9 + 3, 0.1]], dtype=torch.float64)
+    assert Scaler.fit(x)(x).tolist() == [[-1, 0], [1, 0]]
+
+
+def test_integers_become_one_hot():
+    scaler = Scaler.fit(torch.tensor([0, 1]), torch.tensor([2]))
+    assert scaler(torch.tensor([2, 0])).tolist() == [[0, 0, 1], [1, 0, 0]]
+
+
+def test_chunks_join_to_the_whole():
+    rows = torch.arange(10_000)
+    assert torch.equal(in_chunks(torch.neg, rows), -rows)

@@ -1,0 +1,69 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from orlbook import read_log
+from orlbook.learners import Run
+
+# Every learner, and every form of it that has code of its own.
+FORMS = {
+    "bc": ("bc", False, {}),
+    "sac": ("sac", False, {}),
+    "bear": ("bear", False, {}),
+    "abm": ("abm", False, {}),
+    "abm-plain": ("abm", False, {"prior": "plain"}),
+    "awac": ("awac", False, {}),
+    "td3bc": ("td3bc", False, {}),
+    "iql": ("iql", False, {}),
+    "cql": ("cql", False, {}),
+    "cql-rho": ("cql", False, {"variant": "rho"}),
+    "cql-lagrange": ("cql", False, {"penalty_threshold": 0.5, "learn_entropy_weight": True}),
+    "discrete-bc": ("bc", True, {}),
+    "discrete-awac": ("awac", True, {}),
+    "discrete-iql": ("iql", True, {}),
+    "discrete-cql": ("cql", True, {}),
+    "discrete-cql-rho": ("cql", True, {"variant": "rho"}),
+    "discrete-cql-lagrange": ("cql", True, {"penalty_threshold": 0.5}),
+}
+
+
+@pytest.fixture(params=FORMS)
+def form(request):
+    """(algorithm, whether actions are discrete, settings)"""
+    return FORMS[request.param]
+
+
+@pytest.fixture
+def noise_frame():
+    """Makes 20 terminating episodes of 5 steps with nothing in them to learn."""
+
+    def make(*, discrete=False, seed=0):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame(rng.normal(size=(100, 3)), columns=["state_0", "state_1", "reward"])
+        frame["episode"], frame["terminated"] = np.arange(100) // 5, np.arange(100) % 5 == 4
+        if discrete:
+            return frame.assign(action=rng.integers(3, size=100))
+        return frame.assign(action_0=rng.uniform(-1, 1, 100), action_1=rng.uniform(2, 6, 100))
+
+    return make
+
+
+@pytest.fixture
+def small_run(form, noise_frame):
+    algorithm, discrete, settings = form
+    log = read_log(noise_frame(discrete=discrete))
+
+    def make(**options):
+        return Run(algorithm, log, hidden_sizes=(8,), batch_size=16, **settings | options)
+
+    return make
+
+
+@pytest.fixture
+def same_weights():
+    def compare(first, second):
+        a, b = (run._learner.state_dict() for run in (first, second))
+        return all(torch.equal(a[name], b[name]) for name in a)
+
+    return compare

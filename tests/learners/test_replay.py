@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from orlbook import InputError, read_log
+from orlbook.learners._noise import Noise
+from orlbook.learners._replay import Replay
+from orlbook.learners._units import Units
+
+
+def replay_of(columns, *, members=1, **options):
+    log = read_log(pd.DataFrame({"action": 0} | columns))
+    return Replay(log, Units.fit(log), gamma=0.5, members=members, **options)
+
+
+def discounts(replay):
+    return replay._batch(replay._rows).discount[0].tolist()
+
+
+ROWS = {"episode": [0, 0, 0, 1, 1], "state": [0, 1, 2, 3, 4], "reward": [1.0, 2.0, 4.0, 8.0, 16.0]}
+ENDED = ROWS | {"terminated": [0, 0, 1, 0, 0]}
+WHOLE = ENDED | {"next_state": [1, 2, 0, 4, 0]}
+
+
+def test_termination_cuts_the_bootstrap_and_truncation_does_not():
+    assert discounts(replay_of(WHOLE)) == [0.5, 0.5, 0, 0.5, 0.5]
+
+
+def test_a_truncated_row_with_no_next_state_is_left_out_except_for_cloning():
+    assert discounts(replay_of(ENDED)) == [0.5, 0.5, 0, 0.5]
+    assert len(replay_of(ENDED, bootstraps=False)) == 5
+
+
+def test_episodes_that_end_for_no_stated_reason_are_terminated():
+    assert discounts(replay_of(ROWS)) == [0.5, 0.5, 0, 0.5, 0]
+
+
+def test_a_log_of_single_steps_loses_no_row():
+    assert discounts(replay_of({"state": [0, 1], "reward": [0, 1], "terminated": 0})) == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("length", "returns", "discount", "end"),
+    [
+        (2, [2, 4, 4, 16, 16], [0.25, 0, 0, 0.25, 0.5], [2, 0, 0, 0, 0]),
+        (9, [3, 4, 4, 16, 16], [0, 0, 0, 0.25, 0.5], [0, 0, 0, 0, 0]),
+    ],
+)
+def test_segments_stop_with_their_episode_and_scaling_keeps_values(length, returns, discount, end):
+    replay = replay_of(WHOLE)
+    segment = replay.segments(replay._rows, length)
+    assert segment.discount[0].tolist() == discount
+    assert segment.next_state[0].argmax(-1).tolist() == end
+    scaled_zero = torch.tensor(-replay.offset / replay.scale)
+    in_log_units = replay.offset + replay.scale * segment.backup(scaled_zero)
+    assert in_log_units[0].tolist() == pytest.approx(returns, abs=1e-5)
+
+
+def test_scaled_rewards_have_no_mean_and_unit_spread():
+    replay = replay_of(WHOLE)
+    std, mean = torch.std_mean(replay._batch(replay._rows).reward, correction=0)
+    assert (std.item(), mean.item()) == pytest.approx((1, 0), abs=1e-6)
+
+
+@pytest.mark.parametrize("reward", [0.0, 0.1])
+def test_constant_rewards_scale_to_zero(reward):
+    replay = replay_of(WHOLE | {"reward": reward, "terminated": 0})
+    assert replay._batch(replay._rows).reward.abs().max() < 1e-12
+
+
+def test_each_seed_draws_only_its_own_new_rows(rng):
+    replay = replay_of(WHOLE, members=2)
+    logs = [read_log(pd.DataFrame(WHOLE | {"action": 0, "reward": r})) for r in (100, -100)]
+    before = replay.fingerprint
+    replay.extend(logs)
+    batch = replay.sample(200, Noise(rng, torch.device("cpu")))
+    rewards = (replay.scale * batch.reward + replay.offset * (1 - batch.discount)).round()
+    assert [set(np.unique(row)) - set(ROWS["reward"]) for row in rewards] == [{100}, {-100}]
+    assert replay.segments(torch.tensor([[8], [13]]), 9).discount.tolist() == [[0.25], [0.25]]
+    assert replay.fingerprint != before
+    with pytest.raises(InputError, match="one for each seed"):
+        replay.extend(logs[:1])

@@ -1,0 +1,112 @@
+"""Small problems whose best policy, and values, are known."""
+
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from orlbook import InputError, read_log
+from orlbook.learners import Run, fine_tune
+from orlbook.shift import conservative_step
+
+FAST = {"hidden_sizes": (32, 32), "batch_size": 128, "learning_rate": 3e-3, "polyak": 0.1}
+
+
+def delayed_frame(rng, *, discrete, n=1000):
+    """Two steps. The first action should be 0.5 side, and only the second step's reward says so.
+
+    The first step pays a little for the opposite, so a learner that fails to bootstrap gets the
+    sign wrong. Actions are uniform, so cloning gains nothing.
+    """
+    side = rng.choice([-1.0, 1.0], n)
+    first, second = rng.choice([-0.5, 0.5], (2, n)) if discrete else rng.uniform(-1, 1, (2, n))
+    rows = [
+        {"t": 0, "state_1": 0.0, "action": first, "reward": -0.1 * side * first},
+        {"t": 1, "state_1": first, "action": second, "reward": -((first - side / 2) ** 2)},
+    ]
+    frame = pd.concat(
+        pd.DataFrame(row | {"episode": range(n), "state_0": side, "state_2": float(row["t"])})
+        for row in rows
+    )
+    return frame.assign(action=(2 * frame.action).astype(int)) if discrete else frame
+
+
+@pytest.mark.slow
+def test_every_learner_finds_the_best_policy(form, rng):
+    algorithm, discrete, settings = form
+    frame = delayed_frame(rng, discrete=discrete)
+    if algorithm == "bc":
+        good = (frame.t == 0) & ((frame.action * frame.state_0 - 0.5 - discrete / 2).abs() < 0.3)
+        frame = frame[frame.episode.isin(frame.episode[good])]
+    # Constraints are loosened where the default would, rightly, stay near the uniform log.
+    looser = {
+        "bear": {"mmd_threshold": 0.3},
+        "abm": {"kl_threshold": 1.0},
+        "td3bc": {"q_weight": 20.0},
+    }
+    run = Run(algorithm, read_log(frame), gamma=1.0, **FAST | settings | looser.get(algorithm, {}))
+    run.train(1000, progress=False)
+    actions = run.policies()[0].act([[-1.0, 0, 0], [1.0, 0, 0]]).ravel()
+    best = 1 if discrete else 0.45
+    np.testing.assert_allclose(actions, [-best, best], atol=0.2)
+
+
+@pytest.mark.slow
+def test_discrete_cql_reaches_the_tabular_fixed_point():
+    frame = pd.DataFrame({"state": 0, "action": [0] * 9 + [1], "reward": 0.0})
+    run = Run("cql", read_log(frame), hidden_sizes=(), batch_size=2048, learning_rate=2e-3)
+    run.train(2000, progress=False)
+    expected = conservative_step(torch.zeros(2), torch.tensor([0.9, 0.1]), alpha=1.0)
+    q = run._learner.critic.every_action(torch.ones(1, 1, 1)).flatten()
+    torch.testing.assert_close(q, expected, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize(("flag", "values"), [("terminated", (30, 40)), ("truncated", (40, 60))])
+def test_values_are_reported_in_the_logs_units(flag, values):
+    # State 0 pays 10 and leads to state 1, which pays 40 and ends, or is cut on its way back.
+    frame = pd.DataFrame(
+        {"episode": 0, "state": [0, 1], "next_state": [1, 0], "action": 0, "reward": [10.0, 40.0]}
+    ).assign(**{flag: [False, True]})
+    run = Run("cql", read_log(frame), gamma=0.5, hidden_sizes=(), learning_rate=0.02, polyak=0.5)
+    run.train(300, progress=False)
+    assert run.curves.q_logged.iloc[-1] == pytest.approx(np.mean(values), rel=0.01)
+
+
+class Aim(gymnasium.Env):
+    """Episodes of three steps, each paying for an action near 0.7."""
+
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.float32([self.t / 3]), -abs(action[0] - 0.7), self.t == 3, False, {}
+
+
+def aim_run(algorithm, rng, **options):
+    action = rng.uniform(-0.5, 0, 60)
+    frame = pd.DataFrame({"state_0": np.arange(60) % 3 / 3, "episode": np.arange(60) // 3})
+    log = read_log(frame.assign(action_0=action, reward=action - 0.7))
+    return Run(algorithm, log, action_bounds=(-1, 1), **FAST | options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["sac", "awac"])
+def test_fine_tuning_finds_an_action_that_the_log_lacked(algorithm, rng):
+    run = aim_run(algorithm, rng)
+    fine_tune(run, Aim, 2000, rng, round_length=50, progress=False)
+    assert run.policies()[0].act([[0.0]]).item() == pytest.approx(0.7, abs=0.15)
+
+
+def test_fine_tuning_takes_exactly_the_steps_asked_for(rng):
+    run = aim_run("td3bc", rng, n_seeds=2)
+    run.train(3, progress=False)
+    curves = fine_tune(run, Aim, 11, rng, round_length=4, report_every=8, progress=False)
+    assert curves["step"].tolist() == [3, 3, 11, 11, 14, 14]
+    assert len(run._learner.replay) == 60 + 11
+    with pytest.raises(InputError, match="multiple of round_length"):
+        fine_tune(run, Aim, 11, rng, round_length=4, report_every=6)
