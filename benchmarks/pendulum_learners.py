@@ -4,7 +4,7 @@
     python benchmarks/pendulum_learners.py path/to/pendulum_v1.1.0.h5
 
 The log is one of the workbook's kinds, with 100,000 steps, or any file that `read_log` opens.
-Networks are 64 x 64. The score is the last policy's mean return over 100 episodes, from starts that
+Networks are 64 x 64. The score is the last policy's mean return over 20 episodes, from starts that
 all policies share. Rows are printed as CSV as they finish.
 """
 
@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=20_000)
     args = parser.parse_args()
     log = control.dataset(TASK, args.log) if args.log in KINDS else orlbook.read_log(args.log)
-    print("algorithm,seed,return,standard_error,q_policy,cpu_seconds")
+    print("algorithm,seed,return,q_policy,cpu_seconds")
     for seed in args.seeds:
         for algorithm in args.algorithms:
             start = time.process_time()
@@ -37,9 +37,9 @@ def main() -> None:
                 algorithm, log, steps=args.steps, seed=seed, hidden_sizes=(64, 64)
             )
             seconds = time.process_time() - start
-            returns = control.rollout(TASK, policy, 100, np.random.default_rng(0)).returns()
+            returns = control.rollout(TASK, policy, 20, np.random.default_rng(1)).returns()
             q = policy.curves.iloc[-1].get("q_policy", np.nan)
-            figures = (returns.mean(), returns.std() / len(returns) ** 0.5, q, seconds)
+            figures = (returns.mean(), q, seconds)
             print(algorithm, seed, *(f"{x:.0f}" for x in figures), sep=",", flush=True)
 
 

@@ -13,19 +13,18 @@ from typing import TYPE_CHECKING, Any
 from orlbook._errors import InputError
 
 if TYPE_CHECKING:
-    from orlbook.api import Report, evaluate, rank
+    from orlbook.api import Report, evaluate, load_policy, rank, train
     from orlbook.logs import Log, read_log
 
-__all__ = ["InputError", "Log", "Report", "evaluate", "rank", "read_log"]
+__all__ = ["InputError", "Log", "Report", "evaluate", "load_policy", "rank", "read_log", "train"]
 __version__ = version("orlbook")
-
-_HOMES = {"Log": "logs", "read_log": "logs", "Report": "api", "evaluate": "api", "rank": "api"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'orlbook' has no attribute {name!r}")
-    return getattr(import_module(f"orlbook.{_HOMES[name]}"), name)
+    home = "logs" if name in ("Log", "read_log") else "api"
+    return getattr(import_module(f"orlbook.{home}"), name)
 
 
 def __dir__() -> list[str]:

@@ -120,7 +120,9 @@ def test_bear_actor_and_behavior_model():
     # Ours are 0.3 and 0.1, and theirs 1.5 and 0.5.
     across = (exp(-1.2) + exp(-0.2) + exp(-1.4) + exp(-0.4)) / 4
     mmd = sqrt((1 + exp(-0.2)) / 2 - 2 * across + (1 + exp(-1)) / 2)
-    assert bear.actor_loss(transition()).item() == close(100 * (mmd - 0.05) - 1 - 2 * tanh(0.3))
+    assert bear.actor_loss(transition()).item() == close(
+        (100 * (mmd - 0.05) - 1 - 2 * tanh(0.3)) / 101
+    )
     assert bear.mmd.loss(None).item() == close(-log(100) * (mmd - 0.05))
     u = math.atanh(0.5)
     expected = -squashed_log_prob(u, z=(u - 1) / 0.5, std=0.5)
@@ -133,7 +135,7 @@ def test_the_critic_evaluates_the_current_policy(algorithm):
 
 
 @pytest.mark.parametrize(
-    ("prior", "reward", "kept"), [("advantage", 1.4, 1), ("advantage", 1.3, 0), ("plain", 1.3, 1)]
+    ("prior", "reward", "kept"), [("advantage", 1.4, 1), ("advantage", 1.3, 0.1), ("plain", 1.3, 1)]
 )
 def test_abm_prior_keeps_segments_that_beat_the_value(prior, reward, kept):
     # V(s) = 2.3 and V(s') = 1.9, so a reward of 1.35 breaks even.
@@ -148,7 +150,7 @@ def test_abm_actor_pays_for_kl_from_itself_to_the_prior():
     abm = continuous("abm", kl_threshold=0.25)
     set_actor(abm.prior, 0.6, 0.2)
     kl = log(2) + (0.1**2 + 0.4**2) / (2 * 0.2**2) - 0.5
-    assert abm.actor_loss(transition()).item() == close(kl - 0.25 - 1.6)
+    assert abm.actor_loss(transition()).item() == close((10 * (kl - 0.25) - 1.6) / 11)
 
 
 @pytest.mark.parametrize(("temperature", "weight"), [(2.0, exp(0.2)), (0.01, 100)])
@@ -189,7 +191,7 @@ def test_cql_h_weights_each_proposal_by_its_own_density(threshold):
     )
     expected = 3 * excess + bellman(2 + 0.5 * (2 + tanh(-0.1)))
     assert cql.critic_loss(transition()).item() == close(expected)
-    assert cql.penalty.loss(None).item() == close(-log(3) * excess)
+    assert cql.penalty.loss(None).item() == close(-log(3) * excess / 2)
     assert ("penalty" in [o.name for o in cql.objectives()]) == (threshold is not None)
 
 

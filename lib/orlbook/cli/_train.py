@@ -1,7 +1,6 @@
 """`orlbook train`: learn a policy from a log."""
 
 import argparse
-import sys
 from typing import Any
 
 import yaml
@@ -59,12 +58,11 @@ def _train(args: argparse.Namespace) -> int:
         device=args.device,
         out=args.out,
         resume=args.resume,
-        progress=sys.stderr.isatty(),
         **settings,
     )
     print(f"Trained {args.algorithm} for {args.steps:,} steps on {log.n_steps:,} rows.")
     for name, value in policy.curves.iloc[-1].drop(["step", "member"]).items():
-        print(f"  {name:<15} {value:.4g}")
+        print(f"  {name:<18} {value:.4g}")
     print(f"The policy is in {args.out}. Evaluate it on episodes that it was not trained on.")
     return 0
 

@@ -5,11 +5,13 @@
     actor:  -E_{a ~ pi} Q(s, a) + eta (KL(pi || p) - epsilon)
 
 The plain prior has f = 1. The advantage-weighted behaviour model (ABM) has f = 1 where the logged
-segment did at least as well as the current policy is expected to, and 0 elsewhere.
+segment did at least as well as the current policy is expected to, and little elsewhere.
 
-Departures from the paper: it is the variant with reparameterised gradients, not the one with MPO;
-every row starts a segment of its own; there are two critics, whose minimum is used, with one draw
-for each expectation; targets move by Polyak averaging; and the prior has no trust region.
+Departures from the paper: rejected rows keep a small weight, since where V is overestimated every
+row is rejected and the prior would be fitted to nothing; it is the variant with reparameterised
+gradients, not the one with MPO; every row starts a segment of its own; there are two critics, whose
+minimum is used, with one draw for each expectation; targets move by Polyak averaging; and the prior
+has no trust region.
 """
 
 from dataclasses import dataclass
@@ -25,7 +27,7 @@ from orlbook.learners._critics import bellman_loss
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._multiplier import Multiplier
 from orlbook.learners._replay import Batch
-from orlbook.learners._settings import Settings
+from orlbook.learners._settings import Settings, check_within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,15 +36,18 @@ class ABMSettings(Settings):
     Attributes:
         kl_threshold: epsilon, in nats for each action dimension.
         segment_length: N.
+        rejected_weight: f where the segment did worse. The paper has 0.
     """
 
     prior: Literal["advantage", "plain"] = "advantage"
     kl_threshold: float = 0.1
     segment_length: int = 10
+    rejected_weight: float = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_positive(kl_threshold=self.kl_threshold)
+        check_within(0, 1, rejected_weight=self.rejected_weight)
 
 
 class ABM(Learner):
@@ -52,7 +57,7 @@ class ABM(Learner):
         super().__init__(settings, workshop)
         self.actor, self.prior, self.critic = workshop.actor(), workshop.actor(), workshop.critic()
         self.target_critic = frozen_copy(self.critic)
-        self.kl = Multiplier(1.0, workshop.members)
+        self.kl = Multiplier(10.0, workshop.members)
 
     @torch.no_grad()
     def value(self, state: Tensor) -> Tensor:
@@ -64,7 +69,7 @@ class ABM(Learner):
             return -log_prob.mean(-1)
         segment = self.replay.segments(batch.rows, self.settings.segment_length)
         did_well = segment.backup(self.value(segment.next_state)) >= self.value(batch.state)
-        return -(did_well * log_prob).mean(-1)
+        return -(torch.where(did_well, 1.0, self.settings.rejected_weight) * log_prob).mean(-1)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         target = batch.backup(self.value(batch.next_state))
@@ -76,7 +81,7 @@ class ABM(Learner):
             prior = self.prior(batch.state)
         allowed = self.settings.kl_threshold * batch.action.shape[-1]
         value = self.critic.expected(batch.state, policy, self.noise).mean(-1)
-        return self.kl.charge(policy.kl(prior).mean(-1) - allowed) - value
+        return self.kl.lagrangian(-value, policy.kl(prior).mean(-1) - allowed)
 
     def objectives(self) -> list[Objective]:
         return [

@@ -4,7 +4,8 @@
     actor: -E min_j Q_j(s, a) + lambda (MMD(pi(.|s), behavior(.|s)) - epsilon)
 
 The a_k come from the target actor. MMD compares a few actions per state, before the tanh, and
-lambda grows while its mean exceeds epsilon.
+lambda grows while its mean exceeds epsilon. So few samples give even equal distributions a positive
+MMD. On a broad log that floor lies above the paper's epsilon, and BEAR then only clones.
 
 Departures from the paper: the behaviour model is a squashed Gaussian, not a variational
 autoencoder; there are two critics and no penalty on their variance; there is no warm-up of pure
@@ -81,7 +82,7 @@ class BEAR(Learner):
         squared = squared_mmd(ours, theirs, bandwidth=bandwidth, kernel=settings.kernel)
         mmd = (squared + _UNDER_THE_ROOT).sqrt().mean(-1)
         value = self.critic(batch.state, ours[0].tanh()).amin(0).mean(-1)
-        return self.mmd.charge(mmd - settings.mmd_threshold) - value
+        return self.mmd.lagrangian(-value, mmd - settings.mmd_threshold)
 
     def objectives(self) -> list[Objective]:
         return [

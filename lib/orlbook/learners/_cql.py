@@ -129,8 +129,8 @@ class CQL(Learner):
         q = self.critic(batch.state, torch.cat([batch.action[None], actions]))
         logged, proposed = q[:, 0], q[:, 1:]
         penalty = (log_integral_exp(proposed, log_density, dim=1) - logged).mean(-1)
-        excess = (penalty - (self.settings.penalty_threshold or 0)).sum(0)
-        return self.penalty.charge(excess) + bellman_loss(logged, target)
+        excess = (penalty - (self.settings.penalty_threshold or 0)).mean(0)
+        return len(q) * self.penalty.charge(excess) + bellman_loss(logged, target)
 
     def actor_loss(self, batch: Batch) -> Tensor:
         return soft_actor_loss(batch.state, self.actor, self.critic, self.entropy, self.noise)

@@ -23,7 +23,7 @@ class Multiplier(nn.Module):
         super().__init__()
         start = math.log(initial) if initial else -math.inf
         self.log_weight = nn.Parameter(torch.full((members,), start), requires_grad=learned)
-        self._violation = torch.zeros(members)
+        self.violation = torch.zeros(members)
 
     @property
     def weight(self) -> Tensor:
@@ -32,13 +32,21 @@ class Multiplier(nn.Module):
 
     def charge(self, violation: Tensor) -> Tensor:
         """[M], the weight times the violation."""
-        self._violation = violation.detach()
+        self.violation = violation.detach()
         return self.weight * violation
+
+    def lagrangian(self, loss: Tensor, violation: Tensor) -> Tensor:
+        """[M], (loss + weight violation) / (1 + weight).
+
+        The divisor does not move the minimum. It keeps the gradient's size steady while the weight
+        climbs, which Adam would otherwise answer with steps several times too long.
+        """
+        return (loss + self.charge(violation)) / (1 + self.weight)
 
     def loss(self, batch: Any) -> Tensor:
         # A constraint that is slack, or cannot be met, would drive the logarithm off for ever.
         self.log_weight.detach().clamp_(*_LOG_RANGE)
-        return -self.log_weight * self._violation
+        return -self.log_weight * self.violation
 
     def objectives(self, name: str) -> list[Objective]:
         if not self.log_weight.requires_grad:

@@ -77,9 +77,9 @@ class Run:
         """One row for each report and seed.
 
         The columns are `step`; `member`, which numbers the seeds; each `*_loss`, averaged since the
-        previous report; each multiplier's `*_weight`; `score`, if asked for; and, with a critic,
-        `q_logged` and `q_policy`: its mean value of the logged action and of the policy's own, over
-        logged states, in the log's units of reward.
+        previous report; for each constraint, its multiplier `*_weight` and the `*_violation` on the
+        last batch; `score`, if asked for; and, with a critic, `q_logged` and `q_policy`: its mean
+        value of the logged action and of the policy's own, over logged states, in the log's units.
         """
         return pd.DataFrame(self._records)
 
@@ -172,6 +172,7 @@ class Run:
             if isinstance(part, Multiplier):
                 columns.pop(f"{name}_loss", None)
                 columns[f"{name}_weight"] = part.weight.tolist()
+                columns[f"{name}_violation"] = part.violation.tolist()
         if critic := getattr(learner, "critic", None):
             probe = replay.spread(_PROBE_ROWS)
             actions = {"q_logged": probe.action, "q_policy": learner.actor(probe.state).mode}

@@ -181,7 +181,9 @@ def _states(table: Table, episodes: _Episodes) -> tuple[dict[str, np.ndarray], n
         state, given = state[episodes.order], np.zeros_like(last)
         next_state = state.copy()
     else:
-        state, next_state, given, labels = _coded_together(table, parts, next_parts)
+        ends = np.empty_like(last)
+        ends[episodes.order] = last
+        state, next_state, given, labels = _coded_together(table, parts, next_parts, ends)
         state, next_state, given = (x[episodes.order] for x in (state, next_state, given))
     fill = (~given & ~last)[:-1].reshape(-1, *[1] * (state.ndim - 1))
     np.copyto(next_state[:-1], state[1:], where=fill)
@@ -192,10 +194,13 @@ def _states(table: Table, episodes: _Episodes) -> tuple[dict[str, np.ndarray], n
 
 
 def _coded_together(
-    table: Table, parts: list[pd.Series], next_parts: list[pd.Series]
+    table: Table, parts: list[pd.Series], next_parts: list[pd.Series], last: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
     """States and next states in one coding, and where a next state was given."""
     empty = np.logical_and.reduce([trimmed(part).isna().to_numpy() for part in next_parts])
+    if len(parts) == 1 and table.as_numbers(parts[0]) is not None:
+        # A word such as END or NA after a last row does not turn numbered states into labels.
+        empty |= last & ~table.is_number(next_parts[0])
     if empty.any():
         next_parts = [
             after.astype(object).mask(empty, before.astype(object)).infer_objects()

@@ -14,6 +14,7 @@ from orlbook._errors import InputError
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), 1) | dict.fromkeys(
     ("false", "f", "no", "n", "0", "0.0"), 0
 )
+_GAPS = ("na", "n/a", "#n/a", "nan", "null", "-", "?")
 
 
 @dataclass
@@ -80,7 +81,9 @@ class Table:
         column = self.filled(column)
         numbers = self.as_numbers(column)
         if numbers is None:
-            return column.astype(str)
+            text = column.astype(str)
+            self._reject_gaps_among_numbers(text)
+            return text
         if types.is_float_dtype(numbers):
             values = self.numbers(numbers)
             whole = (values == values.round()).all() and np.abs(values).max() < 2**53
@@ -124,6 +127,17 @@ class Table:
             return None
         parsed = self._parse(column)
         return None if parsed.isna().any() else parsed
+
+    def is_number(self, column: pd.Series) -> np.ndarray:
+        parsed = column if types.is_numeric_dtype(column) else self._parse(column)
+        return parsed.notna().to_numpy()
+
+    def _reject_gaps_among_numbers(self, text: pd.Series) -> None:
+        """'NA' is a fair label among words. Among numbers it marks a missing value."""
+        distinct = pd.Series(text.unique())
+        gaps = distinct.str.lower().isin(_GAPS)
+        if gaps.any() and not gaps.all() and self._parse(distinct[~gaps]).notna().all():
+            self.reject(text, text.isin(distinct[gaps]), "{} stands among numbers: a value is missing.")
 
     def _parse(self, column: pd.Series, *, flags: bool = False) -> pd.Series:
         text = column.astype(str).str.replace("−", "-")

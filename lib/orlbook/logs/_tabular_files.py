@@ -66,10 +66,7 @@ def read_table(path: Path, schema: Schema, *, encoding: str = "utf-8-sig") -> Ta
         if suffix in (".parquet", ".pq"):
             return _parquet(path, schema)
         if suffix in (".jsonl", ".ndjson"):
-            frame = pd.read_json(
-                path, lines=True, dtype=False, convert_dates=False, precise_float=True,
-                encoding=encoding,
-            )  # fmt: skip
+            frame = pd.read_json(path, lines=True, dtype=False, precise_float=True, encoding=encoding)
             return from_frame(frame.set_axis(frame.index + 1), schema, str(path))
     raise InputError(f"{path}: a table must be one of {', '.join(TABLE_SUFFIXES)}.")
 
@@ -175,7 +172,7 @@ def _gather(
         check_size(source, rows=n_rows, values=n_rows * len(pieces))
         rows.append(chunk.index)
         for i, parts in pieces.items():
-            parts.append(chunk.iloc[:, i])
+            parts.append(_slim(chunk.iloc[:, i]))
     if not n_rows:
         raise InputError(f"{source}: there is a header but no rows.")
     whole = {
@@ -187,6 +184,11 @@ def _gather(
     if n_blank:
         table.notes.append(f"Blank rows skipped: {n_blank:,}.")
     return table
+
+
+def _slim(column: pd.Series) -> pd.Series:
+    """A copy in the narrowest exact type, so that the reader's own buffers can be reused."""
+    return pd.to_numeric(column, downcast="integer") if column.dtype.kind == "i" else column.copy()
 
 
 def _blank_rows(chunk: pd.DataFrame, witness: int) -> np.ndarray:

@@ -50,6 +50,7 @@ def find_endings(log: Log, *, gamma: float, horizon: str) -> Endings:
     shown = log.has_next[log.last]
     if horizon == "episode":
         stopped = stopped | (~log.truncated[log.last] & ~longest)
+        shown = shown & log.truncated[log.last]  # an unmarked end may have been a termination
         if stopped.all() and longest.double().mean() >= 0.1:
             stopped, shown = ~longest, torch.zeros_like(shown)
     stops = torch.zeros_like(log.terminated).index_put_((log.last,), stopped)

@@ -14,7 +14,7 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from orlbook._errors import InputError, check_positive
@@ -27,7 +27,6 @@ from orlbook.ope._weights import log_ratios
 from orlbook.policies import Policy
 from orlbook.policies._policy import as_policy
 
-_PACE = [1.0, 1.0]
 _Batch = tuple[Tensor, Tensor]  # rows, and the first rows of episodes
 _Loss = Callable[[_Batch], Tensor]
 
@@ -113,6 +112,8 @@ def dual_dice(
     """
     game = _Game(log, target, rng, gamma, **options)
     f, zeta_network = game.function(), game.function()
+    # f is of the order 1 / (1 - gamma), too far for small steps, so its level is learned apart.
+    offset = nn.ParameterList([torch.zeros(game.n_fits, 1, device=log.device)])
 
     def zeta(rows: Tensor) -> Tensor:
         return 1 + zeta_network.logged(game.data, rows)
@@ -120,11 +121,11 @@ def dual_dice(
     def payoff(batch: _Batch) -> Tensor:
         here, ahead, start = game.terms(f, batch)
         z = zeta(batch[0])
-        # f is learned as a departure from 1 / restart, the constant that suits zeta = 1.
-        level = (1 - game.discount[batch[0]]) / game.restart
-        return ((level + here - ahead) * z - z.square() / 2 - start - 1).mean(-1)
+        level = 1 + offset[0] * (0.05 / game.rate)
+        here = here + level * (1 - game.discount[batch[0]]) / game.restart
+        return ((here - ahead) * z - z.square() / 2 - start - level).mean(-1)
 
-    return game.play(zeta, (lambda batch: -payoff(batch), zeta_network), (payoff, f))
+    return game.play(zeta, (lambda batch: -payoff(batch), zeta_network), (payoff, nn.ModuleList([f, offset])))
 
 
 def gen_dice(
@@ -176,7 +177,7 @@ class _Game:
         *,
         allow_undiscounted: bool = False,
         steps: int = 2000,
-        batch_size: int = 512,
+        batch_size: int = 256,
         n_fits: int = 4,
         hidden_sizes: Sequence[int] | None = None,
         learning_rate: float | None = None,
@@ -192,12 +193,12 @@ class _Game:
         # 1 - gamma, which keeps the learned one near 1, and `play` scales it back.
         self.restart = 1 - gamma * float((~endings.stops)[endings.known].double().mean())
         self._mass = (1 - gamma) / self.restart if gamma < 1 else 1.0
-        self._rng, self._steps, self._shape = rng, steps, (n_fits, batch_size)
+        self._rng, self._steps, self.n_fits, self._batch_size = rng, steps, n_fits, batch_size
         self._hidden = (64, 64) if hidden_sizes is None and not log.is_tabular else hidden_sizes
-        self._rate = learning_rate or (0.05 if self._hidden is None else 1e-3)
+        self.rate = learning_rate or (0.1 if self._hidden is None else 1e-3)
 
     def function(self, *, of_actions: bool = True) -> RowFunction:
-        members, hidden = self._shape[0], self._hidden
+        members, hidden = self.n_fits, self._hidden
         return RowFunction(
             self.data, self._rng, members=members, hidden_sizes=hidden, of_actions=of_actions
         )
@@ -209,13 +210,13 @@ class _Game:
         return f.logged(self.data, rows), ahead, self.restart * f.expected(self.data, starts, 0)
 
     def play(
-        self, ratio: Callable[[Tensor], Tensor], *players: tuple[_Loss, RowFunction]
+        self, ratio: Callable[[Tensor], Tensor], *players: tuple[_Loss, nn.Module]
     ) -> Tensor:
-        log = self.data.log
+        log, shape = self.data.log, (self.n_fits, self._batch_size)
         pools = self.known.nonzero()[:, 0], log.first
 
         def sample() -> list[Tensor]:
-            draws = (self._rng.integers(len(pool), size=self._shape) for pool in pools)
+            draws = (self._rng.integers(len(pool), size=shape) for pool in pools)
             return [
                 pool[torch.as_tensor(d, device=log.device)]
                 for pool, d in zip(pools, draws, strict=True)
@@ -224,7 +225,7 @@ class _Game:
         # Momentum makes two players circle a saddle point, so they get none.
         betas = (0.9 if len(players) == 1 else 0.0, 0.999)
         objectives = [
-            Objective(f"ratio {i}", loss, list(function.parameters()), self._rate * _PACE[i - 1], betas=betas)
+            Objective(f"ratio {i}", loss, list(function.parameters()), self.rate, betas=betas)
             for i, (loss, function) in enumerate(players, start=1)
         ]
         Trainer(objectives, sample, decay_steps=self._steps).run(self._steps)

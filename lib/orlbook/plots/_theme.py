@@ -66,6 +66,7 @@ RC: dict[Any, Any] = {
 
 
 def use_theme() -> None:
+    """Apply the workbook's look to every later figure."""
     sns.set_theme(palette=[_BLUE, _ORANGE, _GREEN, _RED, _PINK, _SKY, _INDIGO, _GREY], rc=RC)
 
 
@@ -77,8 +78,10 @@ def style(method: str) -> dict[str, Any]:
 
 
 def color(method: str) -> str:
+    """The colour of an estimator or a learner, or of `truth`, `behavior` or `target`."""
     return str(style(method)["color"])
 
 
 def label(method: str) -> str:
+    """Its name in a legend."""
     return str(style(method)["label"])

@@ -30,6 +30,9 @@ def align(log: Log, policy: Any) -> tuple[Log, Policy]:
     decision was logged; in a state that is only ever arrived at, it is taken to be uniform.
     """
     policy = _coerce(policy, log)
+    if log.state is None and isinstance(policy, TabularPolicy) and len(policy.table) == 1:
+        only = torch.zeros_like(log.terminated, dtype=torch.long)
+        log = replace(log, state=only, next_state=only, state_labels=policy.state_labels)
     if isinstance(policy, TabularPolicy) and policy.state_labels is not None:
         log = _scalars_as_labels(log)
     if isinstance(policy, DiscretePolicy) != log.discrete_actions:

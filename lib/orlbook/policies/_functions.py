@@ -42,10 +42,10 @@ class _FunctionPolicy(DiscretePolicy):
         probs = _tensor(self._function(_observations(state, self.state_labels)), state)
         labels = self.action_labels
         if probs.ndim != 2 or (labels is not None and probs.shape[1] != len(labels)):
-            columns = "A" if labels is None else f"{len(labels)} for {labels.tolist()}"
+            columns = "each action" if labels is None else f"each of {labels.tolist()}"
             raise InputError(
-                f"the policy function must return [n, {columns}] probabilities, "
-                f"got {list(probs.shape)}"
+                f"the policy function must return a column of probabilities for {columns}, "
+                f"got the shape {list(probs.shape)}"
             )
         check_distributions("the policy function's row ", probs)
         return probs / probs.sum(-1, keepdim=True)

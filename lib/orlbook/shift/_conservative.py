@@ -16,7 +16,7 @@ from orlbook._sampling import check_distributions
 from orlbook.mdp import MDP, backup, q_values
 
 _TOLERANCE = 1e-11
-_MAX_NEWTON_STEPS, _MAX_BACKUPS = 200, 100_000
+_MAX_NEWTON_STEPS, _MAX_BACKUPS = 1000, 100_000
 
 
 def conservative_values(
@@ -81,22 +81,33 @@ def conservative_step(
     log_prior = (logged.to(values) if prior is None else logged * prior).log()
     if log_prior.amax(-1).isinf().any():
         raise InputError("prior must give some probability to a logged action in every state")
-    pull, values = torch.where(logged, alpha / behavior, 0), values.masked_fill(~logged, 0)
+    values = values.masked_fill(~logged, 0)
+    return _newton(values, behavior, alpha, log_prior).masked_fill(~logged, -torch.inf)
+
+
+def _newton(values: Tensor, behavior: Tensor, alpha: float, log_prior: Tensor) -> Tensor:
+    pull = torch.where(behavior > 0, alpha / behavior, 0)
 
     def residual(q: Tensor) -> Tensor:
         return q - values + pull * ((q + log_prior).softmax(-1) - behavior)
 
-    lengths = 0.5 ** torch.arange(30).to(values).view(-1, *[1] * values.ndim)
-    q, rounding = values, 100 * torch.finfo(values.dtype).eps
+    def size(q: Tensor) -> Tensor:
+        return (behavior * residual(q)).norm(dim=-1, keepdim=True)
+
+    q = values
     for _ in range(_MAX_NEWTON_STEPS):
+        # The Jacobian is diagonal minus rank one, so Sherman and Morrison's formula inverts it.
         mu = (q + log_prior).softmax(-1)
-        jacobian = (1 + pull * mu).diag_embed() - (pull * mu)[..., None] * mu[..., None, :]
-        step = torch.linalg.solve(jacobian, residual(q))
-        if step.abs().max() <= rounding * (1 + alpha) * (1 + q.abs().max()):
-            return (q - step).masked_fill(~logged, -torch.inf)
-        trials = q - lengths * step
-        best = (behavior * residual(trials)).norm(dim=-1, keepdim=True).argmin(0, keepdim=True)
-        q = trials.take_along_dim(best, 0)[0]
+        inverse = 1 / (1 + pull * mu)
+        step = inverse * residual(q)
+        step += (1 - inverse) * (mu * step).sum(-1, True) / (mu * inverse).sum(-1, True)
+        rounding = 100 * torch.finfo(q.dtype).eps * (1 + alpha) * (1 + q.abs().max())
+        if step.abs().max() <= rounding:
+            return q - step
+        before = size(q)
+        while (too_far := (size(q - step) > before) & (step.abs().amax(-1, True) > 0.1)).any():
+            step = torch.where(too_far, step / 2, step)
+        q = q - step
     raise RuntimeError(f"the conservative step did not converge in {_MAX_NEWTON_STEPS} iterations")
 
 
@@ -131,9 +142,11 @@ def _iterate(
     """The step is monotone and commutes with constants, so this contracts as the backup does."""
     if not 0 <= gamma < 1:
         raise InputError(f"gamma must lie in [0, 1), got {gamma}")
-    v = torch.zeros_like(mdp.start)
+    # A model counted from a log is mostly zeros.
+    v, moves = torch.zeros_like(mdp.start), mdp.transitions.flatten(0, 1).to_sparse()
     for _ in range(_MAX_BACKUPS):
-        q = conservative_step(backup(mdp, v, gamma=gamma), behavior, alpha=alpha, prior=prior)
+        values = mdp.mean_rewards + gamma * (moves @ v).view_as(behavior)
+        q = conservative_step(values, behavior, alpha=alpha, prior=prior)
         q = q.masked_fill(mdp.terminal[:, None], 0)
         v, previous = value_of(q), v
         if (v - previous).abs().max() <= _TOLERANCE * (1 + v.abs().max()):

@@ -1,0 +1,163 @@
+"""Does the 95% interval cover the true value when the verdict is `reliable`?
+
+    python benchmarks/interval_coverage.py [--repeats 25] [--first 0] [--jobs 2] [--out out/coverage.csv]
+
+Every log comes from a fresh random problem whose value is known exactly. Rows are appended as they
+finish, and a second call resumes. The tables are printed in Markdown, and the exit status is 1 if a
+goal is missed.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+import torch
+
+import orlbook
+from orlbook import mdp, ope, tasks
+from orlbook.ope._checks import variance_count
+
+HORIZONS, SIZES, REWARDS = (3, 10, 30, 100), (100, 1000, 10_000), ("dense", "rare")
+# The share of the target's probability that goes to one favourite action per state.
+MISMATCH = {"mild": 0.1, "moderate": 0.3, "severe": 0.7}
+KEY = ["problem", "horizon", "episodes", "mismatch", "rewards", "repeat"]
+MODES = {
+    "default": {"logged": True, "markov": False},
+    "markov": {"logged": True, "markov": True},
+    "estimated, markov": {"logged": False, "markov": True},
+}
+Cell = tuple[str, int, int, str, str, int]
+
+
+def random_task(horizon: int, mix: float, rewards: str, rng: np.random.Generator) -> tasks.Task:
+    """Ragged episodes: most terminate early, and the rest are cut at the horizon."""
+    n_states, n_actions = int(rng.integers(5, 21)), int(rng.integers(2, 5))
+    world = tasks.random_mdp(
+        n_states, n_actions, rng, concentration=0.3, stop=1 / horizon, reward_noise=0.5
+    )
+    if rewards == "rare":  # one termination in ten pays 1, and nothing else does
+        paying = torch.as_tensor(rng.uniform(0, 0.2, world.rewards.shape))
+        moves = torch.nn.functional.pad(world.transitions, (0, 1, 0, 0, 0, 1))
+        moves[:-1, :, -1] = moves[:-1, :, -2] * paying
+        moves[:-1, :, -2] *= 1 - paying
+        moves[-1, :, -1] = 1
+        states = torch.arange(n_states + 2)
+        pay = (states == n_states + 1).double().expand_as(moves)
+        world = mdp.MDP(moves, pay, torch.nn.functional.pad(world.start, (0, 1)), states >= n_states)
+    behavior = tasks.random_policy(world, rng, concentration=5)
+    target = (1 - mix) * behavior + mix * mdp.greedy(tasks.random_policy(world, rng))
+    return tasks.Task(world, behavior, target, gamma=float(rng.choice([0.95, 1.0])), horizon=horizon)
+
+
+@cache
+def sepsis_task(mix: float) -> tasks.Task:
+    """The clinicians, moved towards the best of the actions that they sometimes take."""
+    sepsis = tasks.icu_sepsis()
+    q = mdp.q_values(sepsis.mdp, sepsis.clinicians, gamma=1.0)
+    better = mdp.greedy(q.masked_fill(sepsis.clinicians < 0.05, -1))
+    return tasks.Task(sepsis.mdp, sepsis.clinicians, (1 - mix) * sepsis.clinicians + mix * better)
+
+
+def grid(repeats: range) -> Iterator[Cell]:
+    for repeat in repeats:
+        for cell in product(["random"], HORIZONS, SIZES, MISMATCH, REWARDS):
+            yield *cell, repeat
+        for cell in product(["sepsis"], [0], SIZES, MISMATCH, ["survival"]):
+            yield *cell, repeat
+
+
+def measure(cell: Cell) -> list[dict[str, Any]]:
+    problem, horizon, episodes, mismatch, rewards, repeat = cell
+    rng = np.random.default_rng([repeat, *repr(cell).encode()])
+    mix = MISMATCH[mismatch]
+    task = sepsis_task(mix) if problem == "sepsis" else random_task(horizon, mix, rewards, rng)
+    log, truth = task.collect(episodes, rng), float(task.value())
+    weights = ope.importance_weights(log, task.target)
+    pdis = ope.per_decision_is(weights, gamma=task.gamma)
+    shared = dict(zip(KEY, cell, strict=True)) | {"pdis_width": 3.92 * float(pdis.std_error)}
+
+    values = ope.cross_fit_model(log, task.target, rng, gamma=task.gamma)
+    dr = ope.doubly_robust(weights, values, gamma=task.gamma)
+    trusted = weights.ess() >= 30 and variance_count(log, dr) >= 8
+    rows = [
+        _row("normal DR, ESS rule", "reliable" if trusted else "caution", _normal(dr), truth),
+        _row("normal PDIS, always", "reliable", _normal(pdis), truth),
+    ]
+    for mode, how in MODES.items():
+        given = log if how["logged"] else replace(log, behavior_prob=None)
+        report = orlbook.evaluate(given, task.target, gamma=task.gamma, markov=how["markov"])
+        rows.append(_row(mode, report.verdict, report.interval, truth))
+    return [shared | row for row in rows]
+
+
+def _normal(estimate: ope.Estimate) -> tuple[float, float]:
+    value, half = float(estimate.value), 1.96 * float(estimate.std_error)
+    return value - half, value + half
+
+
+def _row(mode: str, verdict: str, interval: Any, truth: float) -> dict[str, Any]:
+    low, high = interval or (np.nan, np.nan)
+    return {"mode": mode, "verdict": verdict, "covered": low <= truth <= high, "width": high - low}
+
+
+def summary(rows: pd.DataFrame) -> pd.Series:
+    reliable, caution = (rows[rows.verdict == verdict] for verdict in ("reliable", "caution"))
+    return pd.Series(
+        {
+            "logs": len(rows),
+            "reliable %": 100 * len(reliable) / len(rows),
+            "covered %": 100 * reliable.covered.mean(),
+            "width / PDIS": (reliable.width / reliable.pdis_width).median(),
+            "caution %": 100 * len(caution) / len(rows),
+            "covered % (caution)": 100 * caution.covered.mean(),
+        }
+    )
+
+
+def show(title: str, table: pd.DataFrame) -> None:
+    table = table.reset_index()
+    print(f"\n{title}\n\n| {' | '.join(table)} |\n|{'---|' * table.shape[1]}")
+    for row in table.itertuples(index=False):
+        cells = (x if isinstance(x, str) else f"{x:.0f}" if x % 1 == 0 else f"{x:.3g}" for x in row)
+        print(f"| {' | '.join(cells).replace('nan', '–')} |")
+
+
+def report(rows: pd.DataFrame) -> bool:
+    rows = rows.assign(horizon=rows.horizon.replace(0, "sepsis").astype(str))
+    by_mode = rows.groupby("mode", sort=False).apply(summary)
+    show("All logs", by_mode)
+    default = rows[rows["mode"] == "default"]
+    for factor in "horizon", "episodes", "mismatch", "rewards":
+        show(f"Default, by {factor}", default.groupby(factor, sort=False).apply(summary))
+    easy = default.query("horizon in ('3', '10') and mismatch == 'mild' and episodes == 1000")
+    share = 100 * (easy.verdict == "reliable").mean()
+    print(f"\nEasy logs called reliable: {share:.1f}% of {len(easy)}")
+    ours = by_mode.loc[list(MODES)]
+    return bool(ours["covered %"].min() >= 93 and ours["width / PDIS"].max() <= 1 and share >= 90)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=25)
+    parser.add_argument("--first", type=int, default=0, help="the first repeat's seed")
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--out", type=Path, default=Path("out/coverage.csv"))
+    args = parser.parse_args()
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    done = set(pd.read_csv(args.out)[KEY].itertuples(False, None)) if args.out.exists() else set()
+    cells = [cell for cell in grid(range(args.first, args.first + args.repeats)) if cell not in done]
+    for rows in joblib.Parallel(args.jobs, return_as="generator")(map(joblib.delayed(measure), cells)):
+        pd.DataFrame(rows).to_csv(args.out, mode="a", header=not args.out.exists(), index=False)
+    return int(not report(pd.read_csv(args.out)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,7 @@
+seed: 0
+device: cpu
+full_size: true
+n_episodes: 500
+n_repeats: 80
+n_patients: 10000
+fqe_steps: 2000

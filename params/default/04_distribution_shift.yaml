@@ -1,0 +1,12 @@
+seed: 0
+device: cpu
+full_size: true
+n_problems: 300
+n_episodes: 200
+data_sizes: [1000, 10000, 100000]
+steps: 6000
+n_seeds: 1
+hidden_sizes: [64, 64]
+batch_size: 128
+learning_rate: 0.001
+polyak: 0.1

@@ -1,0 +1,9 @@
+seed: 0
+device: cpu
+full_size: true
+n_runs: 1000
+n_episodes: 500
+epsilon: 0.1
+step_size: 0.5
+n_logged: 5000
+n_updates: 100000

@@ -1,0 +1,17 @@
+seed: 0
+device: cpu
+full_size: true
+n_problems: 2000
+n_logs: 1000
+n_stays: 5000
+discrete_steps: 1500
+n_logged: 1000000
+steps: 300000
+n_seeds: 3
+alpha: 5.0
+penalty_threshold: -19.0
+n_action_samples: 10
+hidden_sizes: [256, 256]
+batch_size: 256
+learning_rate: 0.0003
+polyak: 0.005

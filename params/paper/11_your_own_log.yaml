@@ -1,0 +1,13 @@
+seed: 0
+device: cpu
+full_size: true
+log_file: ''
+policy_file: ''
+columns: {}
+group: ''
+gamma: 1.0
+markov: false
+reward_range: []
+algorithm: cql
+train_steps: 20000
+n_simulated: 100000

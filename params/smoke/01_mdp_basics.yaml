@@ -1,0 +1,9 @@
+seed: 0
+device: cpu
+full_size: false
+n_runs: 8
+n_episodes: 60
+epsilon: 0.1
+step_size: 0.5
+n_logged: 100
+n_updates: 2000

@@ -1,0 +1,84 @@
+import ast
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import orlbook
+
+PACKAGE = Path(orlbook.__file__).parent
+LAYERS = [
+    {"mdp", "logs", "policies", "fitting"},
+    {"tasks"},
+    {"ope", "shift", "learners", "model_based", "linear"},
+    {"plots"},
+    {"api"},
+    {"cli", "book"},
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+PARTS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
+
+
+def imported_parts(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "imports are absolute"
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        else:
+            continue
+        for top, *rest in (name.split(".") for name in names):
+            if top == "orlbook" and (not rest or not rest[0].startswith("_")):
+                yield rest[0] if rest and rest[0] in LEVEL else "api"
+
+
+def violations(part, source):
+    def allowed(other):
+        if LEVEL.get(part) == LEVEL[other] == LEVEL["ope"]:
+            return other == part or (part, other) == ("model_based", "learners")
+        return LEVEL[other] <= LEVEL.get(part, -1)
+
+    return [other for other in imported_parts(source) if not allowed(other)]
+
+
+def test_imports_point_down_the_layers():
+    assert set(PARTS) <= set(LEVEL)
+    found = {
+        str(path.relative_to(PACKAGE)): wrong
+        for path in PACKAGE.rglob("*.py")
+        if path.relative_to(PACKAGE).parts[0] not in ("__init__.py", "__main__.py")
+        and (wrong := violations(path.relative_to(PACKAGE).parts[0], path.read_text()))
+    }
+    assert not found
+
+
+@pytest.mark.parametrize(
+    ("part", "line"),
+    [
+        ("mdp", "from orlbook.ope import magic"),
+        ("ope", "def f():\n    from orlbook import learners"),
+        ("tasks", "import orlbook.plots"),
+        ("logs", "from orlbook import evaluate"),
+        ("_errors.py", "from orlbook.logs import Log"),
+    ],
+)
+def test_an_upward_import_is_caught(part, line):
+    assert violations(part, line)
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_every_public_name_exists_and_is_documented(part):
+    module = importlib.import_module(f"orlbook.{part}")
+    public = [getattr(module, name) for name in module.__all__]
+    assert [x for x in public if callable(x) and not x.__doc__] == []
+
+
+def test_the_library_loads_no_jupyter_plotting_or_simulator_package():
+    code = "import sys, orlbook; orlbook.evaluate, orlbook.read_log; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "torch" in loaded
+    heavy = {"matplotlib", "seaborn", "IPython", "papermill", "nbformat", "gymnasium", "mujoco"}
+    assert not heavy & loaded
