@@ -46,6 +46,9 @@ _METHODS = {
     "td3bc": ("TD3+BC", _SKY),
     "iql": ("IQL", _INDIGO),
     "cql": ("CQL", _BLUE),
+    "mbpo": ("MBPO", _WINE),
+    "mopo": ("MOPO", _TEAL),
+    "morel": ("MOReL", _PURPLE),
 }
 
 RC: dict[Any, Any] = {
