@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from orlbook.fitting._adam import Adam
+
 
 @dataclass(frozen=True, eq=False)
 class Objective:
@@ -50,10 +52,7 @@ class Trainer:
         self.step = 0
         self._objectives, self._sample = objectives, sample
         self._polyak, self._decay_steps = polyak, decay_steps
-        self._optimizers = [
-            torch.optim.Adam(o.parameters, o.learning_rate, betas=o.betas, fused=True)
-            for o in objectives
-        ]
+        self._optimizers = [Adam(o.parameters, o.betas) for o in objectives]
         pairs = list(targets)
         self._slow: list[Tensor] = [p for target, _ in pairs for p in target.parameters()]
         self._fast: list[Tensor] = [p for _, network in pairs for p in network.parameters()]
@@ -75,21 +74,16 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Tensor]:
         """The step count and Adam's moments. With the parameters, this is all a run remembers."""
-        state = {"step": torch.tensor(self.step)}
-        for objective, optimizer in zip(self._objectives, self._optimizers, strict=True):
-            for index, moments in optimizer.state_dict()["state"].items():
-                state |= {f"{objective.name}/{index}/{key}": x for key, x in moments.items()}
-        return state
+        return {"step": torch.tensor(self.step)} | self._moments()
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self.step = int(state["step"])
-        for objective, optimizer in zip(self._objectives, self._optimizers, strict=True):
-            moments: dict[int, dict[str, Tensor]] = {}
-            for path, x in state.items():
-                if path.startswith(f"{objective.name}/"):
-                    *_, index, key = path.split("/")
-                    moments.setdefault(int(index), {})[key] = x.clone()
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        for name, x in self._moments().items():
+            x.copy_(state[name])
+
+    def _moments(self) -> dict[str, Tensor]:
+        pairs = zip(self._objectives, self._optimizers, strict=True)
+        return {f"{o.name}/{name}": x for o, adam in pairs for name, x in adam.state().items()}
 
     def _step(self) -> dict[str, Tensor]:
         batch, losses = self._sample(), {}
@@ -100,11 +94,8 @@ class Trainer:
             loss = objective.loss(batch)
             # Asking for these gradients alone skips those of every other network in the loss.
             gradients = torch.autograd.grad(loss.sum(), objective.parameters)
-            for parameter, gradient in zip(objective.parameters, gradients, strict=True):
-                parameter.grad = gradient.contiguous()
             rate = objective.learning_rate * (1 + math.cos(math.pi * progress)) / 2
-            optimizer.param_groups[0]["lr"] = rate
-            optimizer.step()
+            optimizer.step(gradients, rate)
             losses[objective.name] = loss.detach()
         with torch.no_grad():
             for slow, fast in zip(self._slow, self._fast, strict=True):
