@@ -1,6 +1,6 @@
 """Does the 95% interval cover the true value when the verdict is `reliable`?
 
-    python benchmarks/interval_coverage.py [--repeats 25] [--first 0] [--jobs 2] [--out out/coverage.csv]
+    python benchmarks/interval_coverage.py [--repeats 25] [--first 0] [--jobs 2] [--out FILE]
 
 Every log comes from a fresh random problem whose value is known exactly. Rows are appended as they
 finish, and a second call resumes. The tables are printed in Markdown, and the exit status is 1 if a
@@ -51,10 +51,14 @@ def random_task(horizon: int, mix: float, rewards: str, rng: np.random.Generator
         moves[-1, :, -1] = 1
         states = torch.arange(n_states + 2)
         pay = (states == n_states + 1).double().expand_as(moves)
-        world = mdp.MDP(moves, pay, torch.nn.functional.pad(world.start, (0, 1)), states >= n_states)
+        world = mdp.MDP(
+            moves, pay, torch.nn.functional.pad(world.start, (0, 1)), states >= n_states
+        )
     behavior = tasks.random_policy(world, rng, concentration=5)
     target = (1 - mix) * behavior + mix * mdp.greedy(tasks.random_policy(world, rng))
-    return tasks.Task(world, behavior, target, gamma=float(rng.choice([0.95, 1.0])), horizon=horizon)
+    return tasks.Task(
+        world, behavior, target, gamma=float(rng.choice([0.95, 1.0])), horizon=horizon
+    )
 
 
 @cache
@@ -153,8 +157,12 @@ def main() -> int:
     args = parser.parse_args()
     args.out.parent.mkdir(parents=True, exist_ok=True)
     done = set(pd.read_csv(args.out)[KEY].itertuples(False, None)) if args.out.exists() else set()
-    cells = [cell for cell in grid(range(args.first, args.first + args.repeats)) if cell not in done]
-    for rows in joblib.Parallel(args.jobs, return_as="generator")(map(joblib.delayed(measure), cells)):
+    cells = [
+        cell for cell in grid(range(args.first, args.first + args.repeats)) if cell not in done
+    ]
+    for rows in joblib.Parallel(args.jobs, return_as="generator")(
+        map(joblib.delayed(measure), cells)
+    ):
         pd.DataFrame(rows).to_csv(args.out, mode="a", header=not args.out.exists(), index=False)
     return int(not report(pd.read_csv(args.out)))
 

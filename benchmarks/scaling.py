@@ -61,7 +61,9 @@ def measure(lengths: np.ndarray, suffix: str) -> dict[str, float]:
         path = Path(folder, f"log.{suffix}")
         write_log(lengths, path)
         command = [sys.executable, __file__, "--evaluate", str(path)]
-        return json.loads(subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}))
+        return json.loads(
+            subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"})
+        )
 
 
 def main() -> None:

@@ -270,7 +270,8 @@ record(diverging=pd.Series({f"iteration {k}": blow_up[k - 1] for k in (1, 10, 20
 # is the **importance weight**
 #
 # $$
-# w_t = \rho_0\, \rho_1 \cdots \rho_t, \qquad \rho_t = \frac{\pi_e(a_t \mid s_t)}{\pi_b(a_t \mid s_t)} .
+# w_t = \rho_0\, \rho_1 \cdots \rho_t,
+# \qquad \rho_t = \frac{\pi_e(a_t \mid s_t)}{\pi_b(a_t \mid s_t)} .
 # $$
 #
 # Write $W$ for an episode's last weight and $G$ for its return. **Importance sampling** (IS) is the
@@ -477,7 +478,7 @@ claim(
 
 # %%
 def running(task, n_logs, n):
-    """IS and WIS after each episode, in several logs. WIS is taken as 0 until a weight is positive."""
+    """IS and WIS after each episode, in several logs. WIS is 0 until a weight is positive."""
     episodes = task.collect(n_logs * n, rng)
     final = ope.importance_weights(episodes, task.target).log_final.exp().view(n_logs, n)
     totals = (final * episodes.returns().view(n_logs, n)).cumsum(-1)

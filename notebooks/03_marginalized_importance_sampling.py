@@ -71,13 +71,8 @@ fig, ax = plt.subplots()
 steps = np.arange(1, 30)
 lines = ax.semilogy(steps, products[:, :-1].T, color=plots.color("is"), lw=0.5, alpha=0.25)
 lines[0].set(label="history weights $w_{t-1}$ of 200 episodes", alpha=1)
-ax.plot(
-    steps,
-    marginal[:, 1:].amax(0),
-    color=plots.color("forward"),
-    label=r"$\omega_t$ of the two states",
-)
-ax.plot(steps, marginal[:, 1:].amin(0), color=plots.color("forward"))
+lines = ax.plot(steps, torch.stack(marginal[:, 1:].aminmax(dim=0), 1), color=plots.color("forward"))
+lines[0].set(label=r"$\omega_t$ of the two states")
 ax.set(xlabel="step $t$", ylabel="weight")
 ax.legend(loc="lower left")
 plt.show()
@@ -197,7 +192,8 @@ claim(
 # $d^{\pi_e} = \nu\,\omega$, and you have the **forward Bellman equation**:
 #
 # $$
-# \nu(s')\,\omega(s') = (1-\gamma)\, d_0(s') + \gamma \sum_s \nu(s)\,\omega(s)\, P_{\pi_e}(s' \mid s).
+# \nu(s')\,\omega(s') = (1-\gamma)\, d_0(s')
+# + \gamma \sum_s \nu(s)\,\omega(s)\, P_{\pi_e}(s' \mid s).
 # $$
 #
 # Think of a fluid. What is in a state was either poured in at the start or flowed in from a
@@ -229,14 +225,9 @@ omega = torch.linalg.solve(flow, (1 - gamma) * world.start) / nu
 torch.testing.assert_close(omega, ope.state_ratio(world, target, nu, gamma=gamma))
 
 fig, (left, right) = plt.subplots(1, 2, figsize=(8, 3))
-left.bar(np.arange(8) - 0.2, nu.cpu(), 0.4, color=plots.color("behavior"), label=r"the log, $\nu$")
-left.bar(
-    np.arange(8) + 0.2,
-    (nu * omega).cpu(),
-    0.4,
-    color=plots.color("target"),
-    label=r"the target, $d^{\pi_e}$",
-)
+x, d_target = np.arange(8), (nu * omega).cpu()
+left.bar(x - 0.2, nu.cpu(), 0.4, color=plots.color("behavior"), label=r"the log, $\nu$")
+left.bar(x + 0.2, d_target, 0.4, color=plots.color("target"), label=r"the target, $d^{\pi_e}$")
 left.set(xlabel="state", ylabel="probability", ylim=(0, 0.29))
 left.legend(ncols=2, loc="upper center")
 right.plot(omega.cpu(), "o-", color=plots.color("truth"))
@@ -344,7 +335,8 @@ record(two_states=pd.DataFrame(ratios, ["state 0", "state 1"]).T)
 # square to see that
 #
 # $$
-# \tfrac12\, \mathbb{E}_\nu[x^2] - \mathbb{E}_{d^{\pi_e}}[x] \quad \text{is least at} \quad x = \omega .
+# \tfrac12\, \mathbb{E}_\nu[x^2] - \mathbb{E}_{d^{\pi_e}}[x]
+# \quad \text{is least at} \quad x = \omega .
 # $$
 #
 # The second expectation is the problem, since we have no samples from the target. The trick of
@@ -373,7 +365,8 @@ torch.testing.assert_close(along_the_path, (1 - gamma) * world.start @ f_mean)
 # player:
 #
 # $$
-# \min_f \max_\zeta\ \mathbb{E}_\nu\big[(f - \gamma f')\,\zeta - \zeta^2/2\big] - (1-\gamma)\,\mathbb{E}[f_0].
+# \min_f \max_\zeta\ \mathbb{E}_\nu\big[(f - \gamma f')\,\zeta - \zeta^2/2\big]
+# - (1-\gamma)\,\mathbb{E}[f_0].
 # $$
 #
 # One function descends, the other ascends, and at the saddle point $\zeta = x = \omega$.
@@ -384,7 +377,8 @@ torch.testing.assert_close(along_the_path, (1 - gamma) * world.start @ f_mean)
 # stop it:
 #
 # $$
-# \min_\tau \max_{f,\,u}\ (1-\gamma)\,\mathbb{E}[f_0] + \gamma\,\mathbb{E}_\nu[\tau f'] - \mathbb{E}_\nu\big[\tau\,(f + f^2/4)\big]
+# \min_\tau \max_{f,\,u}\ (1-\gamma)\,\mathbb{E}[f_0] + \gamma\,\mathbb{E}_\nu[\tau f']
+# - \mathbb{E}_\nu\big[\tau\,(f + f^2/4)\big]
 # + \lambda\,\big(u\,(\mathbb{E}_\nu[\tau] - 1) - u^2/2\big).
 # $$
 #
@@ -458,9 +452,10 @@ axes[0].set_ylabel(r"ratio $\omega$")
 plt.show()
 
 # %% [markdown]
-# Three learners trace the exact ratio. COP-TD traces the dotted line, its own fixed point, just as
-# faithfully, and so overvalues a target that it believes to start half-way down the corridor. Do
-# the learned ratios get better with more data?
+# Three learners trace the exact ratio, least well at the far end, where rows are few and a network
+# must bend sharply. COP-TD traces the dotted line, its own fixed point, just as faithfully, and so
+# overvalues a target that it believes to start half-way down the corridor. Do the learned ratios
+# get better with more data?
 
 # %% tags=["nbval-ignore-output"]
 few = corridor.select(slice(0, max(n_episodes // 100, 2)))
@@ -595,38 +590,22 @@ contest = pd.DataFrame({k: relative_mse(*setting, everyone) for k, setting in se
 record(contest=contest, show=False)
 
 # %%
-errors = (
-    contest[list(everyone)]
-    .rename(columns=plots.label)
-    .rename(columns={"forward equation": "forward"})
-)
+errors = contest[list(everyone)].rename(columns=lambda name: plots.label(name).split()[0])
 behind = np.log10(errors.div(errors.min(axis=1), axis=0))
 
 fig, ax = plt.subplots(figsize=(10, 4.8))
-bar = {
-    "label": "MSE over the best in its row",
-    "ticks": [0, 1, 2, 3],
-    "format": lambda x, _: f"{10**x:.0f}×",
-}
-sns.heatmap(
-    behind,
-    annot=errors.map("{:.2g}".format),
-    fmt="",
-    cmap="rocket_r",
-    vmin=0,
-    vmax=3,
-    linewidths=1,
-    cbar_kws=bar,
-    annot_kws={"size": 8},
-    ax=ax,
-)
+bar = {"label": "MSE over the row's best", "ticks": range(4), "format": lambda x, _: f"{10**x:g}×"}
+numbers = {"annot": errors.map("{:.2g}".format), "fmt": "", "annot_kws": {"size": 8}}
+sns.heatmap(behind, cmap="rocket_r", vmin=0, vmax=3, linewidths=1, cbar_kws=bar, ax=ax, **numbers)
 ax.set_title(f"Relative MSE over {n_repeats} logs; light is good")
 plt.show()
 
 # %% [markdown]
 # With so few logs behind each cell, and heavy-tailed errors, a factor of two means little. The
-# pattern means a lot. Where the state is visible, the model and the marginalised estimate are far
-# ahead. Where it is hidden, they are the worst in the row, and *more data do not help them*.
+# pattern means a lot. Where the state is visible, the model is far ahead, and MAGIC has the sense
+# to follow it. So does the marginalised estimate, except on the Gridworld, which has too many
+# states for each step's rows. Where the state is hidden, the model and the marginalised estimate
+# are the worst in the row, and *more data do not help them*.
 
 
 # %%

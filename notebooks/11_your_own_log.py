@@ -22,8 +22,11 @@
 # ```
 #
 # With no file it runs on a **simulated** log, drawn from the ICU-Sepsis model of chapter 1, where
-# we can check each answer. For a real one, run it with `--params
-# params/11_your_own_log_open_bandit.yaml`.
+# we can check each answer. For a real one:
+#
+# ```sh
+# orlbook run --params params/11_your_own_log_open_bandit.yaml
+# ```
 #
 # Needs: chapter 2 explains the estimators, but you can follow without it. Reading time: 25 minutes.
 
@@ -272,50 +275,41 @@ if can_learn and log.discrete_actions and log.behavior_prob is not None:
         }
         for share, r in blends.items()
     }
-    print(pd.DataFrame(table).T.rename_axis("share"))
+    print(pd.DataFrame.from_dict(table, orient="index").rename_axis("share").round(3))
     record(value_of_the_smallest_blend=blends[shares[0]].estimates["wis"].value, tolerance=0.03)
 
 
 # %%
 def exact_gain(share):
-    new = learned.deterministic().probs(torch.arange(sepsis.mdp.n_states))
-    table = torch.zeros_like(sepsis.clinicians)
-    table[
-        :, learned.action_labels if learned.action_labels is not None else slice(new.shape[1])
-    ] = new
-    pair = (sepsis.clinicians, (1 - share) * sepsis.clinicians + share * table)
+    actions = torch.as_tensor(learned.act(np.arange(sepsis.mdp.n_states)))
+    new = torch.nn.functional.one_hot(actions, sepsis.mdp.n_actions).double()
+    pair = sepsis.clinicians, sepsis.clinicians.lerp(new, share)
     before, after = (mdp.expected_return(sepsis.mdp, pi, gamma=gamma) for pi in pair)
     return (after - before).item()
 
 
-if gains := {share: r.difference for share, r in blends.items() if r.difference.interval}:
+if blends:
     fig, ax = plt.subplots()
-    ax.vlines(
-        list(gains), *np.transpose([g.interval for g in gains.values()]), color=plots.color("wis")
-    )
-    ax.plot(
-        list(gains),
-        [g.value for g in gains.values()],
-        "o",
-        color=plots.color("wis"),
-        label="WIS, 95% interval",
-    )
+    for share, r in blends.items():
+        if r.difference.interval:
+            look = {"color": plots.color("wis"), "alpha": 1 if r.verdict == "reliable" else 0.3}
+            ax.vlines(share, *r.difference.interval, **look)
+            ax.plot(share, r.difference.value, "o", **look)
     if simulated:
         ax.plot(shares, [exact_gain(share) for share in shares], "--", lw=1, **plots.style("truth"))
+        ax.legend(loc="upper left")
     ax.axhline(0, color="0.7", lw=1)
-    ax.set(
-        xlabel=r"share $\alpha$ of decisions left to the new policy",
-        ylabel="gain over the logged policy",
-    )
-    ax.legend()
+    ax.set(xlabel=r"share $\alpha$ of decisions left to the new policy", ylabel="gain over the log")
+    ax.set_title("WIS with 95% intervals; faded where the verdict is not reliable")
     plt.show()
 
 # %% [markdown]
 # Small steps are measured precisely and can gain only a little. Large ones might gain more, and
-# cannot be measured. If an interval lies wholly above zero, that blend is a candidate for a careful
-# live trial, which will also write a better log. (We have just looked at five intervals, so one
-# that barely clears zero is weak evidence.) If none does, the honest report is that this log does
-# not show an improvement. That is a result too, and far cheaper than finding it out in production.
+# cannot be measured: a faded interval may well miss the truth. If a *reliable* interval lies wholly
+# above zero, that blend is a candidate for a careful live trial, which will also write a better
+# log. (We have just looked at five intervals, so one that barely clears zero is weak evidence.) If
+# none does, the honest report is that this log does not show an improvement. That is a result too,
+# and far cheaper than finding it out in production.
 #
 # > **Common mistakes.** Valuing a policy on the episodes that it was trained on. Trying many
 # > policies and reporting the best one's interval as if it were the only one. Treating one person's

@@ -4,7 +4,7 @@ full_size: true
 n_problems: 300
 n_episodes: 200
 data_sizes: [1000, 10000, 100000]
-steps: 6000
+steps: 5000
 n_seeds: 1
 hidden_sizes: [64, 64]
 batch_size: 128

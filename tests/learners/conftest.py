@@ -6,7 +6,8 @@ import torch
 from orlbook import read_log
 from orlbook.learners import Run
 
-# Every learner, and every form of it that has code of its own.
+# Every learner, and every form of it that has code of its own. On uniform actions CQL's penalty
+# cannot fall below log 2, so a lower threshold would drive its weight up without end.
 FORMS = {
     "bc": ("bc", False, {}),
     "sac": ("sac", False, {}),
@@ -18,13 +19,13 @@ FORMS = {
     "iql": ("iql", False, {}),
     "cql": ("cql", False, {}),
     "cql-rho": ("cql", False, {"variant": "rho"}),
-    "cql-lagrange": ("cql", False, {"penalty_threshold": 0.5, "learn_entropy_weight": True}),
+    "cql-lagrange": ("cql", False, {"penalty_threshold": 1.0, "learn_entropy_weight": True}),
     "discrete-bc": ("bc", True, {}),
     "discrete-awac": ("awac", True, {}),
     "discrete-iql": ("iql", True, {}),
     "discrete-cql": ("cql", True, {}),
     "discrete-cql-rho": ("cql", True, {"variant": "rho"}),
-    "discrete-cql-lagrange": ("cql", True, {"penalty_threshold": 0.5}),
+    "discrete-cql-lagrange": ("cql", True, {"penalty_threshold": 1.0}),
 }
 
 

@@ -25,7 +25,9 @@ VISITS = pd.DataFrame(
 
 def assert_same(one, other):
     for name in {field.name for field in fields(one)} - {"source"}:
-        np.testing.assert_equal(np.asarray(getattr(one, name)), np.asarray(getattr(other, name)), name)
+        np.testing.assert_equal(
+            np.asarray(getattr(one, name)), np.asarray(getattr(other, name)), name
+        )
 
 
 def test_returns_steps_and_selection():
@@ -46,7 +48,9 @@ def test_a_saved_log_comes_back_whole(tmp_path):
 
 
 def test_a_log_saved_in_format_1_opens():
-    assert_same(read_log(Path(__file__).with_name("format_1.npz")), read_log(VISITS, group="person"))
+    assert_same(
+        read_log(Path(__file__).with_name("format_1.npz")), read_log(VISITS, group="person")
+    )
 
 
 def test_a_log_from_a_later_format_asks_for_an_upgrade(tmp_path):

@@ -102,7 +102,8 @@ def test_reading_leaves_the_frame_alone_and_shares_no_memory_with_it():
 def test_compound_keys_and_vectors():
     frame = pd.DataFrame({"user": [1, 1, 2], "day": [0, 1, 0], "x": 1, "y": [2, 3, 4], "reward": 0})
     log = read_log(
-        frame.assign(action=[[0.5, 1]] * 3), columns={"episode": ["user", "day"], "state": ["y", "x"]}
+        frame.assign(action=[[0.5, 1]] * 3),
+        columns={"episode": ["user", "day"], "state": ["y", "x"]},
     )
     assert log.episode_labels.tolist() == ["1/0", "1/1", "2/0"]
     assert log.state.tolist() == [[2, 1], [3, 1], [4, 1]]
@@ -162,7 +163,10 @@ MISTAKES = [
     (CLEAN.replace("0.5,1", "0,5,1"), "more values than the header"),
     (CLEAN.replace("0.75", "0"), "column 'behavior_prob', row 3: the probability is 0"),
     (CLEAN.replace("0.75", "75"), "column 'behavior_prob', row 3: the probability 75.0 is above 1"),
-    (CLEAN.replace("0.75", "-0.1"), "column 'behavior_prob', row 3: the probability -0.1 is negative"),
+    (
+        CLEAN.replace("0.75", "-0.1"),
+        "column 'behavior_prob', row 3: the probability -0.1 is negative",
+    ),
     (CLEAN.replace("true", "maybe"), "column 'terminated', row 3: 'maybe' is neither true nor"),
     (CLEAN.replace("2,2,", "2,1,"), "column 't', row 6: episode 2 repeats the step 1 of row 5"),
     (CLEAN.replace("2,2,", "2,x,"), "column 't', row 6: 'x' is not a step number"),
@@ -181,7 +185,9 @@ def test_a_mistake_gets_a_message_that_locates_it(read, text, message):
         read(text)
 
 
-@pytest.mark.parametrize("name", ["a.parquet", "a.xlsx", "a.jsonl", "a.npz", "a.h5", "a.csv.gz", "a.pkl"])
+@pytest.mark.parametrize(
+    "name", ["a.parquet", "a.xlsx", "a.jsonl", "a.npz", "a.h5", "a.csv.gz", "a.pkl"]
+)
 def test_a_damaged_or_unknown_file_gets_a_message(read, name):
     with pytest.raises(InputError, match=name):
         read("not what the name says", name)

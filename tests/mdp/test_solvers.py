@@ -12,7 +12,9 @@ def test_finite_horizon_values_match_rational_arithmetic(episodic):
     options = {"gamma": task.gamma, "horizon": task.horizon}
     assert_close(mdp.q_values(task.mdp, task.target, **options), answers["q_true"], **EXACTLY)
     assert_close(task.value(), answers["j_pi_e"], **EXACTLY)
-    assert_close(mdp.expected_return(task.mdp, task.behavior, **options), answers["j_pi_b"], **EXACTLY)
+    assert_close(
+        mdp.expected_return(task.mdp, task.behavior, **options), answers["j_pi_b"], **EXACTLY
+    )
 
 
 def test_discounted_values_and_occupancies_match_rational_arithmetic(discounted):
@@ -39,7 +41,10 @@ def test_one_state_paying_one_is_worth_ten():
 @pytest.mark.parametrize(("horizon", "steps"), [(None, 10), (3, 2.71)])
 def test_the_return_is_the_mean_reward_under_the_occupancy(ragged_task, horizon, steps):
     world, policy, options = ragged_task.mdp, ragged_task.target, {"gamma": 0.9, "horizon": horizon}
-    rewards, value = (policy * world.mean_rewards).sum(-1), mdp.expected_return(world, policy, **options)
+    rewards, value = (
+        (policy * world.mean_rewards).sum(-1),
+        mdp.expected_return(world, policy, **options),
+    )
     assert mdp.occupancy(world, policy, **options).sum() == pytest.approx(1)
     assert_close(steps * mdp.occupancy(world, policy, **options) @ rewards, value)
     assert_close(mdp.visits(world, policy, **options) @ rewards, value)

@@ -20,7 +20,9 @@ def test_counted_probabilities_approach_the_true_ones(ragged_task, rng):
 def test_counted_weights_average_one_even_on_small_logs(rng):
     task = tasks.one_state(behavior=0.25)
     fits = [ope.estimate_behavior(task.collect(20, rng), task.target, rng) for _ in range(300)]
-    means = torch.stack([ope.importance_weights(f.log, task.target).log_w.exp().mean() for f in fits])
+    means = torch.stack(
+        [ope.importance_weights(f.log, task.target).log_w.exp().mean() for f in fits]
+    )
     assert abs(means.mean() - 1) < 0.02 + 3 * means.std() / 300**0.5
 
 
@@ -48,4 +50,6 @@ def test_densities_are_in_the_logs_own_units(rng):
 def test_the_calibration_checks_catch_wrong_predictions(rng):
     sure = torch.tensor([[0.9, 0.1]], dtype=torch.float64).expand(10_000, 2)
     assert _misplaced(sure, torch.arange(10_000) % 2) == pytest.approx(0.4, abs=0.01)
-    assert _quantile_gap(torch.as_tensor(rng.random((10_000, 1))) ** 2) == pytest.approx(0.25, abs=0.03)
+    assert _quantile_gap(torch.as_tensor(rng.random((10_000, 1))) ** 2) == pytest.approx(
+        0.25, abs=0.03
+    )

@@ -21,7 +21,10 @@ def counted(log, like):
 @pytest.mark.parametrize(("horizon", "steps"), [("episode", 8), ("infinite", None)])
 def test_the_fitted_model_is_the_counted_mdp(ragged_task, rng, horizon, steps):
     log, target = ragged_task.collect(400, rng), ragged_task.target
-    world, fit = counted(log, ragged_task.mdp), ope.fit_model(log, target, gamma=0.9, horizon=horizon)
+    world, fit = (
+        counted(log, ragged_task.mdp),
+        ope.fit_model(log, target, gamma=0.9, horizon=horizon),
+    )
     assert_close(fit.estimate.value, mdp.expected_return(world, target, gamma=0.9, horizon=steps))
     assert_close(fit.visits.sum(-1), mdp.visits(world, target, gamma=0.9, horizon=steps))
     assert fit.converged
@@ -47,12 +50,16 @@ def test_linear_fqe_multiplies_an_error_by_twice_gamma(gamma):
 def test_redundant_features_get_a_message(ragged_task, rng):
     features = torch.ones(6, 3, 2, dtype=torch.float64)
     with pytest.raises(InputError, match="singular"):
-        ope.linear_fqe(ragged_task.collect(20, rng), ragged_task.target, features, gamma=0.9, n_iterations=2)
+        ope.linear_fqe(
+            ragged_task.collect(20, rng), ragged_task.target, features, gamma=0.9, n_iterations=2
+        )
 
 
 def test_an_unlogged_action_gets_its_states_mean():
     log = read_log(pd.DataFrame({"state": 0, "action": [0, 0, 1], "reward": [1.0, 1, 4]}))
-    assert ope.fit_model(log, torch.tensor([[0, 0, 1.0]]), gamma=1).estimate.value == pytest.approx(2)
+    assert ope.fit_model(log, torch.tensor([[0, 0, 1.0]]), gamma=1).estimate.value == pytest.approx(
+        2
+    )
 
 
 def cut_at_random(log, rng):
@@ -71,7 +78,9 @@ def test_the_model_stays_consistent_when_a_log_says_less(ragged_task, rng, missi
     frame = ragged_task.collect(20_000, rng).to_frame()
     if missing == ["truncated"]:  # the time limit is marked as a termination
         frame["terminated"] |= frame["truncated"]
-    estimate = ope.fit_model(read_log(frame.drop(columns=missing)), ragged_task.target, gamma=0.9).estimate
+    estimate = ope.fit_model(
+        read_log(frame.drop(columns=missing)), ragged_task.target, gamma=0.9
+    ).estimate
     assert abs(estimate.value - ragged_task.value()) < 4 * estimate.std_error
 
 
@@ -109,7 +118,9 @@ def test_neural_fqe_finds_the_value_from_feature_vectors(ragged_task, rng, horiz
     log, table = task.collect(2000, rng), task.target.numpy()
     vectors = 100 + 50 * torch.eye(6, dtype=torch.float64)
     log = replace(log, state=vectors[log.state], next_state=vectors[log.next_state])
-    fit = ope.neural_fqe(*policies.align(log, lambda x: table[x.argmax(1)]), rng, gamma=0.9, horizon=horizon)
+    fit = ope.neural_fqe(
+        *policies.align(log, lambda x: table[x.argmax(1)]), rng, gamma=0.9, horizon=horizon
+    )
     truth = replace(task, horizon=steps).value()
     assert abs(fit.estimate.value - truth) < 0.06 * truth < abs(log.returns(0.9).mean() - truth) / 3
     assert fit.converged

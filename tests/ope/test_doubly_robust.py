@@ -11,7 +11,10 @@ from orlbook.ope._doubly_robust import minimize_on_simplex
 
 
 def dr_of_each(log, task, q):
-    weights, values = ope.importance_weights(log, task.target), ope.table_values(log, task.target, q)
+    weights, values = (
+        ope.importance_weights(log, task.target),
+        ope.table_values(log, task.target, q),
+    )
     return ope.doubly_robust(weights, values, gamma=task.gamma).per_episode
 
 
@@ -36,8 +39,12 @@ def test_a_zero_critic_gives_the_per_decision_estimators(episodic):
     log, target, gamma = episodic.log, episodic.task.target, episodic.gamma
     weights = ope.importance_weights(log, target)
     zero = ope.table_values(log, target, torch.zeros_like(target))
-    assert ope.doubly_robust(weights, zero, gamma=gamma).value == pytest.approx(episodic.answers["pdis"])
-    assert ope.weighted_dr(weights, zero, gamma=gamma).value == pytest.approx(episodic.answers["pdwis"])
+    assert ope.doubly_robust(weights, zero, gamma=gamma).value == pytest.approx(
+        episodic.answers["pdis"]
+    )
+    assert ope.weighted_dr(weights, zero, gamma=gamma).value == pytest.approx(
+        episodic.answers["pdwis"]
+    )
 
 
 def test_mrdrs_best_constant_makes_dr_exact_and_dm_wrong():
@@ -67,7 +74,9 @@ def test_cross_fitting_scores_no_episode_with_its_own_rewards(ragged_task, rng, 
         same_folds = np.random.default_rng(3)
         if fit == "model":
             return ope.cross_fit_model(log, target, same_folds, gamma=0.9).q
-        return ope.cross_fit_mrdr(ope.importance_weights(log, target), target, same_folds, gamma=0.9).q
+        return ope.cross_fit_mrdr(
+            ope.importance_weights(log, target), target, same_folds, gamma=0.9
+        ).q
 
     mine = log.episode == 7
     change = (q_rows(replace(log, reward=log.reward + 100 * mine)) - q_rows(log)).abs()
@@ -83,7 +92,9 @@ def test_magic_follows_a_right_model_and_leaves_a_wrong_one(rng):
         found = [f(weights, values, gamma=1) for f in (ope.magic, ope.weighted_dr)]
         return torch.stack([e.value for e in (*found, ope.direct_method(values))]) - task.value()
 
-    magic, wdr, _ = torch.stack([errors(tasks.model_win(), 200) for _ in range(30)]).square().mean(0)
+    magic, wdr, _ = (
+        torch.stack([errors(tasks.model_win(), 200) for _ in range(30)]).square().mean(0)
+    )
     assert magic < 0.7 * wdr
     magic, _, dm = errors(tasks.model_fail(), 20_000).abs()
     assert magic < 0.1 < 1 < dm

@@ -23,7 +23,11 @@ def test_every_estimate_matches_rational_arithmetic(episodic):
     ours["dr"] = ope.doubly_robust(weights, values, gamma=gamma).value
     ours["wdr"] = ope.weighted_dr(weights, values, gamma=gamma).value
     assert_close(ours, {name: episodic.answers[name] for name in ours}, atol=1e-9, rtol=0)
-    for mistake in "pdis_divided_by_n_twice", "dr_with_minus_v_hat", "pdwis_dropping_ended_episodes":
+    for mistake in (
+        "pdis_divided_by_n_twice",
+        "dr_with_minus_v_hat",
+        "pdwis_dropping_ended_episodes",
+    ):
         assert abs(ours[mistake.split("_")[0]] - episodic.answers[mistake]) > 1e-3
 
 

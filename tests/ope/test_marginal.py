@@ -31,7 +31,9 @@ def test_ratios_match_rational_arithmetic(discounted):
 def two_states():
     """Action a leads to state a, from state 0, and the log is uniform over the four pairs."""
     moves = torch.eye(2, dtype=torch.float64).expand(2, 2, 2)
-    world = mdp.MDP(moves, moves.new_tensor([[0, 0], [1, 1]]), moves[0, 0], torch.zeros(2, dtype=bool))
+    world = mdp.MDP(
+        moves, moves.new_tensor([[0, 0], [1, 1]]), moves[0, 0], torch.zeros(2, dtype=bool)
+    )
     states = pd.Series([0, 1, 1, 0, 0])
     frame = pd.DataFrame({"episode": 0, "state": states[:-1], "action": states.shift(-1)[:-1]})
     frame = frame.assign(next_state=frame.action, reward=frame.state, behavior_prob=0.5)
@@ -42,7 +44,9 @@ def test_cop_td_solves_another_equation_unless_the_start_is_nu(two_states):
     world, target, _ = two_states
     behavior, nu = world.uniform_policy(), target.new_tensor([0.5, 0.5])
     occupancy = mdp.occupancy(world, behavior, gamma=0.5)
-    assert ope.state_ratio(world, target, occupancy, gamma=0.5).tolist() == pytest.approx([5 / 6, 3 / 2])
+    assert ope.state_ratio(world, target, occupancy, gamma=0.5).tolist() == pytest.approx(
+        [5 / 6, 3 / 2]
+    )
     assert ope.state_ratio(world, target, nu, gamma=0.5).tolist() == pytest.approx([5 / 4, 3 / 4])
     fixed_point = ope.cop_td_fixed_point(world, behavior, target, nu, gamma=0.5)
     assert fixed_point.tolist() == pytest.approx([3 / 4, 5 / 4])
@@ -53,7 +57,10 @@ def test_the_solved_ratio_is_exact_on_an_exact_log(two_states):
     world, target, log = two_states
     ratios = ope.solve_forward(log, target, gamma=0.5)
     assert ratios.tolist() == pytest.approx([5 / 4 * 1.5, 3 / 4 * 1.5, 3 / 4 * 0.5, 5 / 4 * 0.5])
-    assert_close(ope.ratio_estimate(log, ratios, gamma=0.5).value, mdp.expected_return(world, target, gamma=0.5))
+    assert_close(
+        ope.ratio_estimate(log, ratios, gamma=0.5).value,
+        mdp.expected_return(world, target, gamma=0.5),
+    )
 
 
 @pytest.mark.parametrize("learner", [*LEARNERS, ope.cop_td])
@@ -97,4 +104,6 @@ def test_stepwise_marginal_is_covers_the_value_where_the_weights_have_collapsed(
 
 def test_stepwise_marginal_is_on_policy_is_the_mean_return(ragged_task, rng):
     log = ragged_task.collect(100, rng)
-    assert_close(ope.marginal_is(log, ragged_task.behavior, gamma=0.9).value, log.returns(0.9).mean())
+    assert_close(
+        ope.marginal_is(log, ragged_task.behavior, gamma=0.9).value, log.returns(0.9).mean()
+    )

@@ -23,7 +23,9 @@ def interval(log, rng, **options):
 def test_on_normal_data_the_interval_is_students(rng, n, confidence):
     x = rng.normal(-3, 2, n)
     expected = stats.t.interval(confidence, n - 1, x.mean(), stats.sem(x))
-    assert interval(bandit(x), rng, confidence=confidence) == pytest.approx(expected, abs=0.2 * stats.sem(x))
+    assert interval(bandit(x), rng, confidence=confidence) == pytest.approx(
+        expected, abs=0.2 * stats.sem(x)
+    )
 
 
 def test_on_skewed_data_it_covers_where_the_normal_interval_does_not(rng):

@@ -28,7 +28,9 @@ def test_act_speaks_in_labels_and_samples_only_when_asked():
 def test_a_gaussian_policy_has_the_normal_density():
     policy = GaussianPolicy(lambda state: 2 * state, 3.0)
     state, action = torch.tensor([[1.0, 0.0]]).double(), torch.tensor([[0.0, 1.0]]).double()
-    assert policy.log_prob(state, action) == pytest.approx(stats.norm([2, 0], 3).logpdf([0, 1]).sum())
+    assert policy.log_prob(state, action) == pytest.approx(
+        stats.norm([2, 0], 3).logpdf([0, 1]).sum()
+    )
     assert policy.act(state.numpy()).tolist() == [[2, 0]]
     assert not policy.deterministic().has_density
 
@@ -99,4 +101,6 @@ def test_an_array_must_fit_the_log(policy, message):
 def test_a_dense_table_over_too_many_states_is_refused(monkeypatch):
     monkeypatch.setattr(_limits, "MAX_TABLE_ENTRIES", 100)
     with pytest.raises(InputError, match="60 states.*dense table"):
-        logged_probs(pd.DataFrame({"state": range(60), "action": 0}), TabularPolicy(np.full((60, 2), 0.5)))
+        logged_probs(
+            pd.DataFrame({"state": range(60), "action": 0}), TabularPolicy(np.full((60, 2), 0.5))
+        )

@@ -40,7 +40,9 @@ def test_one_seed_gives_one_log(ragged_task):
 def test_listed_episodes_give_the_exact_value(episodic):
     log, probs = episodic.task.enumerate()
     assert probs.sum() == pytest.approx(1)
-    assert probs @ log.returns(episodic.gamma) == pytest.approx(episodic.answers["j_pi_b"].item(), abs=1e-9)
+    assert probs @ log.returns(episodic.gamma) == pytest.approx(
+        episodic.answers["j_pi_b"].item(), abs=1e-9
+    )
 
 
 def test_endless_episodes_need_a_horizon(rng):

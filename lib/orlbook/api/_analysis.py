@@ -59,7 +59,8 @@ class Analysis:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed must be a whole number, 0 or more; got {seed!r}")
         check_positive(**{k: x for k, x in {"clip": clip, "steps": steps}.items() if x is not None})
-        self.gamma, self.horizon, self.clip, self._steps, self._seed = gamma, horizon, clip, steps, seed
+        self.gamma, self.horizon, self.clip = gamma, horizon, clip
+        self._steps, self._seed = steps, seed
         self.target: Policy | None = None
         self.deployment, self.notes = "as given", list(log.notes)
         if isinstance(policy, str | PathLike) and Path(policy).is_dir():
@@ -181,7 +182,7 @@ class Analysis:
         """None if the log and the target do not give what the estimator needs."""
         gamma, target = self.gamma, self.target
         if name in WEIGHTED:
-            return self.weights and WEIGHTED[name](self.weights, gamma=gamma)
+            return WEIGHTED[name](self.weights, gamma=gamma) if self.weights else None
         if target is None:
             return None
         if name == "dm":
@@ -231,7 +232,11 @@ class Analysis:
         table = q.detach() if isinstance(q, Tensor) else torch.tensor(np.asarray(q, float))
         decided = states[log.states()[0].unique().cpu().numpy()]
         needed = int(decided.max()) + 1, 0 if actions is None else int(actions.max()) + 1
-        if table.ndim not in (2, 3) or decided.min() < 0 or min(np.subtract(table.shape[-2:], needed)) < 0:
+        if (
+            table.ndim not in (2, 3)
+            or decided.min() < 0
+            or min(np.subtract(table.shape[-2:], needed)) < 0
+        ):
             raise InputError(
                 f"q must be [S, A] or [H, S, A], and cover every logged state and action; "
                 f"got {list(table.shape)}"

@@ -75,7 +75,9 @@ def _measure_weights(found: Diagnostics, analysis: Analysis, weights: Weights) -
     found.max_weight = float(weights.log_final.max().exp())
     paid = weights.log_w[torch.minimum(log.first + step, log.last)].exp()
     found.mean_weight, found.mean_weight_error = _mean_and_error(paid)
-    found.mean_ratio, found.mean_ratio_error = _mean_and_error(log_ratios(log, analysis.target).exp_())
+    found.mean_ratio, found.mean_ratio_error = _mean_and_error(
+        log_ratios(log, analysis.target).exp_()
+    )
 
 
 def _mean_and_error(x: torch.Tensor) -> tuple[float, float]:
@@ -89,9 +91,10 @@ def _measure_model(found: Diagnostics, analysis: Analysis, model: ModelFit) -> N
     found.thin_mass = float(model.visits[model.counts < _THIN_COUNT].sum() / total)
     if analysis.probs_estimated:
         found.unfamiliar_mass = float(model.visits[model.counts == 0].sum() / total)
-    v = (target_table(log, analysis.target) * (model.q[0] if model.q.ndim == 3 else model.q)).sum(-1)
+    q = model.q[0] if model.q.ndim == 3 else model.q
+    v = (target_table(log, analysis.target) * q).sum(-1)
     found.history_effect = _checks.history_effect(
-        log, v, model.q.shape[-1], gamma=analysis.gamma, horizon=analysis.horizon
+        log, v, q.shape[-1], gamma=analysis.gamma, horizon=analysis.horizon
     )
 
 
@@ -101,9 +104,11 @@ def _measure_support(found: Diagnostics, analysis: Analysis) -> None:
     if not isinstance(target, DiscretePolicy):
         return
     if model:
-        visits, lacking = model.visits, _checks.ruled_out(log, model.counts)
+        visits = model.visits
+        lacking = _checks.ruled_out(log, model.counts, target_table(log, target))
     else:
-        state, discounts = log.states()[0], log.discounted(torch.ones_like(log.reward), analysis.gamma)
+        state = log.states()[0]
+        discounts = log.discounted(torch.ones_like(log.reward), analysis.gamma)
 
         def wanted(rows: torch.Tensor) -> torch.Tensor:
             return discounts[None, rows] @ target.probs(state[rows]).to(discounts)

@@ -223,7 +223,9 @@ def _notes(analysis: Analysis, choice: _Choice, table: Mapping[str, Value]) -> l
     """What a reader should know, although it does not change the verdict."""
     d, notes = choice.diagnostics, list(analysis.notes)
     if analysis.probs_estimated and not any("were estimated" in r.problem for r in choice.reasons):
-        notes.append("The logging probabilities were estimated from the states, with cross-fitting.")
+        notes.append(
+            "The logging probabilities were estimated from the states, with cross-fitting."
+        )
     if choice.verdict == "unsupported":
         return notes
     if choice.name in _BY_MODEL and d.ess_when_paid < _verdict.MIN_ESS:

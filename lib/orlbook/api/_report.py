@@ -148,8 +148,13 @@ class Report:
         return f"{100 * self.confidence:g}%"
 
     def _estimand(self) -> str:
-        span = "of an episode as logged" if self.horizon == "episode" else "over an infinite horizon"
-        policy = {"deterministic": " acting deterministically", "stochastic": " sampling its actions"}
+        span = (
+            "of an episode as logged" if self.horizon == "episode" else "over an infinite horizon"
+        )
+        policy = {
+            "deterministic": " acting deterministically",
+            "stochastic": " sampling its actions",
+        }
         d = self.diagnostics
         groups = f", in {d['n_groups']:,} groups" if d["n_groups"] else ""
         return (
@@ -164,7 +169,9 @@ class Report:
 
         lines = [("Policy", "no value: the log cannot support one")]
         if self.estimator:
-            lines = [("Policy", f"{described(self.estimates[self.estimator])}, by {self.estimator}")]
+            lines = [
+                ("Policy", f"{described(self.estimates[self.estimator])}, by {self.estimator}")
+            ]
         for title, row in ("Logged policy", self.behavior), ("Difference", self.difference):
             if row.value is not None:
                 lines.append((title, described(row)))
@@ -179,7 +186,9 @@ class Report:
         ]
 
     def _checks(self) -> list[tuple[str, str]]:
-        shown = ((title, _plain(self.diagnostics[name])) for name, title in _SHOWN_DIAGNOSTICS.items())
+        shown = (
+            (title, _plain(self.diagnostics[name])) for name, title in _SHOWN_DIAGNOSTICS.items()
+        )
         return [(title, number(value)) for title, value in shown if value is not None]
 
 

@@ -1,4 +1,4 @@
-"""From diagnostics to a verdict. `benchmarks/interval_coverage.py` measures what these thresholds achieve."""
+"""From diagnostics to a verdict. `benchmarks/interval_coverage.py` measures these thresholds."""
 
 import math
 from collections.abc import Iterator
@@ -51,13 +51,15 @@ def about_the_log(d: Diagnostics, *, markov: bool) -> Iterator[Reason]:
         yield Reason(
             f"The ratio of the two policies' probabilities averages {d.mean_ratio:.3g}, and should "
             "average 1. Either the logged probabilities are wrong"
-            + (", or the policy takes actions without support." if low else " or the policy's are."),
+            + (
+                ", or the policy takes actions without support." if low else " or the policy's are."
+            ),
             "Check that 'behavior_prob' is the probability of the logged action. " + _EXPLORE * low,
             fatal=d.mean_ratio < 0.95,
         )
     if d.broken_links > 0.01:
         yield Reason(
-            f"In {_percent(d.broken_links)} of rows, 'next_state' is not the state of the following "
+            f"In {_percent(d.broken_links)} of rows, 'next_state' is not the state of the next "
             "row, so steps may be missing or out of order.",
             "Check the 'episode' and 't' columns.",
         )
@@ -143,7 +145,7 @@ def about_the_interval(d: Diagnostics, *, has_interval: bool) -> Iterator[Reason
         yield Reason("No interval could be formed for this estimate.", f"Log more {units}.")
     elif d.variance_count < MIN_VARIANCE_COUNT:
         yield Reason(
-            f"One or two {units} account for most of the variance, so the interval may be too narrow.",
+            f"One or two {units} make up most of the variance, so the interval may be too narrow.",
             f"Log more {units}, or declare --reward-range for a bound that holds regardless.",
         )
     if d.disagreement > MAX_Z:
@@ -162,7 +164,9 @@ def about_the_method(name: str, *, fixed_q: bool, clipped: bool) -> Iterator[Rea
     elif name == "dm" and fixed_q:
         problem = "The value is read off the given q, and the interval leaves out its error."
     elif name == "magic" or clipped:
-        problem = f"{'Clipping' if clipped else 'MAGIC'} accepts a bias that the interval leaves out."
+        problem = (
+            f"{'Clipping' if clipped else 'MAGIC'} accepts a bias that the interval leaves out."
+        )
     else:
         return
     yield Reason(problem, "Compare it with the default estimators.")

@@ -1,4 +1,4 @@
-"""Results and claims as they lie in an executed notebook: exact values in each output's metadata."""
+"""Results and claims in an executed notebook: exact values in each output's metadata."""
 
 from collections.abc import Iterator
 from typing import Any

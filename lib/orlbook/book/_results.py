@@ -60,18 +60,10 @@ def _summarize(out: Path, latest: Mapping[str, Any]) -> None:
             results += [(name, *item) for item in results_of(notebook).items()]
         # Of a failed run only the false claims are listed: they may be why it failed.
         listed = (False,) if failed else (True, False)
-        claims += [
-            (
-                name,
-                row["claim"],
-                row["value"],
-                row["threshold"],
-                str(row["held"]).lower(),
-                path.name,
-            )
-            for row in claims_of(notebook)
-            if row["held"] in listed
-        ]
+        for row in claims_of(notebook):
+            if row["held"] in listed:
+                held = str(row["held"]).lower()
+                claims.append((name, row["claim"], row["value"], row["threshold"], held, path.name))
     write_text(out / "results.csv", _csv(("chapter", "name", "value"), results))
     write_text(out / "claims.csv", _csv(_CLAIM_COLUMNS, claims))
     shared = ("format_version", "versions", "device", "commit", "data_hashes")

@@ -33,7 +33,7 @@ class Outcome:
 def run_chapters(
     chapters: Sequence[Chapter], parameters: Sequence[Mapping[str, Any]], *, jobs: int
 ) -> Iterator[Outcome]:
-    """Outcomes in the order in which they finish. One chapter's failure does not stop the others."""
+    """Outcomes in the order they finish. One chapter's failure does not stop the others."""
     threads = int(kernel_environment()["OMP_NUM_THREADS"])
     calls = (
         joblib.delayed(_execute)(chapter.name, chapter.read(), values, line)

@@ -63,11 +63,15 @@ def _evaluate(args: Namespace) -> int:
     if args.report and len(args.policy) > 1:
         raise InputError("--report describes one policy: give --policy once")
     if args.report and args.report.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--report writes a web page, so its name must end in .html: {args.report}")
+        raise InputError(
+            f"--report writes a web page, so its name must end in .html: {args.report}"
+        )
     log = read_log_option(args)
     options = {name: getattr(args, name) for name in _PASSED_ON}
     options["q"] = args.q and read_array(args.q)
-    reports = {path: evaluate(log, _policy(path, args), **options) for path in args.policy or [None]}
+    reports = {
+        path: evaluate(log, _policy(path, args), **options) for path in args.policy or [None]
+    }
     if len(reports) > 1:
         _print_ranking(ranking(log, reports, seed=args.seed), reports, as_json=args.json)
         return 0

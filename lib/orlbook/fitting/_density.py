@@ -47,7 +47,7 @@ class ActionDensity:
         return (log_shares + scaled).logsumexp(-1) - self._action_scaler.scale.log().sum().float()
 
     def quantiles(self, rows: Tensor) -> Tensor:
-        """Where each logged number falls in its predicted distribution: uniform if that is right."""
+        """Where each logged number falls in its predicted distribution: uniform if it is right."""
         log_shares, normal = self._mixture(rows)
         below = normal.cdf(self._action_scaler(self._log.action[rows])[..., None, :])
         return (log_shares.exp()[..., None] * below).sum(-2)

@@ -2,6 +2,7 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ from orlbook.logs._log import Log
 from orlbook.logs._schema import LOG_COLUMNS, ColumnMap, Schema
 from orlbook.logs._tabular_files import TABLE_SUFFIXES, from_frame, read_table, reading, suffix_of
 
-LogLike = Log | pd.DataFrame | str | PathLike[str]
+LogLike: TypeAlias = Log | pd.DataFrame | str | PathLike[str]
 
 
 def read_log(

@@ -137,7 +137,9 @@ class Table:
         distinct = pd.Series(text.unique())
         gaps = distinct.str.lower().isin(_GAPS)
         if gaps.any() and not gaps.all() and self._parse(distinct[~gaps]).notna().all():
-            self.reject(text, text.isin(distinct[gaps]), "{} stands among numbers: a value is missing.")
+            self.reject(
+                text, text.isin(distinct[gaps]), "{} stands among numbers: a value is missing."
+            )
 
     def _parse(self, column: pd.Series, *, flags: bool = False) -> pd.Series:
         text = column.astype(str).str.replace("−", "-")

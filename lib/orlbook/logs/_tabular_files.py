@@ -66,7 +66,9 @@ def read_table(path: Path, schema: Schema, *, encoding: str = "utf-8-sig") -> Ta
         if suffix in (".parquet", ".pq"):
             return _parquet(path, schema)
         if suffix in (".jsonl", ".ndjson"):
-            frame = pd.read_json(path, lines=True, dtype=False, precise_float=True, encoding=encoding)
+            frame = pd.read_json(
+                path, lines=True, dtype=False, precise_float=True, encoding=encoding
+            )
             return from_frame(frame.set_axis(frame.index + 1), schema, str(path))
     raise InputError(f"{path}: a table must be one of {', '.join(TABLE_SUFFIXES)}.")
 

@@ -9,7 +9,7 @@ from orlbook.mdp._solvers import flow_matrix
 
 
 def state_marginals(mdp: MDP, policy: Tensor, *, horizon: int) -> Tensor:
-    """[H, S], the distribution d_t of the state at each step. Ended episodes stay where they end."""
+    """[H, S], the distribution d_t of the state at each step. Ended episodes stay put."""
     check_positive(horizon=horizon)
     moves, marginals = mdp.state_transitions(policy), [mdp.start]
     for _ in range(horizon - 1):

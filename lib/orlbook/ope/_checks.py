@@ -58,11 +58,12 @@ def variance_count(log: Log, estimate: Estimate) -> float:
     return float(squares.sum() ** 2 / squares.square().sum())
 
 
-def ruled_out(log: Log, counts: Tensor) -> Tensor:
+def ruled_out(log: Log, counts: Tensor, target: Tensor) -> Tensor:
     """[S, A], the pairs that the logging policy evidently never takes.
 
     These are actions logged nowhere, and actions absent from a state where the logged
     probabilities leave no room for them or, without probabilities, from an often visited state.
+    A sliver of room may be rounding, so it counts only if it is near what `target` [S, A] needs.
     """
     if log.behavior_prob is None:
         complete = counts.sum(-1) >= _VISITS_TO_RULE_OUT
@@ -70,7 +71,8 @@ def ruled_out(log: Log, counts: Tensor) -> Tensor:
         pair = torch.add(log.action, log.states()[0], alpha=counts.shape[1])
         least = log.behavior_prob.new_zeros(counts.numel())
         least.scatter_reduce_(0, pair, log.behavior_prob, "amin", include_self=False)
-        complete = least.view(counts.shape).sum(-1) > 0.995
+        room, needed = 1 - least.view(counts.shape).sum(-1), (target * (counts == 0)).sum(-1)
+        complete = (room < 0.005) & (needed > 10 * room)
     return (counts == 0) & (complete[:, None] | (counts.sum(0) == 0))
 
 
@@ -96,7 +98,9 @@ def history_effect(log: Log, v: Tensor, n_actions: int, *, gamma: float, horizon
         products = centered[:, :1] * centered[:, 1:]
         # With rare outcomes the products' own spread can be tiny by luck; the pooled one cannot.
         norms = centered.norm(dim=0)
-        spread = torch.maximum(products.norm(dim=0), norms[0] * norms[1:] / max(len(cell), 1) ** 0.5)
+        spread = torch.maximum(
+            products.norm(dim=0), norms[0] * norms[1:] / max(len(cell), 1) ** 0.5
+        )
         return float(ratio(products.sum(0), spread).abs().max())
 
     return max(

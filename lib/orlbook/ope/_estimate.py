@@ -116,7 +116,7 @@ class Bootstrap:
         return float(special.stdtrit(n - 1, 1 - self._tail))
 
     def _quantiles(self, x: Tensor) -> list[float]:
-        """Of a resample's mean over its own standard error; `x` is scaled to a standard error of 1."""
+        """Of a resample's mean over its own standard error; `x` has a standard error of 1."""
         size = self._sizes
         columns = torch.stack([x, size, x * x, x * size, size * size], 1)
         total, n, xx, xn, nn = (self._counts @ columns).T

@@ -1,6 +1,6 @@
 """Marginalised importance sampling: weight a step by how often the target is in its state.
 
-With nu the distribution of the log's rows, the ratio omega = d^pi_e / nu solves the forward equation
+With nu the distribution of the log's rows, omega = d^pi_e / nu solves the forward equation
 
     nu(s') omega(s') = (1 - gamma) d_0(s') + gamma sum_s nu(s) omega(s) P_pi_e(s'|s),
 

@@ -98,7 +98,7 @@ def cross_fit_model(
 
 
 class _Edges:
-    """The distinct (state, action, outcome) triples of a log. An outcome is a state, a stop, or unknown."""
+    """A log's distinct (state, action, outcome). An outcome is a state, a stop, or unknown."""
 
     def __init__(self, log: Log, target: Policy | Tensor, gamma: float, horizon: str) -> None:
         self.log, self.gamma, self.target = log, gamma, target_table(log, target)
@@ -151,7 +151,7 @@ class _Model:
         return torch.lerp(typical[:, None], q, self.trust)
 
     def solve(self) -> tuple[Tensor, bool]:
-        """[T, S, A] by step, or [1, S, A] if the step does not matter; and whether that is exact."""
+        """[T, S, A] by step, or [1, S, A] if steps do not matter; and whether that is exact."""
         edges, discounts = self.edges, self._discounts()
         v = torch.zeros_like(self.unlogged)
         if edges.timed:

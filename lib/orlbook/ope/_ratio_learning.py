@@ -106,7 +106,7 @@ def dual_dice(
 ) -> Tensor:
     """DualDICE (Nachum, Chow, Dai and Li, 2019). Needs no logged probabilities.
 
-        min_f max_zeta  E[(f(s, a) - gamma f(s', a')) zeta - zeta^2 / 2] - (1 - gamma) E[f(s_0, a_0)]
+    min_f max_zeta  E[(f(s, a) - gamma f(s', a')) zeta - zeta^2 / 2] - (1 - gamma) E[f(s_0, a_0)]
 
     At the saddle point zeta is omega(s, a).
     """
@@ -125,7 +125,9 @@ def dual_dice(
         here = here + level * (1 - game.discount[batch[0]]) / game.restart
         return ((here - ahead) * z - z.square() / 2 - start - level).mean(-1)
 
-    return game.play(zeta, (lambda batch: -payoff(batch), zeta_network), (payoff, nn.ModuleList([f, offset])))
+    return game.play(
+        zeta, (lambda batch: -payoff(batch), zeta_network), (payoff, nn.ModuleList([f, offset]))
+    )
 
 
 def gen_dice(
@@ -137,12 +139,12 @@ def gen_dice(
     penalty: float = 1.0,
     **options: Unpack[_Options],
 ) -> Tensor:
-    """GenDICE (Zhang, Dai, Li and Schuurmans, 2020), chi-squared form. Needs no logged probabilities.
+    """GenDICE (Zhang, Dai, Li and Schuurmans, 2020), chi-squared form. Needs no probabilities.
 
         min_tau max_{f, u}  (1 - gamma) E[f(s_0, a_0)] + gamma E[tau f(s', a')]
                             - E[tau (f + f^2 / 4)] + penalty (u (E[tau] - 1) - u^2 / 2)
 
-    At the saddle point tau is omega(s, a). We put in the best u, E[tau] - 1, estimated on two halves
+    At the saddle point tau is omega(s, a). We use the best u, E[tau] - 1, estimated on two halves
     of the batch so that its square is unbiased. The penalty allows gamma = 1, where the mean of
     tau r is the reward per step. It is dropped if episodes terminate, since E[tau] is then below 1.
     """
@@ -209,9 +211,7 @@ class _Game:
         ahead = self.discount[rows] * f.expected(self.data, rows, 1)
         return f.logged(self.data, rows), ahead, self.restart * f.expected(self.data, starts, 0)
 
-    def play(
-        self, ratio: Callable[[Tensor], Tensor], *players: tuple[_Loss, nn.Module]
-    ) -> Tensor:
+    def play(self, ratio: Callable[[Tensor], Tensor], *players: tuple[_Loss, nn.Module]) -> Tensor:
         log, shape = self.data.log, (self.n_fits, self._batch_size)
         pools = self.known.nonzero()[:, 0], log.first
 

@@ -1,4 +1,4 @@
-"""Gridworlds. Cells are numbered row by row from the top left; actions are up, right, down, left."""
+"""Gridworlds. Cells are numbered by rows from the top left; actions are up, right, down, left."""
 
 from typing import Any
 
@@ -13,7 +13,9 @@ from orlbook.plots._theme import style
 _ARROWS = np.array(list("↑→↓←"))
 
 
-def grid_values(ax: Axes, values: Any, *, actions: Any = None, limits: tuple[float, float] | None = None) -> None:
+def grid_values(
+    ax: Axes, values: Any, *, actions: Any = None, limits: tuple[float, float] | None = None
+) -> None:
     """A [rows, columns] heat map with its numbers. `actions` [cells, 4] marks arrows to add."""
     values = as_array(values)
     text = np.array([f"{value:.1f}" for value in values.flat], dtype=object)

@@ -1,0 +1,69 @@
+import pytest
+
+from orlbook.book._chapters import Chapter
+
+SOURCE = """\
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # A tiny chapter
+
+# %% tags=["parameters"]
+seed: int = 0
+full_size: bool = True
+rate: float = 0.5
+sizes: list[int] = [1, 2]
+name: str = "plain"
+crash: bool = False
+
+# %%
+import os
+import sys
+
+from orlbook.book import claim, conclude, record, setup
+
+setup("NAME", globals())
+print("the rate is", rate)
+
+# %%
+record(doubled=2 * rate, show=False)
+assert not crash, "asked to crash"
+
+# %% tags=["nbval-ignore-output"]
+record(neural=10.0, tolerance=0.5)
+claim("The rate is small", rate + float(os.environ.get("TINY_DRIFT", 0)), below=1)
+claim("There is more than one size", len(sizes), above=1, needs_full_size=True)
+print(sys.executable)
+
+# %% tags=["nbval-ignore-output"]
+record(seed=seed)
+conclude()
+"""
+
+
+@pytest.fixture(scope="session")
+def make_book():
+    def make(folder, names=("01_first", "02_second")):
+        presets = {"default": "rate: 0.5", "smoke": "full_size: false", "paper": "rate: 5.0"}
+        for name in names:
+            chapter = Chapter(folder, name)
+            texts = {chapter.preset(preset): text for preset, text in presets.items()}
+            for path, text in (texts | {chapter.source: SOURCE.replace("NAME", name)}).items():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(text)
+        return [Chapter(folder, name) for name in names]
+
+    return make
+
+
+@pytest.fixture
+def book(make_book, tmp_path, monkeypatch):
+    """Two tiny chapters in the current folder. Their claim is false at the paper preset."""
+    monkeypatch.chdir(tmp_path)
+    return make_book(tmp_path)

@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import pytest
+
+from orlbook import InputError
+from orlbook.book._parameters import resolve
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("rate", "1e-3", 0.001),
+        ("rate", "2", 2.0),
+        ("seed", "1e5", 100_000),
+        ("name", "no", "no"),
+        ("name", "007", "007"),
+        ("crash", "TRUE", True),
+        ("sizes", "[3, 1e2]", [3, 100]),
+    ],
+)
+def test_a_value_takes_the_type_of_its_parameter(book, name, text, value):
+    Path("mine.yaml").write_text(f"{name}: {text}")
+    for chosen in *resolve(book, "default", {name: text}), *resolve(book, "mine.yaml", {}):
+        assert chosen[name] == value and type(chosen[name]) is type(value)
+
+
+def test_an_override_beats_the_file_which_beats_the_cell(book):
+    Path("mine.yaml").write_text("seed: 1\nrate: 0.25")
+    values, _ = resolve(book, "mine.yaml", {"seed": "2"})
+    assert (values["seed"], values["rate"], values["name"]) == (2, 0.25, "plain")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sead: 1", "'sead'.*seed"),
+        ("seed: 1.5", "seed must be int"),
+        ("rate: nan", "rate must be float"),
+        ("sizes: [1, two]", r"sizes must be list\[int\]"),
+        ("- seed", "flat mapping"),
+        ("seed: [", "cannot be read"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_parameter(book, text, message):
+    Path("mine.yaml").write_text(text)
+    with pytest.raises(InputError, match=f"mine.yaml.*{message}"):
+        resolve(book, "mine.yaml", {})
