@@ -13,10 +13,33 @@ from typing import TYPE_CHECKING, Any
 from orlbook._errors import InputError
 
 if TYPE_CHECKING:
-    from orlbook.api import Report, evaluate, load_policy, rank, train
+    from orlbook.api import (
+        Plan,
+        Report,
+        Stability,
+        check_stability,
+        evaluate,
+        load_policy,
+        plan_episodes,
+        rank,
+        train,
+    )
     from orlbook.logs import Log, read_log
 
-__all__ = ["InputError", "Log", "Report", "evaluate", "load_policy", "rank", "read_log", "train"]
+__all__ = [
+    "InputError",
+    "Log",
+    "Plan",
+    "Report",
+    "Stability",
+    "check_stability",
+    "evaluate",
+    "load_policy",
+    "plan_episodes",
+    "rank",
+    "read_log",
+    "train",
+]
 __version__ = version("orlbook")
 
 

@@ -15,7 +15,9 @@ from orlbook.logs._read import LogLike
 from orlbook.ope import Bootstrap
 
 
-def rank(log: LogLike, policies: Mapping[str, Any], *, gamma: float, **options: Any) -> pd.DataFrame:
+def rank(
+    log: LogLike, policies: Mapping[str, Any], *, gamma: float, **options: Any
+) -> pd.DataFrame:
     """Evaluate each named policy, and order them by value. Unsupported ones come last, unranked.
 
     `options` are those of `evaluate`. The columns are `rank`, `verdict`, `estimator`, `value`,
@@ -29,7 +31,12 @@ def rank(log: LogLike, policies: Mapping[str, Any], *, gamma: float, **options: 
     if not isinstance(policies, Mapping) or not policies:
         raise InputError("policies must map at least one name to a policy")
     log = read_log(log)
-    reports = {name: evaluate(log, policy, gamma=gamma, **options) for name, policy in policies.items()}
+    reports = {}
+    for name, policy in policies.items():
+        try:
+            reports[name] = evaluate(log, policy, gamma=gamma, **options)
+        except InputError as error:
+            raise InputError(f"while evaluating {name!r}: {error}") from error
     return ranking(log, reports, seed=options.get("seed", 0))
 
 

@@ -7,6 +7,7 @@ A target is an [S, A] tensor or a `Policy`, numbered like the log; `policies.ali
 
 from orlbook.ope._behavior import BehaviorFit, estimate_behavior
 from orlbook.ope._bounds import lower_bound
+from orlbook.ope._design import design_behavior, pdis_variance
 from orlbook.ope._doubly_robust import direct_method, doubly_robust, magic, weighted_dr
 from orlbook.ope._estimate import Bootstrap, Estimate
 from orlbook.ope._fqe import FQEResult, linear_fqe, neural_fqe, tabular_fqe
@@ -21,6 +22,7 @@ from orlbook.ope._marginal import (
 from orlbook.ope._model import ModelFit, cross_fit_model, fit_model
 from orlbook.ope._mrdr import cross_fit_mrdr, mrdr
 from orlbook.ope._ratio_learning import cop_td, dual_dice, gen_dice, sampled_forward
+from orlbook.ope._selection import rank_correlation, regret
 from orlbook.ope._values import Values, table_values
 from orlbook.ope._weights import Weights, importance_weights
 
@@ -36,6 +38,7 @@ __all__ = [
     "cop_td_fixed_point",
     "cross_fit_model",
     "cross_fit_mrdr",
+    "design_behavior",
     "direct_method",
     "doubly_robust",
     "dual_dice",
@@ -50,9 +53,12 @@ __all__ = [
     "mrdr",
     "neural_fqe",
     "ordinary_is",
+    "pdis_variance",
     "per_decision_is",
     "per_decision_wis",
+    "rank_correlation",
     "ratio_estimate",
+    "regret",
     "sampled_forward",
     "solve_forward",
     "state_ratio",

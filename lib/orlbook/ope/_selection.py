@@ -1,0 +1,43 @@
+"""How well estimates serve to choose among policies whose true values are known.
+
+Estimates are [..., K] for K candidates. An undefined one, NaN, counts as the lowest: a candidate
+that an estimator cannot value is not chosen. A tie is broken at random, and the mean is reported.
+"""
+
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError
+
+
+def rank_correlation(estimates: Tensor, truth: Tensor) -> Tensor:
+    """[...], Spearman's correlation: 1 for the true order, -1 for its reverse.
+
+    Tied values share their mean rank. NaN if all estimates, or all true values, are tied.
+    """
+    x, y = (_centered_ranks(values) for values in _checked(estimates, truth))
+    return (x * y).sum(-1) / (x.norm(dim=-1) * y.norm(dim=-1))
+
+
+def regret(estimates: Tensor, truth: Tensor) -> Tensor:
+    """[...], the true value of the best candidate minus that of the one estimated highest."""
+    estimates, truth = _checked(estimates, truth)
+    chosen = estimates == estimates.amax(-1, keepdim=True)
+    return (chosen * (truth.amax(-1, keepdim=True) - truth)).sum(-1) / chosen.sum(-1)
+
+
+def _checked(estimates: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    if not truth.ndim or truth.shape[-1] < 2 or estimates.shape[-1:] != truth.shape[-1:]:
+        raise InputError(
+            "estimates and truth must end in the same two or more candidates, got "
+            f"{list(estimates.shape)} and {list(truth.shape)}"
+        )
+    if not truth.isfinite().all():
+        raise InputError("truth must be finite")
+    return estimates.double().masked_fill(estimates.isnan(), -torch.inf), truth.double()
+
+
+def _centered_ranks(x: Tensor) -> Tensor:
+    """Half of how many values lie below each, less half of how many lie above."""
+    own, others = x[..., :, None], x[..., None, :]
+    return ((own > others).sum(-1) - (own < others).sum(-1)).to(x) / 2
