@@ -798,8 +798,9 @@ record(rmse=rmse, digits=2)
 # %% [markdown]
 # Each idea buys something: weighting, per-decision weights, a model inside DR. Here the model
 # itself is best, because a table with the true states is exactly the right class and every pair is
-# logged. MRDR has the right goal, but it must estimate a variance from heavy-tailed weights, which
-# takes a large log. Chapter 3 adds tasks on which the model is the *worst* choice.
+# logged. MAGIC notices this, and its line lies under the model's. MRDR has the right goal, but it
+# must estimate a variance from heavy-tailed weights, which takes a large log. Chapter 3 adds tasks
+# on which the model is the *worst* choice.
 #
 # ## Real data
 #
@@ -893,7 +894,11 @@ record(
 # interval can miss the truth*, since resampling cannot invent the missing episodes. (PDIS is the
 # same here: the only reward comes at the last step.) WIS divides the shortfall away, and DR lets
 # the model fill it in. The model's own interval is the tightest, but it can be believed only
-# because here, by construction, the state is Markov. Chapter 11 turns such checks into a verdict.
+# because here, by construction, the state is Markov.
+#
+# If several intervals miss the dashed line, that is one piece of bad luck and not several: they all
+# come from the same log, and the same few heavy weights. A 95% interval should miss once in twenty
+# logs, and with such weights it misses more often. Chapter 11 turns these checks into a verdict.
 #
 # ## Summary
 #

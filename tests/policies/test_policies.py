@@ -104,3 +104,10 @@ def test_a_dense_table_over_too_many_states_is_refused(monkeypatch):
         logged_probs(
             pd.DataFrame({"state": range(60), "action": 0}), TabularPolicy(np.full((60, 2), 0.5))
         )
+
+
+@pytest.mark.parametrize("respelt", ["Treat", "treat.", "ｔreat"])
+def test_an_action_spelt_two_ways_is_not_taken_for_two_actions(respelt):
+    log = read_log(pd.DataFrame({"state": 0, "action": ["treat", respelt, "wait"], "reward": 0}))
+    with pytest.raises(InputError, match=f"'{respelt}'.*'treat'"):
+        align(log, pd.DataFrame({"state": [0], "action": "treat", "prob": 1}))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -165,8 +166,24 @@ def _align_actions(log: Log, policy: Policy, n_actions: int) -> tuple[Log, int]:
     logged = logged if log.action_labels is None else log.action_labels[logged]
     codes = positions(logged, policy.action_labels)
     unknown = codes < 0
+    _refuse_respellings(logged[unknown], log, policy.action_labels, policy.source)
     codes[unknown] = n_actions + np.arange(unknown.sum())
     labels = np.concatenate([policy.action_labels, logged[unknown]])
     if (codes != np.arange(len(codes))).any():
         action = torch.as_tensor(codes, device=log.device)[action]
     return replace(log, action=action, action_labels=labels), len(labels)
+
+
+def _refuse_respellings(unknown: np.ndarray, log: Log, known: np.ndarray, source: str) -> None:
+    """An action that a policy leaves out has probability 0, so a slip of the pen would not show."""
+
+    def plain(label: object) -> str:
+        return normalize("NFKC", str(label)).casefold().rstrip(".")
+
+    spellings = {plain(label): label for label in known}
+    for label in unknown:
+        if plain(label) in spellings:
+            raise InputError(
+                f"{log.source} has the action {label!r}, and {source} has "
+                f"{spellings[plain(label)]!r}. Spell them alike or, if they differ, list both."
+            )
