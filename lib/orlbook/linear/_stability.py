@@ -27,7 +27,8 @@ class Growth:
         uncovered: [n + starts], the next and start features that point outside that span.
         coverage: The least eigenvalue of Lambda, before any ridge.
         shift: The least C >= 1 with Lambda-bar <= C (Lambda + ridge I).
-        strain: [n], the size of each row's next features along the direction that sets C.
+        strain: [n], phi-bar^T Lambda^-1 Lambda-bar Lambda^-1 phi-bar: the size of each row's next
+            features, counting each direction by how shifted it is.
         radius: The spectral radius of gamma L.
         peak: The most that any number of rounds multiplies an error by, with errors measured as a
             root mean square over the rows. Infinite if the radius is 1 or more.
@@ -62,7 +63,7 @@ def error_growth(sample: Sample, starts: Tensor, *, gamma: float, ridge: float =
     return replace(
         found,
         shift=max(float(ratios[-1]), 1.0),
-        strain=(sample.next_features @ (w @ directions[:, -1])).abs(),
+        strain=(sample.next_features @ (w @ directions)).square() @ ratios,
         radius=radius,
         peak=_peak(step) if radius < 1 - 1e-9 else math.inf,
     )
