@@ -6,6 +6,7 @@ dependencies:
   - python=3.12
   - pytorch-cpu>=2.10
   - gymnasium>=1.1
+  - distributed>=2024.8
   - h5py>=3.11
   - imageio
   - ipykernel>=6.29
@@ -19,6 +20,7 @@ dependencies:
   - openpyxl>=3.1
   - pandas>=2.2
   - papermill>=2.6
+  - platformdirs>=4
   - pyarrow>=16
   - pyyaml>=6
   - scipy>=1.13

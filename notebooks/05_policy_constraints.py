@@ -422,8 +422,10 @@ claim(
 #
 # On the mixed log it is cloning that fails. It averages the expert's torque with the random ones,
 # and is left too weak to lift the pendulum. The others use the rewards to pick out the good
-# actions, from whichever episode they came. So does plain SAC: where the log covers everything, no
-# leash is needed.
+# actions, from whichever episode they came. Here the order is reversed. Those that climb the critic
+# directly get there first, while AWAC and IQL can only reweight the logged actions, most of which
+# are random, and lag. Plain SAC does as well as any: where the log covers everything, no leash is
+# needed.
 #
 # ### The wrong leash
 #
@@ -506,8 +508,8 @@ claim(
 
 # %% [markdown]
 # The offline start is already about as good as the policy that wrote the log, or better, and
-# practice supplies what the log lacked: the balancing. The same algorithm from scratch is far
-# behind.
+# practice supplies what the log lacked: the balancing. The same algorithm from scratch needs
+# thousands of steps to catch up.
 #
 # But look at SAC. A pendulum is so small a problem that a few random episodes cover it, and an
 # unconstrained learner catches up almost at once. What the log buys here is a decent *first*

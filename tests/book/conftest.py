@@ -21,10 +21,12 @@ rate: float = 0.5
 sizes: list[int] = [1, 2]
 name: str = "plain"
 crash: bool = False
+gate: str = ""
 
 # %%
 import os
 import sys
+import time
 
 from orlbook.book import claim, conclude, record, setup
 
@@ -34,6 +36,9 @@ print("the rate is", rate)
 # %%
 record(doubled=2 * rate, show=False)
 assert not crash, "asked to crash"
+while gate and seed > 0 and not os.path.exists(gate):
+    open(f"{gate}.waiting.{os.getppid()}", "w").close()
+    time.sleep(0.1)
 
 # %% tags=["nbval-ignore-output"]
 record(neural=10.0, tolerance=0.5)
@@ -64,6 +69,10 @@ def make_book():
 
 @pytest.fixture
 def book(make_book, tmp_path, monkeypatch):
-    """Two tiny chapters in the current folder. Their claim is false at the paper preset."""
+    """Two tiny chapters in the current folder. Their claim is false at the paper preset.
+
+    Given a `gate`, a run with a seed above 0 waits for that file, and leaves one that names the
+    process that started its kernel.
+    """
     monkeypatch.chdir(tmp_path)
     return make_book(tmp_path)

@@ -16,6 +16,10 @@ def kernel_environment() -> dict[str, str]:
     return {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
 
 
+def kernel_threads() -> int:
+    return int(kernel_environment()["OMP_NUM_THREADS"])
+
+
 class ThisInterpreter(AsyncKernelManager):
     @property
     def kernel_spec(self) -> KernelSpec:

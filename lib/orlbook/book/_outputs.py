@@ -9,6 +9,10 @@ KEY = "orlbook"
 FORMAT_VERSION = 1
 
 
+class FalseClaimError(AssertionError):
+    """A chapter ran to its end, with the book's own parameters, and a claim did not hold."""
+
+
 def results_of(notebook: NotebookNode) -> dict[str, float | None]:
     return {k: v for entry in _entries(notebook) for k, v in entry.get("results", {}).items()}
 

@@ -16,10 +16,11 @@ import yaml
 from orlbook._errors import InputError, suggest
 from orlbook.book._chapters import PRESETS, Chapter
 
+Declared = dict[str, tuple[str, Any]]
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def declared(chapter: Chapter) -> dict[str, tuple[str, Any]]:
+def declared(chapter: Chapter) -> Declared:
     """The annotation and the default of each name in the cell tagged `parameters`."""
     cells = [c for c in chapter.read().cells if "parameters" in c.metadata.get("tags", ())]
     found = {}
@@ -56,24 +57,31 @@ def resolve(
         raise InputError(f"{params!r} is neither a preset nor a file. {suggest(params, PRESETS)}")
     shared = {} if params in PRESETS else read_file(Path(params))
     declarations = [declared(chapter) for chapter in chapters]
-    known = sorted({name for names in declarations for name in names})
-    _check_names(shared, known, params)
-    _check_names(overrides, known, "-p")
+    check_names(shared, declarations, params)
+    check_names(overrides, declarations, "-p")
     resolved = []
     for chapter, names in zip(chapters, declarations, strict=True):
-        layers = [(params, shared), ("-p", overrides)]
+        origin, layer = params, shared
         if params in PRESETS:
-            layers[0] = str(chapter.preset(params)), read_file(chapter.preset(params))
-            _check_names(layers[0][1], list(names), layers[0][0])
-        values = {name: default for name, (_, default) in names.items()}
-        for origin, layer in layers:
-            for name in names.keys() & layer.keys():
-                values[name] = _checked(name, layer[name], names[name][0], origin)
-        resolved.append(values)
+            origin, layer = str(chapter.preset(params)), read_file(chapter.preset(params))
+            check_names(layer, [names], origin)
+        defaults = {name: default for name, (_, default) in names.items()}
+        resolved.append(defaults | layered(names, [(origin, layer), ("-p", overrides)]))
     return resolved
 
 
-def _check_names(given: Mapping[str, Any], known: Sequence[str], origin: str) -> None:
+def layered(names: Declared, layers: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
+    """The typed values that (origin, mapping) pairs give to these parameters. The last wins."""
+    return {
+        name: _checked(name, layer[name], names[name][0], origin)
+        for origin, layer in layers
+        for name in layer
+        if name in names
+    }
+
+
+def check_names(given: Mapping[str, Any], declarations: Sequence[Declared], origin: str) -> None:
+    known = sorted({name for names in declarations for name in names})
     for name in given:
         if name not in known:
             raise InputError(

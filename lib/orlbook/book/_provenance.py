@@ -11,28 +11,33 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from orlbook.book._kernel import kernel_threads
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
-def environment(book: Path) -> dict[str, Any]:
+def revision(book: Path) -> dict[str, Any]:
+    changes = _git(book, "status", "--porcelain")
+    changed = None if changes is None else bool(changes)
+    return {"commit": _git(book, "rev-parse", "HEAD"), "uncommitted_changes": changed}
+
+
+def machine(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Read where the notebook ran, which on a cluster is not where the command was given."""
     requirements = (line for line in metadata.requires("orlbook") or () if "extra ==" not in line)
     names = ["orlbook", *(re.split(r"[^\w-]", line)[0] for line in requirements)]
-    changes = _git(book, "status", "--porcelain")
     return {
-        "versions": {
-            "python": platform.python_version(),
-            **{n: metadata.version(n) for n in names},
-        },
+        "versions": {"python": platform.python_version()} | {n: metadata.version(n) for n in names},
         "platform": f"{platform.system()} {platform.machine()}",
-        "commit": _git(book, "rev-parse", "HEAD"),
-        "uncommitted_changes": None if changes is None else bool(changes),
+        "threads": kernel_threads(),
+        "data_hashes": _data_hashes(parameters),
     }
 
 
-def data_hashes(parameters: Mapping[str, Any]) -> dict[str, str]:
+def _data_hashes(parameters: Mapping[str, Any]) -> dict[str, str]:
     """SHA-256 of the bundled data, and of each file that a parameter names."""
     bundled = (path for path in sorted(_PACKAGE.glob("tasks/**/*")) if path.is_file())
-    files = {path.name: path for path in bundled if path.suffix in (".npz", ".gz", ".csv")}
+    files = {path.name: path for path in bundled if path.suffix in (".npz", ".gz", ".csv", ".json")}
     for value in parameters.values():
         if isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113 (never raises)
             files[value] = Path(value)

@@ -130,7 +130,7 @@ def conclude() -> None:
         f"Claims: {outcomes.count(True)} held, {len(false)} false, {outcomes.count(None)} skipped."
     )
     if false and _run.strict:
-        raise AssertionError("false with the book's own parameters: " + "; ".join(false))
+        raise _outputs.FalseClaimError("; ".join(false))
     for statement in false:
         print(f"Finding: with these parameters it is false that: {statement}")
 

@@ -2,13 +2,14 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orlbook._errors import InputError, check_positive
 
 if TYPE_CHECKING:
-    from orlbook.book._runner import Outcome
+    from orlbook.book._runner import Job, Outcome
 
 
 def add_parser(commands: Any) -> None:
@@ -21,7 +22,10 @@ def add_parser(commands: Any) -> None:
         "chapters", nargs="*", metavar="CHAPTER", help="name or number; default all"
     )
     parser.add_argument(
-        "--params", default="default", metavar="PRESET|FILE", help="smoke, default, paper or YAML"
+        "--params",
+        default="default",
+        metavar="PRESET|FILE",
+        help="smoke, default, paper, a YAML file of parameters, or a sweep",
     )
     parser.add_argument(
         "-p",
@@ -34,8 +38,9 @@ def add_parser(commands: Any) -> None:
     )
     parser.add_argument("--out", type=Path, default=Path("out"), metavar="DIR", help="default: out")
     parser.add_argument(
-        "--jobs", type=int, metavar="N", help="chapters at once; default one a core"
+        "--jobs", type=int, metavar="N", help="notebooks at once; default one a core"
     )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     parser.set_defaults(handler=_run)
 
 
@@ -54,35 +59,69 @@ def _list(args: Namespace) -> int:
 
 
 def _run(args: Namespace) -> int:
-    import joblib
-
-    from orlbook.book._chapters import choose_chapters, find_book
-    from orlbook.book._parameters import resolve
-    from orlbook.book._provenance import environment
-    from orlbook.book._results import store
-    from orlbook.book._runner import run_chapters
+    from orlbook.book._chapters import find_book
+    from orlbook.book._results import SUMMARIES
+    from orlbook.book._sweeps import is_sweep
 
     book = find_book()
+    if args.out.resolve() == (book / "notebooks").resolve():
+        raise InputError("--out must not be the notebooks folder: that would replace the chapters")
+    status = 0
+    for outcome, path in (_sweep if is_sweep(args.params) else _chapters)(args, book):
+        _announce(outcome, path)
+        status |= outcome.error is not None
+    print(*(args.out / name for name in SUMMARIES), sep="\n")
+    return status
+
+
+def _chapters(args: Namespace, book: Path) -> Iterator[tuple["Outcome", Path]]:
+    from orlbook.book._chapters import choose_chapters
+    from orlbook.book._parameters import resolve
+    from orlbook.book._provenance import revision
+    from orlbook.book._results import store
+    from orlbook.book._runner import Job
+
     chapters = choose_chapters(book, args.chapters)
     if not args.chapters:  # a file named after a chapter is for that chapter
         chapters = [c for c in chapters if Path(args.params).name.startswith(c.name)] or chapters
-    parameters = resolve(chapters, args.params, dict(args.overrides))
-    for device in {values.get("device", "cpu") for values in parameters} - {"cpu", "auto"}:
+    pairs = zip(chapters, resolve(chapters, args.params, dict(args.overrides)), strict=True)
+    jobs, code = [Job(c.name, c.name, c.read(), values) for c, values in pairs], revision(book)
+    for outcome in _execute(jobs, args):
+        yield outcome, store(outcome, args.out, code)
+
+
+def _sweep(args: Namespace, book: Path) -> Iterator[tuple["Outcome", Path]]:
+    from orlbook.book._ledger import Ledger
+    from orlbook.book._provenance import revision
+    from orlbook.book._sweeps import read_sweep
+
+    sweep = read_sweep(Path(args.params), book, args.chapters, dict(args.overrides))
+    code, ledger = revision(book), Ledger(sweep, args.out)
+    jobs = ledger.unfinished()
+    outcomes = _execute(jobs, args)
+    print(f"{len(sweep.jobs)} runs, {len(sweep.jobs) - len(jobs)} already done", file=sys.stderr)
+    for outcome in outcomes:
+        yield ledger.store(outcome, code)
+
+
+def _execute(jobs: Sequence["Job"], args: Namespace) -> Iterator["Outcome"]:
+    import joblib
+
+    from orlbook.book._kernel import kernel_threads
+    from orlbook.book._runner import run_here, run_on_cluster
+
+    at_once = max(joblib.cpu_count() // kernel_threads(), 1) if args.jobs is None else args.jobs
+    check_positive(jobs=at_once)
+    # On a cluster, only the workers know which devices they have.
+    devices = set() if args.scheduler else {job.parameters.get("device", "cpu") for job in jobs}
+    for device in devices - {"cpu", "auto"}:
         from orlbook.fitting import resolve_device
 
         resolve_device(device)
-    jobs = joblib.cpu_count() if args.jobs is None else args.jobs
-    check_positive(jobs=jobs)
-    if args.out.resolve() == (book / "notebooks").resolve():
-        raise InputError("--out must not be the notebooks folder: that would replace the chapters")
     args.out.mkdir(parents=True, exist_ok=True)
-
-    provenance, status = environment(book), 0
-    for outcome in run_chapters(chapters, parameters, jobs=min(jobs, len(chapters))):
-        _announce(outcome, store(outcome, args.out, provenance))
-        status |= outcome.error is not None
-    print(*(args.out / name for name in ("results.csv", "claims.csv", "manifest.json")), sep="\n")
-    return status
+    if args.scheduler:
+        return run_on_cluster(jobs, scheduler=args.scheduler)
+    return run_here(jobs, at_once=at_once)
 
 
 def _announce(outcome: "Outcome", path: Path) -> None:
@@ -91,11 +130,11 @@ def _announce(outcome: "Outcome", path: Path) -> None:
     claims = claims_of(outcome.notebook)
     held = [row["held"] for row in claims]
     if outcome.error:
-        print(f"{outcome.chapter}: FAILED, see {path}\n  {outcome.error}", file=sys.stderr)
+        print(f"{outcome.job.name}: FAILED, see {path}\n  {outcome.error}", file=sys.stderr)
         return
     skipped = f", {held.count(None)} skipped as they need full size" if None in held else ""
     print(
-        f"{outcome.chapter}: done in {outcome.seconds:.0f} s; "
+        f"{outcome.job.name}: done in {outcome.seconds:.0f} s; "
         f"claims: {held.count(True)} held, {held.count(False)} false{skipped}",
         file=sys.stderr,
     )
