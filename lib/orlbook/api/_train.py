@@ -6,14 +6,16 @@ from typing import Any
 
 import torch
 
-from orlbook._errors import InputError
+from orlbook._errors import InputError, suggest
 from orlbook._files import write_text
 from orlbook.learners import Run, TrainedPolicy
-from orlbook.learners._algorithms import check_name
+from orlbook.learners._algorithms import CONTINUOUS
 from orlbook.learners._settings import whole_number
 from orlbook.learners._trained import load
 from orlbook.logs import read_log
 from orlbook.logs._read import LogLike
+from orlbook.model_based._run import LEARNERS as MODEL_BASED
+from orlbook.model_based._run import ModelRun
 
 CHECKPOINT_FILE = "checkpoint.npz"
 CURVES_FILE = "curves.csv"
@@ -35,7 +37,7 @@ def train(
 
     Args:
         algorithm: `bc`, `awac`, `iql` or `cql`; for continuous actions also `sac`, `bear`, `abm`
-            and `td3bc`.
+            and `td3bc`, and, if states are vectors, the model-based `mbpo`, `mopo` and `morel`.
         log: Anything that `read_log` reads.
         steps: The number of updates, those of a resumed run included.
         out: A folder for a checkpoint as training goes, and for the policy and its curves at the
@@ -54,10 +56,13 @@ def train(
     check_name(algorithm)
     steps = whole_number("steps", steps)
     if "n_seeds" in settings:
-        raise InputError("train returns one policy. For several seeds use orlbook.learners.Run.")
+        raise InputError(
+            "train returns one policy. For several seeds use orlbook.learners.Run, or orlbook.model_based.ModelRun."
+        )
     if resume and out is None:
         raise InputError("resume needs `out`, the folder of the run to go on with")
-    run = Run(algorithm, read_log(log), seed=seed, device=device, **settings)
+    kind = ModelRun if algorithm in MODEL_BASED else Run
+    run = kind(algorithm, read_log(log), seed=seed, device=device, **settings)
     checkpoint = None if out is None else _prepare(run, Path(out), steps, resume=resume)
     run.train(steps - run.step, checkpoint=checkpoint, progress=progress)
     (policy,) = run.policies()
@@ -70,6 +75,13 @@ def train(
 def load_policy(path: str | PathLike[str]) -> TrainedPolicy:
     """The policy that `policy.save` or `orlbook train` wrote into a folder. No code is loaded."""
     return load(Path(path))
+
+
+def check_name(algorithm: str) -> None:
+    names = [*CONTINUOUS, *MODEL_BASED]
+    if not isinstance(algorithm, str) or algorithm not in names:
+        hint = suggest(str(algorithm).lower(), names)
+        raise InputError(f"there is no algorithm {algorithm!r}. {hint}")
 
 
 def _prepare(run: Run, folder: Path, steps: int, *, resume: bool) -> Path:

@@ -21,7 +21,8 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "algorithm",
         metavar="ALGORITHM",
-        help="bc, awac, iql or cql; for continuous actions also sac, bear, abm and td3bc",
+        help="bc, awac, iql or cql; for continuous actions also sac, bear, abm, td3bc, "
+        "and the model-based mbpo, mopo and morel",
     )
     add_log_options(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write to")
@@ -44,8 +45,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _train(args: argparse.Namespace) -> int:
-    from orlbook.api._train import train
-    from orlbook.learners._algorithms import check_name
+    from orlbook.api._train import check_name, train
 
     check_name(args.algorithm)
     settings = {name: _value(name, text) for name, text in args.settings}

@@ -25,14 +25,12 @@ CONTINUOUS: dict[str, type[Learner]] = {
 DISCRETE: dict[str, type[Learner]] = {"bc": BC, "awac": AWAC, "iql": IQL, "cql": DiscreteCQL}
 
 
-def check_name(algorithm: str) -> None:
+def learner_for(algorithm: str, log: Log) -> type[Learner]:
+    if algorithm in ("mbpo", "mopo", "morel"):
+        raise InputError(f"{algorithm} needs a model: use orlbook.model_based.ModelRun.")
     if not isinstance(algorithm, str) or algorithm not in CONTINUOUS:
         hint = suggest(str(algorithm).lower(), CONTINUOUS)
         raise InputError(f"there is no algorithm {algorithm!r}. {hint}")
-
-
-def learner_for(algorithm: str, log: Log) -> type[Learner]:
-    check_name(algorithm)
     if log.discrete_actions and algorithm not in DISCRETE:
         raise InputError(
             f"{algorithm} needs continuous actions, but those of {log.source} are discrete. Choose "

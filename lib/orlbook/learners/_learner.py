@@ -72,6 +72,10 @@ class Learner(nn.Module, ABC):
     def sample(self) -> Batch:
         return self.replay.sample(self.settings.batch_size, self.noise)
 
+    def statistics(self) -> dict[str, Tensor]:
+        """Further columns for the curves, each [M]."""
+        return {}
+
     def objective(self, name: str, loss: Callable[[Batch], Tensor], *, every: int = 1) -> Objective:
         """`loss` trains the network called `name`, and no other."""
         parameters = list(self.get_submodule(name).parameters())

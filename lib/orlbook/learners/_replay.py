@@ -36,6 +36,12 @@ class Batch:
         return torch.addcmul(self.reward, self.discount, next_value)
 
 
+def usable_rows(log: Log) -> tuple[Tensor, Tensor]:
+    """[R] masks: the rows whose sequel is known, and those after which nothing follows."""
+    keep = log.has_next | log.terminated | ~log.truncated | (log.max_length == 1)
+    return keep, log.terminated | ~log.has_next
+
+
 class Replay:
     """The transitions that a learner draws from.
 
@@ -110,6 +116,10 @@ class Replay:
         self._rows = torch.cat([self._rows, added.view(-1, size)], 1)
         vars(self).pop("fingerprint", None)
 
+    def scaled_reward(self, reward: Tensor, discount: Tensor) -> Tensor:
+        """From the log's units to the critic's."""
+        return ((reward - self.offset * (1 - discount.double())) / self.scale).float()
+
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.offset, self.scale)).encode())
@@ -129,13 +139,11 @@ class Replay:
         return self.units.inputs(self._take(name, rows))
 
     def _scale_rewards(self, columns: dict[str, Tensor]) -> None:
-        centred = columns["reward"] - self.offset * (1 - columns["discount"].double())
-        columns["reward"] = (centred / self.scale).float()
+        columns["reward"] = self.scaled_reward(columns["reward"], columns["discount"])
 
     def _transitions(self, log: Log) -> dict[str, Tensor]:
-        ends = log.terminated | ~log.has_next
-        keep = log.has_next | log.terminated | ~log.truncated
-        if not self._bootstraps or log.max_length == 1:
+        keep, ends = usable_rows(log)
+        if not self._bootstraps:
             keep = torch.ones_like(keep)
         state, next_state = (log.reward, log.reward) if log.state is None else log.states()
         episode, ends = log.episode[keep], ends[keep]

@@ -15,7 +15,7 @@ from orlbook._errors import InputError
 from orlbook.fitting import Trainer, resolve_device
 from orlbook.learners import _archive
 from orlbook.learners._algorithms import learner_for
-from orlbook.learners._learner import Workshop
+from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._multiplier import Multiplier
 from orlbook.learners._noise import Noise
 from orlbook.learners._replay import Replay
@@ -42,6 +42,8 @@ class Run:
         settings: Those of the algorithm.
     """
 
+    _learner_for = staticmethod(learner_for)
+
     def __init__(
         self,
         algorithm: str,
@@ -53,19 +55,20 @@ class Run:
         action_bounds: Any = None,
         **settings: Any,
     ) -> None:
-        kind, place = learner_for(algorithm, log), resolve_device(device)
+        kind, place = self._learner_for(algorithm, log), resolve_device(device)
         chosen = kind.settings_type.parse(algorithm, settings)
         seed, members = whole_number("seed", seed, least=0), whole_number("n_seeds", n_seeds)
         rng, units = np.random.default_rng(seed), Units.fit(log, action_bounds)
         replay = Replay(log, units, gamma=chosen.gamma, members=members, bootstraps=kind.bootstraps)
         workshop = Workshop(replay.to(place), chosen.hidden_sizes, members, rng, Noise(rng, place))
-        self._learner = learner = kind(chosen, workshop).to(place)
+        self._learner = learner = self._build(kind, chosen, workshop).to(place)
         self._trainer = Trainer(
             learner.objectives(), learner.sample, targets=learner.targets(), polyak=chosen.polyak
         )
         self._members, self._records = members, list[dict[str, float]]()
         self._recipe = {"algorithm": algorithm, "seed": seed, "n_seeds": members} | asdict(chosen)
-        self._recipe |= {"hidden_sizes": list(chosen.hidden_sizes), "device": place.type}
+        sizes = {name: list(x) for name, x in self._recipe.items() if isinstance(x, tuple)}
+        self._recipe |= sizes | {"device": place.type}
 
     @property
     def step(self) -> int:
@@ -143,6 +146,9 @@ class Run:
             curves = pd.DataFrame(_archive.section(arrays, "curves"))
             self._records = curves.to_dict("records")
 
+    def _build(self, kind: type[Learner], settings: Any, workshop: Workshop) -> Learner:
+        return kind(settings, workshop)
+
     def _save(self, path: Path) -> None:
         learner = self._learner
         curves: dict[str, Any] = {name: x.to_numpy() for name, x in self.curves.items()}
@@ -179,6 +185,7 @@ class Run:
             for name, action in actions.items():
                 q = critic(probe.state, action).amin(0).double().mean(-1)
                 columns[name] = (replay.offset + replay.scale * q).tolist()
+        columns |= {name: x.tolist() for name, x in learner.statistics().items()}
         if score is not None:
             columns["score"] = [float(score(policy)) for policy in self.policies()]
         for i in range(self._members):

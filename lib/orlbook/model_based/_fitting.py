@@ -1,0 +1,135 @@
+"""Fitting an ensemble: one batched model, early stopping, and members chosen on held-out data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+from tqdm import tqdm
+
+from orlbook._errors import InputError, check_positive
+from orlbook.fitting import Objective, Trainer
+from orlbook.fitting._folds import deal
+from orlbook.fitting._networks import in_chunks
+from orlbook.learners._noise import Noise
+from orlbook.learners._replay import usable_rows
+from orlbook.learners._settings import whole_number
+from orlbook.logs import Log
+from orlbook.model_based._ensemble import Ensemble, TerminationRule
+from orlbook.policies._policy import gaussian_log_density
+
+_PILES, _MOST_CHECKED = 10, 4096
+_STEPS_PER_CHECK, _PATIENCE = 100, 10
+
+
+def fit_ensemble(
+    log: Log,
+    rng: np.random.Generator,
+    *,
+    n_members: int = 5,
+    n_candidates: int = 7,
+    hidden_sizes: Sequence[int] = (64, 64, 64),
+    steps: int = 5000,
+    batch_size: int = 256,
+    learning_rate: float = 1e-2,
+    terminates: TerminationRule | None = None,
+    progress: bool = False,
+) -> Ensemble:
+    """Learn the dynamics, rewards and endings of a log with vector states, by maximum likelihood.
+
+    A tenth of the episodes is held out. Each candidate has its own first weights and its own
+    batches, and is kept as it stood when its held-out likelihood was highest. Training stops when
+    none has improved for 1,000 steps, and the best `n_members` make the ensemble.
+
+    Args:
+        steps: The most gradient steps. The learning rate falls to zero over that many.
+        terminates: A function from tensors (state, action, next_state) to [n] booleans. Without
+            it, the chance of terminating is learned from the log.
+    """
+    check_members(n_members, n_candidates)
+    steps, batch_size = whole_number("steps", steps), whole_number("batch_size", batch_size)
+    check_positive(learning_rate=learning_rate)
+    sizes = [whole_number("each of hidden_sizes", size) for size in hidden_sizes]
+    pool, chosen = (
+        Ensemble(log, rng, n_members=count, hidden_sizes=sizes, terminates=terminates)
+        for count in (n_candidates, n_members)
+    )
+    loss, (training, held_out) = _Loss(pool, log), _split(log, rng)
+    noise = Noise(rng, log.device)
+    trainer = Trainer(
+        [Objective("model", lambda rows: loss(rows).mean(-1), [*pool.parameters()], learning_rate)],
+        lambda: training[noise.integers(len(training), n_candidates, batch_size)],
+        decay_steps=steps,
+    )
+    best = _BestSoFar(pool)
+    hidden: dict[str, Any] = {} if progress else {"disable": True}
+    with tqdm(desc="model", total=steps, unit="step", leave=False, **hidden) as bar:
+        while trainer.step < steps and best.checks_without_gain < _PATIENCE:
+            trainer.run(min(_STEPS_PER_CHECK, steps - trainer.step))
+            best.offer(in_chunks(loss, held_out).mean(-1))
+            bar.update(trainer.step - bar.n)
+    best.copy_into(chosen)
+    chosen.steps.fill_(trainer.step)
+    return chosen.requires_grad_(False)
+
+
+def check_members(n_members: int, n_candidates: int) -> None:
+    whole_number("n_candidates", n_candidates, least=whole_number("n_members", n_members, least=2))
+
+
+class _Loss:
+    """Maps rows, [K, n] or [n], to each member's [K, n] negative log-likelihoods."""
+
+    def __init__(self, model: Ensemble, log: Log) -> None:
+        state, next_state = log.states()
+        self._model, self._inputs = model, model.inputs(state, log.action)
+        known = model.moved(log)[:, None].expand_as(state)
+        self._known = torch.nn.functional.pad(known, (0, 1), value=True)
+        self._outcome = model.encode(state, log.reward, next_state).where(self._known, 0)
+        self._ends = usable_rows(log)[1].float()
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        prediction = self._model.from_inputs(self._inputs[rows])
+        counted = self._known[rows] & self._model.varies
+        mean, log_std = prediction.mean * counted, prediction.log_std * counted
+        loss = -gaussian_log_density(self._outcome[rows] * counted, mean, log_std)
+        if not self._model.learns_endings:
+            return loss
+        logit, ends = torch.broadcast_tensors(prediction.end_logit, self._ends[rows])
+        return loss + binary_cross_entropy_with_logits(logit, ends, reduction="none")
+
+
+class _BestSoFar:
+    """Each member's weights from the check at which its own held-out loss was least."""
+
+    def __init__(self, pool: Ensemble) -> None:
+        self._live = [x.detach() for x in pool.parameters()]
+        self._kept = [x.clone() for x in self._live]
+        self._loss, self.checks_without_gain = pool.held_out_loss, 0
+
+    def offer(self, loss: Tensor) -> None:
+        better = loss < self._loss
+        self._loss = loss.where(better, self._loss)
+        for kept, live in zip(self._kept, self._live, strict=True):
+            kept[better] = live[better]
+        self.checks_without_gain = 0 if better.any() else self.checks_without_gain + 1
+
+    def copy_into(self, model: Ensemble) -> None:
+        model.held_out_loss, members = self._loss.topk(model.n_members, largest=False)
+        for weight, kept in zip(model.parameters(), self._kept, strict=True):
+            weight.detach().copy_(kept[members])
+
+
+def _split(log: Log, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """Rows to train on, and rows to check on: of other episodes, unless the log has too few."""
+    rows = usable_rows(log)[0].nonzero()[:, 0]
+    if len(rows) < 2:
+        raise InputError(f"a model needs at least two transitions, and {log.source} has fewer")
+    rows = rows[torch.as_tensor(rng.permutation(len(rows)), device=log.device)]
+    pile, n_piles = deal(log, _PILES, rng)
+    held = pile[log.episode[rows]] == 0
+    if n_piles < _PILES or held.all() or not held.any():
+        held = torch.arange(len(rows), device=log.device) % _PILES == 0
+    return rows[~held], rows[held][:_MOST_CHECKED]

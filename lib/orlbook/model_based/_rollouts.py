@@ -1,0 +1,85 @@
+"""Whole episodes inside an ensemble. Each member keeps to its own, so that they can be compared."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orlbook._errors import check_gamma
+from orlbook.learners._noise import Noise
+from orlbook.learners._settings import whole_number
+from orlbook.logs import Log
+from orlbook.model_based._ensemble import Ensemble
+from orlbook.policies import Policy
+
+_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
+
+
+def imagine(
+    model: Ensemble,
+    policy: Policy,
+    starts: Tensor,
+    rng: np.random.Generator,
+    *,
+    horizon: int,
+    sample: bool = False,
+) -> Log:
+    """The log that the model says `policy` would write from [n, d] first states.
+
+    Episode k n + i is member k's from start i. It is truncated after `horizon` steps.
+
+    Args:
+        sample: Draw actions from the policy. By default it takes its mode, as `act` does.
+    """
+    steps = zip(*_steps(model, policy, starts, rng, horizon, sample), strict=True)
+    live, *values = (torch.stack(column, 2).flatten(0, 1) for column in steps)
+    columns = {name: x[live] for name, x in zip(_COLUMNS, values, strict=True)}
+    offsets = torch.nn.functional.pad(live.sum(1).cumsum(0), (1, 0))
+    last = torch.zeros_like(columns["terminated"]).index_fill_(0, offsets[1:] - 1, True)
+    columns["truncated"] = last & ~columns["terminated"]
+    return Log(offsets=offsets, source="the imagined log", **columns)  # type: ignore[arg-type]
+
+
+def model_returns(
+    model: Ensemble,
+    policy: Policy,
+    starts: Tensor,
+    rng: np.random.Generator,
+    *,
+    gamma: float,
+    horizon: int,
+    sample: bool = False,
+) -> Tensor:
+    """[K, n], the discounted returns of the episodes of `imagine`, which are not kept."""
+    check_gamma(gamma)
+    total = starts.new_zeros(model.n_members, len(starts), dtype=torch.float64)
+    for t, (live, _, _, reward, _, _) in enumerate(
+        _steps(model, policy, starts, rng, horizon, sample)
+    ):
+        total += gamma**t * reward * live
+    return total
+
+
+@torch.no_grad()
+def _steps(
+    model: Ensemble,
+    policy: Policy,
+    starts: Tensor,
+    rng: np.random.Generator,
+    horizon: int,
+    sample: bool,
+) -> Iterator[tuple[Tensor, ...]]:
+    """At each step, whether each of [K, n] episodes still runs, and then its `_COLUMNS`."""
+    noise, state = Noise(rng, starts.device), starts.double().expand(model.n_members, -1, -1)
+    live = torch.ones_like(state[..., 0], dtype=torch.bool)
+    for _ in range(whole_number("horizon", horizon)):
+        rows = state.flatten(0, 1)
+        action = policy.sample(rows, rng) if sample else policy.mode(rows)
+        action = action.unflatten(0, live.shape)
+        reward, next_state, ends = model.draw(model(state, action), state, action, noise)
+        yield live, state, action, reward, next_state, ends
+        live = live & ~ends
+        state = torch.where(live[..., None], next_state, state)
+        if not live.any():
+            return

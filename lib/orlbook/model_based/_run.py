@@ -1,0 +1,131 @@
+"""A training run whose learner draws on a fitted model."""
+
+import hashlib
+from copy import deepcopy
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from orlbook._errors import InputError, suggest
+from orlbook.learners import Run
+from orlbook.learners._learner import Learner, Workshop
+from orlbook.logs import Log
+from orlbook.model_based._ensemble import Ensemble, TerminationRule, check_vectors
+from orlbook.model_based._fitting import fit_ensemble
+from orlbook.model_based._mbpo import MBPO
+from orlbook.model_based._mopo import MOPO
+from orlbook.model_based._morel import MOReL
+
+LEARNERS: dict[str, type[MBPO]] = {"mbpo": MBPO, "mopo": MOPO, "morel": MOReL}
+_MODEL_SETTINGS = {
+    "model_hidden_sizes",
+    "model_steps",
+    "model_learning_rate",
+    "n_members",
+    "n_candidates",
+}
+
+
+class ModelRun(Run):
+    """A `learners.Run` of `mbpo`, `mopo` or `morel`, for vector states and continuous actions.
+
+    The ensemble is fitted when it is first needed. A checkpoint holds it and the imagined
+    transitions, so a resumed run fits nothing again. The `n_seeds` learners share one ensemble.
+
+    The curves gain three means over the latest imagined transitions: `model_reward`, as the model
+    gives it; `model_penalty`, what pessimism took off that; and `model_ended`, the share that
+    terminated or halted.
+
+    Args:
+        model: An ensemble from `fit_ensemble`, to use instead of fitting one.
+        terminates: A rule for endings, as in `fit_ensemble`. By default they are learned.
+        options: Those of `Run`, and the algorithm's settings.
+    """
+
+    _learner: MBPO
+
+    def __init__(
+        self,
+        algorithm: str,
+        log: Log,
+        *,
+        model: Ensemble | None = None,
+        terminates: TerminationRule | None = None,
+        **options: Any,
+    ) -> None:
+        if model is not None and not isinstance(model, Ensemble):
+            raise InputError(f"model must come from fit_ensemble, got {model!r}")
+        if model is not None and (terminates is not None or options.keys() & _MODEL_SETTINGS):
+            raise InputError("the model is already fitted: give its settings to fit_ensemble")
+        self._log, self._given, self._terminates, self._ready = log, model, terminates, False
+        super().__init__(algorithm, log, **options)
+        rule = self._learner.model.terminates is not None
+        self._recipe |= {"given_model": model and _fingerprint(model), "termination_rule": rule}
+        if model is not None:
+            self._recipe = {k: x for k, x in self._recipe.items() if k not in _MODEL_SETTINGS}
+
+    @property
+    def model(self) -> Ensemble:
+        """The fitted ensemble."""
+        self._prepare(progress=False)
+        return self._learner.model
+
+    def train(self, steps: int, *, progress: bool = True, **options: Any) -> pd.DataFrame:
+        """As `Run.train`. The steps that fit the model are not among `steps`."""
+        self._prepare(progress=progress)
+        return super().train(steps, progress=progress, **options)
+
+    def restore(self, checkpoint: str | PathLike[str]) -> None:
+        super().restore(checkpoint)
+        self._ready = True
+
+    @staticmethod
+    def _learner_for(algorithm: str, log: Log) -> type[Learner]:
+        if algorithm not in LEARNERS:
+            hint = suggest(str(algorithm), LEARNERS)
+            raise InputError(f"there is no model-based algorithm {algorithm!r}. {hint}")
+        if log.discrete_actions:
+            raise InputError(
+                f"{algorithm} needs continuous actions, but those of {log.source} are discrete. "
+                "Try cql. If they are amounts, name the column action_0."
+            )
+        check_vectors(log)
+        return LEARNERS[algorithm]
+
+    def _build(self, kind: Any, settings: Any, workshop: Workshop) -> Learner:
+        self._model_seed = int(workshop.rng.integers(2**63))
+        model = deepcopy(self._given) or Ensemble(
+            self._log,
+            np.random.default_rng(self._model_seed),
+            n_members=settings.n_members,
+            hidden_sizes=settings.model_hidden_sizes,
+            terminates=self._terminates,
+        )
+        return kind(settings, workshop, model.requires_grad_(False))
+
+    def _prepare(self, *, progress: bool) -> None:
+        if self._ready:
+            return
+        learner, settings = self._learner, self._learner.settings
+        log = self._log.to(learner.noise.device)
+        if self._given is None:
+            learner.model = fit_ensemble(
+                log,
+                np.random.default_rng(self._model_seed),
+                n_members=settings.n_members,
+                n_candidates=settings.n_candidates,
+                hidden_sizes=settings.model_hidden_sizes,
+                steps=settings.model_steps,
+                learning_rate=settings.model_learning_rate,
+                terminates=self._terminates,
+                progress=progress,
+            )
+        learner.calibrate(log)
+        self._ready = True
+
+
+def _fingerprint(model: Ensemble) -> str:
+    contents = (x.cpu().numpy().tobytes() for x in model.state_dict().values())
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:12]
