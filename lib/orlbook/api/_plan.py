@@ -10,7 +10,6 @@ from scipy import special
 from orlbook._errors import InputError, check_positive
 from orlbook.api._evaluate import evaluate
 from orlbook.api._report import Report, _bullet, number
-from orlbook.logs import read_log
 from orlbook.logs._read import LogLike
 
 # The standard deviation of log(width^2) between two bootstraps of one large log.
@@ -23,7 +22,7 @@ class Plan:
 
     Attributes:
         n_episodes: The size of a new log, written by the pilot's policy. Never below the pilot's.
-        n_without_margin: The size at which the width would be met if the pilot were typical.
+        n_without_margin: The textbook size, which takes the pilot's variance for the true one.
         pilot: The pilot's own report. Its `estimator` is the one that the plan is for.
         warnings: Reasons to doubt the plan.
     """
@@ -56,10 +55,10 @@ def plan_episodes(
 ) -> Plan:
     """How many episodes `evaluate` needs for an interval of the given `width`, end to end.
 
-    Widths shrink like 1 / sqrt(n), so a pilot of n_0 episodes with the width w_0 suggests
-    n_0 (w_0 / width)^2. But the pilot's variance and the new log's are both estimates. With the
-    kurtosis k of the episodes' terms, the logarithm of their ratio has about the variance
-    (k - 1) (1 / n_0 + 1 / n), and n is raised to the `assurance` quantile of that.
+    Standard errors shrink like 1 / sqrt(n), so a pilot of n_0 episodes with the standard error s
+    suggests n = n_0 (2 z s / width)^2. That falls short at least half the time, so a margin is
+    added: for the error in the pilot's variance and in the new log's, and for the skew that widens
+    a bootstrap interval. Both follow from the kurtosis of the episodes' terms.
 
     A pilot cannot show an outcome too rare to be in it, and then the plan is too small.
 
@@ -70,19 +69,19 @@ def plan_episodes(
     check_positive(width=width)
     if not 0.5 <= assurance < 1:
         raise InputError(f"assurance must be at least 0.5 and below 1, got {assurance}")
-    report = evaluate(read_log(pilot), policy, gamma=gamma, **options)
-    if report.interval is None:
+    report = evaluate(pilot, policy, gamma=gamma, **options)
+    if report.estimator is None or report.interval is None:
         raise InputError(f"the pilot gives no interval to plan from. {' '.join(report.reasons[0])}")
-    found, pilot_width = report.diagnostics, report.interval[1] - report.interval[0]
-    if not found["returns_vary"] and not pilot_width > 1e-9 * abs(report.interval[0]):
+    found, std_error = report.diagnostics, report.estimates[report.estimator].std_error
+    if not std_error or std_error < 1e-9 * abs(report.interval[0]):
         raise InputError("the pilot shows no variation to plan from. Log a larger one.")
 
-    n_pilot = found["n_episodes"]
-    plain = n_pilot * (pilot_width / width) ** 2
-    # The count is the number of independent units over the kurtosis of their terms.
-    noise = max(1 / found["variance_count"] - 1 / (found["n_groups"] or n_pilot), 0)
-    spread = math.sqrt(noise * (1 + n_pilot / max(plain, n_pilot)) + _RESAMPLING_NOISE**2)
-    n = math.ceil(plain * math.exp(special.ndtri(assurance) * spread))
+    n_pilot, z = found["n_episodes"], float(special.ndtri((1 + report.confidence) / 2))
+    plain = n_pilot * (2 * z * std_error / width) ** 2
+    # The count is the number of independent units over their kurtosis k, so this is (k - 1) / n_0.
+    in_pilot = max(1 / found["variance_count"] - 1 / (found["n_groups"] or n_pilot), 0)
+    in_new = in_pilot * n_pilot / max(plain, n_pilot)
+    n = math.ceil(plain * _margin(in_pilot, in_new, z, assurance))
     warnings = [" ".join(reason) for reason in report.reasons]
     if n <= n_pilot:
         warnings.append("The pilot is already large enough, and no smaller log is planned.")
@@ -94,3 +93,13 @@ def plan_episodes(
         pilot=report,
         warnings=warnings,
     )
+
+
+def _margin(in_pilot: float, in_new: float, z: float, assurance: float) -> float:
+    """From the variance, (k - 1) / n, of the logarithm of each log's sample variance.
+
+    The second term is the Cornish-Fisher widening of a squared bootstrap-t interval, at the largest
+    skewness that the kurtosis allows, sqrt(k - 1).
+    """
+    spread = math.sqrt(in_pilot + in_new + _RESAMPLING_NOISE**2)
+    return math.exp(special.ndtri(assurance) * spread + (2 * z**2 + 1) / (6 * z) * in_new**0.5)

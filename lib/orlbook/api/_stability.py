@@ -58,9 +58,10 @@ class Stability:
         return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
 
     def __repr__(self) -> str:
+        peak = "unbounded" if self.verdict == "diverges" else number(self.amplification)
         rows = [
             ("spectral radius (diverges from 1)", number(self.spectral_radius)),
-            ("largest amplification", number(self.amplification)),
+            ("largest amplification", peak),
             ("shift coefficient", number(self.shift)),
             ("directions spanned", f"{self.rank} of {self.n_features}, by {self.n_rows:,} rows"),
         ]

@@ -1,0 +1,8 @@
+seed: 0
+device: cpu
+full_size: true
+n_repeats: 2000
+n_simulations: 10
+n_episodes: 25
+n_maps: 7
+steps: 1000
