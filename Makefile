@@ -2,6 +2,7 @@ PYTHON ?= python3
 PARAMS ?= default
 CHAPTERS ?=
 OUT ?= out
+WORKLOADS ?=
 
 BIN := .venv/bin
 READY := .venv/.installed
@@ -10,7 +11,7 @@ NOTEBOOKS := $(sort $(if $(CHAPTERS),\
 	$(foreach name,$(CHAPTERS),$(wildcard notebooks/$(name)*.ipynb notebooks/0$(name)_*.ipynb)),\
 	$(wildcard notebooks/*.ipynb)))
 
-.PHONY: run test test-fast test-unit test-notebooks lint setup lab notebooks
+.PHONY: run test test-fast test-unit test-notebooks test-gpu lint setup lab notebooks bench bench-gpu
 .NOTPARALLEL:
 
 run: $(READY)
@@ -26,6 +27,16 @@ test-unit: $(READY)
 
 test-notebooks: $(READY)
 	$(PYTEST) --nbval --nbval-current-env --dist loadfile $(NOTEBOOKS)
+
+# These two use whatever $(PYTHON) has, so that a GPU machine keeps its own build of torch.
+test-gpu:
+	PYTHONPATH=lib $(PYTHON) -m pytest -q --confcutdir tests/gpu tests/gpu
+
+bench-gpu:
+	PYTHONPATH=lib $(PYTHON) benchmarks/gpu.py
+
+bench: $(READY) .venv-peers/.installed
+	$(BIN)/python benchmarks/peers/compare.py .venv-peers/bin/python $(WORKLOADS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -44,4 +55,10 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("orlbook needs Python 3.11 or newer: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[cluster,lab,test]"
+	touch $@
+
+# The peers pin versions that ours cannot share.
+.venv-peers/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement $<
 	touch $@

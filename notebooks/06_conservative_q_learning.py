@@ -31,7 +31,7 @@ n_logged: int = 100000  # rows of the HalfCheetah log
 steps: int = 5000  # updates of each learner on it
 n_seeds: int = 1  # learners of each kind on it
 alpha: float = 5.0  # the weight of their penalty
-penalty_threshold: float = -19.0  # for the Lagrange form
+penalty_threshold: float = -20.0  # for the Lagrange form
 n_action_samples: int = 3
 hidden_sizes: list[int] = [64, 64]
 batch_size: int = 128
@@ -467,9 +467,8 @@ runs = {
 
 
 def true_return(policy, n_episodes=2):
-    return (
-        control.rollout(cheetah, policy, n_episodes, np.random.default_rng(seed)).returns().mean()
-    )
+    starts = np.random.default_rng(seed)
+    return control.rollout(cheetah, policy, n_episodes, starts).returns().mean()
 
 
 curves = {
@@ -524,9 +523,9 @@ claim("CQL(H) recovers most of the logged return", share["CQL(H)"], above=0.5, *
 # single good policy. What CQL has shown is that a value-based learner can *survive* such a log, and
 # its advantage comes on mixed data, where there is something to choose. And the Lagrange form does
 # not abolish tuning. It trades $\alpha$ for $\tau$, whose scale depends on the task and on the
-# number of draws. We set $\tau$ near the penalty that the fixed $\alpha$ reaches. Try
-# `penalty_threshold = -10`: the budget is then always met, $\alpha$ decays to nothing, and the
-# runner falls apart.
+# number of draws. We set $\tau$ a little above the penalty that the fixed $\alpha$ reaches, so the
+# weight first rises and then sinks to the little that holds the budget. With a budget that is
+# always met, it would decay to nothing and leave us with SAC.
 #
 # ## Summary
 #
@@ -546,8 +545,7 @@ claim("CQL(H) recovers most of the logged return", share["CQL(H)"], above=0.5, *
 # the same as halving $\alpha$, and check it on the lopsided example.
 
 # %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Dividing a loss by 2 does not move its minimum: alpha penalty + error^2 = 2 (alpha/2 penalty +
-# ...).
+# alpha penalty + error^2 is twice (alpha/2) penalty + error^2 / 2, and has the same minimum.
 q = torch.zeros_like(lopsided, requires_grad=True)
 for _ in range(300):
     loss = q.logsumexp(0) - lopsided @ q + lopsided @ q**2

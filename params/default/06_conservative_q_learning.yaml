@@ -9,7 +9,7 @@ n_logged: 100000
 steps: 5000
 n_seeds: 1
 alpha: 5.0
-penalty_threshold: -19.0
+penalty_threshold: -20.0
 n_action_samples: 3
 hidden_sizes: [64, 64]
 batch_size: 128

@@ -9,7 +9,7 @@ n_logged: 1000000
 steps: 300000
 n_seeds: 3
 alpha: 5.0
-penalty_threshold: -19.0
+penalty_threshold: -20.0
 n_action_samples: 10
 hidden_sizes: [256, 256]
 batch_size: 256

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from orlbook.fitting import MLP, Scaler
-from orlbook.fitting._networks import frozen_copy, in_chunks
+from orlbook.fitting._networks import frozen_copy, in_chunks, use_bfloat16
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -33,3 +33,24 @@ def test_integers_become_one_hot():
 def test_chunks_join_to_the_whole():
     rows = torch.arange(10_000)
     assert torch.equal(in_chunks(torch.neg, rows), -rows)
+
+
+def outputs_and_gradients(net, x):
+    output = net(x)
+    return [output, *torch.autograd.grad(output.square().mean(), list(net.parameters()))]
+
+
+def test_a_batch_in_blocks_gives_what_it_would_whole(rng):
+    net, x = MLP([3, 512, 2], rng, members=2), torch.as_tensor(rng.normal(size=(700, 3))).float()
+    assert len(x) > 2 * net._block_rows
+    in_blocks, net._block_rows = outputs_and_gradients(net, x), len(x)
+    torch.testing.assert_close(in_blocks, outputs_and_gradients(net, x))
+
+
+def test_bfloat16_stays_close_to_float32_and_returns_it(rng):
+    net, x = MLP([3, 64, 64, 2], rng), torch.as_tensor(rng.normal(size=(256, 3))).float()
+    plain = outputs_and_gradients(net, x)
+    use_bfloat16(net)
+    for exact, rounded in zip(plain, outputs_and_gradients(net, x), strict=True):
+        assert rounded.dtype == torch.float32
+        assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()

@@ -75,10 +75,7 @@ class OnlyOnMeta(TorchDispatchMode):
 
 
 def test_a_step_stays_on_the_device_and_reads_nothing_back(small_run, monkeypatch):
-    adam = torch.optim.Adam
     monkeypatch.setattr(_run, "resolve_device", torch.device)
-    # The fused kernel does not exist for meta tensors.
-    monkeypatch.setattr(torch.optim, "Adam", lambda *args, fused, **kwargs: adam(*args, **kwargs))
     run = small_run(device="meta", n_seeds=2)
     with OnlyOnMeta():
         losses = run._trainer._step()

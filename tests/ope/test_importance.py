@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from orlbook import ope, read_log, tasks
+from orlbook.logs import _layout
 
 ESTIMATORS = [ope.ordinary_is, ope.weighted_is, ope.per_decision_is, ope.per_decision_wis]
 
@@ -108,3 +109,19 @@ def test_an_estimate_that_rests_on_one_episode_does_not_look_precise():
     frame = pd.DataFrame({"action": 0, "reward": [5.0, 0, 1, 0], "behavior_prob": 0.5})
     log = read_log(frame.assign(target_prob=[1, 1e-6, 1e-6, 1e-6]))
     assert ope.weighted_is(ope.importance_weights(log), gamma=1).std_error > 3
+
+
+def test_episodes_of_one_length_give_the_same_results_without_an_index(rng, monkeypatch):
+    task = tasks.graph(6, slip=0.2, reward_noise=1.0)
+    log, target = task.collect(50, rng), task.target.index_fill(0, torch.tensor(3), 0)
+    target[3, 0] = 1
+
+    def results():
+        weights = ope.importance_weights(log, target)
+        estimates = (f(weights, gamma=0.9) for f in (ope.per_decision_is, ope.per_decision_wis))
+        return weights.log_w, weights.ess_by_step(), [e.per_episode for e in estimates]
+
+    fast = results()
+    assert isinstance(log._layout, _layout.Rectangular) and fast[0].isneginf().any()
+    monkeypatch.setattr(type(log), "_layout", property(_layout.Ragged))
+    torch.testing.assert_close(fast, results())

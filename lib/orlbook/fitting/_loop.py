@@ -1,7 +1,7 @@
 """The training loop: sample, call each loss, step."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,8 +60,8 @@ class Trainer:
     def run(self, steps: int) -> dict[str, Tensor]:
         """Take exactly `steps` steps. Returns each objective's mean loss, [members]."""
         seen: dict[str, list[Tensor]] = {}
-        for _ in range(steps):
-            for name, loss in self._step().items():
+        for losses in self._steps(self.step + steps):
+            for name, loss in losses.items():
                 seen.setdefault(name, []).append(loss)
         means = {name: torch.stack(losses).mean(0) for name, losses in seen.items()}
         for name, mean in means.items():
@@ -84,6 +84,10 @@ class Trainer:
     def _moments(self) -> dict[str, Tensor]:
         pairs = zip(self._objectives, self._optimizers, strict=True)
         return {f"{o.name}/{name}": x for o, adam in pairs for name, x in adam.state().items()}
+
+    def _steps(self, end: int) -> Iterator[dict[str, Tensor]]:
+        while self.step < end:
+            yield self._step()
 
     def _step(self) -> dict[str, Tensor]:
         batch, losses = self._sample(), {}

@@ -1,6 +1,6 @@
 """Networks with a leading axis of independent members: seeds, folds or an ensemble."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -12,6 +12,9 @@ from torch import Tensor, nn
 from orlbook._limits import check_table
 
 Network = TypeVar("Network", bound=nn.Module)
+# On a CPU, a large batch goes through in blocks whose activations fit the cache. Whole, they would
+# also be mapped afresh from the system at every step, which costs as much as a fifth of it.
+_BLOCK_ENTRIES = 2**18
 
 
 class MLP(nn.Module):
@@ -31,7 +34,8 @@ class MLP(nn.Module):
         last_scale: float = 1.0,
     ) -> None:
         super().__init__()
-        self.members = members
+        self.members, self._bfloat16 = members, False
+        self._block_rows = max(_BLOCK_ENTRIES // (members * max(sizes)), 256)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for layer, (n_in, n_out) in enumerate(pairwise(sizes), start=2):
             bound = n_in**-0.5 * (last_scale if layer == len(sizes) else 1)
@@ -43,10 +47,30 @@ class MLP(nn.Module):
         x = x.expand(self.members, -1, -1)
         # Indexing a ParameterList costs as much as a small layer, so read its table directly.
         weights, biases = (x._parameters.values() for x in (self.weights, self.biases))
-        layers: Iterable[tuple[Any, Any]] = zip(weights, biases, strict=True)
-        for layer, (weight, bias) in enumerate(layers):
-            x = torch.baddbmm(bias, x.relu_() if layer else x, weight)
-        return x
+        layers: list[tuple[Any, Any]] = list(zip(weights, biases, strict=True))
+        if self._bfloat16:
+            layers[:-1] = [(weight.bfloat16(), bias.bfloat16()) for weight, bias in layers[:-1]]
+        if x.is_cpu and x.shape[1] > 2 * self._block_rows:
+            return torch.cat([_through(layers, part) for part in x.split(self._block_rows, 1)], 1)
+        return _through(layers, x)
+
+
+def _through(layers: Sequence[tuple[Tensor, Tensor]], x: Tensor) -> Tensor:
+    for layer, (weight, bias) in enumerate(layers):
+        x = x.relu_() if layer else x
+        x = torch.baddbmm(bias, x if x.dtype == weight.dtype else x.to(weight.dtype), weight)
+    return x
+
+
+def use_bfloat16(model: nn.Module) -> None:
+    """Compute the hidden layers of every MLP in `model` in bfloat16.
+
+    Weights and last layers stay in float32: an output with three digits could not tell apart the
+    values of two nearby actions.
+    """
+    for network in model.modules():
+        if isinstance(network, MLP):
+            network._bfloat16 = True
 
 
 class Scaler(nn.Module):

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from orlbook._errors import InputError, check_gamma
 from orlbook.logs import _storage
+from orlbook.logs._layout import Ragged, Rectangular
 
 _ROW_FIELDS = (
     "state",
@@ -151,9 +152,7 @@ class Log:
 
     def discounted(self, values: Tensor, gamma: float) -> Tensor:
         """[R], gamma^t times each row's value."""
-        check_gamma(gamma)
-        steps = torch.arange(self.max_length, dtype=values.dtype, device=self.device)
-        return (gamma**steps).index_select(0, self.t).mul_(values)
+        return self._discounts(gamma, values).index_select(0, self.t).mul_(values)
 
     def sum_by_episode(self, values: Tensor) -> Tensor:
         """[R, ...] summed into [N, ...]."""
@@ -162,7 +161,8 @@ class Log:
 
     def returns(self, gamma: float = 1.0) -> Tensor:
         """[N], G = sum_t gamma^t r_t."""
-        return self.sum_by_episode(self.discounted(self.reward, gamma))
+        discounts = self._discounts(gamma, self.reward)
+        return self._layout.discounted_sums(self._layout.shaped(self.reward), discounts)
 
     def padded(self, values: Tensor, fill: float = 0.0) -> Tensor:
         """[R] values as [N, H], with `fill` after an episode's end. For logs of similar lengths."""
@@ -215,6 +215,16 @@ class Log:
             if (labels := getattr(self, name)) is not None:
                 arrays[name] = labels
         _storage.write(Path(path), arrays, self.notes)
+
+    @property
+    def _layout(self) -> Ragged | Rectangular:
+        even = self.n_episodes * self.max_length == self.n_steps
+        return Rectangular(self.max_length) if even else Ragged(self)
+
+    def _discounts(self, gamma: float, like: Tensor) -> Tensor:
+        """[H], gamma^t."""
+        check_gamma(gamma)
+        return gamma ** torch.arange(self.max_length, dtype=like.dtype, device=self.device)
 
     def _columns(self) -> dict[str, Tensor]:
         return {name: x for name in _ROW_FIELDS if (x := getattr(self, name)) is not None}

@@ -7,7 +7,6 @@ last weight and G its discounted return.
 import torch
 from torch import Tensor
 
-from orlbook._segments import sum_by
 from orlbook.ope._estimate import Estimate
 from orlbook.ope._weights import Weights
 
@@ -40,20 +39,23 @@ def per_decision_wis(weights: Weights, *, gamma: float) -> Estimate:
 
 def weighted_sums(weights: Weights, x: Tensor, gamma: float) -> Tensor:
     """[N], sum_t gamma^t w_t x_t."""
-    log = weights.log
-    return log.sum_by_episode(log.discounted(weights.log_w.exp().mul_(x), gamma))
+    log, layout = weights.log, weights.log._layout
+    terms = layout.shaped(weights.log_w.exp().mul_(x))
+    return layout.discounted_sums(terms, log._discounts(gamma, terms))
 
 
 def normalized_sum(weights: Weights, x: Tensor, gamma: float) -> Estimate:
     """sum_t gamma^t (sum_i w_t x_t / sum_i w_t), for `x` on the log's rows."""
-    log, log_totals = weights.log, weights.log_totals
-    share = log_totals.index_select(0, log.t).neg_().add_(weights.log_w).exp_()
-    x = log.discounted(x, gamma)
-    means = sum_by(share * x, log.t, log.max_length)
-    value = means.sum() if log_totals.isfinite().all() else means.new_tensor(torch.nan)
+    log, layout, log_totals = weights.log, weights.log._layout, weights.log_totals
+    x, discounts = layout.shaped(x), log._discounts(gamma, x)
+    share = (layout.shaped(weights.log_w) - layout.at_step(log_totals)).exp_()
+    terms = share * x
+    means = layout.sum_by_step(terms)
+    torch.sub(x, layout.at_step(means), out=terms)
+    influence = layout.discounted_sums(terms.mul_(_leave_one_out(share)), discounts)
 
-    x -= means.index_select(0, log.t)
-    influence = log.sum_by_episode(x.mul_(_leave_one_out(share)))
+    means *= discounts
+    value = means.sum() if log_totals.isfinite().all() else means.new_tensor(torch.nan)
     # After its end an episode pulls each mean towards zero, by its frozen weight's share.
     for sign in 1, -1:
         later = ((sign * means).clamp(min=0).log() - log_totals).flip(0).logcumsumexp(0).flip(0)
@@ -68,5 +70,5 @@ def _leave_one_out(share: Tensor) -> Tensor:
     The first-order factor, `share`, would make an estimate that rests on one episode look exact.
     When that episode has all the weight the uncertainty is unknown: NaN.
     """
-    rest = 1 - share
-    return rest.masked_fill_(rest < 1e-12, torch.nan).reciprocal_().mul_(share)
+    rest = torch.threshold_(1 - share, 1e-12, torch.nan)
+    return torch.div(share, rest, out=rest)

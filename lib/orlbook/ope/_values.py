@@ -32,8 +32,10 @@ class Values:
         """[R], r_t + gamma V-hat(s_{t+1}) - Q-hat(s_t, a_t); zero where s_{t+1} is unknown."""
         ahead = self.v.roll(-1)
         ahead[self.log.last] = 0 if self.beyond is None else self.beyond
-        unknown = ahead.isnan()
-        return ahead.mul_(gamma).add_(self.log.reward).sub_(self.q).masked_fill_(unknown, 0)
+        torch.add(self.log.reward, ahead, alpha=gamma, out=ahead).sub_(self.q)
+        if self.beyond is not None:
+            ahead[self.log.last[self.beyond.isnan()]] = 0
+        return ahead
 
 
 def table_values(
@@ -49,9 +51,10 @@ def table_values(
         raise InputError("q must be finite")
     q = q.to(probs)
     v, (state, next_state) = (probs * q).sum(-1), log.states()
-    index = (state,) if q.ndim == 2 else (log.t, state)
+    row = state if q.ndim == 2 else torch.add(state, log.t, alpha=q.shape[1])
     beyond = value_beyond(log, v[next_state[log.last]]) if horizon == "infinite" else None
-    return Values(log, q[*index, log.action], v[index], beyond=beyond)
+    logged = q.flatten().index_select(0, torch.add(log.action, row, alpha=q.shape[-1]))
+    return Values(log, logged, v.flatten().index_select(0, row), beyond=beyond)
 
 
 def value_beyond(log: Log, next_v: Tensor) -> Tensor:
@@ -68,7 +71,8 @@ def target_table(log: Log, target: Policy | Tensor) -> Tensor:
     n_states, n_actions = policy.table.shape
     state, next_state = log.states()
     for codes, size in (state, n_states), (next_state, n_states), (log.action, n_actions):
-        if codes.min() < 0 or codes.max() >= size:
+        low, high = codes.aminmax()
+        if low < 0 or high >= size:
             raise InputError(
                 f"the target is [{n_states}, {n_actions}], too small for {log.source}. "
                 "`policies.align` numbers a log and a policy alike."

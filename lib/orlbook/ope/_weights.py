@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError, check_positive
-from orlbook._segments import logsumexp_by, running_sum
+from orlbook._segments import logsumexp_by
 from orlbook.logs import Log
 from orlbook.policies import Policy
 from orlbook.policies._policy import as_policy
@@ -53,7 +53,8 @@ class Weights:
     def _log_sums(self, log_x: Tensor) -> Tensor:
         log, horizon = self.log, self.log.max_length
         ended = logsumexp_by(log_x[log.last], log.lengths, horizon + 1).logcumsumexp(0)
-        return torch.logaddexp(logsumexp_by(log_x, log.t, horizon), ended[:-1])
+        running = log._layout.logsumexp_by_step(log._layout.shaped(log_x))
+        return torch.logaddexp(running, ended[:-1])
 
 
 def log_ratios(log: Log, target: Policy | Tensor | None = None) -> Tensor:
@@ -79,9 +80,5 @@ def importance_weights(log: Log, target: Policy | Tensor | None = None) -> Weigh
     Nothing is added to any probability. They are valid only if the behavior policy can take every
     action that the target can. Without a target, the log's `target_prob` is used.
     """
-    log_rho = log_ratios(log, target)
-    never = log_rho.isneginf()
-    log_w = running_sum(log_rho.masked_fill_(never, 0), log.episode, log.first)
-    if never.any():
-        log_w.masked_fill_(running_sum(never.int(), log.episode, log.first) > 0, -torch.inf)
-    return Weights(log, log_w)
+    log_rho = log._layout.shaped(log_ratios(log, target))
+    return Weights(log, log._layout.running_sum_(log_rho).flatten())

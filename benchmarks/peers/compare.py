@@ -1,0 +1,69 @@
+"""Speed and memory beside d3rlpy and SCOPE-RL: `make bench [WORKLOADS="SAC CQL"]`.
+
+Each side runs in a process of its own, on one thread and the same data. They take turns, round by
+round, and the ratio is the median over rounds of their CPU time over ours. Linux only.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from workloads import WORKLOADS
+
+COLUMNS = "Work", "Theirs, ms", "Ours, ms", "Ratio", "Range", "Goal", "Peak MB", "Of the limit"
+
+
+def start(python: str, script: str, name: str) -> subprocess.Popen:
+    command = [python, str(Path(__file__).with_name(script)), name]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, text=True, **pipes)
+
+
+def reply(side: Any, *, ask: bool = True) -> dict[str, Any]:
+    if ask:
+        print(file=side.stdin, flush=True)
+    if not (line := side.stdout.readline()):
+        sys.exit(side.stderr.read())
+    return json.loads(line)
+
+
+def compare(name: str, peers: str, n_rounds: int) -> list[str]:
+    with start(peers, "theirs.py", name) as theirs, start(sys.executable, "ours.py", name) as ours:
+        their_facts, facts = reply(theirs, ask=False), reply(ours, ask=False)
+        if facts["answer"]:
+            np.testing.assert_allclose(facts["answer"], their_facts["answer"], rtol=1e-6)
+        rounds = [(reply(theirs), reply(ours)) for _ in range(n_rounds)]
+    workload = WORKLOADS[name]
+    ratios = [workload.n_seeds * a["seconds"] / b["seconds"] for a, b in rounds]
+    slow, fast = (median(x["seconds"] for x in side) for side in zip(*rounds, strict=True))
+    return [
+        name,
+        *(f"{1000 * seconds:,.1f}" for seconds in (slow, fast)),
+        f"{median(ratios):.1f}",
+        f"{min(ratios):.1f}–{max(ratios):.1f}",
+        f"{workload.goal:g}",
+        " / ".join(f"{x['peak'] / 1e6:,.0f}" for x in rounds[-1]),
+        f"{facts['product_seconds'] / fast:.0%}" if facts["product_seconds"] else "",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peers", help="the Python of an environment with requirements.txt")
+    parser.add_argument("workloads", nargs="*", help="the start of each name; by default all")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    print(f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
+    for name in WORKLOADS:
+        if name.startswith(tuple(args.workloads or [""])):
+            print(f"| {' | '.join(compare(name, args.peers, args.rounds))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

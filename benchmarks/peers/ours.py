@@ -1,0 +1,87 @@
+"""One workload in orlbook. Started by `compare.py`."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+import workloads as w
+from torch.utils.flop_counter import FlopCounterMode
+
+from orlbook import Log, learners, ope, policies
+from orlbook.fitting import Objective, Trainer
+from orlbook.ope._fqe import _Critic
+
+
+def learner(workload: w.Workload) -> Callable[[int], None]:
+    data = {k: torch.as_tensor(x) for k, x in w.transitions(discrete=workload.discrete).items()}
+    log = Log(
+        offsets=torch.arange(0, len(data["rewards"]) + 1, 1000),
+        state=data["observations"],
+        action=data["actions"],
+        reward=data["rewards"].double(),
+        next_state=data["observations"].roll(-1, 0),
+        terminated=data["terminals"],
+        truncated=torch.zeros_like(data["terminals"]),
+    )
+    sizes, rng = (workload.width,) * 2, np.random.default_rng(0)
+    if workload.kind == "fqe":
+        log, target = policies.align(log, lambda state: np.full((len(state), 6), 1 / 6))
+        # FQE always cross-fits. One seed is timed as the least it can run, two folds.
+        critic = _Critic(log, target, rng, w.GAMMA, "infinite", sizes, max(workload.n_seeds, 2))
+        objective = Objective("FQE", critic.bellman_loss, [*critic.network.parameters()], 1e-3)
+        trainer = Trainer([objective], critic.folds.sampler(w.BATCH, rng))
+    else:
+        options = {"hidden_sizes": sizes, "batch_size": w.BATCH, "n_seeds": workload.n_seeds}
+        if workload.kind == "cql" and not workload.discrete:
+            options |= {"n_action_samples": 10, "learn_entropy_weight": True}
+        run = learners.Run(workload.kind, log, **options)
+        trainer = run._trainer
+
+    def work(updates: int) -> None:
+        trainer.run(updates)
+
+    return work
+
+
+def estimators(workload: w.Workload) -> Callable[[int], list[float] | None]:
+    rows = {name: torch.as_tensor(x) for name, x in w.bandit_rows().items()}
+    target, q, ends = rows.pop("target"), rows.pop("q"), torch.zeros_like(rows["state"]).bool()
+    offsets = torch.arange(0, len(ends) + 1, w.HORIZON)
+    given = Log(offsets=offsets, next_state=rows["state"], terminated=ends, truncated=ends, **rows)
+
+    def once() -> list[float]:
+        log = replace(given)  # with nothing cached
+        weights, values = ope.importance_weights(log, target), ope.table_values(log, target, q)
+        plain = ope.ordinary_is, ope.weighted_is, ope.per_decision_is, ope.per_decision_wis
+        six = [each(weights, gamma=w.GAMMA) for each in plain]
+        six += [f(weights, values, gamma=w.GAMMA) for f in (ope.doubly_robust, ope.weighted_dr)]
+        if workload.kind == "intervals":
+            bootstrap = ope.Bootstrap(log, np.random.default_rng(0), n_resamples=w.N_RESAMPLES)
+            for estimate in six:
+                bootstrap.interval(estimate)
+        return [float(estimate.value) for estimate in six]
+
+    return lambda repeats: [None, *(once() for _ in range(repeats))][-1]
+
+
+def product_seconds(workload: w.Workload, work: Callable[[int], object]) -> float | None:
+    """What one update's matrix products alone would take, at this machine's best rate."""
+    if workload.kind in ("estimates", "intervals"):
+        return None
+    with FlopCounterMode(display=False) as counter:
+        work(2)
+    x, times = torch.randn(512, 512).to(getattr(torch, workload.precision)), []
+    for _ in range(30):
+        began = time.process_time()
+        x @ x
+        times.append(time.process_time() - began)
+    return counter.get_total_flops() / 2 * min(times) / (2 * 512**3)
+
+
+if __name__ == "__main__":
+    w.serve(
+        lambda x: (estimators if x.kind in ("estimates", "intervals") else learner)(x),
+        product_seconds=product_seconds,
+    )
