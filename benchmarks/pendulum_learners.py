@@ -18,7 +18,7 @@ from orlbook.tasks import control
 
 TASK = "Pendulum-v1"
 KINDS = ("narrow", "medium", "mixed", "random")
-ALGORITHMS = ("bc", "sac", "bear", "abm", "awac", "td3bc", "iql", "cql")
+ALGORITHMS = ("bc", "sac", "bear", "abm", "awac", "td3bc", "iql", "cql", "mbpo", "mopo", "morel")
 
 
 def main() -> None:

@@ -298,8 +298,10 @@ for name, color in zip(
     left.plot(doses.cpu(), designs[name].cpu(), drawstyle="steps-mid", color=color)
     right.semilogy(doses.cpu(), leverages[name], color=color, label=name)
 right.axhline(4, color="k", ls=":", lw=1, label="$d$")
-left.set(xlabel="dose", ylabel="share of the samples", title="Where we sample")
-right.set(xlabel="dose", ylabel="leverage", title="$N$ times the variance of the fit")
+for ax in left, right:
+    ax.set(xlabel="dose", xticks=[-1, -0.5, 0, 0.5, 1])
+left.set(ylabel="share of the samples", title="Where we sample")
+right.set(ylabel="leverage", title="$N$ times the variance of the fit")
 plain_ticks(right.yaxis, [2, 4, 10, 20, 50])
 right.legend(loc="upper center", ncols=2)
 plt.show()
@@ -684,7 +686,8 @@ claim("On a new log it is not", abs(z.iloc[1]), below=4, **full)
 # So a log has three jobs, and they need three parts: one to train on, one to choose with, and one
 # to report from. `orlbook.rank` does the choosing. Its `gap_low` is a lower limit on how far the
 # leader is ahead of each rival, widened for the number of comparisons. Where it is not above zero,
-# the log cannot tell the two apart.
+# the log cannot tell the two apart. These four are equal, so any lead is a false alarm, and about
+# one log in twenty raises one.
 
 # %%
 four = {f"policy {i}": policy for i, policy in enumerate(equals[:4])}

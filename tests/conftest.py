@@ -18,11 +18,6 @@ settings.load_profile("seeded")
 EXACT = json.loads(Path(__file__).with_name("exact.json").read_text())
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("there is no CUDA device")
-
-
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

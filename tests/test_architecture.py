@@ -1,5 +1,6 @@
 import ast
 import importlib
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -82,3 +83,17 @@ def test_the_library_loads_no_jupyter_plotting_or_simulator_package():
     assert "torch" in loaded
     heavy = {"matplotlib", "seaborn", "IPython", "papermill", "nbformat", "gymnasium", "mujoco"}
     assert not heavy & loaded
+
+
+@pytest.mark.slow
+def test_the_gpu_tests_need_only_torch_numpy_pandas_and_pytest():
+    """They are run here on the CPU, with the other packages made impossible to import."""
+    absent = "scipy tqdm platformdirs yaml h5py gymnasium matplotlib IPython jupytext hypothesis"
+    code = (
+        f"import sys, pytest; sys.modules.update(dict.fromkeys({absent.split()})); "
+        "sys.exit(pytest.main(['-q', '--confcutdir', sys.argv[1], sys.argv[1]]))"
+    )
+    env = os.environ | {"ORLBOOK_TEST_DEVICE": "cpu", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = [sys.executable, "-c", code, Path(__file__).with_name("gpu")]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0 and " passed" in done.stdout, done.stdout

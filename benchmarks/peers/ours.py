@@ -36,7 +36,7 @@ def learner(workload: w.Workload) -> Callable[[int], None]:
         options = {"hidden_sizes": sizes, "batch_size": w.BATCH, "n_seeds": workload.n_seeds}
         if workload.kind == "cql" and not workload.discrete:
             options |= {"n_action_samples": 10, "learn_entropy_weight": True}
-        run = learners.Run(workload.kind, log, **options)
+        run = learners.Run(workload.kind, log, precision=workload.precision, **options)
         trainer = run._trainer
 
     def work(updates: int) -> None:

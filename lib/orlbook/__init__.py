@@ -7,7 +7,6 @@ The names below load on first use, so that `import orlbook` and `orlbook list` s
 """
 
 from importlib import import_module
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from orlbook._errors import InputError
@@ -40,7 +39,7 @@ __all__ = [
     "read_log",
     "train",
 ]
-__version__ = version("orlbook")
+__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

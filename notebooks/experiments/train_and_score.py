@@ -15,7 +15,8 @@
 # with D4RL's tables.
 
 # %% tags=["parameters"]
-seed: int = 0  # of the learner; the log and the test episodes are the same for every seed
+seed: int = 0  # of the learners; the log and the test episodes are the same for every seed
+n_seeds: int = 1  # independent learners in one batched model; model-based ones share an ensemble
 device: str = "cpu"
 algorithm: str = "iql"
 task: str = "Pendulum-v1"
@@ -29,8 +30,9 @@ n_test_episodes: int = 10
 import zlib
 
 import numpy as np
+import pandas as pd
 
-import orlbook
+from orlbook import learners, model_based
 from orlbook.book import record, setup
 from orlbook.tasks import control
 
@@ -42,8 +44,11 @@ log = control.dataset(task, kind, n_steps=n_logged)
 record(logged_return=log.returns().mean(), log_crc32=zlib.crc32(log.state.numpy()), digits=10)
 
 # %%
-policy = orlbook.train(
-    algorithm, log, steps=steps, seed=seed, device=device, hidden_sizes=hidden_sizes
-)
-returns = control.rollout(task, policy, n_test_episodes, np.random.default_rng(1)).returns()
-record(true_return=returns.mean(), believed_value=policy.curves.iloc[-1].get("q_policy"))
+make = model_based.ModelRun if algorithm in ("mbpo", "mopo", "morel") else learners.Run
+run = make(algorithm, log, seed=seed, n_seeds=n_seeds, device=device, hidden_sizes=hidden_sizes)
+last = run.train(steps).tail(n_seeds).set_index("member")
+returns = [
+    control.rollout(task, policy, n_test_episodes, np.random.default_rng(1)).returns().mean().item()
+    for policy in run.policies()
+]
+record(true_return=pd.Series(returns), believed_value=last.get("q_policy"))

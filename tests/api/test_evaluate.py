@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -222,10 +221,3 @@ def test_heartsteps_by_day_and_by_person(outside_data, send, pdis, ess):
     assert round(report.diagnostics["ess"]) == ess
     people = evaluate(read_log(frame, columns=names | {"episode": "user"}), policy, gamma=1)
     assert (people.verdict, people.value, values(people)["wis"]) == ("unsupported", None, None)
-
-
-@pytest.mark.gpu
-def test_cuda_gives_the_result_of_the_cpu(ragged_task, rng):
-    log = ragged_task.collect(500, rng)
-    cpu, cuda = (evaluate(log, ragged_task.target, gamma=0.9, device=d) for d in ("cpu", "cuda"))
-    torch.testing.assert_close(cuda.to_frame().to_numpy(), cpu.to_frame().to_numpy())

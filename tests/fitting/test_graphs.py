@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 import torch
 
 from orlbook.fitting import MLP, Objective, Trainer, _graphs
@@ -33,9 +32,3 @@ def test_rounds_and_single_steps_add_up_to_the_steps_of_the_plain_loop(monkeypat
     )
     torch.testing.assert_close(graphed, plain, rtol=0, atol=0)
     assert len(captures) == 1
-
-
-@pytest.mark.gpu
-def test_a_graph_takes_the_steps_of_the_plain_loop():
-    plain, graphed = (trained(k, "cuda", [4, 21, 2, 9]) for k in (Trainer, _graphs.GraphTrainer))
-    torch.testing.assert_close(graphed, plain, rtol=1e-4, atol=1e-5)

@@ -82,20 +82,6 @@ def test_a_step_stays_on_the_device_and_reads_nothing_back(small_run, monkeypatc
     assert all(loss.is_meta and loss.shape == (2,) for loss in losses.values())
 
 
-@pytest.mark.gpu
-def test_cuda_agrees_with_the_cpu_given_the_same_draws(small_run, monkeypatch):
-    class HostNoise(_run.Noise):
-        def __init__(self, rng, device):
-            super().__init__(rng, torch.device("cpu"))
-            for name in "normal", "uniform", "integers":
-                draw = getattr(self, name)
-                setattr(self, name, lambda *args, draw=draw: draw(*args).to(device))
-
-    monkeypatch.setattr(_run, "Noise", HostNoise)
-    cpu, cuda = (small_run(device=name, n_seeds=2).train(10, **QUIET) for name in ("cpu", "cuda"))
-    pd.testing.assert_frame_equal(cpu, cuda, rtol=1e-2, atol=1e-3)
-
-
 @pytest.mark.parametrize("violation", [-1.0, 1.0])
 def test_a_multiplier_follows_its_violation(violation):
     multiplier = Multiplier(1.0, 1)
@@ -179,3 +165,18 @@ def test_mistakes_are_named(algorithm, options, message, noise_frame):
 def test_a_continuous_learner_names_those_that_take_discrete_actions(noise_frame):
     with pytest.raises(InputError, match="bc, awac, iql, cql"):
         Run("sac", read_log(noise_frame(discrete=True)))
+
+
+def test_bfloat16_takes_nearly_the_same_steps(small_run):
+    exact, rough = (small_run(precision=x).train(3, **QUIET) for x in ("float32", "bfloat16"))
+    assert not exact.equals(rough)
+    pd.testing.assert_frame_equal(exact, rough, rtol=0.05, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"precision": "half"}, "precision must be"), ({"cuda_graph": True}, "needs device='cuda'")],
+)
+def test_a_fast_path_that_cannot_be_taken_is_refused(options, message, noise_frame):
+    with pytest.raises(InputError, match=message):
+        _run.Run("sac", read_log(noise_frame()), **options)

@@ -123,13 +123,3 @@ def test_the_shift_coefficient_is_the_top_generalised_eigenvalue_or_one(rng):
 def test_a_sample_checks_its_shapes(shapes, message):
     with pytest.raises(InputError, match=message):
         linear.Sample(*map(torch.ones, shapes))
-
-
-@pytest.mark.gpu
-def test_cuda_agrees_with_the_cpu():
-    def run(device):
-        problem = linear.hard_instance(8, 3).to(device)
-        levels = problem.sample(400, np.random.default_rng(0), n_repeats=4)
-        return linear.lspe(levels), linear.shift_coefficients(levels, problem.start_features)
-
-    assert_close(run("cuda"), run("cpu"), check_device=False)

@@ -28,7 +28,7 @@ def _drift(n_episodes, seed=0, *, stop=False):
 
 def _fit(log, seed=0, **options):
     small = {"n_members": 3, "n_candidates": 4, "hidden_sizes": (32,), "batch_size": 128}
-    return fit_ensemble(log, np.random.default_rng(seed), **small | {"steps": 800} | options)
+    return fit_ensemble(log, np.random.default_rng(seed), **small | {"steps": 2000} | options)
 
 
 @pytest.fixture(scope="session")

@@ -111,6 +111,8 @@ def test_what_never_varied_is_predicted_exactly(fit, drift, rng):
 
 def test_training_stops_early_and_keeps_each_members_best(fit, drift, monkeypatch):
     log, checks, held = drift(10), [], []
+    # A reward without noise would be fitted ever more closely, with nothing to stop for.
+    log = replace(log, reward=torch.tensor(np.random.default_rng(1).normal(size=log.n_steps)))
     offer, split = _fitting._BestSoFar.offer, _fitting._split
     monkeypatch.setattr(_fitting._BestSoFar, "offer", lambda s, x: checks.append(x) or offer(s, x))
     monkeypatch.setattr(_fitting, "_split", lambda *a: held.extend(split(*a)) or held)
@@ -126,7 +128,9 @@ def test_imagined_returns_match_the_closed_form(model, rng):
     """Under a = 0.1 from s = 0, the mean of s_0 is 0.5 (1 - 0.8^t)."""
     t = np.arange(8)
     exact = (0.9**t * (0.5 * (1 - 0.8**t) + 0.1)).sum()
-    returns = mb.model_returns(model, constant(0.1), torch.zeros(2000, 2), rng, gamma=0.9, horizon=8)
+    returns = mb.model_returns(
+        model, constant(0.1), torch.zeros(2000, 2), rng, gamma=0.9, horizon=8
+    )
     assert returns.mean() == pytest.approx(exact, rel=0.08)
 
 

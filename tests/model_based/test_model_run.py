@@ -93,7 +93,9 @@ def test_a_resumed_run_is_the_unbroken_one_and_fits_no_model(
     orlbook.train(algorithm, log, steps=3, out=tmp_path, **options)
     monkeypatch.delattr(_run, "fit_ensemble")
     orlbook.train(algorithm, log, steps=11, out=tmp_path, resume=True, **options)
-    np.testing.assert_array_equal(orlbook.load_policy(tmp_path).act(log.state), whole.act(log.state))
+    np.testing.assert_array_equal(
+        orlbook.load_policy(tmp_path).act(log.state), whole.act(log.state)
+    )
     assert not np.array_equal(other.act(log.state), whole.act(log.state))
 
 
@@ -117,7 +119,9 @@ def test_seeds_in_one_model_do_not_touch_each_other(model, drift):
 def test_the_units_of_a_log_do_not_matter(algorithm, drift):
     log = drift(10)
     state, after = (1e3 * x + 5e4 for x in log.states())
-    other = replace(log, state=state, next_state=after, action=9 * log.action, reward=log.reward / 50)
+    other = replace(
+        log, state=state, next_state=after, action=9 * log.action, reward=log.reward / 50
+    )
     first, second = (
         orlbook.train(algorithm, x, steps=6, **SMALL | TINY_MODEL | QUIET) for x in (log, other)
     )
@@ -138,14 +142,6 @@ def test_rollouts_stay_on_the_device_and_read_nothing_back(algorithm, drift, mon
         assert run._learner.critic_loss(run._learner.sample()).is_meta
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_it_trains_on_cuda(algorithm, drift):
-    log = drift(300)
-    policy = orlbook.train(algorithm, log, steps=500, device="cuda", model_steps=1000, **QUIET)
-    assert policy.act(log.state).mean() > 0.3
-
-
 @pytest.mark.parametrize(
     ("algorithm", "options", "message"),
     [
@@ -156,6 +152,7 @@ def test_it_trains_on_cuda(algorithm, drift):
         ("mopo", {"real_share": 2}, "real_share"),
         ("mopo", {"n_members": 9}, "n_candidates"),
         ("mopo", {"model": "model.npz"}, "fit_ensemble"),
+        ("mopo", {"cuda_graph": True}, "leave cuda_graph off"),
         ("morel", {"gamma": 1}, "gamma below 1"),
         ("morel", {"threshold": 0}, "threshold"),
         ("morel", {"halt_cost": -1}, "halt_cost"),

@@ -15,7 +15,7 @@ def table(values):
 
 @pytest.fixture(params=range(12))
 def case(request):
-    """(mdp, model, target, behavior, gamma); half terminate, and errors run from slight to gross."""
+    """(mdp, model, target, behavior, gamma); half terminate, with errors from slight to gross."""
     rng = np.random.default_rng(request.param)
     mdp, other = (tasks.random_mdp(5, 3, rng, stop=0.1 * (request.param % 2)) for _ in range(2))
     mdp = replace(mdp, rewards=2 * mdp.rewards - 1)

@@ -13,6 +13,7 @@ from torch import Tensor
 from orlbook import ope
 from orlbook._errors import InputError, check_positive, suggest
 from orlbook._limits import TooLargeError
+from orlbook.api._simulated import Simulated, simulate
 from orlbook.api._train import load_policy
 from orlbook.logs import Log
 from orlbook.ope._endings import check_horizon
@@ -36,7 +37,7 @@ LEARNED: dict[str, Callable[..., Tensor]] = {
     "gendice": ope.gen_dice,
 }
 USUAL = (*WEIGHTED, "dm", "dr", "wdr")
-ESTIMATORS = (*USUAL, "magic", "mrdr", "forward", *LEARNED)
+ESTIMATORS = (*USUAL, "magic", "mrdr", "ensemble", "forward", *LEARNED)
 
 
 class Analysis:
@@ -137,6 +138,12 @@ class Analysis:
         return ope.neural_fqe(self.log, self.target, self.rng("fqe"), steps=self._steps, **options)
 
     @cached_property
+    def simulated(self) -> Simulated:
+        assert self.target is not None
+        options: dict[str, Any] = {"gamma": self.gamma, "horizon": self.horizon}
+        return simulate(self.log, self.target, self.rng("ensemble"), steps=self._steps, **options)
+
+    @cached_property
     def values(self) -> ope.Values | None:
         if self.target is not None and self.q is not None:
             return ope.table_values(self.log, self.target, self.q, horizon=self.horizon)
@@ -169,7 +176,7 @@ class Analysis:
                 )
             if name not in WEIGHTED and self.target is None:
                 raise InputError(f"{name} needs a policy: 'target_prob' alone is not enough.")
-            if name not in ("dm", "dualdice", "gendice") and self._is_point_mass:
+            if name not in ("dm", "ensemble", "dualdice", "gendice") and self._is_point_mass:
                 raise InputError(f"{name} needs a density, and a deterministic policy has none.")
         if "cop_td" in chosen and len(chosen) > 1:
             raise InputError(
@@ -190,6 +197,8 @@ class Analysis:
                 return ope.direct_method(self.values)
             fit = self.model or self.fqe
             return fit.estimate if fit else None
+        if name == "ensemble":
+            return self.simulated.estimate
         if name == "forward" or name in LEARNED:
             return self._marginal(name, target)
         if self.weights is None:

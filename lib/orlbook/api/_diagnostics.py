@@ -1,11 +1,12 @@
 """The measurements on which a verdict rests."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
-from orlbook.api._analysis import Analysis
+from orlbook.api._analysis import WEIGHTED, Analysis
 from orlbook.fitting._networks import in_chunks
 from orlbook.ope import ModelFit, Weights, _checks
 from orlbook.ope._values import target_table
@@ -37,6 +38,7 @@ class Diagnostics:
     unsupported_risk: float = math.nan
     unfamiliar_mass: float = math.nan
     thin_mass: float = math.nan
+    unknown_mass: float = math.nan
     calibration_error: float = math.nan
     history_effect: float = math.nan
     fqe_converged: bool | None = None
@@ -44,7 +46,7 @@ class Diagnostics:
     disagreement: float = math.nan
 
 
-def diagnose(analysis: Analysis, *, uses_critic: bool) -> Diagnostics:
+def diagnose(analysis: Analysis, estimators: Sequence[str]) -> Diagnostics:
     """All but the last two fields, which depend on the estimator that is chosen."""
     log, returns = analysis.log, analysis.log.returns(analysis.gamma)
     found = Diagnostics(
@@ -60,8 +62,10 @@ def diagnose(analysis: Analysis, *, uses_critic: bool) -> Diagnostics:
         found.calibration_error = analysis.behavior.calibration_error
     if analysis.model:
         _measure_model(found, analysis, analysis.model)
-    elif uses_critic and analysis.fqe:
+    elif {*estimators} - {*WEIGHTED, "ensemble"} and analysis.fqe:
         found.fqe_converged = analysis.fqe.converged
+    if "ensemble" in estimators:
+        found.unknown_mass = analysis.simulated.unknown_mass
     _measure_support(found, analysis)
     if analysis.raw_weights:
         _measure_weights(found, analysis, analysis.raw_weights)

@@ -21,7 +21,7 @@ from orlbook.ope._checks import variance_count
 
 # In order of preference. The first group needs no Markov state; the second, no long products.
 _BY_WEIGHTS = ("wdr", "pdwis", "dr", "mrdr", "wis", "pdis", "is", "magic")
-_BY_MODEL = ("dm", "forward", *LEARNED)
+_BY_MODEL = ("dm", "ensemble", "forward", *LEARNED)
 _SEVERITY = ("reliable", "caution", "unsupported")
 
 
@@ -50,7 +50,8 @@ def evaluate(
             a function from a NumPy batch of states to probabilities (for continuous actions, to
             actions); or a `Policy`, such as a trained one. None uses the log's `target_prob`.
         estimators: By default `is`, `wis`, `pdis`, `pdwis`, `dm`, `dr` and `wdr`. Also `magic`,
-            `mrdr`, `forward`, `forward_sampled`, `cop_td`, `dualdice` and `gendice`.
+            `mrdr`, `forward`, `forward_sampled`, `cop_td`, `dualdice`, `gendice` and, for vector
+            states, `ensemble`.
         q: A fixed [S, A] or [H, S, A] table for `dm`, `dr` and `wdr`, not fitted on this log.
             Without it Q-hat is cross-fitted.
         horizon: `episode` values an episode as the log delimits it. `infinite` goes on past time
@@ -62,7 +63,7 @@ def evaluate(
         reward_range: The least and greatest possible reward of one step. Adds a lower bound that
             holds at any sample size.
         clip: A cap on the importance weights.
-        steps: Gradient steps for neural FQE and the learned ratios.
+        steps: Gradient steps for neural FQE, the ensemble and the learned ratios.
         seed: For folds, resamples and networks.
     """
     analysis = Analysis(
@@ -79,7 +80,7 @@ def evaluate(
     bootstrap = ope.Bootstrap(analysis.log, analysis.rng("bootstrap"), confidence=confidence)
     bound = _lower_bound(analysis, reward_range, confidence)
     names = analysis.choose(estimators)
-    diagnostics = diagnose(analysis, uses_critic=bool({*names} - {*WEIGHTED}))
+    diagnostics = diagnose(analysis, names)
     estimates = {name: e for name in names if (e := analysis.estimate(name)) is not None}
     if not estimates:
         raise InputError(f"{', '.join(names)} cannot be computed from {analysis.log.source}.")
@@ -171,7 +172,9 @@ def _judge(
     reasons = list(_verdict.about_the_log(d, markov=markov))
     if weighted:
         reasons += _verdict.about_weights(d)
-    if not weighted or (analysis.horizon == "infinite" and analysis.is_cut):
+    if name == "ensemble":
+        reasons += _verdict.about_the_ensemble(d)
+    elif not weighted or (analysis.horizon == "infinite" and analysis.is_cut):
         reasons += _verdict.about_the_model(d, markov=markov)
     if table[name].value is None and not any(reason.fatal for reason in reasons):
         reasons.append(Reason(f"{name} is undefined on this log.", "Try the others.", fatal=True))

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import NormalDist
 from typing import Any
-
-from scipy import special
 
 from orlbook._errors import InputError, check_positive
 from orlbook.api._evaluate import evaluate
@@ -76,7 +75,7 @@ def plan_episodes(
     if not std_error or std_error < 1e-9 * abs(report.interval[0]):
         raise InputError("the pilot shows no variation to plan from. Log a larger one.")
 
-    n_pilot, z = found["n_episodes"], float(special.ndtri((1 + report.confidence) / 2))
+    n_pilot, z = found["n_episodes"], NormalDist().inv_cdf((1 + report.confidence) / 2)
     plain = n_pilot * (2 * z * std_error / width) ** 2
     # The count is the number of independent units over their kurtosis k, so this is (k - 1) / n_0.
     in_pilot = max(1 / found["variance_count"] - 1 / (found["n_groups"] or n_pilot), 0)
@@ -102,4 +101,5 @@ def _margin(in_pilot: float, in_new: float, z: float, assurance: float) -> float
     skewness that the kurtosis allows, sqrt(k - 1).
     """
     spread = math.sqrt(in_pilot + in_new + _RESAMPLING_NOISE**2)
-    return math.exp(special.ndtri(assurance) * spread + (2 * z**2 + 1) / (6 * z) * in_new**0.5)
+    skew = (2 * z**2 + 1) / (6 * z) * in_new**0.5
+    return math.exp(NormalDist().inv_cdf(assurance) * spread + skew)

@@ -57,7 +57,8 @@ def train(
     steps = whole_number("steps", steps)
     if "n_seeds" in settings:
         raise InputError(
-            "train returns one policy. For several seeds use orlbook.learners.Run, or orlbook.model_based.ModelRun."
+            "train returns one policy. For several seeds use orlbook.learners.Run, or "
+            "orlbook.model_based.ModelRun."
         )
     if resume and out is None:
         raise InputError("resume needs `out`, the folder of the run to go on with")

@@ -24,6 +24,12 @@ class Reason:
     fatal: bool = False
 
 
+_NEURAL = Reason(
+    "The value rests on a neural network, and the interval leaves out its bias.",
+    "Confirm it with a stochastic policy close to the logged one, or with a live trial.",
+)
+
+
 def verdict_of(reasons: list[Reason]) -> str:
     if any(reason.fatal for reason in reasons):
         return "unsupported"
@@ -128,15 +134,23 @@ def about_the_model(d: Diagnostics, *, markov: bool) -> Iterator[Reason]:
             fatal=d.thin_mass > HOPELESS_THIN_MASS,
         )
     if math.isnan(d.thin_mass):
-        yield Reason(
-            "The value rests on a neural network, and the interval leaves out its bias.",
-            "Confirm it with a stochastic policy close to the logged one, or with a live trial.",
-        )
+        yield _NEURAL
     elif not markov:
         yield Reason(
             "The value rests on a fitted model, which is right only if the state is Markov.",
             "If the state holds all that matters for the future, pass --markov.",
         )
+
+
+def about_the_ensemble(d: Diagnostics) -> Iterator[Reason]:
+    if not d.unknown_mass <= MAX_THIN_MASS:
+        yield Reason(
+            f"In the model, {_percent(d.unknown_mass)} of the policy's steps leave what the log "
+            "has shown: the ensemble's members disagree there.",
+            _CLOSER,
+            fatal=not d.unknown_mass <= HOPELESS_THIN_MASS,
+        )
+    yield _NEURAL
 
 
 def about_the_interval(d: Diagnostics, *, has_interval: bool) -> Iterator[Reason]:

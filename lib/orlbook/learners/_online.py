@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
+from orlbook.fitting._graphs import GraphTrainer
 from orlbook.learners._run import Run, Score
 from orlbook.learners._settings import whole_number
 from orlbook.tasks.control._rollouts import Simulator, Stream
@@ -35,13 +36,15 @@ def fine_tune(
     Returns:
         The run's curves, those of its offline training included.
     """
+    if isinstance(run._trainer, GraphTrainer):
+        raise InputError("a CUDA graph cannot follow a log that grows: leave cuda_graph off")
     start, end = run.step, run.step + whole_number("steps", steps)
     length = whole_number("round_length", round_length)
     if whole_number("report_every", report_every) % length:
         raise InputError(f"report_every must be a multiple of round_length, {length}")
     streams = [Stream(simulator, rng) for _ in run.policies()]
     rounds = []
-    with run._bar(end, progress) as bar:
+    with run._bar(end, progress) as reached:
         while size := min(length, end - run.step):
             pairs = zip(streams, run.policies(), strict=True)
             run._learner.replay.extend([stream.take(policy, size) for stream, policy in pairs])
@@ -49,7 +52,7 @@ def fine_tune(
             if (run.step - start) % report_every == 0 or run.step == end:
                 run._report(_mean_losses(rounds), score)
                 rounds.clear()
-            bar.update(size)
+            reached(run.step)
     return run.curves
 
 

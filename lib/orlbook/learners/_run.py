@@ -1,6 +1,7 @@
 """One training run: a learner, its data and the loop, for one seed or several."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from tqdm import tqdm
 
 from orlbook._errors import InputError
+from orlbook._progress import progress_bar
 from orlbook.fitting import Trainer, resolve_device
+from orlbook.fitting._graphs import GraphTrainer
+from orlbook.fitting._networks import use_bfloat16
 from orlbook.learners import _archive
 from orlbook.learners._algorithms import learner_for
 from orlbook.learners._learner import Learner, Workshop
@@ -39,6 +42,9 @@ class Run:
         seed: With `n_seeds`, it fixes the result on one machine, however training is divided up.
         n_seeds: Independent learners, each with its own weights and batches, in one batched model.
         action_bounds: (low, high) for continuous actions. By default, the range in the log.
+        precision: `bfloat16` computes the hidden layers in that type. It is faster on wide networks
+            if the processor supports it, and much slower if not. The policy acts in float32.
+        cuda_graph: Record an update once and replay it. This has never run on a GPU.
         settings: Those of the algorithm.
     """
 
@@ -53,6 +59,8 @@ class Run:
         n_seeds: int = 1,
         device: str | torch.device = "cpu",
         action_bounds: Any = None,
+        precision: str = "float32",
+        cuda_graph: bool = False,
         **settings: Any,
     ) -> None:
         kind, place = self._learner_for(algorithm, log), resolve_device(device)
@@ -62,13 +70,11 @@ class Run:
         replay = Replay(log, units, gamma=chosen.gamma, members=members, bootstraps=kind.bootstraps)
         workshop = Workshop(replay.to(place), chosen.hidden_sizes, members, rng, Noise(rng, place))
         self._learner = learner = self._build(kind, chosen, workshop).to(place)
-        self._trainer = Trainer(
-            learner.objectives(), learner.sample, targets=learner.targets(), polyak=chosen.polyak
-        )
+        self._trainer = _trainer(learner, precision=precision, cuda_graph=cuda_graph)
         self._members, self._records = members, list[dict[str, float]]()
         self._recipe = {"algorithm": algorithm, "seed": seed, "n_seeds": members} | asdict(chosen)
         sizes = {name: list(x) for name, x in self._recipe.items() if isinstance(x, tuple)}
-        self._recipe |= sizes | {"device": place.type}
+        self._recipe |= sizes | {"device": place.type, "precision": precision}
 
     @property
     def step(self) -> int:
@@ -107,13 +113,13 @@ class Run:
         """
         end = self.step + whole_number("steps", steps, least=0)
         every = whole_number("report_every", report_every)
-        with self._bar(end, progress) as bar:
+        with self._bar(end, progress) as reached:
             while self.step < end:
                 losses = self._trainer.run(min(every - self.step % every, end - self.step))
                 self._report(losses, score)
                 if checkpoint is not None:
                     self._save(Path(checkpoint))
-                bar.update(self.step - bar.n)
+                reached(self.step)
         return self.curves
 
     def policies(self) -> list[TrainedPolicy]:
@@ -159,11 +165,8 @@ class Run:
         header = {"recipe": self._recipe, "data": learner.replay.fingerprint}
         _archive.write(path, "checkpoint", header, arrays)
 
-    def _bar(self, end: int, progress: bool) -> tqdm:
-        # Passing `disable=False` would override the TQDM_DISABLE variable.
-        hidden: dict[str, Any] = {} if progress else {"disable": True}
-        name = str(self._recipe["algorithm"])
-        return tqdm(desc=name, initial=self.step, total=end, unit="step", leave=False, **hidden)
+    def _bar(self, end: int, progress: bool) -> AbstractContextManager[Callable[[int], object]]:
+        return progress_bar(str(self._recipe["algorithm"]), self.step, end, show=progress)
 
     @torch.no_grad()
     def _report(self, losses: dict[str, torch.Tensor], score: Score | None) -> None:
@@ -191,3 +194,17 @@ class Run:
         for i in range(self._members):
             row = {name: values[i] for name, values in columns.items()}
             self._records.append({"step": self.step, "member": i} | row)
+
+
+def _trainer(learner: Learner, *, precision: str, cuda_graph: bool) -> Trainer:
+    if precision not in ("float32", "bfloat16"):
+        raise InputError(f"precision must be 'float32' or 'bfloat16', got {precision!r}")
+    if precision == "bfloat16":
+        use_bfloat16(learner)
+    parts = learner.objectives(), learner.sample
+    options: dict[str, Any] = {"targets": learner.targets(), "polyak": learner.settings.polyak}
+    if not cuda_graph:
+        return Trainer(*parts, **options)
+    if learner.noise.device.type != "cuda":
+        raise InputError("cuda_graph needs device='cuda'")
+    return GraphTrainer(*parts, generators=[learner.noise.generator], **options)

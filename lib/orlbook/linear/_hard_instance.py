@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 import torch
-from scipy import special
 from torch import Tensor
 
 from orlbook._errors import InputError, check_positive
@@ -94,6 +93,8 @@ def likelihood_ratio_error(n: int, *, bias: float) -> float:
         raise InputError(f"bias must lie strictly between 0 and 1, got {bias}")
     down, up = math.log1p(-bias), math.log1p(bias)
     heads = math.floor(n * down / (down - up)) + 1  # the fewest that favour the biased coin
+    from scipy import special
+
     fair, biased = (special.betainc(heads, n - heads + 1, p) for p in (0.5, (1 + bias) / 2))
     return float(fair + 1 - biased) / 2
 

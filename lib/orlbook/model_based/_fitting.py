@@ -1,15 +1,14 @@
 """Fitting an ensemble: one batched model, early stopping, and members chosen on held-out data."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
-from tqdm import tqdm
 
 from orlbook._errors import InputError, check_positive
+from orlbook._progress import progress_bar
 from orlbook.fitting import Objective, Trainer
 from orlbook.fitting._folds import deal
 from orlbook.fitting._networks import in_chunks
@@ -64,12 +63,11 @@ def fit_ensemble(
         decay_steps=steps,
     )
     best = _BestSoFar(pool)
-    hidden: dict[str, Any] = {} if progress else {"disable": True}
-    with tqdm(desc="model", total=steps, unit="step", leave=False, **hidden) as bar:
+    with progress_bar("model", 0, steps, show=progress) as reached:
         while trainer.step < steps and best.checks_without_gain < _PATIENCE:
             trainer.run(min(_STEPS_PER_CHECK, steps - trainer.step))
             best.offer(in_chunks(loss, held_out).mean(-1))
-            bar.update(trainer.step - bar.n)
+            reached(trainer.step)
     best.copy_into(chosen)
     chosen.steps.fill_(trainer.step)
     return chosen.requires_grad_(False)

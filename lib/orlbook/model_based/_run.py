@@ -59,6 +59,8 @@ class ModelRun(Run):
             raise InputError(f"model must come from fit_ensemble, got {model!r}")
         if model is not None and (terminates is not None or options.keys() & _MODEL_SETTINGS):
             raise InputError("the model is already fitted: give its settings to fit_ensemble")
+        if options.get("cuda_graph"):
+            raise InputError("a CUDA graph cannot renew the rollouts: leave cuda_graph off")
         self._log, self._given, self._terminates, self._ready = log, model, terminates, False
         super().__init__(algorithm, log, **options)
         rule = self._learner.model.terminates is not None

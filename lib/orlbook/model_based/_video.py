@@ -151,7 +151,7 @@ def fit_predictor(
 
 
 def _squared_at_two_scales(error: Tensor) -> Tensor:
-    """[...] from [..., C, H, W]. The blurred term pulls on an object that misses its place entirely."""
+    """[...] from [..., C, H, W]. The blurred term pulls on an object that is far off its place."""
     x, y = (torch.arange(n, device=error.device, dtype=error.dtype) for n in error.shape[-2:])
     rows, columns = ((-(z[:, None] - z).square() / 4).softmax(-1) for z in (x, y))
     blurred = rows @ error @ columns.T

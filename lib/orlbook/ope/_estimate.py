@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import torch
-from scipy import special
 from torch import Tensor
 
 from orlbook._errors import InputError
@@ -113,6 +112,8 @@ class Bootstrap:
         return float(totals.norm() / self._sizes.sum()) * math.sqrt(self._n / (self._n - 1))
 
     def _student(self, n: int) -> float:
+        from scipy import special
+
         return float(special.stdtrit(n - 1, 1 - self._tail))
 
     def _quantiles(self, x: Tensor) -> list[float]:

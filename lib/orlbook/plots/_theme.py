@@ -32,6 +32,7 @@ _METHODS = {
     "wdr": ("WDR", _BLUE),
     "mrdr": ("MRDR", _INDIGO),
     "magic": ("MAGIC", _PURPLE),
+    "ensemble": ("ensemble", _GREY),
     "forward": ("forward equation", _WINE),
     "forward_sampled": ("sampled forward", _OLIVE),
     "cop_td": ("COP-TD", _PINK),

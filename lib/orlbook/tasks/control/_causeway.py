@@ -21,9 +21,9 @@ _SHORE = (0.2, 0.3)
 class Causeway:
     """Walk to a goal in the plane. The state is (x, y), and the action a velocity in [-1, 1]^2.
 
-    Each step costs the squared distance to the goal. The straight way crosses a marsh, in which nothing
-    moves again. The `guide` goes the long way round, so its log holds no sign of the marsh. A wind
-    that varies from place to place gives a model something to learn.
+    Each step costs the squared distance to the goal. The straight way crosses a marsh, in which
+    nothing moves again. The `guide` goes the long way round, so its log holds no sign of the marsh.
+    A wind that varies from place to place gives a model something to learn.
     """
 
     horizon: int = 60

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from platformdirs import user_cache_path
 
 from orlbook._errors import InputError, check_positive, suggest
 from orlbook._limits import check_size
@@ -45,6 +44,8 @@ def dataset(task: str, kind: str, *, n_steps: int = 100_000, seed: int = 0) -> L
     check_positive(n_steps=n_steps)
     check_size("the log asked for", rows=n_steps)
     n_episodes = -(-n_steps // find_task(task).episode_length)
+    from platformdirs import user_cache_path
+
     folder = Path(os.environ.get("ORLBOOK_CACHE") or user_cache_path("orlbook"))
     path = folder / f"{task}-{kind}-{n_episodes}-{seed}-{_recipe_hash(task)}.npz"
     try:

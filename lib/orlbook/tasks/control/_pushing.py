@@ -51,7 +51,7 @@ class Pushing:
     def film(
         self, n_videos: int, rng: np.random.Generator, *, length: int = 6
     ) -> tuple[Tensor, Tensor]:
-        """Uniformly random actions: [n, length + 1, 2, 16, 16] frames and [n, length, 2] actions."""
+        """[n, length + 1, 2, 16, 16] frames, and the [n, length, 2] random actions behind them."""
         check_positive(n_videos=n_videos, length=length)
         states = [self.reset(n_videos, rng)]
         actions = torch.as_tensor(rng.uniform(-1, 1, (n_videos, length, 2)), dtype=torch.float32)

@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from orlbook import InputError, evaluate, tasks
+
+pytestmark = pytest.mark.slow
+
+
+def value(log, action, **options):
+    def policy(state):
+        return np.full((len(state), 1), action)
+
+    return evaluate(log, policy, gamma=0.9, estimators=["ensemble"], steps=400, **options)
+
+
+@pytest.mark.parametrize(("horizon", "n_steps"), [("episode", 10), ("infinite", 200)])
+def test_it_finds_the_closed_form_and_is_never_called_reliable(horizon, n_steps, drift):
+    """Under a = 0.2 the mean of s_0 goes from its logged start to 1."""
+    log, t = drift(300), np.arange(n_steps)
+    start = log.state[log.first, 0].mean().item()
+    report = value(log, 0.2, horizon=horizon, markov=True)
+    assert report.value == pytest.approx((0.9**t * (1.2 + (start - 1) * 0.8**t)).sum(), rel=0.06)
+    assert (report.verdict, report.estimator) == ("caution", "ensemble")
+    assert report.diagnostics["unknown_mass"] < 0.02
+
+
+@pytest.mark.parametrize(("action", "verdict"), [(1.0, "caution"), (2.0, "unsupported")])
+def test_a_policy_that_leaves_the_data_is_noticed(action, verdict, drift):
+    report = value(drift(300), action)
+    assert report.verdict == verdict
+    assert any("members disagree" in warning for warning in report.warnings)
+
+
+def test_a_time_limit_that_is_flagged_as_a_termination_is_still_a_time_limit(drift):
+    log = drift(300)
+    log = replace(log, reward=torch.ones_like(log.reward))
+    flagged = replace(log, terminated=log.truncated, truncated=log.terminated)
+    estimate = value(flagged, 0.0).estimates["ensemble"]
+    assert estimate.value == pytest.approx((1 - 0.9**10) / 0.1)
+
+
+def test_terminations_cut_the_return(drift):
+    """From any start, a = 0.9 passes s_0 = 1 within three steps."""
+    log = drift(500, stop=True)
+    report = value(replace(log, reward=torch.ones_like(log.reward)), 0.9)
+    assert 1.2 < report.estimates["ensemble"].value < 2
+
+
+def test_numbered_states_are_refused(rng):
+    task = tasks.graph(3)
+    with pytest.raises(InputError, match="states that are vectors"):
+        evaluate(task.collect(20, rng), task.target, gamma=0.9, estimators=["ensemble"])
