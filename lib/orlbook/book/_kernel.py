@@ -7,8 +7,9 @@ from typing import Any
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 
+UNATTENDED = "ORLBOOK_UNATTENDED"
 # One thread a chapter: chapters run side by side, and sums then add up in one order.
-_DEFAULTS = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "TQDM_DISABLE": "1"}
+_DEFAULTS = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "TQDM_DISABLE": "1", UNATTENDED: "1"}
 
 
 def kernel_environment() -> dict[str, str]:

@@ -1,0 +1,34 @@
+"""The stored results of training runs that are too long for a chapter."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from orlbook._errors import InputError, suggest
+from orlbook.book._chapters import find_book
+
+FOLDER = "benchmarks/half_cheetah"
+
+
+def long_runs(algorithms: Sequence[str] | None = None) -> pd.DataFrame:
+    """The table of `make long-runs`, with a row for each `kind` of log and each `algorithm`.
+
+    `mean`, `low` and `high` are the last policy's return, and Student's 95% interval over the
+    seeds. `logged` is the log's own return, and `q` the critic's median value of the policy.
+    """
+    from scipy import special
+
+    rows = pd.read_csv(find_book() / FOLDER / "results.csv")
+    known = list(rows.algorithm.unique())
+    for name in {*(algorithms or ())} - {*known}:
+        raise InputError(f"there is no stored run of {name!r}. {suggest(name, known)}")
+    rows = rows[rows.algorithm.isin(algorithms or known)]
+
+    def runs_of(result: str) -> "pd.api.typing.SeriesGroupBy":
+        chosen = rows[rows.name.str.startswith(result)]
+        return chosen.groupby(["kind", "algorithm"], sort=False).value
+
+    returns = runs_of("true_return")
+    mean, half = returns.mean(), returns.sem() * special.stdtrit(returns.count() - 1, 0.975)
+    others = {"logged": runs_of("logged_return").mean(), "q": runs_of("believed_value").median()}
+    return pd.DataFrame({"mean": mean, "low": mean - half, "high": mean + half} | others)
