@@ -1,6 +1,6 @@
 """What do CUDA graphs, and many seeds in one model, gain on a GPU? `make bench-gpu`.
 
-It needs only torch, numpy and pandas. Times are wall-clock, with the device synchronised.
+It needs only torch, numpy and pandas. Times are wall-clock, with the device synchronized.
 """
 
 import argparse

@@ -26,7 +26,7 @@ from orlbook import mdp, ope, tasks
 from orlbook.ope._checks import variance_count
 
 HORIZONS, SIZES, REWARDS = (3, 10, 30, 100), (100, 1000, 10_000), ("dense", "rare")
-# The share of the target's probability that goes to one favourite action per state.
+# The share of the target's probability that goes to one favorite action per state.
 MISMATCH = {"mild": 0.1, "moderate": 0.3, "severe": 0.7}
 KEY = ["problem", "horizon", "episodes", "mismatch", "rewards", "repeat"]
 MODES = {

@@ -589,6 +589,9 @@ record(pairs=seen.numel(), seen_often_enough=seen.sum(), share=seen.double().mea
 #   trials nothing corrects them.
 # - A log of good behavior can be a bad log to learn from. Coverage matters.
 #
+# Before we try to improve on a log, we had better be able to tell whether we have. That is the next
+# chapter.
+#
 # ## Exercises
 #
 # **1. Derive.** Add a constant $c$ to every reward of the gridworld. Show that every value rises by

@@ -35,7 +35,7 @@ import pandas as pd
 import torch
 
 from orlbook import mdp, ope, plots, policies, tasks
-from orlbook.book import claim, conclude, record, setup
+from orlbook.book import claim, conclude, record, setup, sliders
 
 device = setup("02_off_policy_evaluation", globals())
 rng = np.random.default_rng(seed)
@@ -142,7 +142,7 @@ plt.show()
 record(dm_bias=pd.Series(errors.mean(-1), shares), show=False)
 
 # %% [markdown]
-# At first the estimate only gets noisier. Then, as the target's favourite action goes missing from
+# At first the estimate only gets noisier. Then, as the target's favorite action goes missing from
 # more and more states, it becomes *biased*, towards the value of the behavior policy. Nothing in
 # the model's output announces this. A model suffers from the gap between two policies like any
 # other method; it just suffers quietly.
@@ -160,7 +160,7 @@ record(dm_bias=pd.Series(errors.mean(-1), shares), show=False)
 # \hat Q_k = \operatorname*{argmin}_f \ \operatorname{mean}\ \big(f(s, a) - y\big)^2 .
 # $$
 #
-# The squared loss matters, since its minimiser is the conditional *mean* of $y$, and that mean is
+# The squared loss matters, since its minimizer is the conditional *mean* of $y$, and that mean is
 # the Bellman backup. Each round looks one step further ahead, so $\hat Q_k$ estimates the value of
 # $k$ more steps. The target policy enters only through the sum over $a'$. There is no maximum, and
 # the logged next action is not used.
@@ -225,7 +225,7 @@ plt.show()
 #
 # > **Common mistakes.** The regression is over a *new* function $f$, with $\hat Q_{k-1}$ frozen
 # > inside $y$; fitting $\hat Q_{k-1}$ on both sides is another algorithm. $\hat Q_k$ is the
-# > minimiser (argmin), not the minimum. DM averages $\hat V$ over *first* states only, never over
+# > minimizer (argmin), not the minimum. DM averages $\hat V$ over *first* states only, never over
 # > all logged ones. And FQE's error is *not* always bounded, even when the class contains the true
 # > $Q$.
 #
@@ -467,6 +467,29 @@ claim(
 # a mile. WIS is usually a little low, and always close. Being unbiased is worth less than it
 # sounds.
 #
+# Try it yourself. In JupyterLab this figure has two sliders: the horizon, and the target's chance
+# of the first action, which the behavior policy takes half the time. How long an episode can you
+# afford at 0.6, and how long at 0.9?
+
+
+# %%
+def scatter_of_estimates(horizon, target):
+    coin, own_rng = tasks.one_state(horizon=horizon, target=target), np.random.default_rng(seed)
+    logs = [ope.importance_weights(coin.collect(100, own_rng), coin.target) for _ in range(100)]
+    _, ax = plt.subplots(figsize=(6.4, 2.8))
+    for row, (name, estimator) in enumerate(reweighting.items()):
+        shares = [estimator(x, gamma=1.0).value.item() / (horizon * target) for x in logs]
+        heights = row + own_rng.uniform(-0.25, 0.25, 100)
+        ax.plot(np.minimum(shares, 3), heights, ".", color=plots.color(name), clip_on=False)
+    ax.axvline(1, color="k", ls="--", lw=1)
+    ax.set_yticks(range(4), map(plots.label, reweighting))
+    ax.set(xlim=(0, 3), xlabel="estimate / truth, for each of 100 logs (the edge: 3 or more)")
+    ax.set_title(f"Horizon {horizon}, target {target}, 100 episodes a log")
+
+
+sliders(scatter_of_estimates, horizon=[1, 2, 5, 10, 20, 40, 80], target=[0.5, 0.6, 0.7, 0.8, 0.9])
+
+# %% [markdown]
 # ### Two examples from the textbook
 #
 # Sutton and Barto (2018) evaluate one hand of blackjack, a soft 13 against a dealer's 2, for a
@@ -691,10 +714,10 @@ record(
 # ### Fitting $\hat Q$ for the job: MRDR
 #
 # If $\hat Q$ is only there to cut the variance, why fit it to be accurate? **More robust doubly
-# robust** (MRDR; Farajtabar, Chow and Ghavamzadeh, 2018) chooses the $\hat Q$ that minimises the
+# robust** (MRDR; Farajtabar, Chow and Ghavamzadeh, 2018) chooses the $\hat Q$ that minimizes the
 # variance of DR. DR is PDIS minus a term that is linear in $\hat Q$ and has mean zero, so the best
 # $\hat Q$ comes from a least-squares regression. (The paper expands the variance using all of
-# $\pi_b$. We minimise the sample variance, which needs only the logged probabilities.)
+# $\pi_b$. We minimize the sample variance, which needs only the logged probabilities.)
 #
 # Try it with rewards of 1 and 0, and a constant $\hat Q = c$.
 
@@ -807,7 +830,7 @@ record(rmse=rmse, digits=2)
 # ### Recommendations: the Open Bandit Dataset
 #
 # In November 2019 the fashion shop ZOZOTOWN ran two recommenders side by side: one chose among 80
-# items at random, and the other by Bernoulli Thompson sampling (BTS), which favours items that have
+# items at random, and the other by Bernoulli Thompson sampling (BTS), which favors items that have
 # been clicked. Both logged their probabilities (Saito et al., 2020). An episode is one step, the
 # state is the position on the page, and the reward is a click.
 #

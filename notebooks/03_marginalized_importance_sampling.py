@@ -7,7 +7,7 @@
 # ---
 
 # %% [markdown]
-# # Marginalised importance sampling
+# # Marginalized importance sampling
 #
 # Why should it matter how a patient *came* to be in a state, if the state is all that matters?
 #
@@ -57,7 +57,7 @@ rng = np.random.default_rng(seed)
 # The **density ratio** $\omega_t$ has taken the place of the product $w_{t-1}$. In fact it is the
 # average of that product over all the histories that end in $s$:
 # $\omega_t(s) = \mathbb{E}_{\pi_b}[w_{t-1} \mid s_t = s]$. It keeps the part of the weight that
-# matters and averages the rest away, which statisticians call *marginalising*.
+# matters and averages the rest away, which statisticians call *marginalizing*.
 
 # %%
 graph = tasks.graph(30, behavior=0.5, target=0.8, slip=0.1).to(device)
@@ -102,7 +102,7 @@ for t in range(graph.horizon):
 
 estimate = ope.marginal_is(log, graph.target, gamma=graph.gamma)
 torch.testing.assert_close(estimate.value, value)
-record(marginalised=estimate.value, std_error=estimate.std_error, exact=graph.value())
+record(marginalized=estimate.value, std_error=estimate.std_error, exact=graph.value())
 
 # %% [markdown]
 # Does it lift the curse? We lengthen the Graph, with no discount, and measure each estimator's
@@ -156,20 +156,20 @@ record(by_horizon=by_horizon, digits=2)
 # %%
 growth = by_horizon.loc[64] / by_horizon.loc[8]
 claim(
-    "On Graph, the marginalised relative MSE is no larger at horizon 64 than at 8",
+    "On Graph, the marginalized relative MSE is no larger at horizon 64 than at 8",
     growth["forward"],
     below=1,
     needs_full_size=True,
 )
 claim(
-    "On Graph at horizon 64, PDIS has over 50 times the marginalised MSE",
+    "On Graph at horizon 64, PDIS has over 50 times the marginalized MSE",
     by_horizon.loc[64, "pdis"] / by_horizon.loc[64, "forward"],
     above=50,
     needs_full_size=True,
 )
 
 # %% [markdown]
-# The relative error of the marginalised estimate even *falls* with the horizon: each step adds its
+# The relative error of the marginalized estimate even *falls* with the horizon: each step adds its
 # own small, nearly independent error, while the value grows in proportion. We draw this table
 # further on.
 #
@@ -197,7 +197,7 @@ claim(
 # $$
 #
 # Think of a fluid. What is in a state was either poured in at the start or flowed in from a
-# neighbour. The equation of chapter 1 carries *value backwards* in time; this one carries *mass
+# neighbor. The equation of chapter 1 carries *value backwards* in time; this one carries *mass
 # forwards*.
 #
 # Our example is a corridor of eight states. Everyone starts at the left end, and the reward grows
@@ -270,7 +270,7 @@ record(corridor=pd.Series(values))
 # one row at a time, as temporal-difference learning does for values. Read the forward equation as
 # bookkeeping. For a logged row $(s, a, s')$ and a logged start $s_0$, with a step size $\eta$:
 #
-# - add $\eta\,\gamma\,\rho\,\omega(s)$ at $s'$: the inflow from a neighbour;
+# - add $\eta\,\gamma\,\rho\,\omega(s)$ at $s'$: the inflow from a neighbor;
 # - add $\eta\,(1-\gamma)$ at $s_0$: the inflow from the start;
 # - subtract $\eta\,\omega(s)$ at $s$: the left-hand side.
 #
@@ -498,16 +498,16 @@ claim(
 #
 # Three things drain a log: policies that differ, large spaces, and long episodes. We turn one dial
 # at a time, with 200 episodes in each log, and watch both the effective sample size and the error.
-# For large spaces we use random MDPs with ten steps. Their target takes a favourite action a third
+# For large spaces we use random MDPs with ten steps. Their target takes a favorite action a third
 # of the time, and otherwise acts at random, as the behavior policy always does.
 
 
 # %%
 def random_task(n_states, n_actions):
     world = tasks.random_mdp(n_states, n_actions, rng, concentration=2 / n_states)
-    favourite = mdp.greedy(world.mean_rewards)
+    favorite = mdp.greedy(world.mean_rewards)
     uniform = world.uniform_policy()
-    return tasks.Task(world, uniform, (2 * uniform + favourite) / 3, horizon=10)
+    return tasks.Task(world, uniform, (2 * uniform + favorite) / 3, horizon=10)
 
 
 dials = {
@@ -540,16 +540,16 @@ plt.show()
 # %% [markdown]
 # Read the columns from the left.
 #
-# - **Policies that differ** hurt everyone. Marginalising helps a great deal, but it cannot conjure
+# - **Policies that differ** hurt everyone. Marginalizing helps a great deal, but it cannot conjure
 #   up rows for actions that were rarely taken.
-# - **More actions** make each ratio wilder, since the favourite is logged less often. The effect is
+# - **More actions** make each ratio wilder, since the favorite is logged less often. The effect is
 #   that of a greater mismatch.
 # - **More states** leave the history weights untouched: they never look at a state. It is the
-#   *marginalised* estimate that breaks, once there are too few rows per state and step to carry the
+#   *marginalized* estimate that breaks, once there are too few rows per state and step to carry the
 #   mass.
-# - **Longer horizons** ruin the history weights and spare the marginalised ones.
+# - **Longer horizons** ruin the history weights and spare the marginalized ones.
 #
-# So marginalising trades a curse of horizon for a curse of dimension. And it has a second price,
+# So marginalizing trades a curse of horizon for a curse of dimension. And it has a second price,
 # which the next experiment shows.
 #
 # ## All estimators side by side
@@ -603,8 +603,8 @@ plt.show()
 # %% [markdown]
 # With so few logs behind each cell, and heavy-tailed errors, a factor of two means little. The
 # pattern means a lot. Where the state is visible, the model is far ahead, and MAGIC has the sense
-# to follow it. So does the marginalised estimate, except on the Gridworld, which has too many
-# states for each step's rows. Where the state is hidden, the model and the marginalised estimate
+# to follow it. So does the marginalized estimate, except on the Gridworld, which has too many
+# states for each step's rows. Where the state is hidden, the model and the marginalized estimate
 # are the worst in the row, and *more data do not help them*.
 
 
@@ -640,9 +640,9 @@ claim(
 )
 
 # %% [markdown]
-# This is the second price. History weights are valid *because* they ignore the state. Marginalising
+# This is the second price. History weights are valid *because* they ignore the state. Marginalizing
 # merges the histories that end in the same state, and that is legitimate only if the state is
-# Markov. In this sense a marginalised estimator is a model in disguise (exercise 2).
+# Markov. In this sense a marginalized estimator is a model in disguise (exercise 2).
 #
 # ## Choosing an estimator
 #
@@ -663,8 +663,11 @@ claim(
 # - Those weights solve the forward Bellman equation, which can be solved exactly or from samples.
 # - COP-TD never sees the start distribution, so it learns the ratio for another start.
 # - DualDICE and GenDICE need no logged probabilities, and pay with a saddle-point problem.
-# - Marginalising removes the curse of horizon, and brings in the weaknesses of a model: many
+# - Marginalizing removes the curse of horizon, and brings in the weaknesses of a model: many
 #   states, and hidden ones.
+#
+# So far someone has handed us the target. In the next part we *learn* it, and the learner will seek
+# out the very places where evaluation is weakest.
 #
 # ## Exercises
 #
@@ -719,7 +722,7 @@ record(
 )
 
 # %% [markdown]
-# **4. Break.** Drop DualDICE's second player, and minimise
+# **4. Break.** Drop DualDICE's second player, and minimize
 # $\tfrac12\mathbb{E}[(f - \gamma f')^2] - (1-\gamma)\,\mathbb{E}[f_0]$ with the *sampled* next
 # state inside the square. It is a linear system. Solve it exactly for the corridor, and compare the
 # mean residual with $\omega$.

@@ -42,7 +42,7 @@ import pandas as pd
 import torch
 
 from orlbook import learners, mdp, plots, shift, tasks
-from orlbook.book import claim, conclude, record, setup
+from orlbook.book import claim, conclude, long_runs, record, setup
 from orlbook.fitting import MLP, Objective, Trainer
 from orlbook.tasks import control
 
@@ -503,6 +503,16 @@ claim(
 # and the bonus in the target, an actor that presses against the limits of its motors has little
 # entropy, so the "bonus" is a fine, and it can hold $Q$ down. The robot fails all the same. An
 # absurd $Q$ proves that something is wrong, but a plausible one proves nothing.
+#
+# Do longer runs on broader logs help? These results are **stored**, from `make long-runs`. They are
+# SAC at its default settings, beside plain copying of the log (`bc`), on a slower runner's log and
+# on one that is half random. Each row is the last policy of three seeds, with a 95% interval.
+
+# %%
+record(stored_long_runs=long_runs(["bc", "sac"]))
+
+# %% [markdown]
+# STORED_READING
 #
 # What matters is whether the log can contradict the critic where the actor goes. That suggests two
 # remedies, and they are the next two chapters. Keep the *actor* near the logged actions (chapter

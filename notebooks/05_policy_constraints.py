@@ -40,7 +40,7 @@ import pandas as pd
 import torch
 
 from orlbook import learners, plots, shift
-from orlbook.book import claim, conclude, record, setup
+from orlbook.book import claim, conclude, long_runs, record, setup
 from orlbook.tasks import control
 
 device = setup("05_policy_constraints", globals())
@@ -450,6 +450,18 @@ record(td3bc=by_leash, tolerance=450)
 # RL. We chose those settings with a simulator at hand, and a real user has none. Choosing from the
 # log alone is a problem of off-policy evaluation, which chapter 10 takes up.
 #
+# ### On the cheetah
+#
+# What does a user get who tunes nothing? These results are **stored**, from `make long-runs`: each
+# learner at its default settings on two HalfCheetah logs, and the last policy of each of three
+# seeds, with a 95% interval.
+
+# %%
+record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"]).drop(columns="q"))
+
+# %% [markdown]
+# STORED_READING
+#
 # ## Offline first, then online
 #
 # Often we *may* experiment in the end, only not from scratch: a robot that flails at random breaks.
@@ -526,6 +538,8 @@ claim(
 # - Narrow data need a short leash and broad data a long one. Cloning is hard to beat on an expert's
 #   log, and easy to beat on a mixed one.
 # - The same losses can go on learning online.
+#
+# All of these learners restrain the actor. The next chapter leaves it free, and mends the critic.
 #
 # ## Exercises
 #

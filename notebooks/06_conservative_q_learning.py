@@ -45,7 +45,7 @@ import pandas as pd
 import torch
 
 from orlbook import learners, mdp, plots, shift, tasks
-from orlbook.book import claim, conclude, record, setup
+from orlbook.book import claim, conclude, long_runs, record, setup, sliders
 from orlbook.tasks import control
 
 device = setup("06_conservative_q_learning", globals())
@@ -310,11 +310,35 @@ record(
 #
 # For control, replace the backup by $y = r + \gamma \max_{a'} \bar Q(s', a')$ and act greedily. The
 # weight $\alpha$ is then a dial. At zero we have Q-learning on the log, and as it grows the
-# cross-entropy takes over and we copy the most common action.
-#
-# Is anywhere in between better than both ends? We ask ICU-Sepsis, where a few thousand episodes are
-# spread over hundreds of states and 25 actions. We give Q-learning the benefit of never choosing an
-# action that was not logged, and we value each resulting policy exactly.
+# cross-entropy takes over and we copy the most common action. Here is one state in which the
+# rarest action was lucky. In JupyterLab the figure has a slider: find the range of $\alpha$ in
+# which the choice is right.
+
+
+# %%
+def values_of_five_actions(alpha):
+    visits = lopsided.new_tensor([60, 25, 10, 4, 1])
+    true = lopsided.new_tensor([0.4, 1.0, 0.7, 0.2, 0.1])
+    sampled = true + lopsided.new_tensor([0.0, -0.1, 0.1, 0.4, 1.5])
+    q = shift.conservative_step(sampled, visits / 100, alpha=alpha).cpu()
+    _, ax = plt.subplots(figsize=(6.4, 3.2))
+    ax.plot(true.cpu(), "k_", ms=30, mew=2, label="true value")
+    ax.plot(sampled.cpu(), "o", color=plots.color("sac"), mfc="w", label="mean in the log")
+    ax.plot(q, "o", **plots.style("cql"))
+    ax.plot(q.argmax(), q.max(), "*", color=plots.color("cql"), ms=16, label="its choice")
+    ax.set_xticks(range(5), visits.int().tolist())
+    ax.set(xlabel="times that the action was logged", ylabel="value", xlim=(-0.5, 4.5))
+    ax.set(ylim=(-3, 2), title=f"$\\alpha = {alpha:g}$")
+    ax.legend(loc="lower left", ncols=2)
+
+
+sliders(values_of_five_actions, alpha=[0.001, 0.01, 0.03, 0.1, 0.3, 1, 3])
+
+# %% [markdown]
+# In a real problem, is anywhere in between better than both ends? We ask ICU-Sepsis, where a few
+# thousand episodes are spread over hundreds of states and 25 actions. We give Q-learning the
+# benefit of never choosing an action that was not logged, and we value each resulting policy
+# exactly.
 
 # %%
 sepsis = tasks.icu_sepsis(device=device)
@@ -527,6 +551,15 @@ claim("CQL(H) recovers most of the logged return", share["CQL(H)"], above=0.5, *
 # weight first rises and then sinks to the little that holds the budget. With a budget that is
 # always met, it would decay to nothing and leave us with SAC.
 #
+# Here are two harder logs, in longer runs. These results are **stored**, from `make long-runs`:
+# default settings, and the last policy of each of three seeds, with a 95% interval.
+
+# %%
+record(stored_long_runs=long_runs(["bc", "sac", "cql"]))
+
+# %% [markdown]
+# STORED_READING
+#
 # ## Summary
 #
 # - Pushing $Q$ down under $\mu$ is evaluation with $\alpha\mu/\pi_b$ taken off the reward. It
@@ -538,6 +571,9 @@ claim("CQL(H) recovers most of the logged return", share["CQL(H)"], above=0.5, *
 #   action.
 # - With networks nothing is guaranteed, but this one term is the difference between a critic that
 #   diverges and a robot that runs.
+#
+# CQL distrusts whatever the log lacks. The next part tries to fill some of it in, by learning a
+# model of the world.
 #
 # ## Exercises
 #

@@ -182,8 +182,9 @@ record(promised=value(model, policy), delivered=value(world, policy), sum_of_sha
 #
 # $$
 # J \ge \hat J - \Big[
-# \underbrace{\frac{2 \gamma\, r_{\max} (\epsilon_m + 2 \epsilon_\pi)}{(1 - \gamma)^2}}_{\text{compounding}}
-# + \underbrace{\frac{4\, r_{\max}\, \epsilon_\pi}{1 - \gamma}}_{\text{direct}} \Big].
+# \underbrace{\frac{2 \gamma\, r_{\max} (\epsilon_m + 2 \epsilon_\pi)}{(1 -
+# \gamma)^2}}_{\text{compounding}} + \underbrace{\frac{4\, r_{\max}\, \epsilon_\pi}{1 -
+# \gamma}}_{\text{direct}} \Big].
 # $$
 #
 # In a table we can compute both terms, and the gap that they bound. We slide from the logging
@@ -373,7 +374,9 @@ claim("MOReL's return lies within its two bounds: the largest excess", outside, 
 #
 # A guarantee is one thing and a good policy another. We take the logs of 100 rows and turn each
 # method's dial: MOPO's weight, as a share of the theorem's, and the number of visits that MOReL
-# needs to call a pair known. A score of 1 is the best possible policy, and 0 is acting at random.
+# needs to call a pair known. On logs so small, the rigorous oracle from counts is 1 nearly
+# everywhere, so we keep only its shape, $u = 1/\sqrt{n + 1}$. A score of 1 is the best possible
+# policy, and 0 is acting at random.
 
 
 # %%
@@ -388,11 +391,7 @@ def scores(make_model):
 
 def mopo(share, *, true_error=False):
     def make_model(world, model, counts):
-        u = (
-            model_based.transition_error(world, model)
-            if true_error
-            else counts.clamp(min=0.25) ** -0.5 / 2
-        )
+        u = model_based.transition_error(world, model) if true_error else (counts + 1.0) ** -0.5
         weight = share * model_based.error_weight(world, gamma=gamma)
         return model_based.mopo_mdp(model, u, weight=weight)
 
@@ -443,9 +442,17 @@ claim(
 )
 
 # %% [markdown]
-# TABULAR_READING
+# With no pessimism the model promises more than is possible, and delivers much less. A few
+# hundredths of the theorem's weight make the promise honest and the policy good. The full weight is
+# built for the worst case, and its promise is far below the chart.
 #
-# Here is the dial on single worlds. Each dot is one of them. On the diagonal the model is honest.
+# Too much pessimism has a cost of its own. With the true error, the planner ends up seeking the
+# pairs that are best *predicted*, whatever they pay. With a high threshold, MOReL knows nothing and
+# halts everywhere. A heavy penalty on counts does no harm here only because it picks the most
+# common action, and our logging policy was good.
+#
+# Those were averages. Here is MOPO's dial on single worlds, one dot each. On the diagonal the model
+# is honest. In JupyterLab the figure has a slider.
 
 
 # %%
@@ -453,12 +460,12 @@ def promise_against_delivery(penalty):
     points = []
     for world, _, model, counts in problems[100][:100]:
         weight = penalty * model_based.error_weight(world, gamma=gamma)
-        penalized = model_based.mopo_mdp(model, model_based.count_error(counts), weight=weight)
+        penalized = model_based.mopo_mdp(model, (counts + 1.0) ** -0.5, weight=weight)
         points.append([value(x, plan(penalized)) for x in (world, penalized)])
     _, ax = plt.subplots(figsize=(5, 3.6))
     ax.plot(*np.transpose(points), "o", color=plots.color("mopo"), alpha=0.6)
     ax.axline((0, 0), slope=1, color="k", ls=":", lw=1)
-    ax.set(xlabel="delivered", ylabel="promised", xlim=(0, 10), ylim=(-5, 10))
+    ax.set(xlabel="delivered", ylabel="promised", xlim=(0, 10), ylim=(-2, 10))
     ax.set(title=f"MOPO with {penalty:g} of the theorem's $\\lambda$")
 
 
@@ -560,7 +567,7 @@ drift = pd.DataFrame(
 )
 
 ax = drift.plot(logy=True, marker="o", color=[plots.color("behavior"), plots.color("mbpo")])
-ax.set(xlabel="steps of the rollout", ylabel="error, in standard deviations of the state")
+ax.set(xlabel="steps of the rollout", ylabel="error, in standard deviations")
 ax.set_xticks([1, 5, 10, 15, 20])
 plt.show()
 record(log10_rollout_error=np.log10(drift), show=False, tolerance=0.6)
@@ -719,10 +726,11 @@ for name in "mopo", "morel":
 claim("Both also beat the guide", delivered[["mopo", "morel"]].min() - guide, above=5, **full)
 
 # %% [markdown]
-# In its model MBPO strolls across the gap, and is promised by far the best return. In the world it
-# walks the same line and sinks. The pessimists go round, and what they are promised is about what
-# they get. (That promise is the model's plain reward, without the penalty.) Nor do they merely copy
-# the guide. They walk faster and hug the inside of the bend, and that is the point of having a
+# In its model MBPO strolls across the gap, and is promised by far the best return. (Some of its
+# dreams even run on past the goal, to where the model imagines better rewards still.) In the world
+# it walks the same line and sinks. The pessimists go round, and what they are promised is about
+# what they get. (That promise is the model's plain reward, without the penalty.) Nor do they merely
+# copy the guide. They walk faster and hug the inside of the bend, and that is the point of having a
 # model.
 #
 # Be fair to MBPO: had the gap been firm ground, it would have won. Pessimism is insurance, and the
@@ -740,22 +748,26 @@ options = {"gamma": discount, "estimators": ["ensemble"], "steps": model_steps, 
 reports = {
     x: orlbook.evaluate(fresh, learned[x][0], seed=seed, **options) for x in ("mbpo", "morel")
 }
-judged = {
-    name: {
-        "verdict": report.verdict,
-        "estimate": report.estimates["ensemble"].value,
-        "truth": by_seed.delivered[name][0],
-        "% of steps unknown": 100 * report.diagnostics["unknown_mass"],
+judged = pd.DataFrame(
+    {
+        "verdict": {name: r.verdict for name, r in reports.items()},
+        "estimate": {name: r.estimates["ensemble"].value for name, r in reports.items()},
+        "truth": {name: by_seed.delivered[name][0] for name in reports},
+        "unknown": {name: r.diagnostics["unknown_mass"] for name, r in reports.items()},
     }
-    for name, report in reports.items()
-}
-record(judged=pd.DataFrame(judged).T, digits=3, tolerance=25)
-print(*reports["mbpo"].warnings, sep="\n")
+)
+print(judged.round(2), *reports["mbpo"].reasons[0], sep="\n")
+claim(
+    "The report finds that MBPO's policy leaves the data: its share of unknown steps",
+    judged.unknown.mbpo,
+    above=0.02,
+    **full,
+)
 
 # %% [markdown]
 # The second ensemble is fooled just like the first, since it has the same gap. But it knows that
-# the shortcut left its data, and says so. A few unknown steps were enough to make the estimate
-# worthless, which is why this estimator is never called `reliable`.
+# the shortcut left its data, and says so. It cannot know what that costs. One unknown step into the
+# marsh is enough to make the estimate worthless, so this estimator is never called `reliable`.
 #
 # ### On the cheetah
 #
@@ -831,7 +843,7 @@ record(with_a_weight_of_1=returns_of(dreamed_and_real(timid)), digits=3, toleran
 
 # %% [markdown]
 # **3. Break.** A rollout that reaches HALT is stopped, and it is tempting to charge $-r_{\max}$
-# just once. What does MBPO's shortcut then look like to MOReL? Use the fork, with every reward
+# just once. What does the unknown then look like to MOReL? Use the fork, with every reward
 # lowered by 1, so that all rewards are costs as on the causeway.
 
 # %% jupyter={"source_hidden": true} tags=["hide-cell"]
@@ -844,15 +856,16 @@ once = replace(for_ever, terminal=torch.arange(5) == 4)
 record(leaps_if_charged_once=plan(once)[0, 1], leaps_if_charged_for_ever=plan(for_ever)[0, 1])
 
 # %% [markdown]
-# **4. Implement.** Is `max_std` or `disagreement` the better alarm for *unfamiliar* states? Set
-# each one's threshold so that it rings on 1% of the guide's fresh steps, and see how often it rings
-# in the marsh.
+# **4. Implement.** Which measure is the best alarm for *unfamiliar* states? Set each one's
+# threshold so that it rings on 1% of the guide's fresh steps, and see how often it rings at places
+# more than 0.2 from any logged state.
 
 # %% jupyter={"source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
 # The disagreement is built to grow away from the data. Whether the standard deviation does is an
-# accident of training, and it varies with the seed.
+# accident of training, and it varies from place to place and from seed to seed.
 usual = model_based.one_step_errors(ensemble, fresh).drop(columns="error").quantile(0.99)
-record(rings_in_the_marsh=(measures[in_marsh] > usual).mean(), digits=2, tolerance=0.6)
+far = (torch.cdist(grid, log.state[::4].cpu()).amin(1) > 0.2).numpy()
+record(rings_far_from_the_data=(measures[far] > usual).mean(), digits=2, tolerance=0.5)
 
 # %% [markdown]
 # ## References

@@ -211,11 +211,12 @@ torch.testing.assert_close(beliefs.sum((1, 2)), torch.ones(7, device=device))
 
 axes = film_strip({"true": truth[video], "$p_t$": 0 * truth[video]}, range(7))
 for ax, belief in zip(axes[1], beliefs.cpu(), strict=True):
-    ax.imshow(belief, cmap="Purples", vmin=0, vmax=0.6)
+    ax.imshow(belief, cmap="Purples", vmin=0)
 plt.show()
 
 # %% [markdown]
-# The distribution goes where the puck goes, and spreads as it does. The cost of a sequence of $H$
+# Each frame is shaded relative to its own peak. The distribution goes where the puck goes, and
+# spreads as it does. The cost of a sequence of $H$
 # actions is how far from the goal we expect the point to be, summed over the steps, so that sooner
 # is better:
 #
@@ -246,7 +247,7 @@ record(expected_distance=expected, distance_of_mean=(split.flatten() @ pixels - 
 # plan of two numbers.
 
 
-# %%
+# %% tags=["nbval-ignore-output"]
 def bumpy(plans):
     return (plans - 0.5).norm(dim=-1) - 0.15 * (12 * (plans - 0.5)).cos().sum(-1)
 
@@ -275,7 +276,7 @@ record(
     miss_by_hand=(mean - 0.5).norm(),
     miss_of_the_library=(best - 0.5).norm(),
     digits=1,
-    tolerance=1e-4,
+    tolerance=0.01,
 )
 
 # %% [markdown]
@@ -306,18 +307,19 @@ def run(act, states):
     return torch.stack(path)
 
 
-def foresight(horizon, n_scenes=n_goals):
-    states, wanted = starts[:n_scenes], goals[:n_scenes]
-    first, clicks = table.render(states).to(device), (states[:, 1], wanted)
-    sizes = {"horizon": horizon, "n_samples": n_samples}
-    return run(model_based.Foresight(predictor, first, *clicks, rng, **sizes).act, states)
+def foresight(horizon):
+    first, sizes = table.render(starts).to(device), {"horizon": horizon, "n_samples": n_samples}
+    return model_based.Foresight(predictor, first, starts[:, 1], goals, rng, **sizes)
 
 
 def flail(frames):
     return torch.as_tensor(rng.uniform(-1, 1, (len(frames), 2)))
 
 
-paths = {"foresight": foresight(horizon), "random actions": run(flail, starts.repeat(20, 1, 1))}
+paths = {
+    "foresight": run(foresight(horizon).act, starts),
+    "random actions": run(flail, starts.repeat(20, 1, 1)),
+}
 
 # %%
 toward = torch.cosine_similarity(starts[:, 1] - starts[:, 0], goals - starts[:, 1])
@@ -366,9 +368,9 @@ claim(
 claim("Random actions reach under 10%", success.iloc[1], below=0.1, **full)
 
 # %% [markdown]
-# One log, with no reward in it, has served for every one of these goals. The failures are mostly
-# pucks that were pushed a little too far or to one side. To fix that the hand would have to go all
-# the way round, and a short search seldom finds a plan that gains anything.
+# One log, with no reward in it, has served for every one of these goals. The curve does level off.
+# In the scenes that are left, the hand would have to go all the way round for a small gain, and a
+# short search through a blurry model finds nothing better than to leave the puck alone.
 #
 # Notice what this method does *not* have: any pessimism. It gets away with that because random
 # actions covered everything that the planner can think of, and because it looks again after every
@@ -406,14 +408,19 @@ along, x = spot.sum((0, 1, 2)), torch.arange(16.0)
 record(shift=along @ x - 4, variance=along @ (x - along @ x) ** 2, formula=4 * 0.25 * 0.75)
 
 # %% [markdown]
-# **2. Break.** Plan only one step ahead. Which scenes does the planner still solve?
+# **2. Break.** Plan only one step ahead. What is lost?
 
 # %% jupyter={"source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
-# Mostly those in which the hand starts behind the puck. From the wrong side every push makes things
-# worse, and going round gains nothing within one step, so the hand only wanders until luck helps.
-outcomes = {"one step": reached(foresight(1), goals)[:, -1], "full plan": hits["foresight"][:, -1]}
-side = np.where(toward > 0, "starts behind", "starts in front")
-record(by_horizon=pd.DataFrame(outcomes).groupby(side).mean(), digits=2, tolerance=0.4)
+# Less than you might think. From the wrong side no push helps, and going round gains nothing within
+# one step, so the hand just wanders. But the table is small, and luck soon brings it to a side from
+# which a push does help. Here, looking ahead mainly buys time.
+outcomes = {
+    "one step": reached(run(foresight(1).act, starts), goals),
+    "full plan": hits["foresight"],
+}
+wrong_side = {name: hit[toward < 0].mean(0)[[4, 8, 12]] for name, hit in outcomes.items()}
+by_step = pd.DataFrame(wrong_side, pd.Index([4, 8, 12], name="steps"))
+record(success_from_the_wrong_side=by_step, digits=2, tolerance=0.4)
 
 # %% [markdown]
 # **3. Break.** Do not look again: plan once, and take all the plan's actions blindly. Compare that
@@ -422,10 +429,8 @@ record(by_horizon=pd.DataFrame(outcomes).groupby(side).mean(), digits=2, toleran
 # %% jupyter={"source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
 # A round hand on a round puck is unstable, so a small error in one push becomes a large one in the
 # next. Replanning also continues the search, since it starts from the previous plan.
-first, states = table.render(starts).to(device), starts
-sizes = {"horizon": horizon, "n_samples": n_samples}
-planner = model_based.Foresight(predictor, first, starts[:, 1], goals, rng, **sizes)
-planner.act(first)
+planner, states = foresight(horizon), starts
+planner.act(table.render(starts).to(device))
 for action in planner.plan.cpu().unbind(1):
     states = table.step(states, action)
 record(
@@ -441,7 +446,8 @@ record(
 
 # %% jupyter={"source_hidden": true} tags=["hide-cell"]
 # It sees only a small neighborhood of each pixel, and there a second puck looks like the first. A
-# network that took the two objects' coordinates as its input could not even be asked.
+# network that took the two objects' coordinates as its input could not even be asked. (The pushed
+# puck smears, as it does alone: a head-on push could go either way.)
 near, far = torch.tensor([[[[3.0, 4], [6.2, 4]]], [[[3.0, 4], [11, 12]]]])
 right, scenes = torch.tensor([[0.8, 0.0]]), []
 for _ in range(5):

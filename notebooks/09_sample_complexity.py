@@ -39,7 +39,7 @@ import torch
 
 import orlbook
 from orlbook import fitting, linear, mdp, plots, tasks
-from orlbook.book import claim, conclude, record, setup
+from orlbook.book import claim, conclude, record, setup, sliders
 from orlbook.tasks import control
 
 device = setup("09_sample_complexity", globals())
@@ -329,6 +329,25 @@ claim("With 8 features and 20 levels the best test needs over a trillion", at_tw
 # the best test, because it ignores the tosses that follow $a_2$. That factor of two is all that
 # cleverness can win. The information is not in the data.
 #
+# In JupyterLab the next figure has sliders for $d$ and $H$. Choose a budget of samples that you
+# could really collect, and see how soon it stops being better than a guess.
+
+
+# %%
+def chance_of_error(d, horizon):
+    samples = [10**k for k in range(1, 16)]
+    wrong = [linear.likelihood_ratio_error(n, bias=(d / 2) ** (-horizon / 2)) for n in samples]
+    _, ax = plt.subplots(figsize=(6.4, 3))
+    ax.semilogx(samples, wrong, "s-", color=plots.color("truth"), label="the best test")
+    ax.axvline((d / 2) ** horizon, color="0.4", ls=":", label="$(d/2)^H$")
+    ax.set(xlabel="samples at each level", ylabel="chance of the wrong world", xlim=(5, 2e15))
+    ax.set(ylim=(-0.02, 0.52), title=f"$d = {d}$, $H = {horizon}$")
+    ax.legend(loc="center right")
+
+
+sliders(chance_of_error, d=[4, 6, 8, 12, 16], horizon=[2, 4, 6, 8, 10, 12, 16, 20])
+
+# %% [markdown]
 # > **Common mistakes.** The instance is often called a *deterministic* MDP. Its transitions are,
 # > but its rewards are not: replace the coin by its mean, and one sample of each pair gives the
 # > exact value. *Feature* coverage is not *state* coverage: the target spends all its time in
@@ -751,16 +770,14 @@ def inputs(state, action):
     return torch.as_tensor(np.hstack([state, action]) / [1, 1, 4, 2], device=device)
 
 
-def labelled(log):
+def labeled(log):
     """The expert soon balances, at no further cost, so the rest of an episode gives Q."""
     rewards = log.padded(log.discounted(log.reward, gamma))
     q = rewards.flip(1).cumsum(1).flip(1).flatten() / gamma ** log.t.double()
     return inputs(log.state, log.action), q.to(device)
 
 
-(x_train, q_train), (x_test, q_test) = (
-    labelled(episodes(expert, 2 * n_episodes)) for _ in range(2)
-)
+(x_train, q_train), (x_test, q_test) = (labeled(episodes(expert, 2 * n_episodes)) for _ in range(2))
 record(spread_of_q=q_test.std(), tolerance=20)
 
 # %%

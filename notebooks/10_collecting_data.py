@@ -38,7 +38,7 @@ import torch
 
 import orlbook
 from orlbook import fitting, learners, linear, mdp, ope, plots, policies, tasks
-from orlbook.book import claim, conclude, record, setup
+from orlbook.book import claim, conclude, long_runs, record, setup
 
 device = setup("10_collecting_data", globals())
 rng = np.random.default_rng(seed)
@@ -166,7 +166,7 @@ record(costs=costs, digits=3)
 # %% [markdown]
 # > **Common mistakes.** On-policy data are *not* the best data, even for valuing that very policy.
 # > Nor is a uniform policy the safe default: its ratios multiply, and the curse of horizon returns.
-# > But the design minimises *variance*, and nothing else. It breaks machines far more often than
+# > But the design minimizes *variance*, and nothing else. It breaks machines far more often than
 # > the operator does. That may be fine on a test rig. It is not fine on a ward.
 #
 # ### From a pilot
@@ -695,6 +695,30 @@ ranking = orlbook.rank(coin.collect(500, rng), four, gamma=coin.gamma, device=de
 record(ranking=ranking[["verdict", "value", "gap_low", "gap_high"]], digits=2)
 
 # %% [markdown]
+# ## A leaderboard
+#
+# With a simulator we can skip the estimators, and rank all eleven learners by their true return.
+# These results are **stored**, from `make long-runs`. Every learner has its default settings and
+# the same small networks, and takes the same number of updates on two HalfCheetah logs. The score
+# is the *last* policy's, since picking the best checkpoint would be peeking. The logs are this
+# book's own and the runs are far shorter than a paper's, so the scores do not compare with D4RL
+# tables.
+
+# %%
+board = long_runs()
+fig, axes = plt.subplots(1, 2, figsize=(9, 4.2), sharex=True)
+for ax, (kind, rows) in zip(axes, board.groupby("kind"), strict=True):
+    ranked = rows.droplevel("kind").sort_values("mean", ascending=False)
+    plots.intervals(ax, {name: (x["mean"], (x.low, x.high)) for name, x in ranked.iterrows()})
+    ax.axvline(ranked.logged.iloc[0], ls="--", lw=1, **plots.style("behavior"))
+    ax.set(title=f"The {kind} log", xlabel="return; 95% interval over three seeds")
+axes[1].legend(loc="lower right")
+plt.show()
+record(stored_long_runs=board, show=False)
+
+# %% [markdown]
+# STORED_READING
+#
 # ## Open problems
 #
 # **Guarantees for the algorithms in use.** Each guarantee in this book was checked in a table, or
@@ -716,7 +740,7 @@ record(ranking=ranking[["verdict", "value", "gap_low", "gap_high"]], digits=2)
 # one for ranking was the one whose assumption happened to hold. Our tools warn of what a log can
 # reveal: a small effective sample, missing support, an unstable iteration. None can reveal an
 # outcome that was never logged, or something that the logging policy saw and the log left out. The
-# only sure remedies come before the data: randomise, record the probabilities, and record all that
+# only sure remedies come before the data: randomize, record the probabilities, and record all that
 # the decision was based on.
 #
 # ## Summary

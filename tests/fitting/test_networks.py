@@ -20,7 +20,7 @@ def test_a_frozen_copy_does_not_follow_its_original(rng):
     assert torch.equal(copy(x), before) and not copy(x).requires_grad
 
 
-def test_vectors_are_standardised_and_constants_vanish():
+def test_vectors_are_standardized_and_constants_vanish():
     x = torch.tensor([[1e9 + 1, 0.1], [1e9 + 3, 0.1]], dtype=torch.float64)
     assert Scaler.fit(x)(x).tolist() == [[-1, 0], [1, 0]]
 

@@ -41,7 +41,7 @@ def test_returns_steps_and_selection():
 
 
 def test_a_saved_log_comes_back_whole(tmp_path):
-    log = read_log(VISITS.assign(behaviour=1, target_probs=1), group="person")
+    log = read_log(VISITS.assign(behavior=1, target_probs=1), group="person")
     assert log.notes
     log.save(tmp_path / "log.npz")
     assert_same(read_log(tmp_path / "log.npz"), log)

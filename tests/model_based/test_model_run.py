@@ -75,7 +75,7 @@ def test_morel_charges_the_whole_of_halt_at_unknown_pairs(halt_cost, model, drif
 
 
 @pytest.mark.parametrize("n_real", [0, 4, 16])
-def test_logged_transitions_take_their_share_and_are_not_penalised(n_real, model, drift):
+def test_logged_transitions_take_their_share_and_are_not_penalized(n_real, model, drift):
     options = SMALL | {"penalty": 1e6, "real_share": n_real / 16}
     run = mb.ModelRun("mopo", drift(10), model=model, **options)
     for _ in range(12):

@@ -73,10 +73,10 @@ def test_model_error_is_the_worst_step_of_the_behavior_policy():
 def test_mopo_never_overestimates_and_its_optimum_is_nearly_the_best(case):
     mdp, model, target, _, gamma = case
     error, weight = mb.transition_error(mdp, model), mb.error_weight(mdp, gamma=gamma)
-    penalised = mb.mopo_mdp(model, error, weight=weight)
-    chosen = policy_iteration(penalised, gamma=gamma).policy
+    penalized = mb.mopo_mdp(model, error, weight=weight)
+    chosen = policy_iteration(penalized, gamma=gamma).policy
     for policy in target, chosen, policy_iteration(mdp, gamma=gamma).policy:
-        assert gap(mdp, penalised, policy, gamma) <= 0
+        assert gap(mdp, penalized, policy, gamma) <= 0
         risk = occupancy(model, policy, gamma=gamma) @ (policy * error).sum(-1) / (1 - gamma)
         rival = expected_return(mdp, policy, gamma=gamma) - 2 * weight * risk
         assert expected_return(mdp, chosen, gamma=gamma) >= rival
@@ -86,8 +86,8 @@ def test_mopo_never_overestimates_and_its_optimum_is_nearly_the_best(case):
 def test_half_of_mopos_weight_overestimates(share, excess, fork):
     mdp, model = fork
     weight = share * mb.error_weight(mdp, gamma=0.9)
-    penalised = mb.mopo_mdp(model, mb.transition_error(mdp, model), weight=weight)
-    assert gap(mdp, penalised, mdp.uniform_policy(), 0.9) == pytest.approx(excess, abs=1e-9)
+    penalized = mb.mopo_mdp(model, mb.transition_error(mdp, model), weight=weight)
+    assert gap(mdp, penalized, mdp.uniform_policy(), 0.9) == pytest.approx(excess, abs=1e-9)
 
 
 def test_the_count_oracle_covers_the_true_error(rng):

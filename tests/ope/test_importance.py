@@ -83,7 +83,7 @@ def test_weights_are_the_padded_products_and_freeze_after_the_end(ragged_task, r
     assert_close(weights.clip(1.5).log_w.exp(), w.clamp(max=1.5)[log.episode, log.t])
 
 
-def test_self_normalised_estimates_are_undefined_when_every_weight_is_zero(rng):
+def test_self_normalized_estimates_are_undefined_when_every_weight_is_zero(rng):
     task = tasks.one_state(horizon=60, target=1.0)
     weights = ope.importance_weights(task.collect(10, rng), task.target)
     assert ope.ordinary_is(weights, gamma=1).value == 0

@@ -38,7 +38,7 @@ def test_the_kl_bound_needs_the_targets_own_states():
 
 
 def test_one_chance_to_slip_worked_by_hand():
-    # Staying in state 0 pays 1. The behaviour always stays; the target leaves for good w.p. 0.2.
+    # Staying in state 0 pays 1. The behavior always stays; the target leaves for good w.p. 0.2.
     mdp = build_mdp([(0, 0, 0, 1, 1.0), (0, 1, 1, 1, 0.0), (1, 0, 1, 1, 0.0), (1, 1, 1, 1, 0.0)])
     policies = coin_policy(0.8, 2), coin_policy(1.0, 2)
     tv, trpo = (bound(mdp, *policies, gamma=0.5) for bound in (shift.tv_bound, shift.trpo_bound))
@@ -60,7 +60,7 @@ def test_bounds_need_discounting():
         shift.tv_bound(*corridor(), gamma=1.0)
 
 
-def test_tilting_solves_the_penalised_problem(rng):
+def test_tilting_solves_the_penalized_problem(rng):
     behavior, q = torch.tensor([0.5, 0.3, 0.2, 0.0]).double(), torch.tensor([0, 1, 2, 99]).double()
 
     def objective(policy):

@@ -174,7 +174,7 @@ def about_the_method(name: str, *, fixed_q: bool, clipped: bool) -> Iterator[Rea
     if name == "cop_td":
         problem = "COP-TD values the policy started from the log's states, not from its starts."
     elif name in ("forward_sampled", "dualdice", "gendice"):
-        problem = f"The interval of {name} leaves out any bias from unfinished optimisation."
+        problem = f"The interval of {name} leaves out any bias from unfinished optimization."
     elif name == "dm" and fixed_q:
         problem = "The value is read off the given q, and the interval leaves out its error."
     elif name == "magic" or clipped:

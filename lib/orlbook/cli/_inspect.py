@@ -9,7 +9,7 @@ from orlbook.cli._options import add_log_options, read_log_option
 
 
 def add_parser(commands: Any) -> None:
-    parser = commands.add_parser("inspect", help="summarise a log")
+    parser = commands.add_parser("inspect", help="summarize a log")
     add_log_options(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(handler=_inspect)

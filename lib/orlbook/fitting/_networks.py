@@ -74,7 +74,7 @@ def use_bfloat16(model: nn.Module) -> None:
 
 
 class Scaler(nn.Module):
-    """Turns states into network inputs: vectors are standardised, and integers become one-hot."""
+    """Turns states into network inputs: vectors are standardized, and integers become one-hot."""
 
     center: Tensor
     scale: Tensor

@@ -1,14 +1,14 @@
-"""A KL constraint to a learned behaviour prior (Siegel et al., 2020, arXiv:2002.08396).
+"""A KL constraint to a learned behavior prior (Siegel et al., 2020, arXiv:2002.08396).
 
     prior:  -E_D [f(R_t - V(s_t)) log p(a_t|s_t)]
     R_t = sum_{j < N} gamma^j r_{t+j} + gamma^N V(s_{t+N}),  V(s) = E_{a ~ pi} Q(s, a)
     actor:  -E_{a ~ pi} Q(s, a) + eta (KL(pi || p) - epsilon)
 
-The plain prior has f = 1. The advantage-weighted behaviour model (ABM) has f = 1 where the logged
+The plain prior has f = 1. The advantage-weighted behavior model (ABM) has f = 1 where the logged
 segment did at least as well as the current policy is expected to, and little elsewhere.
 
 Departures from the paper: rejected rows keep a small weight, since where V is overestimated every
-row is rejected and the prior would be fitted to nothing; it is the variant with reparameterised
+row is rejected and the prior would be fitted to nothing; it is the variant with reparameterized
 gradients, not the one with MPO; every row starts a segment of its own; there are two critics, whose
 minimum is used, with one draw for each expectation; targets move by Polyak averaging; and the prior
 has no trust region.

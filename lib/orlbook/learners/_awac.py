@@ -3,10 +3,10 @@
     y = r + gamma (1 - terminated) E_{a' ~ pi} min_j Qbar_j(s', a')
     actor: -E_D [exp(A(s, a) / lambda) log pi(a|s)],  A = Q(s, a) - E_{a' ~ pi} Q(s, a')
 
-The actor is only ever fitted to logged actions, so no behaviour model is needed, and the same
+The actor is only ever fitted to logged actions, so no behavior model is needed, and the same
 losses serve when new data arrive.
 
-Departures from the paper: weights are capped at 100, not normalised over the batch; there is no
+Departures from the paper: weights are capped at 100, not normalized over the batch; there is no
 weight decay; and over discrete actions the expectations are exact sums.
 """
 

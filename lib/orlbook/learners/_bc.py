@@ -1,4 +1,4 @@
-"""Behaviour cloning (Pomerleau, 1989): maximise E_D log pi(a|s), and ignore the rewards.
+"""Behavior cloning (Pomerleau, 1989): maximize E_D log pi(a|s), and ignore the rewards.
 
 Over continuous actions the policy is Gaussian with one spread for all states, so its mean is the
 least-squares fit to the logged actions.

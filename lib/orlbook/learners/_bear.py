@@ -7,7 +7,7 @@ The a_k come from the target actor. MMD compares a few actions per state, before
 lambda grows while its mean exceeds epsilon. So few samples give even equal distributions a positive
 MMD. On a broad log that floor lies above the paper's epsilon, and BEAR then only clones.
 
-Departures from the paper: the behaviour model is a squashed Gaussian, not a variational
+Departures from the paper: the behavior model is a squashed Gaussian, not a variational
 autoencoder; there are two critics and no penalty on their variance; there is no warm-up of pure
 cloning, for lambda starts high instead; the bandwidth is per action dimension; and the policy is
 deployed at its median, not as the best of several draws.

@@ -51,7 +51,7 @@ class Gaussian:
         return gaussian_log_density(action, self.mode, self.log_std)
 
     def sample(self, noise: Noise, *n: int) -> Tensor:
-        """Reparameterised draws, clipped to the range that the critic has seen."""
+        """Reparameterized draws, clipped to the range that the critic has seen."""
         return (self.mode + self.log_std.exp() * noise.normal(*n, *self.mode.shape)).clamp(-1, 1)
 
     def kl(self, other: "Gaussian") -> Tensor:

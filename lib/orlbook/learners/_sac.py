@@ -60,7 +60,7 @@ def soft_target(
 def soft_actor_loss(
     state: Tensor, actor: Actor, critic: ContinuousCritic, beta: Multiplier, noise: Noise
 ) -> Tensor:
-    """[M], beta (least entropy - entropy) - E min_j Q_j, through reparameterised actions."""
+    """[M], beta (least entropy - entropy) - E min_j Q_j, through reparameterized actions."""
     action, log_prob = actor(state).sample_with_log_prob(noise)
     least_entropy = -action.shape[-1]
     return beta.charge(least_entropy + log_prob.mean(-1)) - critic(state, action).amin(0).mean(-1)

@@ -28,7 +28,7 @@ POLICY_FILE = "policy.npz"
 class TrainedPolicy(Policy):
     """What training returns. It takes only actions that the log held, or that lie in their range.
 
-    In a numbered or labelled state that its log lacked, it acts on what all states have in common.
+    In a numbered or labeled state that its log lacked, it acts on what all states have in common.
 
     Attributes:
         info: How it was trained: the algorithm, its settings, the seed and the number of steps.
@@ -106,7 +106,7 @@ class _TrainedDiscrete(TrainedPolicy, DiscretePolicy):
 
 
 class _TrainedContinuous(TrainedPolicy, ContinuousPolicy):
-    """A Gaussian actor is restricted to the range of actions, and its density renormalised."""
+    """A Gaussian actor is restricted to the range of actions, and its density renormalized."""
 
     def mode(self, state: Tensor) -> Tensor:
         scaled = self._distribution(state).mode[0]

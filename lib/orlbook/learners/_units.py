@@ -18,7 +18,7 @@ from orlbook.logs import Log
 class Units:
     """How one log's states and actions are put to a network.
 
-    Vector states are standardised. Numbered states become one-hot over those in which a decision
+    Vector states are standardized. Numbered states become one-hot over those in which a decision
     was logged, and any other becomes all zeros. A log without states has one constant input.
     Discrete actions are numbered among those logged; continuous ones are mapped onto [-1, 1].
     """
@@ -57,7 +57,7 @@ class Units:
         return torch.where(high > low, (high - low) / 2, 1)
 
     def pack_states(self, state: Tensor) -> Tensor:
-        """The form kept in memory: [n, d] standardised floats, or [n] positions, -1 if unknown."""
+        """The form kept in memory: [n, d] standardized floats, or [n] positions, -1 if unknown."""
         if self.known_states is not None:
             state = state.long().contiguous()
             place = torch.searchsorted(self.known_states, state).clamp(max=self.n_inputs - 1)

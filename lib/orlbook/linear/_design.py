@@ -13,7 +13,7 @@ def optimal_design(
 ) -> Tensor:
     """The G-optimal shares of the samples for [..., d] candidates, such as all [S, A] pairs.
 
-    They minimise the largest leverage phi^T Lambda^-1 phi. No design gets that below d, and the
+    They minimize the largest leverage phi^T Lambda^-1 phi. No design gets that below d, and the
     best reaches it (Kiefer and Wolfowitz, 1960). Each round multiplies a candidate's share by its
     leverage over d, until the largest leverage is at most (1 + tolerance) d.
 

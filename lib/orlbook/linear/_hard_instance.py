@@ -92,7 +92,7 @@ def likelihood_ratio_error(n: int, *, bias: float) -> float:
     if not 0 < bias < 1:
         raise InputError(f"bias must lie strictly between 0 and 1, got {bias}")
     down, up = math.log1p(-bias), math.log1p(bias)
-    heads = math.floor(n * down / (down - up)) + 1  # the fewest that favour the biased coin
+    heads = math.floor(n * down / (down - up)) + 1  # the fewest that favor the biased coin
     from scipy import special
 
     fair, biased = (special.betainc(heads, n - heads + 1, p) for p in (0.5, (1 + bias) / 2))

@@ -52,7 +52,7 @@ class Sample:
 
     @property
     def covariance(self) -> Tensor:
-        """[..., d, d], Lambda = mean phi phi^T. The features are not centred."""
+        """[..., d, d], Lambda = mean phi phi^T. The features are not centered."""
         return mean_outer(self.features, self.features, self.counts)
 
     @property

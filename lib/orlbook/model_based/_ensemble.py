@@ -214,5 +214,5 @@ def check_vectors(log: Log) -> None:
     if not log.states()[0].is_floating_point():
         raise InputError(
             f"a dynamics ensemble needs states that are vectors, but those of {log.source} are "
-            "numbered or labelled. If they are amounts, name the column state_0."
+            "numbered or labeled. If they are amounts, name the column state_0."
         )

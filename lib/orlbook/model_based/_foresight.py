@@ -15,7 +15,7 @@ _COLOR_TOLERANCE, _CHANCE_ELSEWHERE = 0.25, 1e-6
 
 
 def expected_distance(belief: Tensor, goal: Tensor) -> Tensor:
-    """sum_x p(x) |x - goal|, for [..., H, W] weights, renormalised to p, and [..., 2] goals."""
+    """sum_x p(x) |x - goal|, for [..., H, W] weights, renormalized to p, and [..., 2] goals."""
     distance = (pixel_grid(belief) - goal[..., None, None]).square().sum(-3).sqrt()
     return (belief * distance).sum((-2, -1)) / belief.sum((-2, -1))
 
@@ -30,7 +30,7 @@ def cross_entropy_method(
     n_iterations: int = 3,
     std: float = 0.8,
 ) -> Tensor:
-    """Minimise n costs at once over the box [-1, 1]: sample, keep the best, refit a normal, repeat.
+    """Minimize n costs at once over the box [-1, 1]: sample, keep the best, refit a normal, repeat.
 
     The best candidate so far, at first `mean` itself, competes in every round.
 
@@ -64,8 +64,8 @@ class Foresight:
     Only its first action is taken; the rest start the next search.
 
     Departure from the paper: there a second network finds the pixel again in each new frame. Here
-    its predicted distribution is weighted by how well each place matches its first colour, so the
-    object must differ in colour from what is around it.
+    its predicted distribution is weighted by how well each place matches its first color, so the
+    object must differ in color from what is around it.
 
     Args:
         frames: [n, C, H, W], the first view of each scene.

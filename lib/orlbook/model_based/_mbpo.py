@@ -1,4 +1,4 @@
-"""Model-based policy optimisation, offline (Janner et al., 2019, arXiv:1906.08253).
+"""Model-based policy optimization, offline (Janner et al., 2019, arXiv:1906.08253).
 
 Short rollouts branch from logged states, under the current policy and a random member of the
 ensemble at each step. SAC learns from those and from a small share of logged transitions. The end

@@ -1,4 +1,4 @@
-"""Model-based offline policy optimisation (Yu et al., 2020, arXiv:2005.13239).
+"""Model-based offline policy optimization (Yu et al., 2020, arXiv:2005.13239).
 
 MBPO, with the reward of each imagined transition lowered to r - lambda u(s, a). Logged transitions
 keep their own. The guarantee needs u to bound the model's error and lambda to be very large;

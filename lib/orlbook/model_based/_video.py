@@ -115,7 +115,7 @@ def fit_predictor(
     batch_size: int = 32,
     learning_rate: float = 5e-3,
 ) -> VideoPredictor:
-    """Minimise the squared error of `length` predicted frames, given only the one before them.
+    """Minimize the squared error of `length` predicted frames, given only the one before them.
 
     Args:
         frames: [N, T + 1, C, H, W] videos, with H and W even.

@@ -42,7 +42,7 @@ def magic(weights: Weights, values: Values, *, gamma: float) -> Estimate:
     """MAGIC (Thomas and Brunskill, 2016): the blend of DM and WDR with the least estimated error.
 
     g_j corrects the critic for the first j steps only, so g_0 is DM and g_H is WDR. The bias b_j is
-    taken as the distance from g_j to a 90% interval around WDR, and the blend x minimises
+    taken as the distance from g_j to a 90% interval around WDR, and the blend x minimizes
     x^T (Cov g + b b^T) x on the simplex.
 
     Unlike the paper, we use at most eight values of j, evenly spaced, and a normal interval in
@@ -69,7 +69,7 @@ def _corrected(weights: Weights, values: Values, residuals: Tensor, gamma: float
 def minimize_on_simplex(matrix: Tensor) -> Tensor:
     """argmin x^T M x over x >= 0 with sum 1, for a small positive semidefinite M.
 
-    On its own support the minimiser is proportional to M^-1 1, so we try every support at once.
+    On its own support the minimizer is proportional to M^-1 1, so we try every support at once.
     """
     identity = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
     matrix = matrix / matrix.trace().clamp(min=torch.finfo(matrix.dtype).tiny) + 1e-9 * identity

@@ -1,4 +1,4 @@
-"""Marginalised importance sampling: weight a step by how often the target is in its state.
+"""Marginalized importance sampling: weight a step by how often the target is in its state.
 
 With nu the distribution of the log's rows, omega = d^pi_e / nu solves the forward equation
 

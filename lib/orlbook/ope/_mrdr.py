@@ -22,13 +22,13 @@ def mrdr(
     features: Tensor | None = None,
     ridge: float = 1e-3,
 ) -> Tensor:
-    """The [S, A] table Q-hat = phi^T theta that minimises the variance of DR on this log.
+    """The [S, A] table Q-hat = phi^T theta that minimizes the variance of DR on this log.
 
     An episode's DR estimate is its PDIS estimate minus x^T theta, where
     x = sum_t gamma^t [w_t phi(s_t, a_t) - w_{t-1} E_{a ~ pi_e} phi(s_t, a)] has mean zero. So the
     best theta is the regression of PDIS on x. The result need not resemble the target's Q.
 
-    The paper minimises an expansion of this variance that needs the behavior policy's probability
+    The paper minimizes an expansion of this variance that needs the behavior policy's probability
     of every action. The sample variance used here needs only the logged one.
 
     Args:

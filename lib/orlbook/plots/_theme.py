@@ -1,7 +1,7 @@
-"""One theme, and one colour per method throughout the workbook.
+"""One theme, and one color per method throughout the workbook.
 
-The colours come from the Okabe-Ito and Tol schemes, which were made for colour-blind readers.
-Related methods have related hues, and methods that can share a figure never share a colour.
+The colors come from the Okabe-Ito and Tol schemes, which were made for color-blind readers.
+Related methods have related hues, and methods that can share a figure never share a color.
 """
 
 from typing import Any
@@ -77,12 +77,12 @@ def use_theme() -> None:
 def style(method: str) -> dict[str, Any]:
     """`color` and `label` for a method, to pass to matplotlib: `ax.plot(x, y, **style("dr"))`."""
     if method not in _METHODS:
-        raise InputError(f"no colour is assigned to {method!r}. {suggest(method, _METHODS)}")
+        raise InputError(f"no color is assigned to {method!r}. {suggest(method, _METHODS)}")
     return dict(zip(("label", "color"), _METHODS[method], strict=True))
 
 
 def color(method: str) -> str:
-    """The colour of an estimator or a learner, or of `truth`, `behavior` or `target`."""
+    """The color of an estimator or a learner, or of `truth`, `behavior` or `target`."""
     return str(style(method)["color"])
 
 

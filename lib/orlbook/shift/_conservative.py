@@ -1,6 +1,6 @@
 """Tabular conservative Q-learning (Kumar et al., 2020, arXiv:2006.04779).
 
-Each step minimises alpha penalty + 1/2 E_{pi_b} (Q - backup)^2 in every state. The versions differ
+Each step minimizes alpha penalty + 1/2 E_{pi_b} (Q - backup)^2 in every state. The versions differ
 in the penalty: E_mu Q (1), E_mu Q - E_{pi_b} Q (2), and log E_p exp Q - E_{pi_b} Q (3). For sampled
 backups, pass the results of `empirical_mdp`.
 """

@@ -1,4 +1,4 @@
-"""The best policy near the behaviour policy, in closed form."""
+"""The best policy near the behavior policy, in closed form."""
 
 from torch import Tensor
 
@@ -7,7 +7,7 @@ from orlbook._sampling import check_distributions
 
 
 def tilt(behavior: Tensor, q: Tensor, *, temperature: float) -> Tensor:
-    """The policy that maximises E_pi Q - temperature KL(pi || pi_b) in every state.
+    """The policy that maximizes E_pi Q - temperature KL(pi || pi_b) in every state.
 
         pi(a|s) = pi_b(a|s) exp(Q(s, a) / temperature) / Z(s)
 

@@ -1,4 +1,4 @@
-"""The MDP and the behaviour policy that a tabular log describes."""
+"""The MDP and the behavior policy that a tabular log describes."""
 
 import torch
 from torch import Tensor

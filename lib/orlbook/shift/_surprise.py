@@ -18,7 +18,7 @@ _FOURIER_FEATURES, _RIDGE = 256, 1e-6
 
 
 def state_surprise(reference: Log, rng: np.random.Generator) -> Surprise:
-    """Mean standardised distance to the nearest logged states; for labels, -log of the count."""
+    """Mean standardized distance to the nearest logged states; for labels, -log of the count."""
     if reference.discrete_states:
         seen = _codes(reference, reference, "state")
         return lambda log: -(_count(_codes(log, reference, "state"), seen) + 0.5).log()

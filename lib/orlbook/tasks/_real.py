@@ -1,4 +1,4 @@
-"""The real data that ship with the package. `data/README.md` has their credits and licences."""
+"""The real data that ship with the package. `data/README.md` has their credits and licenses."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +32,7 @@ class Sepsis:
         clinicians: [S, A], the doctors' estimated policy; uniform in the terminal states.
         admissible: [S, A], the pairs seen often enough to estimate. Every other action was given
             the mean transition of its state's admissible ones, so it is never disastrous.
-        features: [S, 47], the centre of each state's cluster of measurements.
+        features: [S, 47], the center of each state's cluster of measurements.
         sofa: [S], each state's mean organ-failure score; higher is sicker.
     """
 

@@ -85,7 +85,7 @@ class Causeway:
 
     def _along(self, state: Tensor) -> Tensor:
         x, y = state.unbind(-1)
-        # Angles run from the top, anticlockwise, so that the causeway has no jump in it.
+        # Angles run from the top, counterclockwise, so that the causeway has no jump in it.
         angle = torch.atan2(-x, y) % (2 * math.pi) + math.pi / 2
         ahead = (angle + 0.12).clamp(max=_GOAL_ANGLE + 2 * math.pi)
         aim = _RADIUS * torch.stack([ahead.cos(), ahead.sin()], -1)

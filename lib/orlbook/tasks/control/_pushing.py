@@ -18,7 +18,7 @@ class Pushing:
 
     A state is [n, 2, 2]: the (x, y) of the hand and of the puck, in pixels. An action in [-1, 1]^2
     moves the hand by up to 2.5 pixels each way. The puck gives way along the line between their
-    centres, and stops when the hand does. There are no rewards.
+    centers, and stops when the hand does. There are no rewards.
     """
 
     def reset(self, n: int, rng: np.random.Generator) -> Tensor:
@@ -43,7 +43,7 @@ class Pushing:
         return torch.stack([hand, puck], 1)
 
     def render(self, state: Tensor) -> Tensor:
-        """[..., 2, 16, 16] pictures in two colours, the hand's and the puck's, with soft edges."""
+        """[..., 2, 16, 16] pictures in two colors, the hand's and the puck's, with soft edges."""
         pixels = torch.arange(_SIZE, dtype=state.dtype, device=state.device)
         x, y = state[..., None, None].unbind(-3)
         return (_RADIUS + 0.5 - torch.hypot(pixels - x, pixels[:, None] - y)).clamp(0, 1)

@@ -1,0 +1,11 @@
+seed: 0
+device: cpu
+full_size: true
+n_problems: 200
+n_episodes: 200
+model_steps: 2000
+steps: 2500
+n_seeds: 3
+penalty: 20.0
+cheetah_steps: 0
+cheetah_rows: 100000

@@ -1,0 +1,11 @@
+seed: 0
+device: cpu
+full_size: true
+n_problems: 1000
+n_episodes: 200
+model_steps: 5000
+steps: 10000
+n_seeds: 5
+penalty: 20.0
+cheetah_steps: 400000
+cheetah_rows: 1000000

@@ -1,0 +1,9 @@
+seed: 0
+device: cpu
+full_size: true
+n_videos: 50000
+steps: 30000
+width: 48
+n_goals: 300
+n_samples: 200
+horizon: 6

@@ -1,0 +1,11 @@
+seed: 0
+device: cpu
+full_size: false
+n_problems: 5
+n_episodes: 20
+model_steps: 30
+steps: 20
+n_seeds: 1
+penalty: 20.0
+cheetah_steps: 8
+cheetah_rows: 1000

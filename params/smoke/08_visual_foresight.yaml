@@ -1,0 +1,9 @@
+seed: 0
+device: cpu
+full_size: false
+n_videos: 200
+steps: 20
+width: 24
+n_goals: 10
+n_samples: 8
+horizon: 2
