@@ -11,7 +11,8 @@ NOTEBOOKS := $(sort $(if $(CHAPTERS),\
 	$(foreach name,$(CHAPTERS),$(wildcard notebooks/$(name)*.ipynb notebooks/0$(name)_*.ipynb)),\
 	$(wildcard notebooks/*.ipynb)))
 
-.PHONY: run test test-fast test-unit test-notebooks test-gpu lint setup lab notebooks bench bench-gpu
+.PHONY: run test test-fast test-unit test-notebooks test-gpu lint setup lab notebooks html
+.PHONY: bench bench-gpu long-runs
 .NOTPARALLEL:
 
 run: $(READY)
@@ -38,6 +39,10 @@ bench-gpu:
 bench: $(READY) .venv-peers/.installed
 	$(BIN)/python benchmarks/peers/compare.py .venv-peers/bin/python $(WORKLOADS)
 
+long-runs: $(READY)
+	$(BIN)/orlbook run --params params/sweeps/half_cheetah.yaml --out $(OUT)/half_cheetah
+	cp $(OUT)/half_cheetah/results.csv $(OUT)/half_cheetah/manifest.json benchmarks/half_cheetah
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -51,10 +56,13 @@ lab: $(READY)
 notebooks: $(READY)
 	$(BIN)/python scripts/build_notebooks.py $(CHAPTERS)
 
+html: $(READY)
+	$(BIN)/python scripts/build_html.py $(OUT)/html
+
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("orlbook needs Python 3.11 or newer: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[cluster,lab,test]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[cluster,html,lab,test]"
 	touch $@
 
 # The peers pin versions that ours cannot share.

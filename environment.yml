@@ -10,6 +10,7 @@ dependencies:
   - h5py>=3.11
   - imageio
   - ipykernel>=6.29
+  - ipywidgets>=8.1
   - jinja2>=3.1
   - joblib>=1.4
   - jupyterlab>=4.2

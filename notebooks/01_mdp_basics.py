@@ -700,9 +700,9 @@ record(
 # - Levine, S., Kumar, A., Tucker, G. and Fu, J. (2020). Offline reinforcement learning: tutorial,
 #   review, and perspectives on open problems. arXiv:2005.01643.
 # - Sutton, R. S. and Barto, A. G. (2018). *Reinforcement Learning: An Introduction*, second
-#   edition. MIT Press. The gridworld is example 3.5 and the cliff example 6.6.
-# - Yang (2021). *Offline Reinforcement Learning*. Lecture, Peking University. This book follows its
-#   order of topics.
+#   edition. MIT Press. Note: the gridworld is example 3.5 and the cliff example 6.6.
+# - Yang (2021). *Offline Reinforcement Learning*. Lecture, Peking University. Note: this book
+#   follows its order of topics.
 # - Yurtsever, E. et al. (2020). A survey of autonomous driving: common practices and emerging
 #   technologies. *IEEE Access* 8.
 # - Zeng, A. et al. (2018). Learning synergies between pushing and grasping with self-supervised

@@ -1052,12 +1052,12 @@ record(deterministic=best_variance(0.0), slipping=best_variance(0.25))
 # - Saito, Y., Aihara, S., Matsutani, M. and Narita, Y. (2020). Open Bandit Dataset and Pipeline:
 #   towards realistic and reproducible off-policy evaluation. arXiv:2008.07146.
 # - Sutton, R. S. and Barto, A. G. (2018). *Reinforcement Learning: An Introduction*, second
-#   edition. MIT Press. Examples 5.4 and 5.5.
+#   edition. MIT Press. Note: examples 5.4 and 5.5.
 # - Thomas, P. S. and Brunskill, E. (2016). Data-efficient off-policy policy evaluation for
 #   reinforcement learning. *ICML*.
 # - Voloshin, C., Le, H., Jiang, N. and Yue, Y. (2019). Empirical study of off-policy policy
-#   evaluation for reinforcement learning. arXiv:1911.06854. The source of the Graph and the 8 × 8
-#   field.
+#   evaluation for reinforcement learning. arXiv:1911.06854. Note: the source of the Graph and the 8
+#   × 8 field.
 
 # %%
 conclude()

@@ -751,13 +751,13 @@ record(value_with_a_sampled_square=naive_value, value_it_should_give=truth)
 # - Nachum, O., Chow, Y., Dai, B. and Li, L. (2019). DualDICE: behavior-agnostic estimation of
 #   discounted stationary distribution corrections. *NeurIPS*.
 # - Thomas, P. S. and Brunskill, E. (2016). Data-efficient off-policy policy evaluation for
-#   reinforcement learning. *ICML*. The policies that we use for ModelWin are our own choice.
+#   reinforcement learning. *ICML*. Note: the policies that we use for ModelWin are our own choice.
 # - Voloshin, C., Le, H., Jiang, N. and Yue, Y. (2019). Empirical study of off-policy policy
 #   evaluation for reinforcement learning. arXiv:1911.06854.
 # - Xie, T., Ma, Y. and Wang, Y.-X. (2019). Towards optimal off-policy evaluation for reinforcement
 #   learning with marginalized importance sampling. *NeurIPS*.
 # - Zhang, R., Dai, B., Li, L. and Schuurmans, D. (2020). GenDICE: generalized offline estimation of
-#   stationary values. *ICLR*. We put in the best $u$ rather than learning it.
+#   stationary values. *ICLR*. Note: we put in the best $u$ rather than learning it.
 
 # %%
 conclude()

@@ -662,8 +662,9 @@ record(gradients=pd.DataFrame(gradients).T, digits=3)
 #   medical data. *Reinforcement Learning Conference*.
 # - Haarnoja, T. et al. (2018). Soft actor-critic algorithms and applications. arXiv:1812.05905.
 # - Kumar, A., Zhou, A., Tucker, G. and Levine, S. (2020). Conservative Q-learning for offline
-#   reinforcement learning. arXiv:2006.04779. Our versions 1 to 3 are its equations 1 to 3. We keep
-#   the factor $1/K$ in the sampled integral, which shifts the threshold $\tau$ and nothing else.
+#   reinforcement learning. arXiv:2006.04779. Note: our versions 1 to 3 are its equations 1 to 3. We
+#   keep the factor $1/K$ in the sampled integral, which shifts the threshold $\tau$ and nothing
+#   else.
 
 # %%
 conclude()

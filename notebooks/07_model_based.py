@@ -689,7 +689,7 @@ recipes = {"mbpo": {}, "mopo": {"penalty": penalty}, "morel": {}}
 learned = {name: learn(name, n_seeds, **settings) for name, settings in recipes.items()}
 trips = {name: list(map(dreamed_and_real, seeds)) for name, seeds in learned.items()}
 
-# %%
+# %% tags=["cover"]
 fig, axes = plt.subplots(2, 3, figsize=(8.4, 5.2))
 for column, (name, pairs) in zip(axes.T, trips.items(), strict=True):
     for side, (ax, where) in enumerate(zip(column, ("its model", "the world"), strict=True)):
@@ -873,12 +873,13 @@ record(rings_far_from_the_data=(measures[far] > usual).mean(), digits=2, toleran
 # - Chua, K., Calandra, R., McAllister, R. and Levine, S. (2018). Deep reinforcement learning in a
 #   handful of trials using probabilistic dynamics models. arXiv:1805.12114.
 # - Janner, M., Fu, J., Zhang, M. and Levine, S. (2019). When to trust your model: model-based
-#   policy optimization. arXiv:1906.08253. MBPO was made for online learning, where new data correct
-#   the model.
+#   policy optimization. arXiv:1906.08253. Note: MBPO was made for online learning, where new data
+#   correct the model.
 # - Kearns, M. and Singh, S. (2002). Near-optimal reinforcement learning in polynomial time.
 #   *Machine Learning*, 49.
 # - Kidambi, R., Rajeswaran, A., Netrapalli, P. and Joachims, T. (2020). MOReL: model-based offline
-#   reinforcement learning. arXiv:2005.05951. We plan with SAC, where they use a policy gradient.
+#   reinforcement learning. arXiv:2005.05951. Note: we plan with SAC, where they use a policy
+#   gradient.
 # - Yu, T. et al. (2020). MOPO: model-based offline policy optimization. arXiv:2005.13239.
 
 # %%

@@ -463,8 +463,8 @@ plt.show()
 # - de Boer, P.-T., Kroese, D. P., Mannor, S. and Rubinstein, R. Y. (2005). A tutorial on the
 #   cross-entropy method. *Annals of Operations Research*, 134.
 # - Ebert, F. et al. (2018). Visual foresight: model-based deep reinforcement learning for
-#   vision-based robotic control. arXiv:1812.00568. Their network fetches each new pixel from the
-#   old frame. Ours sends each old pixel forward, which keeps $p_t$ a distribution.
+#   vision-based robotic control. arXiv:1812.00568. Note: their network fetches each new pixel from
+#   the old frame. Ours sends each old pixel forward, which keeps $p_t$ a distribution.
 # - Finn, C., Goodfellow, I. and Levine, S. (2016). Unsupervised learning for physical interaction
 #   through video prediction. arXiv:1605.07157.
 

@@ -1029,7 +1029,7 @@ record(one_more_feature=pd.DataFrame(distances).T.rename_axis("features"), digit
 #   hypotheses. *Philosophical Transactions of the Royal Society A*, 231.
 # - Rahimi, A. and Recht, B. (2007). Random features for large-scale kernel machines. *NeurIPS*.
 # - Wang, R., Foster, D. P. and Kakade, S. M. (2021). What are the statistical limits of offline RL
-#   with linear function approximation? *ICLR*. arXiv:2010.11895. The two dials are ours.
+#   with linear function approximation? *ICLR*. arXiv:2010.11895. Note: the two dials are ours.
 # - Wang, R., Wu, Y., Salakhutdinov, R. and Kakade, S. M. (2021). Instabilities of offline RL with
 #   pre-trained neural representation. arXiv:2103.04947.
 

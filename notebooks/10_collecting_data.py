@@ -836,7 +836,8 @@ record(wrong_model=pd.DataFrame(noticed).T, digits=2)
 # - Levine, S., Kumar, A., Tucker, G. and Fu, J. (2020). Offline reinforcement learning: tutorial,
 #   review, and perspectives on open problems. arXiv:2005.01643.
 # - Liu, S. and Zhang, S. (2024). Efficient policy evaluation with offline data informed behavior
-#   policy design. *ICML*. We use the exact optimum, where they go on to a cheaper approximation.
+#   policy design. *ICML*. Note: we use the exact optimum, where they go on to a cheaper
+#   approximation.
 # - Paine, T. L. et al. (2020). Hyperparameter selection for offline reinforcement learning.
 #   arXiv:2007.09055.
 

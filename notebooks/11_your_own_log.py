@@ -405,8 +405,8 @@ record(treating_everyone=pd.DataFrame(table).T, true_value=0.55 + 0.1)
 # - Saito, Y., Aihara, S., Matsutani, M. and Narita, Y. (2020). Open Bandit Dataset and Pipeline.
 #   arXiv:2008.07146.
 # - Thomas, P. S., Theocharous, G. and Ghavamzadeh, M. (2015). High-confidence off-policy
-#   evaluation. *AAAI*. Our lower bound shifts rewards as they do, and bounds the mean by betting
-#   instead of truncation.
+#   evaluation. *AAAI*. Note: our lower bound shifts rewards as they do, and bounds the mean by
+#   betting instead of truncation.
 
 # %%
 conclude()

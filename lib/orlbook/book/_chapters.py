@@ -11,6 +11,7 @@ from nbformat import NotebookNode
 from orlbook._errors import InputError, suggest
 
 PRESETS = ("smoke", "default", "paper")
+LONG_RUNS = "benchmarks/half_cheetah"
 _SOURCES = "notebooks/[0-9][0-9]_*.py"
 
 
@@ -49,11 +50,16 @@ class Chapter:
 
 def find_book() -> Path:
     """The book that we are working in, or else the one that came with the package."""
-    package = Path(__file__).resolve().parents[1]
-    for folder in Path.cwd(), Path.cwd().parent, package / "_book", package.parents[1]:
+    for folder in Path.cwd(), Path.cwd().parent:
         if (folder / "params" / "default").is_dir() and any(folder.glob(_SOURCES)):
             return folder
-    raise InputError("no chapters were found: there is no folder with notebooks/ and params/")
+    return shipped_book()
+
+
+def shipped_book() -> Path:
+    """Inside a wheel, or beside `lib/` in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "_book" if (package / "_book").is_dir() else package.parents[1]
 
 
 def list_chapters(book: Path) -> list[Chapter]:

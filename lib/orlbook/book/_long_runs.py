@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from orlbook._errors import InputError, suggest
-from orlbook.book._chapters import find_book
-
-FOLDER = "benchmarks/half_cheetah"
+from orlbook.book._chapters import LONG_RUNS, find_book
 
 
 def long_runs(algorithms: Sequence[str] | None = None) -> pd.DataFrame:
@@ -18,7 +16,7 @@ def long_runs(algorithms: Sequence[str] | None = None) -> pd.DataFrame:
     """
     from scipy import special
 
-    rows = pd.read_csv(find_book() / FOLDER / "results.csv")
+    rows = pd.read_csv(find_book() / LONG_RUNS / "results.csv")
     known = list(rows.algorithm.unique())
     for name in {*(algorithms or ())} - {*known}:
         raise InputError(f"there is no stored run of {name!r}. {suggest(name, known)}")

@@ -1,0 +1,55 @@
+"""Sliders, and the stored long runs."""
+
+import json
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+
+from orlbook import InputError
+from orlbook.book import _long_runs, _sliders, long_runs, sliders
+from orlbook.book._chapters import LONG_RUNS
+from orlbook.book._sweeps import read_sweep
+
+BOOK = Path(__file__).parents[2]
+
+
+def draw(slope):
+    plt.subplots(figsize=(1, 1))[1].plot([0, slope])
+
+
+def test_a_batch_run_shows_the_middle_figure_alone(monkeypatch):
+    shown = []
+    monkeypatch.setenv("ORLBOOK_UNATTENDED", "1")
+    monkeypatch.setattr(_sliders, "display", lambda content, raw: shown.append(content))
+    sliders(draw, slope=[-1, 2, 3])
+    assert shown[0].keys() == {"image/png", "text/plain"}
+    assert shown[0]["image/png"] == _sliders._picture(draw, {"slope": 2})
+
+
+def test_moving_a_slider_draws_the_figure_again():
+    pytest.importorskip("ipywidgets")
+    knob, image = _sliders._panel(draw, {"slope": [-1, 2]}, {"slope": 2}, b"").children
+    knob.value = -1
+    assert bytes(image.value) == _sliders._picture(draw, {"slope": -1})
+
+
+def test_the_interval_of_a_long_run_is_students(tmp_path, monkeypatch):
+    names = ["logged_return", "believed_value/0", *(f"true_return/{i}" for i in range(3))]
+    rows = pd.DataFrame({"kind": "k", "algorithm": "iql", "name": names, "value": [7, 5, 1, 2, 3]})
+    (tmp_path / LONG_RUNS).mkdir(parents=True)
+    rows.to_csv(tmp_path / LONG_RUNS / "results.csv")
+    monkeypatch.setattr(_long_runs, "find_book", lambda: tmp_path)
+    half = 4.302653 / 3**0.5
+    assert long_runs().iloc[0].tolist() == pytest.approx([2, 2 - half, 2 + half, 7, 5], abs=1e-5)
+    with pytest.raises(InputError, match="Did you mean 'iql'"):
+        long_runs(["iqll"])
+
+
+def test_the_stored_long_runs_are_those_of_todays_sweep_on_shared_logs():
+    sweep = read_sweep(BOOK / "params/sweeps/half_cheetah.yaml", BOOK, [], {})
+    manifest = json.loads((BOOK / LONG_RUNS / "manifest.json").read_text())
+    assert manifest["parameters"] == {job.name: job.parameters for job in sweep.jobs}
+    rows = pd.read_csv(BOOK / LONG_RUNS / "results.csv").query("name == 'log_crc32'")
+    assert len(rows) == len(sweep.jobs) and (rows.groupby("kind").value.nunique() == 1).all()

@@ -1,0 +1,93 @@
+"""The README and the manual: their examples run, and the HTML book builds."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import orlbook
+from orlbook import tasks
+from orlbook.cli import _chapters, main
+from orlbook.tasks import control
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These install packages, or need a cluster. `tests/book` runs papermill and Dask for itself.
+NOT_RUN = {"pip", "conda", "papermill", "dask", "srun", "pre-commit", "pytest"}
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    """A folder with the files that the examples speak of."""
+    rng, doses = np.random.default_rng(0), np.array(["low", "high"])
+    task = tasks.graph(4, behavior=0.5, target=0.7, slip=0.1)
+    frame = task.collect(400, rng).to_frame()
+    frame = frame.assign(action=doses[frame.action]).drop(columns="target_prob", errors="ignore")
+    frame.rename(columns={"episode": "patient"}).to_csv(tmp_path / "visits.csv", index=False)
+    for name, low in ("policy", 0.7), ("rival", 0.4):
+        rows = [(s, dose, p) for s in range(8) for dose, p in (("low", low), ("high", 1 - low))]
+        pd.DataFrame(rows, columns=["state", "action", "prob"]).to_csv(
+            tmp_path / f"{name}.csv", index=False
+        )
+    walk = control.Causeway()
+    walk.collect(walk.guide(), 10, rng, sample=True).save(tmp_path / "robot.npz")
+    main(["init", str(tmp_path)])
+    monkeypatch.chdir(tmp_path)
+    # `orlbook run` reads and checks its files and parameters, and stops before a kernel starts.
+    monkeypatch.setattr(_chapters, "_execute", lambda jobs, args: ())
+
+
+def run_command(line):
+    program, *words = shlex.split(line, comments=True)
+    if program == "orlbook":
+        assert main(words) == 0, line
+    elif program == "make":
+        subprocess.run(["make", "--dry-run", *words], cwd=ROOT, check=True, capture_output=True)
+    elif program == "python":
+        command = [sys.executable, words[0], "--help"]
+        usage = subprocess.check_output(command, cwd=ROOT, text=True)
+        assert all(word in usage for word in words if word.startswith("--")), line
+    else:
+        assert program in NOT_RUN, line
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, workplace):
+    text, names = page.read_text(encoding="utf-8"), {}
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        elif language == "yaml":
+            Path(code.splitlines()[0].removeprefix("# ")).write_text(code)
+        elif language == "sh":
+            for line in code.replace("\\\n", "").splitlines():
+                run_command(line)
+        else:
+            assert language in ("text", "bibtex")
+
+
+def test_the_citation_names_this_version():
+    citation = yaml.safe_load((ROOT / "CITATION.cff").read_text())
+    assert citation["version"] == orlbook.__version__
+    assert f"version = {{{orlbook.__version__}}}" in (ROOT / "docs/citing.md").read_text()
+
+
+@pytest.mark.slow
+def test_the_html_book_builds_and_needs_no_network(tmp_path):
+    pytest.importorskip("myst_nb")
+    subprocess.run([sys.executable, ROOT / "scripts/build_html.py", tmp_path], check=True)
+    pages = {path: path.read_text(encoding="utf-8") for path in tmp_path.rglob("*.html")}
+    remote = re.compile(r'<(?:script|link|img)[^>]+(?:src|href)="(?:https?:)?//')
+    assert [path for path, text in pages.items() if remote.search(text)] == []
+
+    links = re.findall(r'href="(notebooks/\w+\.html)#([^"]+)"', pages[tmp_path / "claims.html"])
+    assert all(f'id="{anchor}"' in pages[tmp_path / page] for page, anchor in links)
+    stored = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("notebooks/*.ipynb"))
+    assert len(links) == stored.count("Claim holds: ")
