@@ -34,12 +34,14 @@ def reply(side: Any, *, ask: bool = True) -> dict[str, Any]:
 
 
 def compare(name: str, peers: str, n_rounds: int) -> list[str]:
+    workload = WORKLOADS[name]
+    if workload.precision == "bfloat16" and "bf16" not in Path("/proc/cpuinfo").read_text():
+        return [name, "", "", "no bfloat16 here", "", f"{workload.goal:g}", "", ""]
     with start(peers, "theirs.py", name) as theirs, start(sys.executable, "ours.py", name) as ours:
         their_facts, facts = reply(theirs, ask=False), reply(ours, ask=False)
         if facts["answer"]:
             np.testing.assert_allclose(facts["answer"], their_facts["answer"], rtol=1e-6)
         rounds = [(reply(theirs), reply(ours)) for _ in range(n_rounds)]
-    workload = WORKLOADS[name]
     ratios = [workload.n_seeds * a["seconds"] / b["seconds"] for a, b in rounds]
     slow, fast = (median(x["seconds"] for x in side) for side in zip(*rounds, strict=True))
     return [

@@ -80,8 +80,9 @@ def product_seconds(workload: w.Workload, work: Callable[[int], object]) -> floa
     return counter.get_total_flops() / 2 * min(times) / (2 * 512**3)
 
 
+def build(workload: w.Workload) -> Callable[[int], object]:
+    return (estimators if workload.kind in ("estimates", "intervals") else learner)(workload)
+
+
 if __name__ == "__main__":
-    w.serve(
-        lambda x: (estimators if x.kind in ("estimates", "intervals") else learner)(x),
-        product_seconds=product_seconds,
-    )
+    w.serve(build, product_seconds=product_seconds)
