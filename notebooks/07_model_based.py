@@ -26,9 +26,10 @@ full_size: bool = True  # false skips the claims that need the sizes below
 n_problems: int = 200  # random MDPs behind each tabular result
 n_episodes: int = 200  # in the causeway log
 model_steps: int = 2000  # updates of the ensemble
-steps: int = 2500  # updates of each learner on the causeway
+steps: int = 4000  # updates of each learner on the causeway
 n_seeds: int = 3  # learners of each kind
 penalty: float = 20.0  # MOPO's weight on the causeway
+halt_cost: float = 1.2  # what each step in MOReL's HALT costs there
 cheetah_steps: int = 0  # updates of each learner on HalfCheetah; 0 leaves that out
 cheetah_rows: int = 100000  # in its log
 
@@ -476,7 +477,7 @@ sliders(promise_against_delivery, penalty=[0, 0.001, 0.003, 0.01, 0.02, 0.05, 0.
 #
 # With continuous states nothing is visited twice, so there are no counts. We need a task on which
 # we can *see* what goes wrong. A walker in the plane chooses a velocity, is pushed about by a wind,
-# and pays the squared distance to a goal at each of 60 steps. Between start and goal lies a marsh,
+# and pays the distance to a goal at each of 60 steps. Between start and goal lies a marsh,
 # in which nothing moves again. The guide who wrote the log always goes the long way round, so the
 # log holds no sign of the marsh. It just has a tempting gap.
 
@@ -661,14 +662,16 @@ claim(
 # |---|---|---|
 # | `mbpo` | $\hat r$ | when the model says so |
 # | `mopo` | $\hat r - \lambda\, u(s, a)$ | when the model says so |
-# | `morel` | $\hat r$, or $-r_{\max}/(1-\gamma)$ if $u$ is over a threshold | then too |
+# | `morel` | $\hat r$, or $-\kappa/(1-\gamma)$ if $u$ is over a threshold | then too |
 #
-# HALT lasts for ever, so a rollout that stops there must pay for all of it at once. The threshold
-# is three times the disagreement that 99% of logged pairs stay within. All three learners get the
-# same ensemble and the same settings.
+# HALT lasts for ever, so a rollout that stops there must pay for all of it at once. The theorem's
+# $\kappa = r_{\max}$ makes a cliff so tall that a small critic is slow to fit it, and the policy
+# dawdles. We take about half of that, which still makes halting worse than following the guide. The
+# threshold is three times the disagreement that 99% of logged pairs stay within. All three learners
+# get the same ensemble, and otherwise the same settings.
 
 # %%
-discount = 0.99
+discount = 0.97
 shared = {"model": ensemble, "seed": seed, "device": device, "gamma": discount, "polyak": 0.05}
 shared |= {"hidden_sizes": (64, 64), "batch_size": 128, "n_rollouts": 1000}
 
@@ -685,7 +688,7 @@ def dreamed_and_real(policy):
     return dream, causeway.collect(policy, 100, walk_rng)
 
 
-recipes = {"mbpo": {}, "mopo": {"penalty": penalty}, "morel": {}}
+recipes = {"mbpo": {}, "mopo": {"penalty": penalty}, "morel": {"halt_cost": halt_cost}}
 learned = {name: learn(name, n_seeds, **settings) for name, settings in recipes.items()}
 trips = {name: list(map(dreamed_and_real, seeds)) for name, seeds in learned.items()}
 
@@ -711,31 +714,25 @@ by_seed = pd.concat({name: pd.DataFrame(map(returns_of, pairs)) for name, pairs 
 outcome = by_seed.groupby(level=0, sort=False).median()
 outcome["worst seed"] = by_seed.delivered.groupby(level=0).min()
 guide = log.returns(discount).mean().item()
-record(median_return=outcome, the_guide=guide, digits=3, tolerance=25)
+record(median_return=outcome, the_guide=guide, digits=3, tolerance=10)
 
 promised, delivered = outcome.promised, outcome.delivered
-claim(
-    "MBPO's walk costs over twice what its model promised",
-    delivered.mbpo / promised.mbpo,
-    above=2,
-    **full,
-)
+claim("MBPO is promised far more than it gets", promised.mbpo - delivered.mbpo, above=10, **full)
 for name in "mopo", "morel":
     lead = delivered[name] - delivered.mbpo
     claim(f"{plots.label(name)} does better than MBPO in the world", lead, above=5, **full)
 claim("Both also beat the guide", delivered[["mopo", "morel"]].min() - guide, above=5, **full)
 
 # %% [markdown]
-# In its model MBPO strolls across the gap, and is promised by far the best return. (Some of its
-# dreams even run on past the goal, to where the model imagines better rewards still.) In the world
+# In its model MBPO strolls across the gap, and is promised by far the best return. In the world
 # it walks the same line and sinks. The pessimists go round, and what they are promised is about
 # what they get. (That promise is the model's plain reward, without the penalty.) Nor do they merely
 # copy the guide. They walk faster and hug the inside of the bend, and that is the point of having a
 # model.
 #
 # Be fair to MBPO: had the gap been firm ground, it would have won. Pessimism is insurance, and the
-# detour is the premium. And we chose MOPO's weight knowing the task. Exercise 2 shows what happens
-# with less.
+# detour is the premium. And we chose $\lambda$ and $\kappa$ knowing the task. Exercise 2 shows what
+# happens with a smaller $\lambda$.
 #
 # ### The model as an estimator
 #
@@ -834,12 +831,12 @@ record(fork=pd.DataFrame(attained).T.rename_axis("gamma"))
 # it, estimate the weight that is needed, from the map of disagreement and the table of returns.
 
 # %% jupyter={"source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
-# The shortcut promises to save about 25. It crosses some six steps with a disagreement near 0.3,
-# and the weight is in standard deviations of the reward, about 1.5. So it takes a weight near
-# 25 / (6 * 0.3 * 1.5), or 10, before going round is cheaper. The right weight depends on what the
-# temptation is worth, and no default can know that. MOReL's fence needs no such sum.
+# The shortcut promises to save about 10. It crosses some six steps with a disagreement near 0.3,
+# and the weight is in standard deviations of the reward, about 0.7. So it takes a weight near
+# 10 / (6 * 0.3 * 0.7), or 8, before going round is cheaper. The right weight depends on what the
+# temptation is worth, and no default can know that.
 (timid,) = learn("mopo", penalty=1.0)
-record(with_a_weight_of_1=returns_of(dreamed_and_real(timid)), digits=3, tolerance=25)
+record(with_a_weight_of_1=returns_of(dreamed_and_real(timid)), digits=3, tolerance=10)
 
 # %% [markdown]
 # **3. Break.** A rollout that reaches HALT is stopped, and it is tempting to charge $-r_{\max}$
@@ -861,8 +858,9 @@ record(leaps_if_charged_once=plan(once)[0, 1], leaps_if_charged_for_ever=plan(fo
 # more than 0.2 from any logged state.
 
 # %% jupyter={"source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
-# The disagreement is built to grow away from the data. Whether the standard deviation does is an
-# accident of training, and it varies from place to place and from seed to seed.
+# Here all three do well. But only the disagreement is built to grow away from the data. That the
+# standard deviation does is an accident of training, and it varies from place to place and from
+# seed to seed.
 usual = model_based.one_step_errors(ensemble, fresh).drop(columns="error").quantile(0.99)
 far = (torch.cdist(grid, log.state[::4].cpu()).amin(1) > 0.2).numpy()
 record(rings_far_from_the_data=(measures[far] > usual).mean(), digits=2, tolerance=0.5)

@@ -4,8 +4,9 @@ full_size: true
 n_problems: 200
 n_episodes: 200
 model_steps: 2000
-steps: 2500
+steps: 4000
 n_seeds: 3
 penalty: 20.0
+halt_cost: 1.2
 cheetah_steps: 0
 cheetah_rows: 100000

@@ -7,5 +7,6 @@ model_steps: 5000
 steps: 10000
 n_seeds: 5
 penalty: 20.0
+halt_cost: 1.2
 cheetah_steps: 400000
 cheetah_rows: 1000000

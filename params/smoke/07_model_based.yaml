@@ -7,5 +7,6 @@ model_steps: 30
 steps: 20
 n_seeds: 1
 penalty: 20.0
+halt_cost: 1.2
 cheetah_steps: 8
 cheetah_rows: 1000

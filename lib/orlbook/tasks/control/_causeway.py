@@ -21,7 +21,7 @@ _SHORE = (0.2, 0.3)
 class Causeway:
     """Walk to a goal in the plane. The state is (x, y), and the action a velocity in [-1, 1]^2.
 
-    Each step costs the squared distance to the goal. The straight way crosses a marsh, in which
+    Each step costs the distance to the goal. The straight way crosses a marsh, in which
     nothing moves again. The `guide` goes the long way round, so its log holds no sign of the marsh.
     A wind that varies from place to place gives a model something to learn.
     """
@@ -50,7 +50,7 @@ class Causeway:
         x, y = state.unbind(-1)
         wind = torch.stack([(5 * y + 2 * x).sin(), (5 * x - 2 * y).cos()], -1)
         move = _STRIDE * action.clamp(-1, 1) + _WIND * wind + _JITTER * normal(rng, state)
-        reward = -(state - state.new_tensor(self.goal)).square().sum(-1)
+        reward = -(state - state.new_tensor(self.goal)).norm(dim=-1)
         return reward, state + self.firmness(state)[..., None] * move
 
     def guide(self) -> ContinuousPolicy:
