@@ -449,7 +449,7 @@ def train_sac(log, **entropy):
     sizes = {"hidden_sizes": hidden_sizes, "batch_size": batch_size, "n_seeds": n_seeds}
     rates = {"learning_rate": learning_rate, "polyak": polyak, "gamma": gamma}
     run = learners.Run("sac", log, seed=seed, device=device, **sizes, **rates, **entropy)
-    return run.train(steps, report_every=steps // 10, score=true_return)
+    return run.train(steps, report_every=steps // (10 if full_size else 2), score=true_return)
 
 
 no_bonus = {"entropy_in_backup": False, "learn_entropy_weight": False}

@@ -496,7 +496,7 @@ def true_return(policy, n_episodes=2):
 
 
 curves = {
-    name: run.train(steps, report_every=steps // 10, score=true_return)
+    name: run.train(steps, report_every=steps // (10 if full_size else 2), score=true_return)
     for name, run in runs.items()
 }
 

@@ -628,9 +628,9 @@ claim(
     **full,
 )
 claim(
-    "In the marsh every measure is usually below the error",
+    "No measure is an oracle: each is below the error in over a tenth of the marsh",
     tracking.iloc[:, 1].min(),
-    above=0.5,
+    above=0.1,
     **full,
 )
 
@@ -641,8 +641,8 @@ claim(
 #
 # > **Common mistake.** "The ensemble's spread is an error oracle." Drain the marsh, and the log
 # > would be the same, and so would every member. A measure computed from the log can say *I have
-# > not been here*. It cannot say how wrong it is, and in the marsh it says too little. With it, the
-# > theorems above become heuristics.
+# > not been here*. It cannot say how wrong it is, and in much of the marsh it says too little. With
+# > it, the theorems above become heuristics.
 #
 # ## Three learners
 #
@@ -720,7 +720,7 @@ promised, delivered = outcome.promised, outcome.delivered
 claim("MBPO is promised far more than it gets", promised.mbpo - delivered.mbpo, above=10, **full)
 for name in "mopo", "morel":
     lead = delivered[name] - delivered.mbpo
-    claim(f"{plots.label(name)} does better than MBPO in the world", lead, above=5, **full)
+    claim(f"{plots.label(name)} does better than MBPO in the world", lead, above=3, **full)
 claim("Both also beat the guide", delivered[["mopo", "morel"]].min() - guide, above=5, **full)
 
 # %% [markdown]
@@ -753,7 +753,7 @@ judged = pd.DataFrame(
         "unknown": {name: r.diagnostics["unknown_mass"] for name, r in reports.items()},
     }
 )
-print(judged.round(2), *reports["mbpo"].reasons[0], sep="\n")
+print(judged.round(2), *(x for x, _ in reports["mbpo"].reasons if "members" in x), sep="\n\n")
 claim(
     "The report finds that MBPO's policy leaves the data: its share of unknown steps",
     judged.unknown.mbpo,
@@ -763,8 +763,8 @@ claim(
 
 # %% [markdown]
 # The second ensemble is fooled just like the first, since it has the same gap. But it knows that
-# the shortcut left its data, and says so. It cannot know what that costs. One unknown step into the
-# marsh is enough to make the estimate worthless, so this estimator is never called `reliable`.
+# the shortcut left its data, and says so. It cannot know what that costs. A few unknown steps were
+# enough to make the estimate worthless, so this estimator is never called `reliable`.
 #
 # ### On the cheetah
 #

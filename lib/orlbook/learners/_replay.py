@@ -14,6 +14,8 @@ from orlbook.learners._units import Units
 from orlbook.logs import Log
 from orlbook.policies._policy import positions
 
+_FINGERPRINTED = ("offsets", "state", "action", "reward", "next_state", "terminated", "truncated")
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -58,7 +60,7 @@ class Replay:
         self, log: Log, units: Units, *, gamma: float, members: int, bootstraps: bool = True
     ) -> None:
         self.units, self._gamma, self._bootstraps = units, gamma, bootstraps
-        self._columns = self._transitions(log)
+        self._logs, self._columns = [log], self._transitions(log)
         reward, discount = self._columns["reward"], self._columns["discount"].double()
         leak = float(1 - discount.mean())
         self.offset = float(reward.mean()) / leak if leak else 0.0
@@ -114,6 +116,7 @@ class Replay:
         }
         added = torch.arange(start, start + len(parts) * size, device=self._rows.device)
         self._rows = torch.cat([self._rows, added.view(-1, size)], 1)
+        self._logs += logs
         vars(self).pop("fingerprint", None)
 
     def scaled_reward(self, reward: Tensor, discount: Tensor) -> Tensor:
@@ -122,9 +125,13 @@ class Replay:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self.offset, self.scale)).encode())
-        for column in self._columns.values():
-            digest.update(column.cpu().contiguous().numpy().data)
+        """Of the logs as given. What is computed from them rounds differently on other machines."""
+        digest, columns = hashlib.sha256(), [self.units.action_low, self.units.action_high]
+        for log in self._logs:
+            columns += [getattr(log, name) for name in _FINGERPRINTED]
+        for column in columns:
+            if column is not None:
+                digest.update(column.cpu().contiguous().numpy().data)
         return digest.hexdigest()
 
     def _batch(self, rows: Tensor) -> Batch:

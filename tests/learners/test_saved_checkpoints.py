@@ -1,0 +1,26 @@
+"""Checkpoints in format 1, which every later release must resume. Never write them again."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import orlbook
+
+SAVED = Path(__file__).with_name("saved") / "checkpoints"
+MODEL = {"model_hidden_sizes": (4,), "model_steps": 2, "n_rollouts": 2, "rollout_length": 2}
+SETTINGS = {"cql": {"penalty_threshold": 1.0}, "iql": {}, "morel": MODEL}
+
+
+def train(algorithm, steps, out):
+    options = {"hidden_sizes": (4,), "batch_size": 8, "progress": False} | SETTINGS[algorithm]
+    return orlbook.train(algorithm, SAVED / "log.npz", steps=steps, out=out, resume=True, **options)
+
+
+@pytest.mark.parametrize("algorithm", SETTINGS)
+def test_a_checkpoint_of_format_1_goes_on_as_an_unbroken_run(algorithm, tmp_path):
+    shutil.copy(SAVED / f"{algorithm}.npz", tmp_path / "checkpoint.npz")
+    resumed, whole = train(algorithm, 5, tmp_path), train(algorithm, 5, tmp_path / "whole")
+    assert resumed.curves.step.tolist() == [3, 5]
+    states = orlbook.read_log(SAVED / "log.npz").state
+    assert resumed.act(states) == pytest.approx(whole.act(states), abs=1e-3)
