@@ -512,7 +512,9 @@ claim(
 record(stored_long_runs=long_runs(["bc", "sac"]))
 
 # %% [markdown]
-# STORED_READING
+# Time does not help: on the one runner's log, SAC's `q` is in the millions and it runs backwards.
+# Breadth does. With random episodes in the log its values stay possible, and it beats copying,
+# which averages the runners with the noise and stands still. It is still well short of the runners.
 #
 # What matters is whether the log can contradict the critic where the actor goes. That suggests two
 # remedies, and they are the next two chapters. Keep the *actor* near the logged actions (chapter

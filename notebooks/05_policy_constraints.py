@@ -460,7 +460,11 @@ record(td3bc=by_leash, tolerance=450)
 record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"]).drop(columns="q"))
 
 # %% [markdown]
-# STORED_READING
+# On the medium log four of the five improve on the runner that wrote it. TD3+BC does not. Its
+# default leash is too long for data so narrow, and its critic diverges as SAC's did. The mixed log
+# is far harder. Cloning stands still, and so does BEAR, which stays near a clone. The three that
+# weight logged actions by their advantage can pick out the runners, in some seeds and not in
+# others. Look at those intervals before you rank anything.
 #
 # ## Offline first, then online
 #

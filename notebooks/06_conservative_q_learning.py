@@ -545,7 +545,7 @@ claim("CQL(H) recovers most of the logged return", share["CQL(H)"], above=0.5, *
 #
 # Keep two things in proportion. Plain cloning does as well here, as it should on the log of a
 # single good policy. What CQL has shown is that a value-based learner can *survive* such a log, and
-# its advantage comes on mixed data, where there is something to choose. And the Lagrange form does
+# it can gain only where the log offers a choice. And the Lagrange form does
 # not abolish tuning. It trades $\alpha$ for $\tau$, whose scale depends on the task and on the
 # number of draws. We set $\tau$ a little above the penalty that the fixed $\alpha$ reaches, so the
 # weight first rises and then sinks to the little that holds the budget. With a budget that is
@@ -558,7 +558,11 @@ claim("CQL(H) recovers most of the logged return", share["CQL(H)"], above=0.5, *
 record(stored_long_runs=long_runs(["bc", "sac", "cql"]))
 
 # %% [markdown]
-# STORED_READING
+# On the medium log CQL's `q` is close to the log's own value, a tenth of its return, and the
+# cheetah runs at least as well as the logged one. On the mixed log the values are as sober, and the
+# cheetah barely moves. The penalty pulls towards *all* the logged actions, half of which are
+# random, and here plain SAC does better. Like the leashes of chapter 5, $\alpha$ has to suit the
+# log.
 #
 # ## Summary
 #

@@ -785,7 +785,12 @@ for name in recipes if cheetah_steps else ():
     record(**{f"live_cheetah_{name}": returns.mean()})
 
 # %% [markdown]
-# CHEETAH_READING
+# This is a sobering table. With the default ensemble, which is small and briefly trained, none of
+# the three comes up to the logged runner. On the medium log MOReL's fence keeps the cheetah
+# running, while the other two fail. On the mixed log all three fail. The papers fit networks of
+# several hundred units to ten times the data, and tune the pessimism for each log. A model-based
+# learner is no better than its model, so look at the calibration and the rollout error before you
+# train one.
 #
 # ## What is still hard
 #

@@ -717,7 +717,11 @@ plt.show()
 record(stored_long_runs=board, show=False)
 
 # %% [markdown]
-# STORED_READING
+# On the medium log five learners edge past the runner that wrote it, and these data cannot order
+# them. On the mixed log the order is different, SAC has gone from last to the upper half, and the
+# leaders' intervals span the chart. Three seeds can show that a learner fails. They can seldom show
+# which one is best. And each failure is one of *default settings* in a short run, not a verdict on
+# the method.
 #
 # ## Open problems
 #
