@@ -391,7 +391,8 @@ record(believed_value=beliefs[-1].max(), best_true_value=0.0, tolerance=10)
 # top of the hill. The actor runs to the edge. Its made-up value goes into the next target, which
 # lifts the critic *on the logged actions too*; the slope carries on from there, and the edge rises
 # again. The critic fits its targets in every round. Nothing in the training loss says that anything
-# is wrong.
+# is wrong. (How a network extrapolates is an accident, and with some seeds this one is lucky. With
+# many states and many actions, some accident always points upwards.)
 #
 # Online, the actor would try the action at the edge, be paid badly, and pull the curve down.
 # Offline, the loop is open.
@@ -600,8 +601,8 @@ record(belief=belief.max(), tolerance=0.5, digits=2)
 poor = episodes["new policy"]
 detector = shift.Detector(poor, rng, false_alarm_rate=0.2)
 
-# It objects to the better policy. An alarm says that the log cannot vouch for an episode, and no
-# more. Any policy that improves much on its log must be unlike it somewhere.
+# It often objects to the better policy. An alarm says that the log cannot vouch for an episode,
+# and no more. Any policy that improves much on its log must be unlike it somewhere.
 record(alarms_on_the_expert=detector.alarms(unchanged).double().mean(), tolerance=0.2)
 record(logged=poor.returns().mean(), expert=unchanged.returns().mean(), tolerance=30)
 

@@ -66,7 +66,7 @@ def api_pages() -> dict[str, str]:
 
 
 def _describe(name: str, item: Any) -> Iterator[str]:
-    yield f"```python\n{name}{_signature(item)}\n```"
+    yield f"```{{code-block}} python\n:class: signature\n{name}{_signature(item)}\n```"
     yield _verbatim(inspect.getdoc(item))
     for member, value in vars(item).items() if inspect.isclass(item) else ():
         if not member.startswith("_") and hasattr(value, "__get__"):
