@@ -84,7 +84,9 @@ def test_a_mistake_names_the_file(book, text, message):
 
 @pytest.mark.parametrize("path", sorted(BOOK.glob("params/sweeps/*.yaml")), ids=lambda p: p.stem)
 def test_the_shipped_sweeps_are_valid(path):
-    assert len({job.parameters["seed"] for job in read_sweep(path, BOOK, (), {}).jobs}) >= 3
+    jobs = read_sweep(path, BOOK, (), {}).jobs
+    batched = min(job.parameters.get("n_seeds", 1) for job in jobs)
+    assert batched * len({job.parameters["seed"] for job in jobs}) >= 3
 
 
 @pytest.mark.slow

@@ -81,7 +81,7 @@ class Schema:
         return found
 
     def near_misses(self, headers: Sequence[object], found: Mapping[str, list[int]]) -> list[str]:
-        """Notes on ignored columns that look like a missing one, such as 'behavior_prob'."""
+        """Notes on ignored columns that look like a missing one, such as 'behaviour_prob'."""
         used = {i for positions in found.values() for i in positions}
         missing = {plain(name): name for name in self.names if name not in found and name != "t"}
         return [

@@ -14,6 +14,7 @@ _ORANGE, _SKY, _GREEN, _BLUE = "#E69F00", "#56B4E9", "#009E73", "#0072B2"
 _RED, _PINK, _GREY, _BLACK = "#D55E00", "#CC79A7", "#888888", "#222222"
 _INDIGO, _WINE, _OLIVE, _SAND = "#332288", "#882255", "#999933", "#DDCC77"
 _FOREST, _PURPLE, _ROSE, _TEAL = "#117733", "#AA4499", "#CC6677", "#44AA99"
+_BROWN = "#661100"
 
 _METHODS = {
     "truth": ("exact", _BLACK),
@@ -32,7 +33,7 @@ _METHODS = {
     "wdr": ("WDR", _BLUE),
     "mrdr": ("MRDR", _INDIGO),
     "magic": ("MAGIC", _PURPLE),
-    "ensemble": ("ensemble", _GREY),
+    "ensemble": ("ensemble", _BROWN),
     "forward": ("forward equation", _WINE),
     "forward_sampled": ("sampled forward", _OLIVE),
     "cop_td": ("COP-TD", _PINK),
