@@ -43,8 +43,8 @@ def icu_sepsis(wheel: zipfile.ZipFile, out: Path) -> None:
         features=dynamics["state_cluster_centers"].astype(np.float32),
         sofa=dynamics["sofa_scores"],
     )
-    license = wheel.read("icu_sepsis-2.0.1.dist-info/licenses/LICENSE.txt")
-    (out / "LICENSE-icu-sepsis.txt").write_bytes(license)
+    terms = wheel.read("icu_sepsis-2.0.1.dist-info/licenses/LICENSE.txt")
+    (out / "LICENSE-icu-sepsis.txt").write_bytes(terms)
 
 
 def open_bandit(wheel: zipfile.ZipFile, out: Path) -> None:

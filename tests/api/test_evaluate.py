@@ -210,7 +210,7 @@ def test_a_mistaken_option_is_named(ragged_task, rng, options, message):
 def test_heartsteps_by_day_and_by_person(outside_data, send, pdis, ess):
     frame = pd.read_csv(outside_data / "heartsteps" / "decisions.csv")
     frame["reward"] = np.log(frame.steps_after + 0.5)
-    names = {"state": "available", "action": "send", "behavior_prob": "behavior_prob"}
+    names = {"state": "available", "action": "send", "behavior_prob": "behaviour_prob"}
     policy = [[1, 0], [1 - send, send]]
     days = read_log(frame, columns=names | {"episode": ["user", "day"]}, group="user")
     report = evaluate(days, policy, gamma=1)
