@@ -592,7 +592,7 @@ for _ in range(300):
     q.data -= 0.5 * torch.autograd.grad(loss, q)[0]
 q = q.detach()
 torch.testing.assert_close(q, shift.conservative_step(0 * q, lopsided, alpha=0.5))
-record(q_common=q[0], q_rare=q[1])
+record(without_the_half=pd.Series(q.tolist(), index=["common", "rare"]))
 
 # %% [markdown]
 # **2. Break.** Try to solve the CQL(H) step by substitution: start from $Q = 0$, and put the

@@ -69,6 +69,11 @@ def test_an_unexecuted_cell_fails(chapter):
     assert list(problems(chapter)) == ["cell 2 was never executed"]
 
 
+def test_a_name_recorded_twice_fails(chapter):
+    edit(chapter.stored, '"neural": 10.0', '"doubled": 10.0')
+    assert list(problems(chapter)) == ["doubled is recorded more than once"]
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [("2 * rate", "3 * rate"), ("A tiny", "A small"), (' tags=["nbval-ignore-output"]', "")],

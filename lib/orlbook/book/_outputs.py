@@ -1,5 +1,6 @@
 """Results and claims in an executed notebook: exact values in each output's metadata."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,12 @@ class FalseClaimError(AssertionError):
 
 def results_of(notebook: NotebookNode) -> dict[str, float | None]:
     return {k: v for entry in _entries(notebook) for k, v in entry.get("results", {}).items()}
+
+
+def repeated_names(notebook: NotebookNode) -> list[str]:
+    """Names that were recorded more than once. `results_of` keeps only the last value of each."""
+    counts = Counter(name for entry in _entries(notebook) for name in entry.get("results", {}))
+    return [name for name, count in counts.items() if count > 1]
 
 
 def claims_of(notebook: NotebookNode) -> list[dict[str, Any]]:

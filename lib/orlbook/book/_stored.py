@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 from orlbook._files import write_text
 from orlbook.book._chapters import Chapter
 from orlbook.book._kernel import KERNEL_OPTIONS
-from orlbook.book._outputs import KEY, claims_of
+from orlbook.book._outputs import KEY, claims_of, repeated_names
 
 
 def build(chapter: Chapter) -> None:
@@ -36,6 +36,7 @@ def problems(chapter: Chapter) -> Iterator[str]:
             return
         if theirs.cell_type == "code":
             yield from (f"cell {number} {problem}" for problem in _cell_problems(theirs))
+    yield from (f"{name} is recorded more than once" for name in repeated_names(stored))
     for row in claims_of(stored):
         if not row["held"]:
             yield f"a stored claim does not hold: {row['claim']}"
