@@ -17,7 +17,7 @@ dependencies:
   - jupytext>=1.16
   - matplotlib-base>=3.9
   - mujoco-python
-  - numpy>=2.2
+  - numpy>=2.2,<2.5  # 2.5 draws other binomials from a seed, so stored outputs would differ
   - openpyxl>=3.1
   - pandas>=2.2
   - papermill>=2.6
