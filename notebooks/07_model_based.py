@@ -755,16 +755,18 @@ judged = pd.DataFrame(
 )
 print(judged.round(2), *(x for x, _ in reports["mbpo"].reasons if "members" in x), sep="\n\n")
 claim(
-    "The report finds that MBPO's policy leaves the data: its share of unknown steps",
-    judged.unknown.mbpo,
-    above=0.02,
+    "A second ensemble, fitted to fresh walks, also values MBPO's policy far too highly",
+    judged.estimate.mbpo - judged.truth.mbpo,
+    above=10,
     **full,
 )
 
 # %% [markdown]
-# The second ensemble is fooled just like the first, since it has the same gap. But it knows that
-# the shortcut left its data, and says so. It cannot know what that costs. A few unknown steps were
-# enough to make the estimate worthless, so this estimator is never called `reliable`.
+# The second ensemble is fooled just like the first, since it has the same gap. Does it at least
+# notice that the shortcut left its data? Only sometimes. The report warns when over 2% of the steps
+# are unknown, and that share depends on how the members happen to extrapolate. For this one
+# shortcut, fits that differ only in their seed put it anywhere from 1% to 9%. So the warning is
+# worth heeding, and its absence proves nothing. That is why this estimator is never `reliable`.
 #
 # ### On the cheetah
 #
@@ -812,7 +814,7 @@ for name in recipes if cheetah_steps else ():
 #   with the *square* of the horizon.
 # - Given an error oracle, MOPO's penalty makes the model a lower bound, and MOReL's halting state
 #   nearly does. The weight that the proof needs is far more than is useful.
-# - An ensemble knows where it has no data. It does not know how wrong it is there.
+# - An ensemble can often tell where it has no data. It does not know how wrong it is there.
 # - Short rollouts from logged states, with either kind of pessimism, can improve on the log without
 #   leaving it.
 #
