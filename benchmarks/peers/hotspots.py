@@ -8,7 +8,7 @@ from ours import build
 from torch.profiler import profile
 from workloads import WORKLOADS
 
-PRODUCTS = ("aten::baddbmm", "aten::bmm", "aten::mm")
+PRODUCTS = ("aten::baddbmm", "aten::bmm", "aten::mm", "mkldnn::_linear_pointwise")
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
         whole = 1e6 * (time.perf_counter() - began)  # the profiler slows the Python between them
         with profile() as profiler:
             work(10)
-        events = [event for event in profiler.key_averages() if event.key.startswith("aten::")]
+        events = [e for e in profiler.key_averages() if e.key.startswith(("aten::", "mkldnn::"))]
         shares = {event.key: event.self_cpu_time_total / whole for event in events}
         products = sum(shares.pop(key, 0) for key in PRODUCTS)
         largest = sorted(shares, key=shares.get, reverse=True)[:3]

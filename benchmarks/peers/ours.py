@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ import workloads as w
 from torch.utils.flop_counter import FlopCounterMode
 
 from orlbook import Log, learners, ope, policies
-from orlbook.fitting import Objective, Trainer
+from orlbook.fitting import Objective, Trainer, _onednn
 from orlbook.ope._fqe import _Critic
 
 
@@ -70,12 +71,14 @@ def product_seconds(workload: w.Workload, work: Callable[[int], object]) -> floa
     """What one update's matrix products alone would take, at this machine's best rate."""
     if workload.kind in ("estimates", "intervals"):
         return None
-    with FlopCounterMode(display=False) as counter:
+    # The counter does not know oneDNN's operator.
+    with FlopCounterMode(display=False) as counter, patch.object(_onednn, "_PAYS", False):
         work(2)
-    x, times = torch.randn(512, 512).to(getattr(torch, workload.precision)), []
+    x, times = torch.randn(1, 512, 512).to(getattr(torch, workload.precision)), []
+    product = _onednn.product if _onednn.pays(x, x) else torch.bmm
     for _ in range(30):
         began = time.process_time()
-        x @ x
+        product(x, x)
         times.append(time.process_time() - began)
     return counter.get_total_flops() / 2 * min(times) / (2 * 512**3)
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from orlbook._limits import check_table
+from orlbook.fitting import _onednn
 
 Network = TypeVar("Network", bound=nn.Module)
 # On a CPU, a large batch goes through in blocks whose activations fit the cache. Whole, they would
@@ -58,7 +59,8 @@ class MLP(nn.Module):
 def _through(layers: Sequence[tuple[Tensor, Tensor]], x: Tensor) -> Tensor:
     for layer, (weight, bias) in enumerate(layers):
         x = x.relu_() if layer else x
-        x = torch.baddbmm(bias, x if x.dtype == weight.dtype else x.to(weight.dtype), weight)
+        x = x if x.dtype == weight.dtype else x.to(weight.dtype)
+        x = (_onednn.layer if _onednn.pays(x, weight) else torch.baddbmm)(bias, x, weight)
     return x
 
 
