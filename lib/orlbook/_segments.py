@@ -44,3 +44,8 @@ def compact(*codes: Tensor) -> tuple[Tensor, list[Tensor]]:
 def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
     """A mean over no rows, 0 / 0, is taken as 0."""
     return torch.where(denominator != 0, numerator / denominator, 0)
+
+
+def take(x: Tensor, rows: Tensor) -> Tensor:
+    """`x[rows]`, for rows of any shape that are not negative. It is faster on a CPU."""
+    return x.index_select(0, rows.flatten()).unflatten(0, rows.shape)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
+from orlbook._segments import take
 from orlbook.learners._noise import Noise
 from orlbook.learners._units import Units
 from orlbook.logs import Log
@@ -140,7 +141,7 @@ class Replay:
         return Batch(state, action, reward, next_state, discount, rows)
 
     def _take(self, name: str, rows: Tensor) -> Tensor:
-        return self._columns[name].index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        return take(self._columns[name], rows)
 
     def _states(self, name: str, rows: Tensor) -> Tensor:
         return self.units.inputs(self._take(name, rows))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from orlbook._segments import take
 from orlbook.fitting import MLP, Scaler
 from orlbook.fitting._networks import in_chunks
 from orlbook.logs import Log
@@ -43,8 +44,8 @@ class Rows:
     def choices(self, rows: Tensor, side: int) -> Tensor:
         """[..., A] probabilities, or [..., samples, d] scaled actions."""
         if self._table is not None:
-            return self._table[self.states[side][rows]]
-        return self._choices[side][rows]
+            return take(self._table, take(self.states[side], rows))
+        return take(self._choices[side], rows)
 
 
 class RowFunction(nn.Module):
@@ -82,7 +83,7 @@ class RowFunction(nn.Module):
 
     def logged(self, data: Rows, rows: Tensor, *extra: Tensor) -> Tensor:
         """f(s, a) at the logged action."""
-        action = data.log.action[rows]
+        action = take(data.log.action, rows)
         if self._takes_actions:
             return self._outputs(data, rows, 0, *extra, data.action_scaler(action))[..., 0]
         outputs = self._outputs(data, rows, 0, *extra)
@@ -97,7 +98,7 @@ class RowFunction(nn.Module):
         return torch.cat(outputs, -1).mean(-1)
 
     def _outputs(self, data: Rows, rows: Tensor, side: int, *extra: Tensor) -> Tensor:
-        state = data.states[side][rows]
+        state = take(data.states[side], rows)
         if self.network is not None:
             return self.network(torch.cat([data.scaler(state), *extra], -1))
         index = state[..., None].expand(len(self.table), -1, self.table.shape[-1])
