@@ -9,6 +9,7 @@ policy's mean return over 20 episodes, from starts that all share. Rows are prin
 import argparse
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ import orlbook
 from orlbook.tasks import control
 
 ALGORITHMS, TASK, N_EPISODES = ("cql", "bear", "awac", "iql", "td3bc"), "Pendulum-v1", 20
+AS_THEIRS = {"bear": {"n_deployed_samples": 100}}
 
 
 def main() -> None:
@@ -28,6 +30,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=5000)
     args = parser.parse_args()
     log = control.dataset(TASK, args.kind)
+    # d3rlpy's reward scaler does this for its side, and TD3+BC depends on the zero of reward.
+    log = replace(log, reward=log.reward - log.reward.mean())
     starts = np.random.default_rng(1).integers(2**31, size=N_EPISODES)  # as `rollout` draws them
     columns = {"observations": log.state, "actions": log.action, "rewards": log.reward.float()}
     script = Path(__file__).with_name("their_policy.py")
@@ -36,9 +40,8 @@ def main() -> None:
         np.savez(file.name, **columns, terminals=log.terminated, timeouts=log.truncated)
         for seed in args.seeds:
             for name in args.algorithms:
-                policy = orlbook.train(
-                    name, log, steps=args.steps, seed=seed, hidden_sizes=(64, 64)
-                )
+                settings = {"hidden_sizes": (64, 64), "progress": False} | AS_THEIRS.get(name, {})
+                policy = orlbook.train(name, log, steps=args.steps, seed=seed, **settings)
                 ours = control.rollout(TASK, policy, N_EPISODES, np.random.default_rng(1)).returns()
                 command = map(str, (args.peers, script, name, file.name, args.steps, seed, *starts))
                 theirs = float(subprocess.check_output([*command], text=True).split()[-1])

@@ -8,7 +8,8 @@ import numpy as np
 from d3rlpy import algos, preprocessing
 
 RATE = 1e-3
-# Their Bellman loss has no factor 1/2, so a conservative weight of 2 is our alpha of 1.
+# Their Bellman loss has no factor 1/2, so a conservative weight of 2 is our alpha of 1. Their
+# kernel's bandwidth is twice `mmd_sigma`.
 CONFIGS = {
     "cql": lambda encoder, **shared: algos.CQLConfig(
         conservative_weight=2.0,
@@ -19,7 +20,15 @@ CONFIGS = {
         **shared,
     ),
     "bear": lambda encoder, **shared: algos.BEARConfig(
-        imitator_encoder_factory=encoder, imitator_learning_rate=RATE, warmup_steps=0, **shared
+        imitator_encoder_factory=encoder,
+        imitator_learning_rate=RATE,
+        warmup_steps=0,
+        initial_alpha=100.0,
+        alpha_learning_rate=3e-3,
+        mmd_sigma=10.0,
+        initial_temperature=1e-6,
+        temp_learning_rate=0.0,
+        **shared,
     ),
     "awac": lambda encoder, **shared: algos.AWACConfig(lam=0.3, **shared),
     "iql": lambda encoder, **shared: algos.IQLConfig(

@@ -12,6 +12,7 @@ FORMS = {
     "bc": ("bc", False, {}),
     "sac": ("sac", False, {}),
     "bear": ("bear", False, {}),
+    "bear-best-draw": ("bear", False, {"n_deployed_samples": 4}),
     "abm": ("abm", False, {}),
     "abm-plain": ("abm", False, {"prior": "plain"}),
     "awac": ("awac", False, {}),

@@ -26,7 +26,7 @@ def test_a_saved_policy_acts_and_samples_the_same(small_run, rng, tmp_path):
     pd.testing.assert_frame_equal(loaded.curves, policy.curves)
 
 
-@pytest.mark.parametrize("name", ["labels", "gaussian", "squashed"])
+@pytest.mark.parametrize("name", ["labels", "gaussian", "squashed", "best_draw"])
 def test_policies_saved_in_format_1_still_load(name):
     expected = json.loads((SAVED / "actions.json").read_text())[name]
     actions = load_policy(SAVED / name).act(expected["states"])

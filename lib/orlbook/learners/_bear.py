@@ -5,12 +5,12 @@
 
 The a_k come from the target actor. MMD compares a few actions per state, before the tanh, and
 lambda grows while its mean exceeds epsilon. So few samples give even equal distributions a positive
-MMD. On a broad log that floor lies above the paper's epsilon, and BEAR then only clones.
+MMD. On a broad log that floor lies above the paper's epsilon, and the actor then only clones.
 
 Departures from the paper: the behavior model is a squashed Gaussian, not a variational
 autoencoder; there are two critics and no penalty on their variance; there is no warm-up of pure
-cloning, for lambda starts high instead; the bandwidth is per action dimension; and the policy is
-deployed at its median, not as the best of several draws.
+cloning, for lambda starts high instead; the bandwidth is per action dimension; and by default the
+policy is deployed at its median, not as the best of several draws.
 """
 
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from torch import Tensor
 from orlbook._errors import check_positive
 from orlbook.fitting import Objective
 from orlbook.fitting._networks import frozen_copy
+from orlbook.learners._best_draw import BestDraw, even_draws
 from orlbook.learners._critics import bellman_loss
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._mmd import Kernel, squared_mmd
@@ -38,6 +39,8 @@ class BEARSettings(Settings):
     Attributes:
         mmd_threshold: epsilon.
         min_weight: The share of the smaller critic in the target.
+        n_deployed_samples: The trained policy takes the best of this many fixed draws, by Q. More
+            than one helps on a broad log, and hurts on a narrow one, where Q cannot rank them.
     """
 
     mmd_threshold: float = 0.05
@@ -45,6 +48,7 @@ class BEARSettings(Settings):
     bandwidth: float = 20.0
     n_mmd_samples: int = 4
     n_target_samples: int = 10
+    n_deployed_samples: int = 1
     min_weight: float = 0.75
 
     def __post_init__(self) -> None:
@@ -83,6 +87,12 @@ class BEAR(Learner):
         mmd = (squared + _UNDER_THE_ROOT).sqrt().mean(-1)
         value = self.critic(batch.state, ours[0].tanh()).amin(0).mean(-1)
         return self.mmd.lagrangian(-value, mmd - settings.mmd_threshold)
+
+    def chooser(self) -> BestDraw | None:
+        if self.settings.n_deployed_samples == 1:
+            return None
+        draws = even_draws(self.settings.n_deployed_samples, self.replay.units.n_actions)
+        return BestDraw(self.critic, draws.to(self.noise.device))
 
     def objectives(self) -> list[Objective]:
         return [

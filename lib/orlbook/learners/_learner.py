@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from orlbook.fitting import MLP, Objective
 from orlbook.learners._actors import Actor, Family
+from orlbook.learners._best_draw import BestDraw
 from orlbook.learners._critics import ContinuousCritic, DiscreteCritic
 from orlbook.learners._noise import Noise
 from orlbook.learners._replay import Batch, Replay
@@ -71,6 +72,10 @@ class Learner(nn.Module, ABC):
 
     def sample(self) -> Batch:
         return self.replay.sample(self.settings.batch_size, self.noise)
+
+    def chooser(self) -> BestDraw | None:
+        """What picks the deployed action, if that is not the actor's mode."""
+        return None
 
     def statistics(self) -> dict[str, Tensor]:
         """Further columns for the curves, each [M]."""

@@ -125,11 +125,13 @@ class Run:
     def policies(self) -> list[TrainedPolicy]:
         """Each seed's policy as it now stands. Further training does not change them."""
         actor, curves, policies = self._learner.actor, self.curves, []
+        chooser, units = self._learner.chooser(), self._learner.replay.units
         for i in range(self._members):
             weights = {name: x[i : i + 1] for name, x in actor.state_dict().items()}
             own = curves.iloc[i :: self._members].reset_index(drop=True)
             info = self._recipe | {"member": i, "steps": self.step}
-            policies.append(assemble(weights, actor.family, self._learner.replay.units, info, own))
+            choosing = chooser.weights_of(i) if chooser else {}
+            policies.append(assemble(weights, choosing, actor.family, units, info, own))
         return policies
 
     def restore(self, checkpoint: str | PathLike[str]) -> None:
@@ -184,8 +186,9 @@ class Run:
                 columns[f"{name}_violation"] = part.violation.tolist()
         if critic := getattr(learner, "critic", None):
             probe = replay.spread(_PROBE_ROWS)
-            actions = {"q_logged": probe.action, "q_policy": learner.actor(probe.state).mode}
-            for name, action in actions.items():
+            policy, chooser = learner.actor(probe.state), learner.chooser()
+            deployed = chooser(probe.state, policy) if chooser else policy.mode
+            for name, action in ("q_logged", probe.action), ("q_policy", deployed):
                 q = critic(probe.state, action).amin(0).double().mean(-1)
                 columns[name] = (replay.offset + replay.scale * q).tolist()
         columns |= {name: x.tolist() for name, x in learner.statistics().items()}

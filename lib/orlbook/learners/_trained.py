@@ -17,6 +17,7 @@ from orlbook._sampling import normal, uniform
 from orlbook.fitting import MLP
 from orlbook.learners import _archive
 from orlbook.learners._actors import Actor, Family
+from orlbook.learners._best_draw import BestDraw
 from orlbook.learners._distributions import Gaussian, SquashedGaussian
 from orlbook.learners._units import Units
 from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy
@@ -38,8 +39,14 @@ class TrainedPolicy(Policy):
     deploys_mode = True
 
     def __init__(
-        self, actor: Actor, units: Units, info: Mapping[str, Any], curves: pd.DataFrame
+        self,
+        actor: Actor,
+        chooser: BestDraw | None,
+        units: Units,
+        info: Mapping[str, Any],
+        curves: pd.DataFrame,
     ) -> None:
+        self._chooser = chooser
         self._actor, self._units, self._greedy = actor, units, actor.family == "point"
         self.info, self.curves = dict(info), curves
         self.state_labels, self.action_labels = units.state_labels, units.action_labels
@@ -58,7 +65,8 @@ class TrainedPolicy(Policy):
         """Write `policy.npz` into `directory`, for `orlbook.load_policy`."""
         curves = {str(name): column.to_numpy() for name, column in self.curves.items()}
         actor: dict[str, Any] = self._actor.state_dict()
-        arrays = _archive.nest(actor=actor, units=self._units.arrays(), curves=curves)
+        chooser, units = self._chooser.state_dict() if self._chooser else {}, self._units.arrays()
+        arrays = _archive.nest(actor=actor, chooser=chooser, units=units, curves=curves)
         header = {"family": self._actor.family, "greedy": self._greedy, "info": self.info}
         _archive.write(Path(directory) / POLICY_FILE, "policy", header, arrays)
 
@@ -89,12 +97,18 @@ class TrainedPolicy(Policy):
             raise InputError(f"{self.source} takes a batch of whole numbers or labels, [n]")
         return state
 
-    def _distribution(self, state: Tensor) -> Any:
-        """With a leading axis of length one."""
+    def _inputs(self, state: Tensor) -> Tensor:
+        """The networks follow the states to their device."""
         if self._actor.net.biases[0].device != state.device:
             self._actor = deepcopy(self._actor).to(state.device)
+            self._chooser = self._chooser and deepcopy(self._chooser).to(state.device)
             self._units = self._units.to(state.device)
-        return self._actor(self._units.inputs(self._units.pack_states(self._check_states(state))))
+        return self._units.inputs(self._units.pack_states(self._check_states(state)))
+
+    def _distribution(self, state: Tensor) -> Any:
+        """With a leading axis of length one."""
+        inputs = self._inputs(state)
+        return self._actor(inputs)
 
 
 class _TrainedDiscrete(TrainedPolicy, DiscretePolicy):
@@ -109,8 +123,10 @@ class _TrainedContinuous(TrainedPolicy, ContinuousPolicy):
     """A Gaussian actor is restricted to the range of actions, and its density renormalized."""
 
     def mode(self, state: Tensor) -> Tensor:
-        scaled = self._distribution(state).mode[0]
-        return self._units.unscale_actions(scaled)
+        inputs = self._inputs(state)[None]
+        policy = self._actor(inputs)
+        scaled = self._chooser(inputs, policy) if self._chooser else policy.mode
+        return self._units.unscale_actions(scaled[0])
 
     def sample(self, state: Tensor, rng: np.random.Generator) -> Tensor:
         if self._greedy:
@@ -150,30 +166,35 @@ def _mass_in_range(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
 
 def assemble(
     weights: Mapping[str, Tensor],
+    choosing: Mapping[str, Tensor],
     family: Family,
     units: Units,
     info: Mapping[str, Any],
     curves: pd.DataFrame,
 ) -> TrainedPolicy:
-    """A policy from the weights of one seed's actor."""
+    """A policy from the weights of one seed's actor, and those of its chooser if it has one."""
     widths = [weights[f"net.biases.{i}"].shape[-1] for i in range(len(weights) // 2 - 1)]
     n_outputs = units.n_actions * (2 if family == "squashed" else 1)
     actor = Actor(MLP([units.n_inputs, *widths, n_outputs], np.random.default_rng(0)), family)
     actor.requires_grad_(False).load_state_dict(weights)
     kind = _TrainedDiscrete if family == "categorical" else _TrainedContinuous
-    return kind(actor, units.to(torch.device("cpu")), info, curves)
+    chooser = BestDraw.from_weights(choosing, units.n_inputs, units.n_actions) if choosing else None
+    return kind(actor, chooser, units.to(torch.device("cpu")), info, curves)
 
 
 def load(path: Path) -> TrainedPolicy:
     file = path / POLICY_FILE if path.is_dir() else path
     with _archive.reading(file, "policy") as (header, arrays):
-        weights = {name: torch.tensor(x) for name, x in _archive.section(arrays, "actor").items()}
+        weights, choosing = (
+            {name: torch.tensor(x) for name, x in _archive.section(arrays, part).items()}
+            for part in ("actor", "chooser")
+        )
         if header["family"] not in get_args(Family) or not all(
-            x.isfinite().all() for x in weights.values()
+            x.isfinite().all() for x in (weights | choosing).values()
         ):
             raise ValueError("unknown family, or weights that are not finite")
         units = Units.from_arrays(_archive.section(arrays, "units"))
         curves = pd.DataFrame(_archive.section(arrays, "curves"))
-        policy = assemble(weights, header["family"], units, header["info"], curves)
+        policy = assemble(weights, choosing, header["family"], units, header["info"], curves)
         policy.source = f"the policy in {path}"
         return policy.deterministic() if header["greedy"] else policy

@@ -1,0 +1,59 @@
+"""Acting by the best of several draws, as a critic judges them."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.quasirandom import SobolEngine
+
+from orlbook.fitting import MLP
+from orlbook.fitting._networks import in_chunks
+from orlbook.learners._critics import ContinuousCritic
+from orlbook.learners._distributions import SquashedGaussian
+
+
+def even_draws(count: int, n_actions: int) -> Tensor:
+    """[count, n_actions] standard normal points, evenly spread. The first is zero, the median."""
+    points = SobolEngine(n_actions).draw(count + 1, dtype=torch.float64)[1:]
+    return torch.special.ndtri(points).float()
+
+
+class BestDraw(nn.Module):
+    """argmax_k min_j Q_j(s, tanh(mean + std z_k)).
+
+    The z_k are fixed, so that a state always gets the same action, and a log can value the policy.
+    """
+
+    draws: Tensor
+
+    def __init__(self, critic: ContinuousCritic, draws: Tensor) -> None:
+        super().__init__()
+        self.critic = critic
+        self.register_buffer("draws", draws)
+
+    def forward(self, state: Tensor, policy: SquashedGaussian) -> Tensor:
+        """[M, B, d] actions."""
+
+        def best(rows: Tensor) -> Tensor:
+            mean, std = policy.mean[:, rows], policy.log_std[:, rows].exp()
+            actions = (mean + std * self.draws[:, None, None]).tanh()
+            chosen = self.critic(state[:, rows], actions).amin(0).argmax(0)
+            return actions.take_along_dim(chosen[None, ..., None], 0)[0]
+
+        return in_chunks(best, torch.arange(state.shape[1], device=state.device), dim=1)
+
+    def weights_of(self, member: int) -> dict[str, Tensor]:
+        """One seed's share, for `from_weights`."""
+        members, weights = self.critic.net.members // self.critic.copies, self.state_dict()
+        return {name: x if name == "draws" else x[member::members] for name, x in weights.items()}
+
+    @classmethod
+    def from_weights(cls, weights: Mapping[str, Tensor], n_inputs: int, n_actions: int) -> Self:
+        biases = [weights[f"critic.net.biases.{i}"] for i in range(len(weights) // 2)]
+        sizes, copies = [n_inputs + n_actions, *(x.shape[-1] for x in biases)], len(biases[0])
+        net = MLP(sizes, np.random.default_rng(0), members=copies)
+        chooser = cls(ContinuousCritic(net, copies), torch.zeros(len(weights["draws"]), n_actions))
+        chooser.requires_grad_(False).load_state_dict(weights)
+        return chooser
