@@ -1,7 +1,9 @@
 """Where do our workloads spend their time? `python benchmarks/peers/hotspots.py SAC CQL`."""
 
 import argparse
-import time
+from functools import partial
+from statistics import median
+from timeit import repeat
 
 import torch
 from ours import build
@@ -19,9 +21,8 @@ def main() -> None:
     for name in parser.parse_args().names:
         work = build(WORKLOADS[name])
         work(4)
-        began = time.perf_counter()
-        work(10)
-        whole = 1e6 * (time.perf_counter() - began)  # the profiler slows the Python between them
+        # Timed apart from the profiler, which slows the Python between the operations.
+        whole = 1e6 * median(repeat(partial(work, 10), number=1, repeat=5))
         with profile() as profiler:
             work(10)
         events = [e for e in profiler.key_averages() if e.key.startswith(("aten::", "mkldnn::"))]

@@ -80,11 +80,10 @@ class Bootstrap:
         self._tail = (1 - confidence) / 2
         self._block, self._n = deal(log, _MAX_BLOCKS, rng)
         self._sizes = torch.bincount(self._block).double()
-        draws = torch.as_tensor(rng.integers(self._n, size=(n_resamples, self._n)))
-        counts = self._sizes.new_zeros(draws.shape)
-        self._counts = counts.scatter_add_(
-            1, draws.to(log.device), counts.new_ones(1).expand_as(counts)
-        )
+        self._counts = self._sizes.new_zeros(n_resamples, self._n)
+        for counts in self._counts.split(256):  # all the draws at once would double the memory
+            draws = torch.as_tensor(rng.integers(self._n, size=counts.shape), device=log.device)
+            counts.scatter_add_(1, draws, counts.new_ones(1).expand_as(counts))
 
     def std_error(self, estimate: Estimate) -> float:
         return math.hypot(self._spread(self._totals(estimate)), estimate.fit_error)
