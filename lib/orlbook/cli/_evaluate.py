@@ -76,10 +76,10 @@ def _evaluate(args: Namespace) -> int:
         _print_ranking(ranking(log, reports, seed=args.seed), reports, as_json=args.json)
         return 0
     (report,) = reports.values()
-    print(json.dumps(report.to_dict(), indent=2, allow_nan=False) if args.json else report)
-    if args.report:
+    if args.report:  # first, so that a closed pipe cannot lose it
         report.save_html(args.report)
         print(f"Wrote {args.report}", file=sys.stderr)
+    print(json.dumps(report.to_dict(), indent=2, allow_nan=False) if args.json else report)
     return 0
 
 
