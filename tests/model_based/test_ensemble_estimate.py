@@ -1,10 +1,12 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from orlbook import InputError, evaluate, tasks
+from orlbook.api._verdict import about_the_ensemble, verdict_of
 
 pytestmark = pytest.mark.slow
 
@@ -27,11 +29,21 @@ def test_it_finds_the_closed_form_and_is_never_called_reliable(horizon, n_steps,
     assert report.diagnostics["unknown_mass"] < 0.02
 
 
-@pytest.mark.parametrize(("action", "verdict"), [(1.0, "caution"), (2.0, "unsupported")])
-def test_a_policy_that_leaves_the_data_is_noticed(action, verdict, drift):
-    report = value(drift(300), action)
-    assert report.verdict == verdict
+def test_a_policy_that_leaves_the_data_is_noticed(drift):
+    """At the very edge of the data, whether it is noticed depends on the ensemble's luck."""
+    report = value(drift(300), 2.0)
+    assert report.verdict == "unsupported"
     assert any("members disagree" in warning for warning in report.warnings)
+
+
+@pytest.mark.parametrize(
+    ("share", "warned", "verdict"),
+    [(0.01, False, "caution"), (0.1, True, "caution"), (0.3, True, "unsupported")],
+)
+def test_the_share_of_unknown_steps_sets_the_verdict(share, warned, verdict):
+    reasons = list(about_the_ensemble(SimpleNamespace(unknown_mass=share)))
+    assert any("members disagree" in reason.problem for reason in reasons) == warned
+    assert verdict_of(reasons) == verdict
 
 
 def test_a_time_limit_that_is_flagged_as_a_termination_is_still_a_time_limit(drift):
