@@ -216,7 +216,7 @@ plt.show()
 record(bounds=terms.reset_index(drop=True).iloc[::10], show=False)
 
 # %% [markdown]
-# The bound is true, and far too loose to certify anything: it soon exceeds the largest gap that is
+# The bound is true, and far too loose to certify anything: it starts above the largest gap that is
 # possible at all. Its worth is in its shape. It says that a model is safe to use if it is accurate
 # *and* the policy stays close, and that the horizon enters squared. We now try the identity and
 # both bounds on every problem that we drew.
@@ -727,7 +727,7 @@ claim("Both also beat the guide", delivered[["mopo", "morel"]].min() - guide, ab
 # In its model MBPO strolls across the gap, and is promised by far the best return. In the world
 # it walks the same line and sinks. The pessimists go round, and what they are promised is about
 # what they get. (That promise is the model's plain reward, without the penalty.) Nor do they merely
-# copy the guide. They walk faster and hug the inside of the bend, and that is the point of having a
+# copy the guide. They walk faster and may hug the inside of the bend: that is the point of having a
 # model.
 #
 # Be fair to MBPO: had the gap been firm ground, it would have won. Pessimism is insurance, and the

@@ -107,7 +107,7 @@ class TrainedPolicy(Policy):
 
     def _distribution(self, state: Tensor) -> Any:
         """With a leading axis of length one."""
-        inputs = self._inputs(state)
+        inputs = self._inputs(state)  # first, since it may replace the actor
         return self._actor(inputs)
 
 
