@@ -110,7 +110,7 @@ def rewrite(folder, **changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"orlbook_policy": json.dumps({"format_version": 2})}, "Upgrade orlbook"),
+        ({"orlbook_policy": json.dumps({"format_version": 99})}, "Upgrade orlbook"),
         ({"orlbook_policy": "{"}, "damaged"),
         ({"actor/net.weights.0": np.zeros((1, 9, 9))}, "damaged"),
         ({"actor/log_std": np.full((1, 1, 1), np.nan)}, "damaged"),

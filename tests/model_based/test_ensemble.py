@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from orlbook import InputError, tasks
-from orlbook import model_based as mb
+from orlbook import InputError, model_based as mb, tasks
 from orlbook.model_based import _fitting
 from orlbook.policies import GaussianPolicy
 

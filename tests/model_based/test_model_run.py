@@ -7,10 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import orlbook
-from orlbook import InputError
-from orlbook import model_based as mb
-from orlbook.learners import Run
-from orlbook.learners import _run as learners_run
+from orlbook import InputError, model_based as mb
+from orlbook.learners import Run, _run as learners_run
 from orlbook.model_based import _run
 from orlbook.tasks import control
 

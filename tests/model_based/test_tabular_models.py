@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from orlbook import InputError, shift, tasks
-from orlbook import model_based as mb
+from orlbook import InputError, model_based as mb, shift, tasks
 from orlbook.mdp import MDP, expected_return, occupancy, policy_iteration
 
 

@@ -2,10 +2,10 @@
 
 from orlbook.api._evaluate import evaluate
 from orlbook.api._plan import Plan, plan_episodes
-from orlbook.api._rank import rank
+from orlbook.api._rank import rank, ranking as ranking
 from orlbook.api._report import Report
 from orlbook.api._stability import Stability, check_stability
-from orlbook.api._train import load_policy, train
+from orlbook.api._train import check_name as check_name, load_policy, train
 
 __all__ = [
     "Plan",

@@ -16,7 +16,7 @@ from orlbook._limits import TooLargeError
 from orlbook.api._simulated import Simulated, simulate
 from orlbook.api._train import load_policy
 from orlbook.logs import Log
-from orlbook.ope._endings import check_horizon
+from orlbook.ope import check_horizon
 from orlbook.policies import ContinuousPolicy, Policy, align
 
 WEIGHTED: dict[str, Callable[..., ope.Estimate]] = {

@@ -7,10 +7,18 @@ from dataclasses import dataclass
 import torch
 
 from orlbook.api._analysis import WEIGHTED, Analysis
-from orlbook.fitting._networks import in_chunks
-from orlbook.ope import ModelFit, Weights, _checks
-from orlbook.ope._values import target_table
-from orlbook.ope._weights import log_ratios
+from orlbook.fitting import in_chunks
+from orlbook.ope import (
+    ModelFit,
+    Weights,
+    broken_links,
+    history_effect,
+    log_ratios,
+    paid_step,
+    ruled_out,
+    tail_index,
+    target_table,
+)
 from orlbook.policies import DiscretePolicy
 
 _THIN_COUNT = 10
@@ -54,7 +62,7 @@ def diagnose(analysis: Analysis, estimators: Sequence[str]) -> Diagnostics:
         n_steps=log.n_steps,
         n_groups=None if log.group is None else len(log.group.unique()),
         behavior_prob="estimated" if analysis.probs_estimated else "logged",
-        broken_links=_checks.broken_links(log),
+        broken_links=broken_links(log),
         returns_vary=bool(returns.max() - returns.min() > 1e-9 * returns.abs().max()),
     )
     if analysis.behavior:
@@ -73,8 +81,8 @@ def diagnose(analysis: Analysis, estimators: Sequence[str]) -> Diagnostics:
 
 
 def _measure_weights(found: Diagnostics, analysis: Analysis, weights: Weights) -> None:
-    log, step = weights.log, _checks.paid_step(weights, analysis.gamma)
-    found.ess, found.tail_index = float(weights.ess()), _checks.tail_index(weights)
+    log, step = weights.log, paid_step(weights, analysis.gamma)
+    found.ess, found.tail_index = float(weights.ess()), tail_index(weights)
     found.ess_when_paid = float(weights.ess_by_step()[step])
     found.max_weight = float(weights.log_final.max().exp())
     paid = weights.log_w[torch.minimum(log.first + step, log.last)].exp()
@@ -97,7 +105,7 @@ def _measure_model(found: Diagnostics, analysis: Analysis, model: ModelFit) -> N
         found.unfamiliar_mass = float(model.visits[model.counts == 0].sum() / total)
     q = model.q[0] if model.q.ndim == 3 else model.q
     v = (target_table(log, analysis.target) * q).sum(-1)
-    found.history_effect = _checks.history_effect(
+    found.history_effect = history_effect(
         log, v, q.shape[-1], gamma=analysis.gamma, horizon=analysis.horizon
     )
 
@@ -109,7 +117,7 @@ def _measure_support(found: Diagnostics, analysis: Analysis) -> None:
         return
     if model:
         visits = model.visits
-        lacking = _checks.ruled_out(log, model.counts, target_table(log, target))
+        lacking = ruled_out(log, model.counts, target_table(log, target))
     else:
         state = log.states()[0]
         discounts = log.discounted(torch.ones_like(log.reward), analysis.gamma)

@@ -15,9 +15,8 @@ from orlbook.api._diagnostics import Diagnostics, diagnose
 from orlbook.api._report import Report, Value
 from orlbook.api._verdict import Reason
 from orlbook.fitting import resolve_device
-from orlbook.logs import read_log
-from orlbook.logs._read import LogLike
-from orlbook.ope._checks import variance_count
+from orlbook.logs import LogLike, read_log
+from orlbook.ope import variance_count
 
 # In order of preference. The first group needs no Markov state; the second, no long products.
 _BY_WEIGHTS = ("wdr", "pdwis", "dr", "mrdr", "wis", "pdis", "is", "magic")

@@ -47,7 +47,7 @@ def _figures(report: "Report") -> Iterator[tuple[str, str]]:
     import matplotlib
     from matplotlib.figure import Figure
 
-    from orlbook.plots._theme import RC
+    from orlbook.plots import RC
 
     drawings = [_estimates, _effective_size] if len(report._ess_by_step) > 1 else [_estimates]
     for draw in drawings:

@@ -9,7 +9,7 @@ from typing import Any
 from orlbook._errors import InputError, check_positive
 from orlbook.api._evaluate import evaluate
 from orlbook.api._report import Report, _bullet, number
-from orlbook.logs._read import LogLike
+from orlbook.logs import LogLike
 
 # The standard deviation of log(width^2) between two bootstraps of one large log.
 _RESAMPLING_NOISE = 0.06

@@ -10,8 +10,7 @@ import pandas as pd
 from orlbook._errors import InputError
 from orlbook.api._evaluate import evaluate
 from orlbook.api._report import Report
-from orlbook.logs import Log, read_log
-from orlbook.logs._read import LogLike
+from orlbook.logs import Log, LogLike, read_log
 from orlbook.ope import Bootstrap
 
 

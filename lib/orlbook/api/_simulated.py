@@ -9,10 +9,8 @@ from torch import Tensor
 
 from orlbook._segments import sum_by
 from orlbook.logs import Log
-from orlbook.model_based import fit_ensemble, imagine, usual_disagreement
-from orlbook.model_based._morel import MOReLSettings
-from orlbook.ope import Estimate
-from orlbook.ope._endings import Endings, find_endings
+from orlbook.model_based import MOReLSettings, fit_ensemble, imagine, usual_disagreement
+from orlbook.ope import Endings, Estimate, find_endings
 from orlbook.policies import Policy
 
 _LEAST_ROLLOUTS, _ROWS_AT_ONCE, _FADED = 200, 500_000, 1e-5

@@ -11,12 +11,9 @@ import torch
 from orlbook.api._report import _bullet, _columns, _plain, number
 from orlbook.api._verdict import _percent
 from orlbook.fitting import resolve_device
-from orlbook.learners._settings import whole_number
-from orlbook.linear import from_log
-from orlbook.linear._logs import usable_rows
-from orlbook.linear._stability import Growth, error_growth
-from orlbook.logs import read_log
-from orlbook.logs._read import LogLike
+from orlbook.learners import whole_number
+from orlbook.linear import Growth, error_growth, from_log, usable_rows
+from orlbook.logs import LogLike, read_log
 from orlbook.policies import Policy
 
 # Noise that grows tenfold takes a hundred times the data to make up for.

@@ -8,14 +8,9 @@ import torch
 
 from orlbook._errors import InputError, suggest
 from orlbook._files import write_text
-from orlbook.learners import Run, TrainedPolicy
-from orlbook.learners._algorithms import CONTINUOUS
-from orlbook.learners._settings import whole_number
-from orlbook.learners._trained import load
-from orlbook.logs import read_log
-from orlbook.logs._read import LogLike
-from orlbook.model_based._run import LEARNERS as MODEL_BASED
-from orlbook.model_based._run import ModelRun
+from orlbook.learners import CONTINUOUS, Run, TrainedPolicy, load, whole_number
+from orlbook.logs import LogLike, read_log
+from orlbook.model_based import LEARNERS as MODEL_BASED, ModelRun
 
 CHECKPOINT_FILE = "checkpoint.npz"
 CURVES_FILE = "curves.csv"

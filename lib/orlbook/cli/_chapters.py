@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from orlbook._errors import InputError, check_positive
 
 if TYPE_CHECKING:
-    from orlbook.book._runner import Job, Outcome
+    from orlbook.book import Job, Outcome
 
 
 def add_parser(commands: Any) -> None:
@@ -45,8 +45,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _list(args: Namespace) -> int:
-    from orlbook.book._chapters import find_book, list_chapters
-    from orlbook.book._parameters import declared
+    from orlbook.book import declared, find_book, list_chapters
 
     chapters = list_chapters(find_book())
     width = max(len(chapter.name) for chapter in chapters)
@@ -59,9 +58,7 @@ def _list(args: Namespace) -> int:
 
 
 def _run(args: Namespace) -> int:
-    from orlbook.book._chapters import find_book
-    from orlbook.book._results import SUMMARIES
-    from orlbook.book._sweeps import is_sweep
+    from orlbook.book import SUMMARIES, find_book, is_sweep
 
     book = find_book()
     if args.out.resolve() == (book / "notebooks").resolve():
@@ -75,11 +72,7 @@ def _run(args: Namespace) -> int:
 
 
 def _chapters(args: Namespace, book: Path) -> Iterator[tuple["Outcome", Path]]:
-    from orlbook.book._chapters import choose_chapters
-    from orlbook.book._parameters import resolve
-    from orlbook.book._provenance import revision
-    from orlbook.book._results import store
-    from orlbook.book._runner import Job
+    from orlbook.book import Job, choose_chapters, resolve, revision, store
 
     chapters = choose_chapters(book, args.chapters)
     if not args.chapters:  # a file named after a chapter is for that chapter
@@ -91,9 +84,7 @@ def _chapters(args: Namespace, book: Path) -> Iterator[tuple["Outcome", Path]]:
 
 
 def _sweep(args: Namespace, book: Path) -> Iterator[tuple["Outcome", Path]]:
-    from orlbook.book._ledger import Ledger
-    from orlbook.book._provenance import revision
-    from orlbook.book._sweeps import read_sweep
+    from orlbook.book import Ledger, read_sweep, revision
 
     sweep = read_sweep(Path(args.params), book, args.chapters, dict(args.overrides))
     code, ledger = revision(book), Ledger(sweep, args.out)
@@ -107,8 +98,7 @@ def _sweep(args: Namespace, book: Path) -> Iterator[tuple["Outcome", Path]]:
 def _execute(jobs: Sequence["Job"], args: Namespace) -> Iterator["Outcome"]:
     import joblib
 
-    from orlbook.book._kernel import kernel_threads
-    from orlbook.book._runner import run_here, run_on_cluster
+    from orlbook.book import kernel_threads, run_here, run_on_cluster
 
     at_once = max(joblib.cpu_count() // kernel_threads(), 1) if args.jobs is None else args.jobs
     check_positive(jobs=at_once)
@@ -125,7 +115,7 @@ def _execute(jobs: Sequence["Job"], args: Namespace) -> Iterator["Outcome"]:
 
 
 def _announce(outcome: "Outcome", path: Path) -> None:
-    from orlbook.book._outputs import claims_of
+    from orlbook.book import claims_of
 
     claims = claims_of(outcome.notebook)
     held = [row["held"] for row in claims]

@@ -56,9 +56,8 @@ def add_parser(commands: Any) -> None:
 
 
 def _evaluate(args: Namespace) -> int:
-    from orlbook.api import evaluate
-    from orlbook.api._rank import ranking
-    from orlbook.policies._tables import read_array
+    from orlbook.api import evaluate, ranking
+    from orlbook.policies import read_array
 
     if args.report and len(args.policy) > 1:
         raise InputError("--report describes one policy: give --policy once")

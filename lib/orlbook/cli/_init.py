@@ -15,7 +15,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _init(args: Namespace) -> int:
-    from orlbook.book._chapters import LONG_RUNS, shipped_book
+    from orlbook.book import LONG_RUNS, shipped_book
 
     parts = "notebooks", "params", LONG_RUNS
     for part in parts:

@@ -45,7 +45,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _train(args: argparse.Namespace) -> int:
-    from orlbook.api._train import check_name, train
+    from orlbook.api import check_name, train
 
     check_name(args.algorithm)
     settings = {name: _value(name, text) for name, text in args.settings}

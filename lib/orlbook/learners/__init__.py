@@ -4,10 +4,16 @@
 instalments and, with `fine_tune`, learning online.
 """
 
+from orlbook.learners._algorithms import CONTINUOUS as CONTINUOUS
 from orlbook.learners._cql import log_integral_exp
+from orlbook.learners._learner import Learner as Learner, Workshop as Workshop
 from orlbook.learners._mmd import squared_mmd
+from orlbook.learners._noise import Noise as Noise
 from orlbook.learners._online import fine_tune
+from orlbook.learners._replay import Batch as Batch, usable_rows as usable_rows
 from orlbook.learners._run import Run
-from orlbook.learners._trained import TrainedPolicy
+from orlbook.learners._sac import SAC as SAC, SACSettings as SACSettings
+from orlbook.learners._settings import check_within as check_within, whole_number as whole_number
+from orlbook.learners._trained import TrainedPolicy, load as load
 
 __all__ = ["Run", "TrainedPolicy", "fine_tune", "log_integral_exp", "squared_mmd"]

@@ -19,8 +19,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import check_positive
-from orlbook.fitting import Objective
-from orlbook.fitting._networks import frozen_copy
+from orlbook.fitting import Objective, frozen_copy
 from orlbook.learners._best_draw import BestDraw, even_draws
 from orlbook.learners._critics import bellman_loss
 from orlbook.learners._learner import Learner, Workshop

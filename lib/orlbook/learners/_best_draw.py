@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.quasirandom import SobolEngine
 
-from orlbook.fitting import MLP
-from orlbook.fitting._networks import in_chunks
+from orlbook.fitting import MLP, in_chunks
 from orlbook.learners._critics import ContinuousCritic
 from orlbook.learners._distributions import SquashedGaussian
 

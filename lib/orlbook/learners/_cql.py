@@ -20,8 +20,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from orlbook.fitting import Objective
-from orlbook.fitting._networks import frozen_copy
+from orlbook.fitting import Objective, frozen_copy
 from orlbook.learners._actors import Actor
 from orlbook.learners._critics import bellman_loss, pick
 from orlbook.learners._learner import Learner, Workshop

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from orlbook.learners._noise import Noise
-from orlbook.policies._policy import gaussian_log_density
+from orlbook.policies import gaussian_log_density
 
 # Logged actions often sit on a bound, where the inverse of tanh is infinite.
 _EDGE = 0.999

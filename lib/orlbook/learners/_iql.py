@@ -17,8 +17,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import check_positive
-from orlbook.fitting import Objective
-from orlbook.fitting._networks import frozen_copy
+from orlbook.fitting import Objective, frozen_copy
 from orlbook.learners._critics import bellman_loss
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._replay import Batch

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
-from orlbook.fitting._graphs import GraphTrainer
+from orlbook.fitting import GraphTrainer
 from orlbook.learners._run import Run, Score
 from orlbook.learners._settings import whole_number
-from orlbook.tasks.control._rollouts import Simulator, Stream
+from orlbook.tasks.control import Simulator, Stream
 
 
 def fine_tune(

@@ -12,8 +12,7 @@ from orlbook._errors import InputError
 from orlbook._segments import take
 from orlbook.learners._noise import Noise
 from orlbook.learners._units import Units
-from orlbook.logs import Log
-from orlbook.policies._policy import positions
+from orlbook.logs import Log, positions
 
 _FINGERPRINTED = ("offsets", "state", "action", "reward", "next_state", "terminated", "truncated")
 

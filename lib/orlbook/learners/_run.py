@@ -11,12 +11,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from orlbook import _archive
 from orlbook._errors import InputError
 from orlbook._progress import progress_bar
-from orlbook.fitting import Trainer, resolve_device
-from orlbook.fitting._graphs import GraphTrainer
-from orlbook.fitting._networks import use_bfloat16
-from orlbook.learners import _archive
+from orlbook.fitting import GraphTrainer, Trainer, resolve_device, use_bfloat16
 from orlbook.learners._algorithms import learner_for
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._multiplier import Multiplier

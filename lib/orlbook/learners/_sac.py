@@ -17,8 +17,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from orlbook.fitting import Objective
-from orlbook.fitting._networks import frozen_copy
+from orlbook.fitting import Objective, frozen_copy
 from orlbook.learners._actors import Actor
 from orlbook.learners._critics import ContinuousCritic, bellman_loss
 from orlbook.learners._learner import Learner, Workshop

@@ -15,8 +15,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from orlbook.fitting import Objective
-from orlbook.fitting._networks import frozen_copy
+from orlbook.fitting import Objective, frozen_copy
 from orlbook.learners._critics import bellman_loss
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._replay import Batch

@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
+from orlbook import _archive
 from orlbook._errors import InputError
 from orlbook._sampling import normal, uniform
 from orlbook.fitting import MLP
-from orlbook.learners import _archive
 from orlbook.learners._actors import Actor, Family
 from orlbook.learners._best_draw import BestDraw
 from orlbook.learners._distributions import Gaussian, SquashedGaussian
 from orlbook.learners._units import Units
+from orlbook.logs import positions
 from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy
-from orlbook.policies._policy import positions
 
 POLICY_FILE = "policy.npz"
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError, check_positive
-from orlbook.fitting._regression import mean_outer
+from orlbook.fitting import mean_outer
 from orlbook.linear._shift import whitener
 
 

@@ -12,8 +12,7 @@ from orlbook._errors import InputError
 from orlbook._limits import check_size
 from orlbook.linear._sample import Sample
 from orlbook.logs import Log
-from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, align
-from orlbook.policies._functions import _observations
+from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, align, observations_of
 
 _ACTION_SAMPLES = 8
 _CHUNK = 8192
@@ -97,7 +96,7 @@ class _Features:
     def _chunk(self, state: Tensor, action: Tensor) -> Tensor:
         log = self._log
         found = self._function(
-            _observations(state, log.state_labels), _observations(action, log.action_labels)
+            observations_of(state, log.state_labels), observations_of(action, log.action_labels)
         )
         x = _floats(found).to(log.device)
         if x.ndim != 2 or len(x) != len(state) or x.shape[1] != (self.width or max(x.shape[1], 1)):

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
-from orlbook.fitting import least_squares
-from orlbook.fitting._regression import mean_outer
+from orlbook.fitting import least_squares, mean_outer
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from orlbook.fitting._regression import invertible
+from orlbook.fitting import invertible
 from orlbook.linear._sample import Sample
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError, check_gamma
-from orlbook.fitting._regression import mean_outer
+from orlbook.fitting import mean_outer
 from orlbook.linear._evaluation import amplification, spectral_radius
 from orlbook.linear._sample import Sample
 from orlbook.linear._shift import coverage, whitener

@@ -4,46 +4,45 @@
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from orlbook._segments import logsumexp_by, running_sum, sum_by
 
-if TYPE_CHECKING:
-    from orlbook.logs._log import Log
-
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
-    """Values stay flat, [R]."""
+    """Values stay flat, [R]. The attributes are those of the log."""
 
-    log: "Log"
+    episode: Tensor
+    t: Tensor
+    first: Tensor
+    max_length: int
 
     def shaped(self, x: Tensor) -> Tensor:
         return x
 
     def at_step(self, x: Tensor) -> Tensor:
         """One value for each step, [H], as an operand for shaped values."""
-        return x.index_select(0, self.log.t)
+        return x.index_select(0, self.t)
 
     def sum_by_step(self, x: Tensor) -> Tensor:
-        return sum_by(x, self.log.t, self.log.max_length)
+        return sum_by(x, self.t, self.max_length)
 
     def logsumexp_by_step(self, x: Tensor) -> Tensor:
-        return logsumexp_by(x, self.log.t, self.log.max_length)
+        return logsumexp_by(x, self.t, self.max_length)
 
     def discounted_sums(self, x: Tensor, discounts: Tensor) -> Tensor:
         """[N], sum_t discounts[t] x_t."""
-        return self.log.sum_by_episode(self.at_step(discounts).mul_(x))
+        return sum_by(self.at_step(discounts).mul_(x), self.episode, len(self.first))
 
     def running_sum_(self, x: Tensor) -> Tensor:
         """Within each episode, of values that are finite or -inf. It may overwrite them."""
-        log, never = self.log, x.isneginf()
-        total = running_sum(x.masked_fill_(never, 0), log.episode, log.first)
+        never = x.isneginf()
+        total = running_sum(x.masked_fill_(never, 0), self.episode, self.first)
         if never.any():
-            total.masked_fill_(running_sum(never.int(), log.episode, log.first) > 0, -torch.inf)
+            total.masked_fill_(running_sum(never.int(), self.episode, self.first) > 0, -torch.inf)
         return total
 
 

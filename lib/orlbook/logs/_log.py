@@ -1,7 +1,7 @@
 """A ragged log: flat rows plus episode offsets, so that cost follows the number of rows."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -15,6 +15,8 @@ from torch import Tensor
 from orlbook._errors import InputError, check_gamma
 from orlbook.logs import _storage
 from orlbook.logs._layout import Ragged, Rectangular
+from orlbook.logs._masks import Mask
+from orlbook.logs._space import Column, Space, space_of
 
 _ROW_FIELDS = (
     "state",
@@ -26,6 +28,8 @@ _ROW_FIELDS = (
     "behavior_prob",
     "target_prob",
     "next_known",
+    "allowed",
+    "next_allowed",
 )
 
 
@@ -33,7 +37,8 @@ _ROW_FIELDS = (
 class Log:
     """N episodes in R rows. Episode i is the rows `offsets[i]:offsets[i + 1]`, in step order.
 
-    Discrete states and actions are [R] integers; continuous ones are [R, d] floats.
+    Discrete states and actions are [R] integers. Any others are [R, d] floats, in which a label
+    is held as its code and a gap as NaN; `state_space` and `action_space` say which is which.
 
     Attributes:
         terminated: [R], nothing follows this row, so no value is bootstrapped through it.
@@ -44,7 +49,13 @@ class Log:
         target_prob: [R], the same under a candidate policy.
         group: [N] integers. Episodes that share one, such as a person's, are resampled together.
         state_labels: What each state number stands for, when states are labels.
-        action_labels: Likewise for actions.
+        action_labels: Likewise for actions: [A], or [A, k] if an action has k columns.
+        state_columns: The table's own columns. None if it gave them no names and no labels.
+        action_columns: Likewise for actions.
+        action_bounds: [2, d], the least and greatest continuous action, if the file declared them.
+        masks: The table's `allowed_X` columns. An action that has none is always allowed.
+        allowed: [R, m], what each of `masks` says in each row.
+        next_allowed: [R, m], the same in `next_state`, if the file tells.
         episode_labels: [N], the episodes' own names.
         source: Where the log came from, for messages.
         notes: What the reader noticed that a user should know.
@@ -65,6 +76,12 @@ class Log:
     state_labels: np.ndarray | None = None
     action_labels: np.ndarray | None = None
     episode_labels: np.ndarray | None = None
+    state_columns: Sequence[Column] | None = None
+    action_columns: Sequence[Column] | None = None
+    action_bounds: Tensor | None = None
+    masks: Sequence[Mask] = ()
+    allowed: Tensor | None = None
+    next_allowed: Tensor | None = None
     source: str = "the log"
     notes: Sequence[str] = field(default=())
 
@@ -76,6 +93,8 @@ class Log:
                 raise InputError(f"{name} has {len(column)} rows, not {int(self.offsets[-1])}")
         if (self.state is None) != (self.next_state is None):
             raise InputError("state and next_state come together; `read_log` derives the second")
+        if len(self.masks) != (0 if self.allowed is None else self.allowed.shape[1]):
+            raise InputError("allowed needs one column for each of masks")
 
     def __repr__(self) -> str:
         return f"<Log of {self.n_episodes:,} episodes and {self.n_steps:,} steps>"
@@ -103,6 +122,18 @@ class Log:
     @property
     def is_tabular(self) -> bool:
         return self.discrete_states and self.discrete_actions
+
+    @cached_property
+    def state_space(self) -> Space | None:
+        """What the states are. None if the log has none."""
+        if self.state is None:
+            return None
+        return space_of("state", self.state, self.state_labels, self.state_columns)
+
+    @cached_property
+    def action_space(self) -> Space:
+        """What the actions are."""
+        return space_of("action", self.action, self.action_labels, self.action_columns)
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -185,41 +216,77 @@ class Log:
         return replace(self, offsets=offsets, **changes)
 
     def to(self, device: torch.device | str) -> "Log":
-        moved: dict[str, Any] = {name: x.to(device) for name, x in self._tensors().items()}
+        tensors = {name: x for name, x in self._fields().items() if isinstance(x, Tensor)}
+        moved: dict[str, Any] = {name: x.to(device) for name, x in tensors.items()}
         return replace(self, **moved)
 
-    def to_frame(self) -> pd.DataFrame:
-        """One row per step, under the column names that `read_log` expects."""
+    def to_frame(self, *, own_names: bool = False) -> pd.DataFrame:
+        """The log as a table.
+
+        Args:
+            own_names: Give states, actions and masks the headers of the table that they came from,
+                as a policy's `act` expects them. By default they have those that `read_log`
+                expects, and their own are kept in the frame's `attrs`.
+
+        Returns:
+            One row per step.
+        """
         episode = self.episode.cpu().numpy()
         names = episode if self.episode_labels is None else self.episode_labels[episode]
         frame: dict[str, Any] = {"episode": names, "t": self.t.cpu().numpy()}
+        own: dict[str, str] = {}
         for name, column in self._columns().items():
-            if name == "next_known" or (name == "next_state" and not self.has_next.all()):
+            if name == "next_known" or (name.startswith("next_") and not self.has_next.all()):
                 continue
-            values = column.cpu().numpy()
-            labels = getattr(self, f"{name.removeprefix('next_')}_labels", None)
-            if values.ndim == 2:
-                frame |= {f"{name}_{i}": values[:, i] for i in range(values.shape[1])}
-            else:
-                frame[name] = values if labels is None else labels[values]
+            for header, theirs, values in self._cells(name, column):
+                frame[header] = values
+                own[header] = f"next_{theirs}" if name.startswith("next_") else theirs
         if not (self.terminated | self.truncated).any():
             del frame["terminated"], frame["truncated"]
         if self.group is not None:
             frame["group"] = self.group.cpu().numpy()[episode]
-        return pd.DataFrame(frame)
+        table = pd.DataFrame(frame)
+        if own_names:
+            return table.rename(columns=own)
+        if renamed := {header: theirs for header, theirs in own.items() if header != theirs}:
+            table.attrs["own_names"] = renamed
+        return table
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the whole log to a `.npz` file that `read_log` opens."""
-        arrays = {name: x.cpu().numpy() for name, x in self._tensors().items()}
-        for name in _storage.LABELS:
-            if (labels := getattr(self, name)) is not None:
-                arrays[name] = labels
-        _storage.write(Path(path), arrays, self.notes)
+        """Write the whole log to a file that `read_log` opens.
+
+        Args:
+            path: Its name ends in `.npz`.
+
+        Raises:
+            InputError: If it does not, or the file cannot be written.
+        """
+        _storage.write(Path(path), self._fields())
+
+    def _cells(self, name: str, x: Tensor) -> Iterator[tuple[str, str, Any]]:
+        """For each column of a field: the header that `read_log` expects, its own, its values."""
+        role = name.removeprefix("next_")
+        if role == "allowed":
+            for mask, flags in zip(self.masks, x.cpu().numpy().T, strict=True):
+                several = len(self.action_space.columns) > 1
+                part = f"action_{mask.column}_" if several else ""
+                yield f"{name}_{part}{mask.action}", mask.name, flags
+        elif role in ("state", "action"):
+            space = getattr(self, f"{role}_space")
+            values, alone = space.to_frame(x), space.discrete and len(space.columns) == 1
+            for i, column in enumerate(space.columns):
+                cells = values.iloc[:, i]
+                coded = column.kind == "label" and not alone
+                header = name if alone else f"{name}_{i}"
+                yield header, column.name, cells.astype("category") if coded else cells
+        else:
+            yield name, name, x.cpu().numpy()
 
     @property
     def _layout(self) -> Ragged | Rectangular:
-        even = self.n_episodes * self.max_length == self.n_steps
-        return Rectangular(self.max_length) if even else Ragged(self)
+        if self.n_episodes * self.max_length == self.n_steps:
+            return Rectangular(self.max_length)
+        return Ragged(self.episode, self.t, self.first, self.max_length)
 
     def _discounts(self, gamma: float, like: Tensor) -> Tensor:
         """[H], gamma^t."""
@@ -229,6 +296,5 @@ class Log:
     def _columns(self) -> dict[str, Tensor]:
         return {name: x for name in _ROW_FIELDS if (x := getattr(self, name)) is not None}
 
-    def _tensors(self) -> dict[str, Tensor]:
-        groups = {} if self.group is None else {"group": self.group}
-        return {"offsets": self.offsets, **groups, **self._columns()}
+    def _fields(self) -> dict[str, Any]:
+        return {x.name: getattr(self, x.name) for x in fields(self)}

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from orlbook import _archive
 from orlbook._errors import InputError
 from orlbook.logs import _array_files, _storage
 from orlbook.logs._assemble import assemble
@@ -58,14 +59,21 @@ def read_log(
         if suffix in _array_files.HDF5_SUFFIXES:
             table = _array_files.read_hdf5(path, schema)
         elif suffix == ".npz":
-            arrays = _array_files.read_npz(path)
-            if _storage.HEADER in arrays:
-                return _as_it_is(Log(**_storage.fields(arrays, str(path))), renamed)
-            table = _array_files.from_arrays(arrays, schema, str(path))
+            if _archive.holds(path, "log"):
+                return _as_it_is(_saved(path), renamed)
+            table = _array_files.from_arrays(_array_files.read_npz(path), schema, str(path))
         else:
             known = ", ".join((*TABLE_SUFFIXES, ".npz", *_array_files.HDF5_SUFFIXES))
             raise InputError(f"{path}: the format is unknown. A log is one of {known}.")
     return assemble(table)
+
+
+def _saved(path: Path) -> Log:
+    with _archive.reading(path, "log") as (header, arrays):
+        try:
+            return Log(**_storage.fields(header, arrays), source=str(path))
+        except InputError as error:
+            raise ValueError(error) from error
 
 
 def _as_it_is(log: Log, renamed: ColumnMap) -> Log:

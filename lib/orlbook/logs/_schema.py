@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from orlbook._errors import InputError, suggest
+from orlbook.logs._labels import plain
 
 ColumnMap = Mapping[str, str | Sequence[str]]
 
@@ -23,11 +24,6 @@ LOG_COLUMNS = (
 )
 _VECTORS = ("state", "action", "next_state")
 _KEYS = ("episode", "t", "group")
-
-
-def plain(header: object) -> str:
-    """'Next State', 'nextState' and 'next_state' are one name."""
-    return re.sub(r"[\W_]+", "", str(header).casefold())
 
 
 @dataclass(frozen=True)

@@ -1,41 +1,41 @@
-"""The saved log: an npz archive of the log's arrays and a JSON header. Nothing is pickled."""
+"""The saved log. Version 1 lacked the names of columns, masks and action bounds."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from orlbook import _archive
 from orlbook._errors import InputError
-from orlbook._files import replacing
+from orlbook.logs._masks import Mask
+from orlbook.logs._space import columns_from_json, columns_to_json
 
-FORMAT_VERSION = 1
-HEADER = "orlbook_log"
-LABELS = ("state_labels", "action_labels", "episode_labels")
+_LABELS = ("state_labels", "action_labels", "episode_labels")
+_COLUMNS = ("state_columns", "action_columns")
 
 
-def write(path: Path, arrays: Mapping[str, np.ndarray], notes: Sequence[str]) -> None:
+def write(path: Path, fields: Mapping[str, Any]) -> None:
+    """`fields` are the arguments of `Log`."""
     if path.suffix != ".npz":
         raise InputError(f"{path}: a log is saved as .npz. For other formats use `to_frame()`.")
-    header = json.dumps({"format_version": FORMAT_VERSION, "notes": list(notes)})
-    plain = {name: x.astype(str) if x.dtype == object else x for name, x in arrays.items()}
-    with replacing(path) as temporary:
-        np.savez_compressed(temporary, allow_pickle=False, **plain, **{HEADER: np.array(header)})
+    header = {name: columns_to_json(fields[name]) for name in _COLUMNS}
+    header |= {"masks": [asdict(mask) for mask in fields["masks"]], "notes": list(fields["notes"])}
+    arrays = {name: x for name, x in fields.items() if isinstance(x, torch.Tensor | np.ndarray)}
+    _archive.write(path, "log", header, arrays, compress=True)
 
 
-def fields(archive: Mapping[str, np.ndarray], source: str) -> dict[str, Any]:
-    """The arguments of `Log` held in a saved archive."""
-    header = json.loads(archive[HEADER].item())
-    if header["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{source} has log format {header['format_version']}, and this orlbook reads up to "
-            f"{FORMAT_VERSION}. Upgrade orlbook."
-        )
-    arrays = {
-        name: archive[name] if name in LABELS else torch.as_tensor(archive[name])
-        for name in archive
-        if name != HEADER
+def fields(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The arguments of `Log` that a saved archive holds."""
+    for role in "state", "next_state", "action":
+        labels = arrays.get(f"{role.removeprefix('next_')}_labels")
+        if labels is not None and not 0 <= arrays[role].min() <= arrays[role].max() < len(labels):
+            raise ValueError(f"a {role} has no label")
+    return {
+        **{name: x if name in _LABELS else torch.as_tensor(x) for name, x in arrays.items()},
+        **{name: columns_from_json(header.get(name)) for name in _COLUMNS},
+        "masks": tuple(Mask(**mask) for mask in header.get("masks", ())),
+        "notes": tuple(header["notes"]),
     }
-    return {**arrays, "source": source, "notes": tuple(header["notes"])}

@@ -10,10 +10,8 @@ from pandas.api import types
 from pandas.tseries.api import guess_datetime_format
 
 from orlbook._errors import InputError
+from orlbook.logs._labels import FLAGS
 
-_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), 1) | dict.fromkeys(
-    ("false", "f", "no", "n", "0", "0.0"), 0
-)
 _GAPS = ("na", "n/a", "#n/a", "nan", "null", "-", "?")
 
 
@@ -26,12 +24,16 @@ class Table:
             A Series is named by the file's own header.
         rows: The number by which a user finds each row: its line in a file, or its index.
         vectors: The names that are continuous whatever their values, such as a lone `state_0`.
+        kinds: `label` or `number`, for the Series whose kind is settled, by their names.
+        action_bounds: [2, d], the least and greatest continuous action, if the file declares them.
     """
 
     source: str
     columns: dict[str, list[pd.Series]]
     rows: pd.Index
     vectors: set[str] = field(default_factory=set)
+    kinds: dict[str, str] = field(default_factory=dict)
+    action_bounds: np.ndarray | None = None
     decimal: str = "."
     notes: list[str] = field(default_factory=list)
 
@@ -57,7 +59,7 @@ class Table:
         column = self.filled(column)
         parsed = self.as_numbers(column)
         if parsed is None:
-            parsed = self._parse(column, flags=column.astype(str).str.lower().isin(_FLAGS).all())
+            parsed = self._parse(column, flags=column.astype(str).str.lower().isin(FLAGS).all())
         values = parsed.to_numpy(dtype, na_value=np.nan, copy=True)
         self.reject(
             column,
@@ -146,7 +148,7 @@ class Table:
         if self.decimal == ",":
             text = text.str.translate(str.maketrans(",.", ".,"))
         numbers = pd.to_numeric(text, errors="coerce")
-        return numbers.fillna(text.str.lower().map(_FLAGS)) if flags else numbers
+        return numbers.fillna(text.str.lower().map(FLAGS)) if flags else numbers
 
 
 def trimmed(column: pd.Series) -> pd.Series:

@@ -15,7 +15,8 @@ import pandas as pd
 
 from orlbook._errors import InputError
 from orlbook._limits import check_size
-from orlbook.logs._schema import Schema, plain
+from orlbook.logs._labels import plain
+from orlbook.logs._schema import Schema
 from orlbook.logs._table import Table, trimmed
 
 _HEADER_WITHIN = 30

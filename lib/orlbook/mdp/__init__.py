@@ -10,6 +10,7 @@ from orlbook.mdp._solvers import (
     Solution,
     backup,
     backward_induction,
+    check_termination as check_termination,
     epsilon_greedy,
     expected_return,
     greedy,

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.special import ndtr
 
 from orlbook._errors import InputError
-from orlbook.fitting._networks import in_chunks
-from orlbook.learners._settings import whole_number
+from orlbook.fitting import in_chunks
+from orlbook.learners import whole_number
 from orlbook.logs import Log
 from orlbook.model_based._ensemble import MEASURES, Ensemble, check_vectors
 

@@ -10,10 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
 
 from orlbook._errors import InputError, suggest
-from orlbook.fitting import MLP, Scaler
-from orlbook.fitting._networks import in_chunks
-from orlbook.learners._noise import Noise
-from orlbook.learners._replay import usable_rows
+from orlbook.fitting import MLP, Scaler, in_chunks
+from orlbook.learners import Noise, usable_rows
 from orlbook.logs import Log
 
 Measure = Literal["max_std", "disagreement", "total_std"]

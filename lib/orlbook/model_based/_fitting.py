@@ -9,15 +9,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from orlbook._errors import InputError, check_positive
 from orlbook._progress import progress_bar
-from orlbook.fitting import Objective, Trainer
-from orlbook.fitting._folds import deal
-from orlbook.fitting._networks import in_chunks
-from orlbook.learners._noise import Noise
-from orlbook.learners._replay import usable_rows
-from orlbook.learners._settings import whole_number
+from orlbook.fitting import Objective, Trainer, deal, in_chunks
+from orlbook.learners import Noise, usable_rows, whole_number
 from orlbook.logs import Log
 from orlbook.model_based._ensemble import Ensemble, TerminationRule
-from orlbook.policies._policy import gaussian_log_density
+from orlbook.policies import gaussian_log_density
 
 _PILES, _MOST_CHECKED = 10, 4096
 _STEPS_PER_CHECK, _PATIENCE = 100, 10

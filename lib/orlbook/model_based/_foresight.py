@@ -8,7 +8,7 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook._sampling import normal
-from orlbook.learners._settings import whole_number
+from orlbook.learners import whole_number
 from orlbook.model_based._video import VideoPredictor, pixel_grid
 
 _COLOR_TOLERANCE, _CHANCE_ELSEWHERE = 0.25, 1e-6

@@ -14,10 +14,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import check_positive
-from orlbook.learners._learner import Workshop
-from orlbook.learners._replay import Batch
-from orlbook.learners._sac import SAC, SACSettings
-from orlbook.learners._settings import check_within
+from orlbook.learners import SAC, Batch, SACSettings, Workshop, check_within
 from orlbook.logs import Log
 from orlbook.model_based._ensemble import Ensemble, Prediction
 from orlbook.model_based._fitting import check_members

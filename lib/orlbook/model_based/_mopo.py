@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from orlbook.learners._settings import check_within
+from orlbook.learners import check_within
 from orlbook.model_based._ensemble import Measure, Prediction
 from orlbook.model_based._mbpo import MBPO, MBPOSettings
 

@@ -15,8 +15,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError, check_positive
-from orlbook.learners._learner import Workshop
-from orlbook.learners._settings import check_within
+from orlbook.learners import Workshop, check_within
 from orlbook.logs import Log
 from orlbook.model_based._ensemble import Ensemble, Prediction
 from orlbook.model_based._mbpo import MBPO, MBPOSettings

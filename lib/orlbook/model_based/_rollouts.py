@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import check_gamma
-from orlbook.learners._noise import Noise
-from orlbook.learners._settings import whole_number
+from orlbook.learners import Noise, whole_number
 from orlbook.logs import Log
 from orlbook.model_based._ensemble import Ensemble
 from orlbook.policies import Policy

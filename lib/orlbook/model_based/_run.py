@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orlbook._errors import InputError, suggest
-from orlbook.learners import Run
-from orlbook.learners._learner import Learner, Workshop
+from orlbook.learners import Learner, Run, Workshop
 from orlbook.logs import Log
 from orlbook.model_based._ensemble import Ensemble, TerminationRule, check_vectors
 from orlbook.model_based._fitting import fit_ensemble

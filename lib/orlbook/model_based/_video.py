@@ -10,8 +10,7 @@ from torch.nn.functional import conv2d, pad, pixel_shuffle
 
 from orlbook._errors import InputError, check_positive
 from orlbook.fitting import Objective, Trainer
-from orlbook.learners._noise import Noise
-from orlbook.learners._settings import whole_number
+from orlbook.learners import Noise, whole_number
 
 
 def pixel_grid(like: Tensor) -> Tensor:

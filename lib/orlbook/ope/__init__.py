@@ -7,8 +7,21 @@ A target is an [S, A] tensor or a `Policy`, numbered like the log; `policies.ali
 
 from orlbook.ope._behavior import BehaviorFit, estimate_behavior
 from orlbook.ope._bounds import lower_bound
+from orlbook.ope._checks import (
+    broken_links as broken_links,
+    history_effect as history_effect,
+    paid_step as paid_step,
+    ruled_out as ruled_out,
+    tail_index as tail_index,
+    variance_count as variance_count,
+)
 from orlbook.ope._design import design_behavior, pdis_variance
 from orlbook.ope._doubly_robust import direct_method, doubly_robust, magic, weighted_dr
+from orlbook.ope._endings import (
+    Endings as Endings,
+    check_horizon as check_horizon,
+    find_endings as find_endings,
+)
 from orlbook.ope._estimate import Bootstrap, Estimate
 from orlbook.ope._fqe import FQEResult, linear_fqe, neural_fqe, tabular_fqe
 from orlbook.ope._importance import ordinary_is, per_decision_is, per_decision_wis, weighted_is
@@ -23,8 +36,8 @@ from orlbook.ope._model import ModelFit, cross_fit_model, fit_model
 from orlbook.ope._mrdr import cross_fit_mrdr, mrdr
 from orlbook.ope._ratio_learning import cop_td, dual_dice, gen_dice, sampled_forward
 from orlbook.ope._selection import rank_correlation, regret
-from orlbook.ope._values import Values, table_values
-from orlbook.ope._weights import Weights, importance_weights
+from orlbook.ope._values import Values, table_values, target_table as target_table
+from orlbook.ope._weights import Weights, importance_weights, log_ratios as log_ratios
 
 __all__ = [
     "BehaviorFit",

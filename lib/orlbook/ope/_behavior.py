@@ -8,12 +8,10 @@ from torch import Tensor
 
 from orlbook._limits import check_table
 from orlbook._segments import ratio, sum_by
-from orlbook.fitting._density import ActionDensity
-from orlbook.fitting._folds import Folds
+from orlbook.fitting import ActionDensity, Folds
 from orlbook.logs import Log
 from orlbook.ope._values import target_table
-from orlbook.policies import DiscretePolicy, Policy
-from orlbook.policies._policy import as_policy
+from orlbook.policies import DiscretePolicy, Policy, as_policy
 
 _BINS, _CHECKED_ROWS = 10, 20_000
 _RARE_ACTION, _RARE_DENSITY = 0.005, 0.005

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook._segments import sum_by
-from orlbook.fitting._folds import deal
+from orlbook.fitting import deal
 from orlbook.ope._importance import weighted_sums
 from orlbook.ope._weights import Weights
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook._segments import sum_by
-from orlbook.fitting._folds import deal
+from orlbook.fitting import deal
 from orlbook.logs import Log
 
 _MAX_BLOCKS = 1000

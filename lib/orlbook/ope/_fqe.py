@@ -16,16 +16,13 @@ from torch import Tensor
 
 from orlbook._errors import InputError, check_gamma, check_positive
 from orlbook._segments import ratio, sum_by
-from orlbook.fitting import Objective, Trainer, least_squares
-from orlbook.fitting._folds import Folds
-from orlbook.fitting._networks import frozen_copy, in_chunks
+from orlbook.fitting import Folds, Objective, Trainer, frozen_copy, in_chunks, least_squares
 from orlbook.logs import Log
 from orlbook.ope._endings import find_endings
 from orlbook.ope._estimate import Estimate
 from orlbook.ope._functions import RowFunction, Rows
 from orlbook.ope._values import Values, target_table, value_beyond
-from orlbook.policies import Policy
-from orlbook.policies._policy import as_policy
+from orlbook.policies import Policy, as_policy
 
 
 def tabular_fqe(log: Log, target: Policy | Tensor, *, gamma: float, n_iterations: int) -> Tensor:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from orlbook._segments import take
-from orlbook.fitting import MLP, Scaler
-from orlbook.fitting._networks import in_chunks
+from orlbook.fitting import MLP, Scaler, in_chunks
 from orlbook.logs import Log
 from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, TabularPolicy
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from orlbook._errors import InputError
 from orlbook._limits import check_table
 from orlbook._segments import compact, ratio, sum_by
-from orlbook.fitting._folds import Folds
+from orlbook.fitting import Folds
 from orlbook.logs import Log
 from orlbook.ope._endings import find_endings
 from orlbook.ope._estimate import Estimate

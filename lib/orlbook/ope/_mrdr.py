@@ -6,8 +6,7 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook._limits import check_table
-from orlbook.fitting import least_squares
-from orlbook.fitting._folds import Folds
+from orlbook.fitting import Folds, least_squares
 from orlbook.ope._importance import per_decision_is
 from orlbook.ope._values import Values, target_table
 from orlbook.ope._weights import Weights

@@ -18,14 +18,12 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from orlbook._errors import InputError, check_positive
-from orlbook.fitting import Objective, Trainer
-from orlbook.fitting._networks import in_chunks
+from orlbook.fitting import Objective, Trainer, in_chunks
 from orlbook.logs import Log
 from orlbook.ope._endings import find_endings
 from orlbook.ope._functions import RowFunction, Rows
 from orlbook.ope._weights import log_ratios
-from orlbook.policies import Policy
-from orlbook.policies._policy import as_policy
+from orlbook.policies import Policy, as_policy
 
 _Batch = tuple[Tensor, Tensor]  # rows, and the first rows of episodes
 _Loss = Callable[[_Batch], Tensor]

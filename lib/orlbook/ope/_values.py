@@ -7,8 +7,7 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook.logs import Log
-from orlbook.policies import Policy, TabularPolicy
-from orlbook.policies._policy import as_policy
+from orlbook.policies import Policy, TabularPolicy, as_policy
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,7 @@ from torch import Tensor
 from orlbook._errors import InputError, check_positive
 from orlbook._segments import logsumexp_by
 from orlbook.logs import Log
-from orlbook.policies import Policy
-from orlbook.policies._policy import as_policy
+from orlbook.policies import Policy, as_policy
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from orlbook.plots._diagrams import agent_loop, data_regime, method_map
 from orlbook.plots._grids import cliff_path, grid_values
 from orlbook.plots._results import band, intervals
-from orlbook.plots._theme import color, label, style, use_theme
+from orlbook.plots._theme import RC as RC, color, label, style, use_theme
 
 __all__ = [
     "agent_loop",

@@ -15,10 +15,10 @@ from orlbook._errors import InputError
 from orlbook._limits import check_table
 from orlbook._sampling import check_distributions
 from orlbook._segments import compact
-from orlbook.fitting._networks import in_chunks
-from orlbook.logs import Log
+from orlbook.fitting import in_chunks
+from orlbook.logs import Log, positions
 from orlbook.policies._functions import from_function
-from orlbook.policies._policy import DiscretePolicy, Policy, TabularPolicy, positions
+from orlbook.policies._policy import DiscretePolicy, Policy, TabularPolicy
 from orlbook.policies._tables import read_array, read_policy
 
 

@@ -22,7 +22,7 @@ def from_function(function: Function, log: Log) -> Policy:
         return _FunctionPolicy(function, log)
 
     def actions(state: Tensor) -> Tensor:
-        return _tensor(function(_observations(state, log.state_labels)), state)
+        return _tensor(function(observations_of(state, log.state_labels)), state)
 
     policy = GaussianPolicy(actions, 0.0)
     policy.state_labels = log.state_labels
@@ -34,12 +34,12 @@ class _FunctionPolicy(DiscretePolicy):
 
     def __init__(self, function: Function, log: Log) -> None:
         self._function, self.state_labels = function, log.state_labels
-        probe = function(_observations(log.states()[0][:2], self.state_labels))
+        probe = function(observations_of(log.states()[0][:2], self.state_labels))
         named = isinstance(probe, pd.DataFrame)
         self.action_labels = probe.columns.to_numpy() if named else log.action_labels
 
     def probs(self, state: Tensor) -> Tensor:
-        probs = _tensor(self._function(_observations(state, self.state_labels)), state)
+        probs = _tensor(self._function(observations_of(state, self.state_labels)), state)
         labels = self.action_labels
         if probs.ndim != 2 or (labels is not None and probs.shape[1] != len(labels)):
             columns = "each action" if labels is None else f"each of {labels.tolist()}"
@@ -51,7 +51,7 @@ class _FunctionPolicy(DiscretePolicy):
         return probs / probs.sum(-1, keepdim=True)
 
 
-def _observations(state: Tensor, labels: np.ndarray | None) -> np.ndarray:
+def observations_of(state: Tensor, labels: np.ndarray | None) -> np.ndarray:
     values = state.cpu().numpy()
     return values.copy() if labels is None else labels[values]
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook._sampling import check_distributions, choose, normal
+from orlbook.logs import positions
 
 
 class Policy(ABC):
@@ -76,13 +77,6 @@ class Policy(ABC):
                 f"{missing.tolist()[0]!r}. States missing in all: {len(missing):,}."
             )
         return torch.as_tensor(codes)
-
-
-def positions(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Where each value stands in `labels`, or -1. Numbers are compared with text as text."""
-    if not (values.dtype.kind in "biuf" and labels.dtype.kind in "biuf"):
-        values, labels = values.astype(str), labels.astype(str)
-    return pd.Index(labels).get_indexer(values)
 
 
 class DiscretePolicy(Policy):

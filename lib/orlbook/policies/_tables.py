@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from orlbook._limits import check_table
-from orlbook.logs._schema import Schema
-from orlbook.logs._tabular_files import from_frame, read_table, reading
+from orlbook.logs import Schema, from_frame, read_table, reading
 from orlbook.policies._policy import TabularPolicy
 
 _SCHEMA = Schema(("state", "action", "prob"), ("state", "action", "prob"))

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
-from orlbook.fitting import Scaler, least_squares
-from orlbook.fitting._networks import in_chunks
+from orlbook.fitting import Scaler, in_chunks, least_squares
 from orlbook.logs import Log
-from orlbook.policies._policy import positions
+from orlbook.policies import positions
 
 Surprise = Callable[[Log], Tensor]
 _NEIGHBOURS, _MAX_REFERENCE_ROWS = 5, 5000

@@ -9,8 +9,7 @@ from torch import Tensor
 from orlbook._errors import InputError, check_positive
 from orlbook._sampling import RowSampler
 from orlbook.logs import Log
-from orlbook.mdp import MDP, expected_return
-from orlbook.mdp._solvers import check_termination
+from orlbook.mdp import MDP, check_termination, expected_return
 
 _MAX_LISTED = 1_000_000
 

@@ -4,6 +4,6 @@ from orlbook.tasks.control._causeway import Causeway
 from orlbook.tasks.control._datasets import dataset
 from orlbook.tasks.control._logging_policies import logging_policy
 from orlbook.tasks.control._pushing import Pushing
-from orlbook.tasks.control._rollouts import rollout
+from orlbook.tasks.control._rollouts import Simulator as Simulator, Stream as Stream, rollout
 
 __all__ = ["Causeway", "Pushing", "dataset", "logging_policy", "rollout"]

@@ -1,0 +1,210 @@
+"""What a state or an action is: named columns, and the way between their values and a tensor."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from orlbook._errors import InputError, suggest
+from orlbook.logs._labels import FLAGS, plain, positions
+
+UNSEEN = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column of a state or of an action.
+
+    Attributes:
+        name: The table's own header.
+        kind: `number` or `label`.
+        labels: For a label, what each code stands for; None if codes stand for themselves. For a
+            number, None unless it is a flag: then how the table wrote 0 and 1, as in no and yes.
+    """
+
+    name: str
+    _: KW_ONLY
+    kind: Literal["number", "label"] = "number"
+    labels: np.ndarray | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Column) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def _key(self) -> tuple[Any, ...]:
+        return self.name, self.kind, None if self.labels is None else tuple(self.labels.tolist())
+
+    @property
+    def is_flag(self) -> bool:
+        return self.kind == "number" and self.labels is not None
+
+    def _values(self, codes: np.ndarray) -> Any:
+        if self.labels is None:
+            return codes
+        known = codes >= 0
+        values = self.labels[np.where(known, codes, 0).astype(np.intp)]
+        return values if known.all() else pd.Series(values, dtype=object).where(known).to_numpy()
+
+    def _codes(self, values: pd.Series, reader: str) -> np.ndarray:
+        """Floats: NaN for a gap, and `UNSEEN` for a label that is not among ours."""
+        if values.dtype.kind not in "biuf":
+            values = values.astype(object)
+            values = values.mask(values.astype(str).str.strip() == "")
+        gaps = values.isna().to_numpy()
+        if self.kind == "label" and self.labels is not None:
+            return np.where(gaps, np.nan, positions(values.to_numpy(), self.labels))
+        numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan, copy=True)
+        if (words := np.isnan(numbers) & ~gaps).any():
+            numbers[words] = values[words].astype(str).str.strip().str.lower().map(FLAGS)
+        if (wrong := ~np.isfinite(numbers) & ~gaps).any():
+            raise InputError(
+                f"{reader} takes numbers in the column {self.name!r}, and was given "
+                f"{values[wrong].tolist()[0]!r}, which is text or is not finite."
+            )
+        return numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The columns of a log's states, or of its actions.
+
+    A discrete space is held as [n] integers. Any other is held as [n, d] floats, with a label as
+    its code and a gap as NaN.
+
+    Attributes:
+        columns: In the order of the tensor.
+        discrete: Whether a point is one integer.
+        labels: In a discrete space, what each integer stands for: [L], or [L, k] over k columns.
+            None if integers stand for themselves.
+    """
+
+    columns: tuple[Column, ...]
+    _: KW_ONLY
+    discrete: bool = False
+    labels: np.ndarray | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def is_named(self) -> bool:
+        """False for `state`, `state_0` and the like, which are matched by position."""
+        return not all(map(_is_default, self.names))
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether labels stand among the floats."""
+        return not self.discrete and any(column.kind == "label" for column in self.columns)
+
+    def to_frame(self, x: Tensor) -> pd.DataFrame:
+        """The table's own values.
+
+        Args:
+            x: Points of this space, [n] or [n, d].
+
+        Returns:
+            A column for each of `columns`, with gaps as missing values.
+        """
+        held = x.cpu().numpy()
+        if self.discrete:
+            rows = (held if self.labels is None else self.labels[held]).reshape(len(held), -1)
+            values = list(rows.T)
+        else:
+            values = [column._values(held[:, i]) for i, column in enumerate(self.columns)]
+        return pd.DataFrame(dict(enumerate(values))).infer_objects().set_axis(self.names, axis=1)
+
+    def from_frame(self, frame: pd.DataFrame, *, reader: str = "this") -> Tensor:
+        """Points of this space from a table's values.
+
+        Args:
+            frame: Its columns are found by name, and others are ignored. If either side has no
+                names, they are taken in order.
+            reader: Who needs them, for messages.
+
+        Returns:
+            [n] integers or [n, d] floats. A label that this space lacks becomes -1.
+
+        Raises:
+            InputError: If a column is missing, or holds text where a number belongs.
+        """
+        parts = [frame.iloc[:, i] for i in self._find(list(frame.columns), reader)]
+        if self.labels is not None:
+            rows = np.column_stack([part.to_numpy(object) for part in parts])
+            return torch.as_tensor(positions(rows.reshape(-1, *self.labels.shape[1:]), self.labels))
+        pairs = zip(self.columns, parts, strict=True)
+        codes = torch.as_tensor(np.column_stack([x._codes(part, reader) for x, part in pairs]))
+        if self.discrete and not (codes == codes.round()).all():
+            raise InputError(f"{reader} takes whole numbers or labels in {self.names[0]!r}.")
+        return codes[:, 0].long() if self.discrete else codes
+
+    def _find(self, headers: Sequence[object], reader: str) -> list[int]:
+        """Where each of our columns stands among `headers`."""
+        found = [find_header(name, headers, reader) for name in self.names]
+        if None not in found:
+            return [i for i in found if i is not None]
+        unnamed = all(not isinstance(x, str) or _is_default(x) for x in headers)
+        if unnamed or not self.is_named:
+            if len(headers) == len(self.columns):
+                return list(range(len(headers)))
+            raise InputError(
+                f"{reader} takes states of {len(self.columns)} columns, [n, {len(self.columns)}] "
+                f"({', '.join(self.names[:30])}), and was given {len(headers)}."
+            )
+        missing = [name for name, i in zip(self.names, found, strict=True) if i is None]
+        spare = [str(x) for i, x in enumerate(headers) if i not in found]
+        raise InputError(
+            f"{reader} needs the column{'s' * (len(missing) > 1)} {', '.join(map(repr, missing))}, "
+            f"and was given {', '.join(repr(str(x)) for x in headers[:30])}."
+            + (f" {hint}" if (hint := suggest(missing[0], spare)).startswith("Did") else "")
+        )
+
+
+def find_header(name: str, headers: Sequence[object], reader: str) -> int | None:
+    """The position of a column: by its exact name or else whatever the case and spacing."""
+    exact = [i for i, header in enumerate(headers) if header == name]
+    alike = [i for i, x in enumerate(headers) if plain(x) == plain(name) != ""]
+    if len(found := exact or alike) > 1:
+        raise InputError(f"{reader} needs one column {name!r}, and was given {len(found)}.")
+    return found[0] if found else None
+
+
+def _is_default(name: str) -> bool:
+    return bool(re.fullmatch(r"(state|action)\d*", plain(name)))
+
+
+def space_of(
+    role: str, x: Tensor, labels: np.ndarray | None, columns: Sequence[Column] | None
+) -> Space:
+    """Columns that do not fit the tensor, as after `replace(log, state=...)`, are passed over."""
+    discrete = not x.is_floating_point()
+    width = x.shape[1] if x.ndim > 1 else 1 if labels is None else labels[:1].size
+    if columns is None or len(columns) != width:
+        single = discrete and width == 1
+        columns = [Column(role if single else f"{role}_{i}") for i in range(width)]
+    if not discrete:
+        return Space(tuple(columns))
+    parts = [labels] if labels is None or labels.ndim == 1 else map(pd.unique, labels.T)
+    pairs = zip(columns, parts, strict=False)
+    columns = [Column(column.name, kind="label", labels=own) for column, own in pairs]
+    return Space(tuple(columns), discrete=True, labels=labels)
+
+
+def columns_to_json(columns: Sequence[Column] | None) -> list[dict[str, Any]] | None:
+    return None if columns is None else [dict(vars(column)) for column in columns]
+
+
+def columns_from_json(items: Sequence[Mapping[str, Any]] | None) -> tuple[Column, ...] | None:
+    def column(name: str, kind: Any, labels: list[Any] | None) -> Column:
+        known = None if labels is None else pd.Series(labels, dtype=object).infer_objects()
+        return Column(name, kind=kind, labels=None if known is None else np.asarray(known))
+
+    return None if items is None else tuple(column(**item) for item in items)
