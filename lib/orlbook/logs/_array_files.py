@@ -19,7 +19,7 @@ from orlbook._limits import check_size
 from orlbook.logs._schema import Schema
 from orlbook.logs._table import Table
 
-HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf")
 _PLURALS = {
     "observations": "state",
     "next_observations": "next_state",
@@ -30,6 +30,15 @@ _PLURALS = {
     "timeouts": "truncated",
     "truncations": "truncated",
 }
+
+
+def read(path: Path, schema: Schema) -> Table:
+    """A file with one of `SUFFIXES`, or the folder of a Minari data set."""
+    if path.is_dir():
+        return read_hdf5(minari_file(path), schema)
+    if path.suffix.lower() == ".npz":
+        return from_arrays(read_npz(path), schema, str(path))
+    return read_hdf5(path, schema)
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:

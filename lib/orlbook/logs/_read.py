@@ -51,20 +51,16 @@ def read_log(
         raise InputError(f"a log is a path or a DataFrame, got {type(source).__name__}")
 
     path = Path(source)
-    path = _array_files.minari_file(path) if path.is_dir() else path
     suffix = suffix_of(path)
-    if suffix in TABLE_SUFFIXES:
+    if suffix in TABLE_SUFFIXES and not path.is_dir():
         return assemble(read_table(path, schema, encoding=encoding))
     with reading(path):
-        if suffix in _array_files.HDF5_SUFFIXES:
-            table = _array_files.read_hdf5(path, schema)
-        elif suffix == ".npz":
-            if _archive.holds(path, "log"):
-                return _as_it_is(_saved(path), renamed)
-            table = _array_files.from_arrays(_array_files.read_npz(path), schema, str(path))
-        else:
-            known = ", ".join((*TABLE_SUFFIXES, ".npz", *_array_files.HDF5_SUFFIXES))
+        if not path.is_dir() and suffix not in _array_files.SUFFIXES:
+            known = ", ".join((*TABLE_SUFFIXES, *_array_files.SUFFIXES))
             raise InputError(f"{path}: the format is unknown. A log is one of {known}.")
+        if suffix == ".npz" and _archive.holds(path, "log"):
+            return _as_it_is(_saved(path), renamed)
+        table = _array_files.read(path, schema)
     return assemble(table)
 
 
