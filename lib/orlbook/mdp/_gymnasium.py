@@ -16,6 +16,16 @@ def from_gymnasium(env: Any) -> MDP:
     States keep their numbers, and the time limit is left out. Gymnasium ends episodes on
     transitions rather than in states, so a state that only sometimes ends one gains a terminal
     copy, numbered after the others. Outcomes that share a next state pay their mean reward.
+
+    Args:
+        env: A Gymnasium environment. Its wrappers are ignored.
+
+    Returns:
+        An MDP with [S, A, S] rewards, in float64 on the CPU.
+
+    Raises:
+        InputError: The environment lacks `P` or `initial_state_distrib`, they do not make a valid
+            `MDP`, or the transitions would take more than 50 million entries.
     """
     env = env.unwrapped
     if not (hasattr(env, "P") and hasattr(env, "initial_state_distrib")):

@@ -22,6 +22,10 @@ class MDP:
         terminal: [S] booleans. Entering a terminal state ends the episode; it is absorbing and
             worth zero, whatever its rows of `transitions` and `rewards` hold.
         reward_noise: Standard deviation of Gaussian noise on sampled rewards.
+
+    Raises:
+        InputError: The shapes disagree, `terminal` is not boolean, `start` or a row of
+            `transitions` is not a distribution, or `start` gives probability to a terminal state.
     """
 
     transitions: Tensor
@@ -48,10 +52,12 @@ class MDP:
 
     @property
     def n_states(self) -> int:
+        """S, terminal states included."""
         return self.transitions.shape[0]
 
     @property
     def n_actions(self) -> int:
+        """A. Every state offers every action."""
         return self.transitions.shape[1]
 
     @cached_property
@@ -63,27 +69,66 @@ class MDP:
         return rewards.masked_fill(self.terminal[:, None], 0)
 
     def uniform_policy(self) -> Tensor:
-        """[S, A], every action equally likely."""
+        """The policy that takes every action equally often.
+
+        Returns:
+            [S, A], with 1 / A in every entry.
+        """
         return torch.full_like(self.mean_rewards, 1 / self.n_actions)
 
     def state_transitions(self, policy: Tensor) -> Tensor:
-        """[S, S], the matrix P_pi(s, s') = sum_a pi(a|s) P(s'|s, a); terminal states stay put."""
+        """The Markov chain that a policy makes of the states. Terminal states stay put.
+
+        Args:
+            policy: [S, A], the probability of each action in each state.
+
+        Returns:
+            [S, S], the matrix P_pi(s, s') = sum_a pi(a|s) P(s'|s, a).
+
+        Raises:
+            InputError: `policy` is not [S, A] probabilities.
+        """
         self._check_policy(policy)
         moves = torch.einsum("sa,sat->st", policy, self.transitions)
         return torch.where(self.terminal[:, None], self.terminal.to(moves).diag(), moves)
 
     def to(self, device: torch.device | str) -> "MDP":
+        """The same MDP on another device.
+
+        Args:
+            device: Where the tensors go, such as `cpu` or `cuda:0`.
+
+        Returns:
+            A new MDP. It shares any tensor that is already there.
+        """
         names = ("transitions", "rewards", "start", "terminal")
         return replace(self, **{name: getattr(self, name).to(device) for name in names})
 
     def reset(self, n: int, rng: np.random.Generator) -> Tensor:
-        """[n] first states."""
+        """Draw first states from `start`.
+
+        Args:
+            n: The number of episodes to begin.
+            rng: The source of every random draw.
+
+        Returns:
+            [n] state numbers.
+        """
         return self._starts(torch.zeros(n, dtype=torch.long, device=self.start.device), rng)
 
     def step(
         self, state: Tensor, action: Tensor, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        """The rewards and next states of a batch of state-action pairs."""
+        """Take one step from each of a batch of state-action pairs.
+
+        Args:
+            state: [n] state numbers. Leave out terminal ones: their rows are used as they stand.
+            action: [n], the number of the action taken in each.
+            rng: The source of every random draw.
+
+        Returns:
+            [n] rewards, `reward_noise` included, and [n] next states.
+        """
         next_state = self._successors(state * self.n_actions + action, rng)
         reward = self.rewards[(state, action, next_state)[: self.rewards.ndim]]
         if self.reward_noise:

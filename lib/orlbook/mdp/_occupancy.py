@@ -9,7 +9,19 @@ from orlbook.mdp._solvers import flow_matrix
 
 
 def state_marginals(mdp: MDP, policy: Tensor, *, horizon: int) -> Tensor:
-    """[H, S], the distribution d_t of the state at each step. Ended episodes stay put."""
+    """The distribution d_t of the state at each step. Ended episodes stay put.
+
+    Args:
+        mdp: The process that the policy acts in.
+        policy: [S, A], the probability of each action in each state.
+        horizon: H, the number of steps.
+
+    Returns:
+        [H, S], d_0, ..., d_{H-1}. The first row is `mdp.start`.
+
+    Raises:
+        InputError: `horizon` is not positive, or `policy` is not [S, A] probabilities.
+    """
     check_positive(horizon=horizon)
     moves, marginals = mdp.state_transitions(policy), [mdp.start]
     for _ in range(horizon - 1):
@@ -18,9 +30,22 @@ def state_marginals(mdp: MDP, policy: Tensor, *, horizon: int) -> Tensor:
 
 
 def occupancy(mdp: MDP, policy: Tensor, *, gamma: float, horizon: int | None = None) -> Tensor:
-    """[S], d = sum_t gamma^t d_t / sum_t gamma^t. It sums to one, terminal states included.
+    """The discounted share of time in each state: d = sum_t gamma^t d_t / sum_t gamma^t.
 
     Without a horizon this is (1 - gamma) (I - gamma P_pi^T)^-1 d_0, and J = E_d[r] / (1 - gamma).
+
+    Args:
+        mdp: The process that the policy acts in.
+        policy: [S, A], the probability of each action in each state.
+        gamma: The discount, in [0, 1]. A discount of 1 needs a horizon.
+        horizon: The number of steps in the sums. None sets no limit.
+
+    Returns:
+        [S], d. It sums to one, terminal states included.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1] or is 1 with no horizon, `horizon` is not positive, or
+            `policy` is not [S, A] probabilities.
     """
     check_gamma(gamma)
     if horizon is not None:
@@ -33,9 +58,23 @@ def occupancy(mdp: MDP, policy: Tensor, *, gamma: float, horizon: int | None = N
 
 
 def visits(mdp: MDP, policy: Tensor, *, gamma: float = 1.0, horizon: int | None = None) -> Tensor:
-    """[S], the expected discounted number of decisions made in each state in one episode.
+    """The expected discounted number of decisions made in each state in one episode.
 
     With gamma = 1 the sum is the expected length of an episode.
+
+    Args:
+        mdp: The process that the policy acts in.
+        policy: [S, A], the probability of each action in each state.
+        gamma: The discount, in [0, 1]. The default counts every decision in full.
+        horizon: The most steps in an episode. None sets no limit.
+
+    Returns:
+        [S], zero in terminal states.
+
+    Raises:
+        InputError: `policy` is not [S, A] probabilities, or `horizon` is not positive. With no
+            horizon, also if `gamma` is outside [0, 1], or is 1 and from some state the policy never
+            terminates.
     """
     if horizon is None:
         return torch.linalg.solve(flow_matrix(mdp, policy, gamma).T, mdp.start)
@@ -44,7 +83,19 @@ def visits(mdp: MDP, policy: Tensor, *, gamma: float = 1.0, horizon: int | None 
 
 
 def stationary_distribution(mdp: MDP, policy: Tensor) -> Tensor:
-    """[S], the distribution with nu = P_pi^T nu. The chain must have exactly one."""
+    """The distribution of states that a step leaves unchanged. The chain must have exactly one.
+
+    Args:
+        mdp: The process that the policy acts in. Terminal states absorb; episodes do not restart.
+        policy: [S, A], the probability of each action in each state.
+
+    Returns:
+        [S], the distribution with nu = P_pi^T nu.
+
+    Raises:
+        InputError: `policy` is not [S, A] probabilities, or the chain has more than one stationary
+            distribution, as it does with two terminal states.
+    """
     # Adding 1 to every entry folds the condition sum(nu) = 1 into a square system.
     ones = torch.ones_like(mdp.start)
     system = ones.diag() - mdp.state_transitions(policy).T + 1

@@ -41,6 +41,23 @@ def sarsa(
 
     With a fixed `epsilon` it learns the value of an epsilon-greedy policy, not Q*. An episode is
     cut after `max_steps`; that is a truncation, so its last update still bootstraps.
+
+    Args:
+        mdp: The process to learn in, by sampling its steps.
+        rng: The source of every random draw.
+        gamma: The discount, in [0, 1].
+        n_episodes: The number of episodes in each run.
+        n_runs: The number of independent learners. Each starts from a table of zeros.
+        step_size: The share, in (0, 1], of each temporal-difference error that is added to Q.
+        epsilon: The probability, in [0, 1], of a uniformly random action. It does not decay.
+        max_steps: The most steps in an episode.
+
+    Returns:
+        Each run's last table, and the undiscounted return of each of its episodes.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1], or `n_episodes`, `n_runs` or `max_steps` is not
+            positive.
     """
     return _control(mdp, rng, gamma, n_episodes, n_runs, step_size, epsilon, max_steps, True)
 
@@ -56,7 +73,26 @@ def q_learning(
     epsilon: float = 0.1,
     max_steps: int = 1000,
 ) -> TDResult:
-    """Off-policy control: move Q(s, a) towards r + gamma max_a' Q(s', a'). See `sarsa`."""
+    """Off-policy control: move Q(s, a) towards r + gamma max_a' Q(s', a'). See `sarsa`.
+
+    Args:
+        mdp: The process to learn in, by sampling its steps.
+        rng: The source of every random draw.
+        gamma: The discount, in [0, 1].
+        n_episodes: The number of episodes in each run.
+        n_runs: The number of independent learners. Each starts from a table of zeros.
+        step_size: The share, in (0, 1], of each temporal-difference error that is added to Q.
+        epsilon: The probability, in [0, 1], of a uniformly random action. It does not decay.
+        max_steps: The most steps in an episode.
+
+    Returns:
+        Each run's last table, and the undiscounted return of each of its episodes. The returns are
+        those of the exploring policy, not of the greedy one that the table values.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1], or `n_episodes`, `n_runs` or `max_steps` is not
+            positive.
+    """
     return _control(mdp, rng, gamma, n_episodes, n_runs, step_size, epsilon, max_steps, False)
 
 
@@ -115,9 +151,27 @@ def offline_q_learning(
     n_runs: int = 1,
     step_size: float = 0.5,
 ) -> Tensor:
-    """The Q-learning update on rows drawn from a frozen log. Returns [runs, S, A].
+    """The Q-learning update on rows drawn from a frozen log.
 
     Tables start at zero, and a pair that the log lacks stays there.
+
+    Args:
+        log: Episodes with discrete states and actions. A row is drawn only if it terminates or
+            shows its next state.
+        rng: The source of every random draw.
+        n_states: S, which must exceed every state number in the log.
+        n_actions: A, which must exceed every action number in the log.
+        gamma: The discount, in [0, 1].
+        n_updates: The number of rows that each run draws, uniformly and with replacement.
+        n_runs: The number of independent learners.
+        step_size: The share, in (0, 1], of each temporal-difference error that is added to Q.
+
+    Returns:
+        [runs, S, A], each run's table after its last update.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1], or the log's states or actions are not discrete.
+        IndexError: A drawn row has a state or an action beyond `n_states` or `n_actions`.
     """
     check_gamma(gamma)
     if not log.is_tabular:
