@@ -11,8 +11,17 @@ from orlbook.book._chapters import LONG_RUNS, find_book
 def long_runs(algorithms: Sequence[str] | None = None) -> pd.DataFrame:
     """The table of `make long-runs`, with a row for each `kind` of log and each `algorithm`.
 
-    `mean`, `low` and `high` are the last policy's return, and Student's 95% interval over the
-    seeds. `logged` is the log's own return, and `q` the critic's median value of the policy.
+    Args:
+        algorithms: The learners to keep, such as `["bc", "iql"]`. None keeps them all.
+
+    Returns:
+        A table indexed by (`kind`, `algorithm`). `mean`, `low` and `high` are the last policy's
+        return, and Student's 95% interval over the seeds. `logged` is the log's own return, and `q`
+        the critic's median value of the policy, NaN for a learner with no critic.
+
+    Raises:
+        InputError: There is no stored run of one of `algorithms`.
+        FileNotFoundError: The book in use lacks `benchmarks/half_cheetah/results.csv`.
     """
     from scipy import special
 

@@ -43,6 +43,19 @@ def setup(chapter: str, namespace: Mapping[str, Any]) -> "torch.device":
     """Begin a chapter: apply the theme, note its parameters, and return its device.
 
     Call it as `setup("01_mdp_basics", globals())` after the parameters cell.
+
+    Args:
+        chapter: The name of the chapter's file, without its suffix.
+        namespace: The chapter's variables. `device` (by default `cpu`) and `full_size` (by default
+            true) are read, and all are compared with the `default` and `paper` presets to decide
+            whether `conclude` treats a false claim as an error.
+
+    Returns:
+        The device that the `device` parameter names, with `auto` resolved.
+
+    Raises:
+        InputError: The device is unknown or not available, or the chapter's parameters cell or one
+            of those presets is malformed.
     """
     from orlbook import plots
     from orlbook.fitting import resolve_device
@@ -71,6 +84,12 @@ def record(
         tolerance: For neural results, which drift between processors: the distance from the stored
             value that passes. Tag the cell `nbval-ignore-output`. Others must agree to six digits.
         show: False keeps the numbers behind a figure without printing them.
+        **results: The results, by name. NaN and infinite values are kept as missing, and a table's
+            cells of text are shown but not kept.
+
+    Raises:
+        AssertionError: The stored notebook is being checked, and a result is not in it or differs
+            from the one there.
     """
     values: dict[str, float | None] = {}
     for name, result in results.items():
@@ -95,6 +114,17 @@ def claim(
 
     A false claim is shown and the chapter goes on; `conclude` decides what follows. One that
     `needs_full_size` is skipped when the chapter's `full_size` parameter is false.
+
+    Args:
+        statement: The claim as a sentence. It also names the claim, so use it once in a chapter.
+        value: What was measured: a number, or a tensor with one element. NaN makes the claim false.
+        above: The number that `value` must exceed. None sets no lower limit.
+        below: The number that `value` must stay under. None sets no upper limit.
+        needs_full_size: Whether the claim is expected to hold only with the full amount of data and
+            training.
+
+    Raises:
+        InputError: Neither `above` nor `below` is given.
     """
     limits = {">": above, "<": below}
     threshold = " and ".join(
@@ -123,6 +153,10 @@ def conclude() -> None:
     """End a chapter. With the book's own default or paper parameters, a false claim is an error.
 
     With any others it is a finding, and the run succeeds.
+
+    Raises:
+        FalseClaimError: A claim was false with the `default` or `paper` parameters. It is an
+            `AssertionError`, and its message lists the false claims.
     """
     outcomes = list(_run.claims.values())
     false = [statement for statement, held in _run.claims.items() if held is False]

@@ -16,6 +16,11 @@ def sliders(draw: Callable[..., object], **choices: Sequence[float]) -> None:
 
     Each slider starts at its middle choice. That first figure is all that is shown in a batch run,
     in the stored notebooks, and without ipywidgets.
+
+    Args:
+        draw: Makes a new pyplot figure from one keyword argument for each slider. The figure is
+            closed afterwards, and whatever `draw` returns is ignored.
+        **choices: For each argument of `draw`, the numbers that its slider offers, in order.
     """
     start = {name: values[len(values) // 2] for name, values in choices.items()}
     first = _picture(draw, start)
