@@ -11,7 +11,17 @@ __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0, 1 for a failed run, or 2 for a mistake in the input."""
+    """Run the `orlbook` command. A mistake in the input is printed to stderr, not raised.
+
+    Args:
+        argv: The arguments after the command's name. None reads them from `sys.argv`.
+
+    Returns:
+        The exit status: 0, 1 for a failed run, 2 for a mistake in the input, or 130 after Ctrl-C.
+
+    Raises:
+        SystemExit: With 0 after `--help` or `--version`, and with 2 if `argv` cannot be parsed.
+    """
     parser = argparse.ArgumentParser(
         prog="orlbook", description="A workbook, and tools, for offline reinforcement learning."
     )
