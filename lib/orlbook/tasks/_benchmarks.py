@@ -35,6 +35,23 @@ def graph(
     A move lands on the other state with probability `slip`. The last step repeats the reward
     before it, and is the only one that pays if `sparse`. With `n_observations`, the log shows only
     which of `n_observations - 1` consecutive blocks a state is in.
+
+    Args:
+        horizon: H, the number of steps in every episode, 2 or more.
+        behavior: The behavior policy's probability of action 0, in every state.
+        target: The target's probability of action 0, in every state.
+        gamma: The discount, in [0, 1].
+        slip: The probability that a move lands on the other state of the next layer.
+        sparse: Pay at the last step only.
+        reward_noise: Standard deviation of Gaussian noise on sampled rewards.
+        n_observations: The number of observations, the last of which is the terminal state's. None
+            shows the state itself.
+
+    Returns:
+        A task with 2 H states, of which the first is the start and the last is terminal.
+
+    Raises:
+        InputError: `horizon` is below 2, or `slip` is outside [0, 1].
     """
     if horizon < 2:
         raise InputError(f"horizon must be at least 2, got {horizon}")
@@ -71,6 +88,20 @@ def gridworld(
 
     Entering a cell costs 0.01, a hole 0.5, and a few cells 0.005. With probability `slip` the
     action is replaced by a random one. Both policies are epsilon-greedy for the optimal values.
+
+    Args:
+        horizon: The most steps in an episode. None sets no limit.
+        behavior_epsilon: The behavior policy's probability of a uniformly random action.
+        target_epsilon: The target's probability of a uniformly random action.
+        gamma: The discount, in [0, 1], of both the task and the optimal values.
+        slip: The probability, in [0, 1], that the action is replaced by a uniformly random one.
+
+    Returns:
+        A task with 64 states, numbered by rows from the top left, and the actions up, right, down
+        and left. Only the far corner is terminal; a hole is not.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1], or `slip` makes a transition's probability negative.
     """
     pays = dict.fromkeys(_HOLES, -0.5) | dict.fromkeys(_SHORTCUTS, -0.005) | {63: 1.0}
 
@@ -92,6 +123,15 @@ def model_win(*, horizon: int = 20, behavior: float = 0.73, target: float = 0.27
 
     From the start, action 0 reaches the good state (+1) with probability 0.4 and otherwise the bad
     one (-1); action 1 swaps the odds. Both lead back to the start.
+
+    Args:
+        horizon: The number of steps in every episode. Every second one pays, starting with the
+            first.
+        behavior: The behavior policy's probability of action 0, in every state.
+        target: The target's probability of action 0, in every state.
+
+    Returns:
+        An undiscounted task whose states are the start (0), the good one (1) and the bad one (2).
     """
     outcomes = [
         (0, 0, 1, 0.4, 1.0),
@@ -105,7 +145,16 @@ def model_win(*, horizon: int = 20, behavior: float = 0.73, target: float = 0.27
 
 
 def model_fail(*, behavior: float = 0.88, target: float = 0.12) -> Task:
-    """Two steps in states that all look alike. The first action decides the second reward."""
+    """Two steps in states that all look alike. The first action decides the second reward.
+
+    Args:
+        behavior: The behavior policy's probability of action 0, at both steps.
+        target: The target's probability of action 0, at both steps.
+
+    Returns:
+        An undiscounted task with four states and one observation. An episode pays +1 if its first
+        action is 0, and -1 otherwise, so the target is worth 2 `target` - 1.
+    """
     outcomes = [(0, action, 1 + action, 1.0, 0.0) for action in (0, 1)]
     outcomes += [(s, action, 3, 1.0, 3.0 - 2 * s) for s, action in product((1, 2), (0, 1))]
     return Task(

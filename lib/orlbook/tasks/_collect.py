@@ -22,7 +22,22 @@ def collect(
     *,
     horizon: int | None = None,
 ) -> Log:
-    """Run the [S, A] `policy` until each episode terminates, or is truncated at `horizon` steps."""
+    """Run `policy` until each episode terminates, or is truncated at `horizon` steps.
+
+    Args:
+        mdp: The process that the policy acts in.
+        policy: [S, A], the probability of each action in each state.
+        n_episodes: The number of independent episodes to run.
+        rng: The source of every random draw.
+        horizon: The most steps in an episode. None sets no limit.
+
+    Returns:
+        A log on the MDP's device, with the policy's probabilities as `behavior_prob`.
+
+    Raises:
+        InputError: `n_episodes` or `horizon` is not positive, or `policy` is not [S, A]
+            probabilities; or there is no horizon, and from some state the policy never terminates.
+    """
     check_positive(n_episodes=n_episodes, horizon=1 if horizon is None else horizon)
     mdp._check_policy(policy)
     if horizon is None:
@@ -50,6 +65,20 @@ def enumerate_episodes(mdp: MDP, policy: Tensor, *, horizon: int) -> tuple[Log, 
     """Every possible episode once, and its probability: exact expectations with no sampling.
 
     Rewards are their means, so `reward_noise` is left out.
+
+    Args:
+        mdp: The process that the policy acts in.
+        policy: [S, A], the probability of each action in each state.
+        horizon: The most steps in an episode. The number of episodes can grow geometrically with
+            it.
+
+    Returns:
+        A log of the N episodes that have a positive probability, and [N] probabilities that sum to
+        1. Weight by them: a plain mean over this log is not an expectation.
+
+    Raises:
+        InputError: `horizon` is not positive, `policy` is not [S, A] probabilities, or more than a
+            million episodes reach some step.
     """
     check_positive(horizon=horizon)
     mdp._check_policy(policy)
@@ -99,8 +128,11 @@ class Task:
     """An evaluation problem whose answer is known.
 
     Attributes:
+        mdp: The true process, which an estimator sees only through the log.
         behavior: The policy that writes the log, one row per observation.
         target: The policy to be valued, likewise.
+        gamma: The discount, in [0, 1].
+        horizon: The most steps in an episode. None sets no limit.
         observation: [S], what the log shows of each state. None shows the state itself.
     """
 
@@ -113,16 +145,48 @@ class Task:
     observation: Tensor | None = None
 
     def value(self) -> Tensor:
-        """The target's exact expected return."""
+        """The target's exact expected return, which an estimator should recover.
+
+        Returns:
+            A scalar, under the task's own `gamma` and `horizon`.
+
+        Raises:
+            InputError: The target's rows are not probabilities over the actions, `gamma` is outside
+                [0, 1], or `horizon` is not positive; or `gamma` is 1, there is no horizon, and from
+                some state the target never terminates.
+        """
         target = self._on_states(self.target)
         return expected_return(self.mdp, target, gamma=self.gamma, horizon=self.horizon)
 
     def collect(self, n_episodes: int, rng: np.random.Generator) -> Log:
+        """Run the behavior policy until each episode terminates, or is truncated at `horizon`.
+
+        Args:
+            n_episodes: The number of independent episodes to run.
+            rng: The source of every random draw.
+
+        Returns:
+            A log with `behavior_prob`. Its states are the observations, if the task has any.
+
+        Raises:
+            InputError: `n_episodes` or `horizon` is not positive, or the behavior policy's rows are
+                not probabilities over the actions; or there is no horizon, and from some state the
+                policy never terminates.
+        """
         behavior = self._on_states(self.behavior)
         return self._observed(collect(self.mdp, behavior, n_episodes, rng, horizon=self.horizon))
 
     def enumerate(self) -> tuple[Log, Tensor]:
-        """Every episode that the behavior policy can write, and its probability."""
+        """Every episode that the behavior policy can write, and its probability.
+
+        Returns:
+            A log of N episodes, with observations as in `collect` and no reward noise, and [N]
+            probabilities that sum to 1.
+
+        Raises:
+            InputError: The task has no positive horizon, the behavior policy's rows are not
+                probabilities over the actions, or more than a million episodes reach some step.
+        """
         if self.horizon is None:
             raise InputError("listing every episode needs a horizon")
         behavior = self._on_states(self.behavior)
@@ -130,6 +194,14 @@ class Task:
         return self._observed(log), probs
 
     def to(self, device: torch.device | str) -> "Task":
+        """The same task on another device.
+
+        Args:
+            device: Where the tensors go, such as `cpu` or `cuda:0`.
+
+        Returns:
+            A new task. It shares any tensor that is already there.
+        """
         return replace(
             self,
             mdp=self.mdp.to(device),

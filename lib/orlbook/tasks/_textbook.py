@@ -20,6 +20,10 @@ def jump_grid() -> MDP:
 
     Any action at cell (0, 1) pays 10 and jumps to (4, 1); any at (0, 3) pays 5 and jumps to
     (2, 3). Walking into the edge costs 1.
+
+    Returns:
+        An MDP with 25 states, numbered by rows from the top left. None is terminal, so a value
+        needs a horizon or a gamma below 1; the example uses 0.9.
     """
     jumps = {1: (21, 10.0), 3: (13, 5.0)}
 
@@ -32,7 +36,12 @@ def jump_grid() -> MDP:
 
 
 def cliff_walking() -> MDP:
-    """The 4 x 12 grid of example 6.6. A step costs 1; the cliff costs 100 and restarts the walk."""
+    """The 4 x 12 grid of example 6.6. A step costs 1; the cliff costs 100 and restarts the walk.
+
+    Returns:
+        An MDP with 48 states, numbered by rows from the top left. It starts in 36 and ends in 47,
+        and the cliff lies between them.
+    """
     start, goal = 36, 47
 
     def outcome(cell: int, action: int) -> Outcome:
@@ -49,6 +58,10 @@ def blackjack() -> Task:
 
     Action 0 stands and action 1 draws. The target stands only on 20 or 21, and the behavior policy
     tosses a coin. The last three states are a loss, a draw and a win.
+
+    Returns:
+        An undiscounted task with no horizon and 23 states. State 2 (total - 12) is a hard total
+        from 12 to 21, and the next is the soft one. A win pays 1, and a loss -1.
     """
     hands = list(product(range(12, 22), (False, True)))
     draw = len(hands) + 1
@@ -90,6 +103,9 @@ def infinite_variance() -> Task:
 
     Action 0 loops back with probability 0.9 and otherwise ends with reward 1; action 1 ends with
     nothing. The target always takes action 0 and is worth 1. The behavior policy tosses a coin.
+
+    Returns:
+        An undiscounted task with no horizon and two states, of which the second is terminal.
     """
     mdp = build_mdp([(0, 0, 0, 0.9, 0.0), (0, 0, 1, 0.1, 1.0), (0, 1, 1, 1.0, 0.0)], terminal=[1])
     return Task(mdp, coin_policy(0.5, 2), coin_policy(1.0, 2))

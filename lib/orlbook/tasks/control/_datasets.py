@@ -36,8 +36,18 @@ def dataset(task: str, kind: str, *, n_steps: int = 100_000, seed: int = 0) -> L
     `ORLBOOK_CACHE` names, or else in the user's cache folder; it is safe to delete.
 
     Args:
+        task: `Pendulum-v1`, with episodes of 200 steps, or `HalfCheetah-v5`, with episodes of 1000.
         kind: `narrow` is the expert with little noise, `medium` the medium policy, `random` uniform
             actions, and `mixed` a quarter expert, a quarter medium and half random episodes.
+        n_steps: The least number of rows. It is rounded up to whole episodes.
+        seed: Fixes the starts and the actions. It must not be negative.
+
+    Returns:
+        The log, on the CPU, with float32 states and with actions as the simulator clipped them.
+
+    Raises:
+        InputError: `task` or `kind` is unknown, `n_steps` is not positive or is above 100 million,
+            or Gymnasium cannot make the simulator.
     """
     if kind not in _KINDS:
         raise InputError(f"there is no kind of log {kind!r}. {suggest(kind, _KINDS)}")

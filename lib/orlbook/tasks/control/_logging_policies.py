@@ -37,6 +37,18 @@ def logging_policy(task: str, skill: str) -> ContinuousPolicy:
     The Pendulum expert pumps energy into the swing and then balances; the medium policy pumps, with
     a shaky hand, and never balances. The HalfCheetah policies are linear, from two stages of one
     run of `scripts/train_logging_policies.py`. All but `random` add Gaussian noise when sampled.
+
+    Args:
+        task: `Pendulum-v1` or `HalfCheetah-v5`.
+        skill: `expert`, `medium`, or `random` for actions that are uniform within the task's
+            bounds.
+
+    Returns:
+        A policy over the task's states. The noise has a standard deviation of 0.5 for the medium
+        Pendulum policy and 0.05 for the others, and can carry an action out of bounds.
+
+    Raises:
+        InputError: `task` or `skill` is unknown.
     """
     sizes = find_task(task)
     if skill not in _SKILLS:

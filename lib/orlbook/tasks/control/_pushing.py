@@ -22,16 +22,43 @@ class Pushing:
     """
 
     def reset(self, n: int, rng: np.random.Generator) -> Tensor:
-        """The puck near the middle, and the hand close by on any side."""
+        """Draw first states: the puck near the middle, and the hand close by on any side.
+
+        Args:
+            n: The number of tables.
+            rng: The source of every random draw.
+
+        Returns:
+            [n, 2, 2] states, in float32 on the CPU.
+        """
         puck = torch.as_tensor(rng.uniform(5.5, 9.5, (n, 2)), dtype=torch.float32)
         return torch.stack([puck + _offsets(n, 3.1, 4.0, rng), puck], 1)
 
     def goals(self, state: Tensor, rng: np.random.Generator) -> Tensor:
-        """[n, 2] places for the puck, 3 to 4 pixels away in any direction."""
+        """Draw a place for each puck, 3 to 4 pixels away in any direction.
+
+        Args:
+            state: [n, 2, 2], the (x, y) of each hand and puck.
+            rng: The source of every random draw.
+
+        Returns:
+            [n, 2], the (x, y) of each goal. For a puck near an edge it can lie off the table.
+        """
         return state[:, 1] + _offsets(len(state), 3.0, 4.0, rng).to(state)
 
     def step(self, state: Tensor, action: Tensor) -> Tensor:
-        """The next states, under [n, 2] actions."""
+        """Move each hand, and the puck if the hand meets it. Nothing is random.
+
+        Args:
+            state: [n, 2, 2], the (x, y) of each hand and puck.
+            action: [n, 2], each hand's move in strides of 2.5 pixels, clipped to [-1, 1].
+
+        Returns:
+            [n, 2, 2] next states. Both centers stay on the table, in [0, 15].
+
+        Raises:
+            InputError: `action` is not [n, 2].
+        """
         if action.shape != (len(state), 2):
             raise InputError(f"action must be [{len(state)}, 2], got {list(action.shape)}")
         hand, puck = state.unbind(1)
@@ -43,7 +70,14 @@ class Pushing:
         return torch.stack([hand, puck], 1)
 
     def render(self, state: Tensor) -> Tensor:
-        """[..., 2, 16, 16] pictures in two colors, the hand's and the puck's, with soft edges."""
+        """Draw pictures in two colors, the hand's and the puck's, with soft edges.
+
+        Args:
+            state: [..., 2, 2], the (x, y) of each hand and puck.
+
+        Returns:
+            [..., 2, 16, 16], indexed by color, y and x. Values lie in [0, 1], and the table is 0.
+        """
         pixels = torch.arange(_SIZE, dtype=state.dtype, device=state.device)
         x, y = state[..., None, None].unbind(-3)
         return (_RADIUS + 0.5 - torch.hypot(pixels - x, pixels[:, None] - y)).clamp(0, 1)
@@ -51,7 +85,19 @@ class Pushing:
     def film(
         self, n_videos: int, rng: np.random.Generator, *, length: int = 6
     ) -> tuple[Tensor, Tensor]:
-        """[n, length + 1, 2, 16, 16] frames, and the [n, length, 2] random actions behind them."""
+        """Record videos of uniformly random actions, to train a predictor on.
+
+        Args:
+            n_videos: n, the number of videos, each from its own `reset`.
+            rng: The source of every random draw.
+            length: The number of actions in each video.
+
+        Returns:
+            [n, length + 1, 2, 16, 16] frames, and the [n, length, 2] actions behind them.
+
+        Raises:
+            InputError: `n_videos` or `length` is not positive.
+        """
         check_positive(n_videos=n_videos, length=length)
         states = [self.reset(n_videos, rng)]
         actions = torch.as_tensor(rng.uniform(-1, 1, (n_videos, length, 2)), dtype=torch.float32)
