@@ -15,15 +15,37 @@ def realizability_error(problem: Problem) -> Tensor:
     """The root mean square by which the best linear fit misses the target's Q, at the worst level.
 
     It is zero exactly when Q = phi^T theta for some theta.
+
+    Args:
+        problem: The MDP, features, target and discount. Its `data` are ignored: the fit weighs
+            every pair of a level equally.
+
+    Returns:
+        A scalar, in the units of the rewards.
+
+    Raises:
+        InputError: The features of some level do not span all d directions or are not finite, or
+            gamma is 1 and from some state the target never terminates.
     """
     q = q_values(problem.mdp, problem.target, gamma=problem.gamma)
     return _distance_from_span(problem, q[..., None])
 
 
 def completeness_error(problem: Problem) -> Tensor:
-    """The same for the backup c r + gamma P^pi phi^T theta, at the worst (c, theta) of length 1.
+    """The root mean square by which the best linear fit misses a backup, at the worst level.
 
-    It is zero exactly when the backup of every linear function is linear: policy completeness.
+    The backup is c r + gamma P^pi phi^T theta, at the worst (c, theta) of length 1. The error
+    is zero exactly when the backup of every linear function is linear: policy completeness.
+
+    Args:
+        problem: The MDP, features, target and discount. Its `data` are ignored: the fit weighs
+            every pair of a level equally.
+
+    Returns:
+        A scalar. It depends on the scale of both the rewards and the features.
+
+    Raises:
+        InputError: The features of some level do not span all d directions, or are not finite.
     """
     ahead = problem.gamma * problem.mdp.transitions @ problem.state_features
     return _distance_from_span(problem, torch.cat([problem.mdp.mean_rewards[..., None], ahead], -1))

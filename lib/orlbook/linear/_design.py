@@ -17,8 +17,18 @@ def optimal_design(
     best reaches it (Kiefer and Wolfowitz, 1960). Each round multiplies a candidate's share by its
     leverage over d, until the largest leverage is at most (1 + tolerance) d.
 
+    Args:
+        features: [..., d] floats, phi of each candidate. Together they must span all d directions.
+        tolerance: The fraction by which the largest leverage may exceed d.
+        max_iterations: The number of rounds after which to give up.
+
     Returns:
         Shares in the shape of the candidates, which sum to 1.
+
+    Raises:
+        InputError: `features` are not [..., d] finite floats that span all d directions, or
+            `tolerance` or `max_iterations` is not positive.
+        RuntimeError: The largest leverage is still too high after `max_iterations`.
     """
     check_positive(tolerance=tolerance, max_iterations=max_iterations)
     if features.ndim < 2 or not features.is_floating_point():

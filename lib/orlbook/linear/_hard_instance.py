@@ -31,11 +31,21 @@ def hard_instance(
     of that coin. The target always takes action 0.
 
     Args:
-        value: What every policy is worth. The theorem's two instances have 0 and 1.
+        d: The number of features: even, and 4 or more.
+        horizon: H, the number of levels.
+        value: What every policy is worth, in [0, 1]. The theorem's two instances have 0 and 1.
         stretch: The starred feature is this times the mean of e_1, ..., e_m. The default, sqrt(m),
             is the paper's; at 1 the features are policy complete.
-        starred_share: The share of the data moved to the target's own pair, to lower the shift.
-            The paper has none.
+        starred_share: The share of the data moved to the target's own pair, to lower the shift. The
+            paper has none.
+
+    Returns:
+        An undiscounted problem with H levels, H (m + 1) + 2 states and two actions.
+
+    Raises:
+        InputError: `d` is odd or below 4, `horizon` is not positive, `stretch` is outside
+            [1, sqrt(m)], `value` or `starred_share` is outside [0, 1], or there would be more than
+            5,000 states.
     """
     if not isinstance(d, int) or d < 4 or d % 2:
         raise InputError(f"d must be an even number, 4 or more, got {d}")
@@ -87,6 +97,16 @@ def likelihood_ratio_error(n: int, *, bias: float) -> float:
 
     It is the exact error of the likelihood-ratio test, averaged over the two coins. No test has a
     smaller average (Neyman and Pearson, 1933), so every test errs this often on one of the two.
+
+    Args:
+        n: The number of tosses.
+        bias: The mean of the biased coin, in (0, 1). It shows +1 with probability (1 + bias) / 2.
+
+    Returns:
+        A probability below 1/2, which falls towards 0 as n grows.
+
+    Raises:
+        InputError: `n` is not positive, or `bias` is not strictly between 0 and 1.
     """
     check_positive(n=n)
     if not 0 < bias < 1:
@@ -105,8 +125,17 @@ def samples_needed(
     """The least n with `error(n) <= risk`, by bisection, for an error that falls as n grows.
 
     Args:
+        error: Maps a number of samples to the error with that many, such as a chance of failure.
+        risk: The largest error that is acceptable.
         multiple: Only multiples of this are tried.
         precision: The answer may be too large by this fraction.
+
+    Returns:
+        A multiple of `multiple` at which the error is at most `risk`.
+
+    Raises:
+        InputError: `risk`, `multiple` or `precision` is not positive, or the error is still above
+            `risk` when the search would pass 2^50 samples.
     """
     check_positive(risk=risk, multiple=multiple, precision=precision)
     low, high = 0, 1

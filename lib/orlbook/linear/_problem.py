@@ -19,11 +19,18 @@ class Problem:
     The data are single transitions, not episodes: no policy need be able to produce them.
 
     Attributes:
-        features: [S, A, d].
+        mdp: The true process, which a linear method sees only through samples.
+        features: [S, A, d], phi(s, a).
         target: [S, A], the policy to be valued.
         data: [S, A], weights in proportion to which each level's pairs are drawn.
+        gamma: The discount, in [0, 1]. It must be 1 if there are levels.
         level: [S], each state's step, from 0, when every step has its own states, its own sample
             and its own theta. None makes all states one level.
+
+    Raises:
+        InputError: A shape does not match the MDP, `target` is not probabilities, `gamma` is
+            outside [0, 1] or is not 1 with `level`, or `data` has a negative weight or gives none
+            to some level.
     """
 
     mdp: MDP
@@ -67,11 +74,23 @@ class Problem:
         return self.mdp.start @ self.state_features
 
     def value(self) -> Tensor:
-        """The target's exact expected return."""
+        """The target's exact expected return, which an estimator should recover.
+
+        Returns:
+            A scalar, from the MDP's start distribution and under the problem's `gamma`.
+
+        Raises:
+            InputError: `gamma` is 1, and from some state the target never terminates.
+        """
         return expected_return(self.mdp, self.target, gamma=self.gamma)
 
     def population(self) -> list[Sample]:
-        """For each level, every possible transition with its probability: unlimited data."""
+        """For each level, every possible transition with its probability: unlimited data.
+
+        Returns:
+            One sample for each level, with no leading axes and no reward noise. Its `counts` are
+            probabilities that sum to 1.
+        """
         return [level.population for level in self._levels]
 
     def sample(
@@ -80,13 +99,33 @@ class Problem:
         """For each level, `n_repeats` samples of n draws. The cost does not depend on n.
 
         Args:
+            n: The number of transitions drawn for each level, in each repetition.
+            rng: The source of every random draw.
+            n_repeats: The number of independent repetitions.
             balanced: Give every pair exactly its share of the n draws, which must be whole.
+
+        Returns:
+            One sample for each level. Its rows are those of `population`, with `counts` that sum to
+            n and [n_repeats, rows] rewards. With reward noise, a row's reward is the mean of its
+            draws.
+
+        Raises:
+            InputError: `n` or `n_repeats` is not positive, or `balanced` is set and some pair's
+                share of n is not whole.
         """
         check_positive(n=n, n_repeats=n_repeats)
         noise = self.mdp.reward_noise
         return [level.draw(n, rng, n_repeats, balanced, noise) for level in self._levels]
 
     def to(self, device: torch.device | str) -> "Problem":
+        """The same problem on another device.
+
+        Args:
+            device: Where the tensors go, such as `cpu` or `cuda:0`.
+
+        Returns:
+            A new problem. It shares any tensor that is already there.
+        """
         return replace(
             self,
             mdp=self.mdp.to(device),

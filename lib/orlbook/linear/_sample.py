@@ -15,11 +15,15 @@ class Sample:
 
     Attributes:
         features: [..., n, d], phi(s, a).
-        rewards: [..., n].
-        next_features: [..., n, d], the mean of phi(s', a') over the target's actions a'; zero
-            after a termination.
+        rewards: [..., n], the reward of each transition.
+        next_features: [..., n, d], the mean of phi(s', a') over the target's actions a'; zero after
+            a termination.
         counts: [..., n], how many draws each row stands for, so that a billion draws of a few
             distinct transitions cost no more than a few. Probabilities give exact expectations.
+
+    Raises:
+        InputError: `features` and `next_features` do not both end in the same [n, d], n or d is 0,
+            or `rewards` or `counts` does not end in n.
     """
 
     features: Tensor
@@ -41,7 +45,11 @@ class Sample:
 
     @property
     def size(self) -> float:
-        """N, the number of draws in each repetition."""
+        """N, the number of draws in each repetition.
+
+        Raises:
+            InputError: `counts` have different totals in different repetitions.
+        """
         if self.counts is None:
             return self.features.shape[-2]
         totals = self.counts.sum(-1).flatten()
@@ -60,7 +68,19 @@ class Sample:
         return mean_outer(self.next_features, self.next_features, self.counts)
 
     def regress(self, targets: Tensor, *, ridge: float = 0.0) -> Tensor:
-        """[..., d, k], the least-squares fit of [..., n, k] targets on the features."""
+        """The least-squares fit of targets on the features, with rows weighted by `counts`.
+
+        Args:
+            targets: [..., n, k], for k regressions. The last axis is needed even when k is 1.
+            ridge: Added to the diagonal of Lambda = mean phi phi^T.
+
+        Returns:
+            [..., d, k], the weights of each regression.
+
+        Raises:
+            InputError: `targets` does not have n rows, `counts` has a negative entry or is all
+                zero, `ridge` is negative, or Lambda + ridge I is singular or not finite.
+        """
         ndim = max(
             self.features.ndim, targets.ndim, 0 if self.counts is None else self.counts.ndim + 1
         )
