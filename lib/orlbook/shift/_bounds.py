@@ -11,7 +11,13 @@ from orlbook.shift._divergences import kl_divergence, total_variation
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """A quantity computed exactly, beside the limit that a theorem puts on it."""
+    """A quantity computed exactly, beside the limit that a theorem puts on it.
+
+    Attributes:
+        actual: The quantity itself, a scalar.
+        limit: The theorem's scalar: an upper limit from `tv_bound` and `kl_bound`, and a lower one
+            from `trpo_bound`.
+    """
 
     actual: Tensor
     limit: Tensor
@@ -21,6 +27,19 @@ def tv_bound(mdp: MDP, target: Tensor, behavior: Tensor, *, gamma: float) -> Bou
     """TV(d^pi, d^b) <= gamma / (1 - gamma) E_{s ~ d^b} TV(pi, pi_b) (Achiam et al., 2017).
 
     The expectation is over logged states, so a log can estimate the limit.
+
+    Args:
+        mdp: The process that both policies act in.
+        target: [S, A], pi, the policy to be valued.
+        behavior: [S, A], pi_b, the policy that writes the log.
+        gamma: The discount, in [0, 1).
+
+    Returns:
+        The total variation between the two occupancies, and its upper limit, which can exceed 1.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1), or `target` or `behavior` is not [S, A]
+            probabilities.
     """
     visited, logged = (_occupancy(mdp, policy, gamma) for policy in (target, behavior))
     per_step = _mean(total_variation(target, behavior), logged, mdp)
@@ -32,6 +51,20 @@ def kl_bound(mdp: MDP, target: Tensor, behavior: Tensor, *, gamma: float) -> Bou
 
     It follows from the chain rule and convexity. The expectation is over the states of the target;
     over logged states the inequality is false.
+
+    Args:
+        mdp: The process that both policies act in.
+        target: [S, A], pi, the policy to be valued.
+        behavior: [S, A], pi_b, the policy that writes the log.
+        gamma: The discount, in [0, 1).
+
+    Returns:
+        The divergence between the two occupancies, and its upper limit, in nats. Either can be
+        infinite if the target takes an action that the behavior policy never does.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1), or `target` or `behavior` is not [S, A]
+            probabilities.
     """
     visited, logged = (_occupancy(mdp, policy, gamma) for policy in (target, behavior))
     per_step = _mean(kl_divergence(target, behavior), visited, mdp)
@@ -45,6 +78,19 @@ def trpo_bound(mdp: MDP, target: Tensor, behavior: Tensor, *, gamma: float) -> B
     J(pi) >= J(pi_b) + E_{s ~ d^b, a ~ pi} A / (1 - gamma)
              - 4 gamma max |A| (max_s TV(pi, pi_b))^2 / (1 - gamma)^2,
     where A is the advantage function of pi_b.
+
+    Args:
+        mdp: The process that both policies act in.
+        target: [S, A], pi, the policy to be valued.
+        behavior: [S, A], pi_b, the policy that writes the log.
+        gamma: The discount, in [0, 1).
+
+    Returns:
+        The target's exact return J(pi), and its lower limit.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1), `behavior` is not [S, A] probabilities, or the rows
+            of `target` are not probabilities.
     """
     logged, q = _occupancy(mdp, behavior, gamma), q_values(mdp, behavior, gamma=gamma)
     advantage = q - (behavior * q).sum(-1, keepdim=True)

@@ -29,7 +29,7 @@ def conservative_values(
     version: int,
     push: Tensor | None = None,
 ) -> Tensor:
-    """[S, A], the fixed point of conservative evaluation of `target`.
+    """The fixed point of conservative evaluation of `target`.
 
         version 1:  Q = Q^pi - alpha (I - gamma P^pi)^-1 [mu / pi_b]
         version 2:  Q = Q^pi - alpha (I - gamma P^pi)^-1 [mu / pi_b - 1]
@@ -40,7 +40,25 @@ def conservative_values(
     far as `target` is near mu.
 
     Args:
-        push: mu, by default `target`. In version 3 it is the prior p, by default uniform.
+        mdp: The process that supplies the backups: the true one, or a model from `empirical_mdp`.
+        target: [S, A], pi, the policy to be valued.
+        behavior: [S, A], pi_b, the policy that writes the log.
+        alpha: The weight of the penalty, 0 or more, in the units of the rewards.
+        gamma: The discount, in [0, 1]. Version 3 needs it below 1.
+        version: Which penalty to use: 1, 2 or 3.
+        push: [S, A], mu, the policy whose values are pushed down; by default `target`. In version 3
+            it is the prior p, by default uniform.
+
+    Returns:
+        [S, A] action values, zero in terminal states. Elsewhere, an action that pi_b never takes
+        gets -inf in version 3, and no penalty of its own in versions 1 and 2.
+
+    Raises:
+        InputError: `alpha`, `gamma` or `version` is out of range; a policy is not [S, A]
+            probabilities; the target, or mu in versions 1 and 2, takes an action that pi_b never
+            does; the prior misses every logged action of a state; or `gamma` is 1 and from some
+            state the target never terminates.
+        RuntimeError: Version 3 does not converge, as can happen with `gamma` very near 1.
     """
     _check(alpha, version, (1, 2, 3))
     _check_support("target", target, behavior, mdp)
@@ -55,7 +73,23 @@ def conservative_values(
 
 
 def conservative_q_learning(mdp: MDP, behavior: Tensor, *, alpha: float, gamma: float) -> Tensor:
-    """[S, A], the fixed point of CQL(H) with the max backup. Unlogged actions get -inf."""
+    """The fixed point of CQL(H) with the max backup.
+
+    Args:
+        mdp: The process that supplies the backups: the true one, or a model from `empirical_mdp`.
+        behavior: [S, A], pi_b, the policy that writes the log.
+        alpha: The weight of the penalty, 0 or more, in the units of the rewards.
+        gamma: The discount, in [0, 1).
+
+    Returns:
+        [S, A] action values, zero in terminal states. Elsewhere, unlogged actions get -inf, even at
+        alpha = 0, so `greedy` never takes one.
+
+    Raises:
+        InputError: `behavior` is not [S, A] probabilities, `alpha` is negative or not finite, or
+            `gamma` is outside [0, 1).
+        RuntimeError: The iteration does not converge, as can happen with `gamma` very near 1.
+    """
     mdp._check_policy(behavior)
     return _iterate(mdp, behavior, lambda q: q.amax(-1), alpha, gamma, None)
 
@@ -70,8 +104,18 @@ def conservative_step(
     it gets -inf.
 
     Args:
-        values: [..., A] backups.
+        values: [..., A] backups, r + gamma E V(s').
+        behavior: [..., A], pi_b, the policy that writes the log.
+        alpha: The weight of the penalty, 0 or more, in the units of the rewards.
         prior: [..., A]. None is uniform, which is CQL(H); the previous policy gives CQL(rho).
+
+    Returns:
+        [..., A], the penalized action values Q.
+
+    Raises:
+        InputError: `alpha` is negative or not finite, `behavior` or `prior` is not probabilities,
+            or `prior` misses every logged action of a state.
+        RuntimeError: Newton's method does not converge in 1000 steps.
     """
     _check(alpha)
     check_distributions("behavior", behavior)
@@ -119,6 +163,22 @@ def sufficient_alpha(
     With e = (B_model - B) Q^pi, version 1 needs alpha pi / pi_b >= e at every pair, and version 2
     needs alpha chi^2(pi || pi_b) >= E_pi e in every state. The result is infinite where there is an
     upward error but no penalty. It takes the true MDP, so it explains and cannot tune.
+
+    Args:
+        mdp: The true process.
+        model: An estimate of it with the same states and actions, such as from `empirical_mdp`.
+        target: [S, A], pi, the policy to be valued.
+        behavior: [S, A], pi_b, the policy that writes the log.
+        gamma: The discount, in [0, 1].
+        version: Which penalty to use: 1 or 2.
+
+    Returns:
+        A scalar: the least alpha that meets the condition, and 0 if the model never errs upward.
+
+    Raises:
+        InputError: `version` is not 1 or 2; `target` or `behavior` is not [S, A] probabilities; the
+            target takes an action that pi_b never does; or `gamma` is outside [0, 1], or is 1 and
+            from some state the target never terminates.
     """
     _check(0, version, (1, 2))
     _check_support("target", target, behavior, mdp)

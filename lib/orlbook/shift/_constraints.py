@@ -15,8 +15,15 @@ def tilt(behavior: Tensor, q: Tensor, *, temperature: float) -> Tensor:
     temperature falls it goes from pi_b to the best action within the support of pi_b.
 
     Args:
-        behavior: [..., A] probabilities.
-        q: [..., A] values.
+        behavior: [..., A], pi_b, the policy that writes the log.
+        q: [..., A] action values.
+        temperature: The price of one nat of divergence from pi_b, in the units of `q`.
+
+    Returns:
+        [..., A], the probabilities pi.
+
+    Raises:
+        InputError: `temperature` is not positive, or `behavior` is not probabilities.
     """
     check_positive(temperature=temperature)
     check_distributions("behavior", behavior)
