@@ -11,7 +11,11 @@ _Point = tuple[float, float]
 
 
 def agent_loop(ax: Axes) -> None:
-    """The agent acts; the environment answers with a reward and the next state."""
+    """The agent acts; the environment answers with a reward and the next state.
+
+    Args:
+        ax: The matplotlib axes to draw on.
+    """
     _canvas(ax)
     _box(ax, (0.18, 0.5), "agent\n$\\pi(a \\mid s)$", color("target"))
     _box(ax, (0.78, 0.5), "environment\n$P(s' \\mid s, a),\\ r(s, a)$", color("dm"))
@@ -22,7 +26,15 @@ def agent_loop(ax: Axes) -> None:
 
 
 def data_regime(ax: Axes, regime: Literal["on-policy", "off-policy", "offline"]) -> None:
-    """Who writes the data, how long they are kept, and whether the learner gets to act."""
+    """Who writes the data, how long they are kept, and whether the learner gets to act.
+
+    Args:
+        ax: The matplotlib axes to draw on.
+        regime: `on-policy`, `off-policy` or `offline`. It is also the title.
+
+    Raises:
+        KeyError: `regime` is none of those.
+    """
     actor, data = {
         "on-policy": ("the current policy\nacts", "fresh data,\nused once"),
         "off-policy": ("an exploring policy\nacts", "a growing buffer,\nreused"),
@@ -40,7 +52,11 @@ def data_regime(ax: Axes, regime: Literal["on-policy", "off-policy", "offline"])
 
 
 def method_map(ax: Axes) -> None:
-    """The three families of off-policy estimators."""
+    """The three families of off-policy estimators.
+
+    Args:
+        ax: The matplotlib axes to draw on.
+    """
     _canvas(ax)
     _box(ax, (0.5, 0.9), "a log, and a target policy", color("behavior"))
     _box(

@@ -16,7 +16,15 @@ _ARROWS = np.array(list("↑→↓←"))
 def grid_values(
     ax: Axes, values: Any, *, actions: Any = None, limits: tuple[float, float] | None = None
 ) -> None:
-    """A [rows, columns] heat map with its numbers. `actions` [cells, 4] marks arrows to add."""
+    """A heat map of a gridworld, with each cell's number and, if asked, its arrows.
+
+    Args:
+        ax: The matplotlib axes to draw on.
+        values: [rows, columns], a tensor or an array. They are printed to one decimal place.
+        actions: [cells, 4], such as a policy. Each positive entry adds an arrow: up, right, down or
+            left. None adds no arrows.
+        limits: The values at the two ends of the color scale. None uses the least and the largest.
+    """
     values = as_array(values)
     text = np.array([f"{value:.1f}" for value in values.flat], dtype=object)
     if actions is not None:
@@ -38,7 +46,18 @@ def grid_values(
 
 
 def cliff_path(ax: Axes, states: Any, method: str, *, offset: float = 0.0, **line: Any) -> None:
-    """A walk over the 4 x 12 cliff, shifted by `offset` so that several can be told apart."""
+    """A walk over the 4 x 12 cliff, shifted by `offset` so that several can be told apart.
+
+    Args:
+        ax: The matplotlib axes to draw on. The grid is added only if they hold no patches yet.
+        states: The cells visited, in order, numbered from 0 to 47 by rows from the top left.
+        method: The name that gives the line its color and label, as in `style`.
+        offset: The shift to the right and down, in cells.
+        **line: Passed to `ax.plot`. They override the method's color and label.
+
+    Raises:
+        InputError: No color is assigned to `method`.
+    """
     if not ax.patches:
         for row, column in np.ndindex(4, 12):
             face = "0.75" if row == 3 and 0 < column < 11 else "white"
