@@ -16,10 +16,13 @@ class Objective:
     """A loss and the parameters that descend it.
 
     Attributes:
+        name: Labels the loss in a trainer's results, errors and saved state. Give each its own.
         loss: Maps a batch to [members] losses. Members share no parameters, so descending the sum
             trains each as if it were alone.
         parameters: The only tensors that this loss changes.
+        learning_rate: Adam's step size, before any decay.
         every: The loss is descended on every step whose number this divides.
+        betas: Adam's decay rates for its running means of the gradient and of its square.
     """
 
     name: str
@@ -34,10 +37,13 @@ class Trainer:
     """Adam on each objective in turn. Nothing inside a step waits for the device.
 
     Args:
+        objectives: The losses. A step descends them in this order, all on the same batch.
         sample: Returns the next batch.
         targets: Pairs (target network, network). After each step the first moves the fraction
             `polyak` of the way to the second.
-        decay_steps: Learning rates fall along a cosine to zero over this many steps.
+        polyak: That fraction, in [0, 1]. At 1 a target network is a copy.
+        decay_steps: Learning rates fall along a cosine to zero over this many steps, and stay
+            there. None keeps them constant.
     """
 
     def __init__(
@@ -58,7 +64,19 @@ class Trainer:
         self._fast: list[Tensor] = [p for _, network in pairs for p in network.parameters()]
 
     def run(self, steps: int) -> dict[str, Tensor]:
-        """Take exactly `steps` steps. Returns each objective's mean loss, [members]."""
+        """Take exactly `steps` steps, going on from where the last call stopped.
+
+        Args:
+            steps: The number of batches to train on.
+
+        Returns:
+            Each objective's mean loss over these steps, [members], by its name. An objective that
+            `every` skipped throughout is left out.
+
+        Raises:
+            FloatingPointError: A mean loss is NaN or infinite. That is checked after the last step,
+                so the parameters have already changed.
+        """
         seen: dict[str, list[Tensor]] = {}
         for losses in self._steps(self.step + steps):
             for name, loss in losses.items():
@@ -73,10 +91,23 @@ class Trainer:
         return means
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The step count and Adam's moments. With the parameters, this is all a run remembers."""
+        """The step count and Adam's moments. With the parameters, this is all a run remembers.
+
+        Returns:
+            Tensors by name. The moments are the trainer's own, and change as it runs: clone them to
+            keep a snapshot.
+        """
         return {"step": torch.tensor(self.step)} | self._moments()
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Restore the step count and Adam's moments. The networks' parameters are left alone.
+
+        Args:
+            state: The `state_dict` of a trainer with the same objectives. Its values are copied.
+
+        Raises:
+            KeyError: `state` lacks the step count or a moment of one of these objectives.
+        """
         self.step = int(state["step"])
         for name, x in self._moments().items():
             x.copy_(state[name])

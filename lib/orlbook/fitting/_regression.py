@@ -19,6 +19,11 @@ def least_squares(
 
     Returns:
         [..., d] or [..., d, k]. A singular covariance is an error, never a pseudo-inverse.
+
+    Raises:
+        InputError: `targets` or `weights` does not have n rows, `weights` has a negative entry or
+            is all zero, `ridge` is negative, or the covariance plus the ridge is singular or not
+            finite.
     """
     single = targets.ndim < features.ndim
     moments = mean_outer(features, targets[..., None] if single else targets, weights)
