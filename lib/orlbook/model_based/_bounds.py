@@ -32,27 +32,64 @@ class MBPOBound:
 
     @property
     def total(self) -> Tensor:
+        """The most by which the true return can fall short of the model's."""
         return self.compounding + self.direct
 
 
 def transition_error(mdp: MDP, model: MDP) -> Tensor:
-    """[S, A], TV(P-hat(.|s, a), P(.|s, a)): the true error oracle. Zero in terminal states."""
+    """The true error oracle: how far each pair's next states in the model are from the real ones.
+
+    Args:
+        mdp: The true process.
+        model: The same MDP with transitions of its own.
+
+    Returns:
+        [S, A], TV(P-hat(.|s, a), P(.|s, a)), in [0, 1]. Zero in terminal states.
+
+    Raises:
+        InputError: `model` differs from `mdp` in more than its transitions.
+    """
     check_comparable(mdp, model)
     error = (model.transitions - mdp.transitions).abs().sum(-1) / 2
     return error.masked_fill(mdp.terminal[:, None], 0)
 
 
 def error_weight(mdp: MDP, *, gamma: float) -> Tensor:
-    """2 gamma r_max / (1 - gamma): the most that one unit of TV, at one step, can cost."""
+    """2 gamma r_max / (1 - gamma): the most that one unit of TV, at one step, can cost.
+
+    Args:
+        mdp: Supplies r_max, the largest |r(s, a)| among the expected rewards.
+        gamma: The discount, in [0, 1).
+
+    Returns:
+        A scalar in the units of the rewards, fit to be the `weight` of `mopo_mdp`.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1).
+    """
     check_discount(gamma)
     return 2 * gamma * mdp.mean_rewards.abs().max() / (1 - gamma)
 
 
 def simulation_gap(mdp: MDP, model: MDP, policy: Tensor, *, gamma: float) -> Tensor:
-    """[S, A], each pair's share of J-hat - J. Their sum is that difference, exactly.
+    """Split the model's error in a policy's return, J-hat - J, among the pairs.
 
     J-hat - J = gamma / (1 - gamma) E_{d-hat} [(P-hat - P) V], with d-hat the policy's occupancy in
     the model and V its true value (the simulation lemma; Kearns and Singh, 2002).
+
+    Args:
+        mdp: The true process.
+        model: The same MDP with transitions of its own.
+        policy: [S, A], the probability of each action in each state.
+        gamma: The discount, in [0, 1).
+
+    Returns:
+        [S, A], each pair's share, positive where the model flatters the policy. Their sum is J-hat
+        - J, exactly.
+
+    Raises:
+        InputError: `model` differs from `mdp` in more than its transitions, `gamma` is outside
+            [0, 1), or `policy` is not [S, A] probabilities.
     """
     check_comparable(mdp, model)
     check_discount(gamma)
@@ -62,7 +99,21 @@ def simulation_gap(mdp: MDP, model: MDP, policy: Tensor, *, gamma: float) -> Ten
 
 
 def simulation_bound(mdp: MDP, model: MDP, policy: Tensor, *, gamma: float) -> Tensor:
-    """|J-hat - J| <= 2 gamma r_max E_d TV(P-hat, P) / (1 - gamma)^2, d the true occupancy."""
+    """|J-hat - J| <= 2 gamma r_max E_d TV(P-hat, P) / (1 - gamma)^2, d the true occupancy.
+
+    Args:
+        mdp: The true process.
+        model: The same MDP with transitions of its own.
+        policy: [S, A], the probability of each action in each state.
+        gamma: The discount, in [0, 1).
+
+    Returns:
+        The right-hand side, a scalar in the units of the rewards.
+
+    Raises:
+        InputError: `model` differs from `mdp` in more than its transitions, `gamma` is outside
+            [0, 1), or `policy` is not [S, A] probabilities.
+    """
     weight, error = error_weight(mdp, gamma=gamma), transition_error(mdp, model)
     return weight / (1 - gamma) * occupancy(mdp, policy, gamma=gamma) @ (policy * error).sum(-1)
 
@@ -73,6 +124,20 @@ def mbpo_bound(
     """Theorem 4.1 of Janner et al. (2019), which needs the model's error on logged pairs only.
 
     The maximum over t stops where gamma^t falls below 1e-16, so later steps cannot matter.
+
+    Args:
+        mdp: The true process.
+        model: The same MDP with transitions of its own.
+        target: [S, A], pi, the policy to be valued.
+        behavior: [S, A], pi_b, the policy that writes the log.
+        gamma: The discount, in [0, 1).
+
+    Returns:
+        The bound's scalar terms. The target's true return is at least J-hat minus their `total`.
+
+    Raises:
+        InputError: `model` differs from `mdp` in more than its transitions, `gamma` is outside
+            [0, 1), or `target` or `behavior` is not [S, A] probabilities.
     """
     weight, error = error_weight(mdp, gamma=gamma), transition_error(mdp, model)
     mdp._check_policy(target)

@@ -15,7 +15,15 @@ _COLOR_TOLERANCE, _CHANCE_ELSEWHERE = 0.25, 1e-6
 
 
 def expected_distance(belief: Tensor, goal: Tensor) -> Tensor:
-    """sum_x p(x) |x - goal|, for [..., H, W] weights, renormalized to p, and [..., 2] goals."""
+    """How far a pixel is expected to be from its goal: sum_x p(x) |x - goal|.
+
+    Args:
+        belief: [..., H, W] non-negative weights on the pixel's place, renormalized to p.
+        goal: [..., 2], the (x, y) of the goal, in pixels.
+
+    Returns:
+        [...], Euclidean distances in pixels. NaN where the weights are all zero.
+    """
     distance = (pixel_grid(belief) - goal[..., None, None]).square().sum(-3).sqrt()
     return (belief * distance).sum((-2, -1)) / belief.sum((-2, -1))
 
@@ -37,9 +45,18 @@ def cross_entropy_method(
     Args:
         cost: Maps [n, n_samples, ...] candidates to [n, n_samples] costs.
         mean: [n, ...], where the search starts, with the spread `std`.
+        rng: The source of every random draw.
+        n_samples: The number of candidates for each problem in each round, at least `n_elites`.
+        n_elites: How many of the cheapest candidates the next normal is fitted to, 2 or more.
+        n_iterations: The number of rounds. Each calls `cost` once.
+        std: The standard deviation of the first round's draws, in every coordinate.
 
     Returns:
         [n, ...], the best candidate found for each problem.
+
+    Raises:
+        InputError: A count is not a whole number, `n_elites` is below 2 or above `n_samples`, or
+            `n_iterations` is below 1.
     """
     whole_number("n_samples", n_samples, least=whole_number("n_elites", n_elites, least=2))
     problems = torch.arange(len(mean), device=mean.device)[:, None]
@@ -68,15 +85,23 @@ class Foresight:
     object must differ in color from what is around it.
 
     Args:
+        predictor: The model of how actions move pixels, such as from `fit_predictor`.
         frames: [n, C, H, W], the first view of each scene.
         pixel: [n, 2], the (x, y) of a point on the object to move. It is rounded.
         goal: [n, 2], where that point should go.
+        rng: The source of every random draw.
         horizon: The number of actions in a plan.
-        n_samples, n_elites, n_iterations: For `cross_entropy_method`.
+        n_samples: The number of plans that `cross_entropy_method` tries for each scene in a round.
+        n_elites: How many of the cheapest plans the next round is fitted to, 2 or more.
+        n_iterations: The number of rounds of search before each action.
 
     Attributes:
         belief: [n, H, W], where the pixel is thought to be in the latest frames.
         plan: [n, horizon, d], the latest plan.
+
+    Raises:
+        InputError: The shapes disagree, a pixel is on the background or off the frame, or `horizon`
+            is not a whole number, 1 or more.
     """
 
     def __init__(
@@ -108,7 +133,18 @@ class Foresight:
 
     @torch.no_grad()
     def act(self, frames: Tensor) -> Tensor:
-        """[n, d] actions for the latest frames, which must follow from the previous actions."""
+        """Find the pixel again, plan anew, and give the first action. Updates `belief` and `plan`.
+
+        Args:
+            frames: [n, C, H, W], the latest views, which must follow from the previous actions.
+
+        Returns:
+            [n, d] actions in [-1, 1], one for each scene.
+
+        Raises:
+            InputError: H or W is odd, the frames have too few channels for the predictor, or
+                `cross_entropy_method` refuses `n_samples`, `n_elites` or `n_iterations`.
+        """
         mismatch = (frames - self._color).square().sum(1) / (2 * _COLOR_TOLERANCE**2)
         belief = (self._expected + _CHANCE_ELSEWHERE) * (-mismatch).exp()
         self.belief = belief / belief.sum((-2, -1), keepdim=True)

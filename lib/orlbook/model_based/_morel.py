@@ -44,7 +44,18 @@ class MOReLSettings(MBPOSettings):
 
 
 def usual_disagreement(model: Ensemble, log: Log) -> Tensor:
-    """The disagreement that 99% of the log's own pairs stay within."""
+    """The disagreement that 99% of the log's own pairs stay within.
+
+    Args:
+        model: The ensemble whose members' means are compared.
+        log: The episodes whose pairs are measured, usually those that the model was fitted on.
+
+    Returns:
+        A scalar, in standard deviations of the logged (s' - s, r).
+
+    Raises:
+        InputError: The log has no states, or its states or actions are not of the model's sizes.
+    """
     values = model.uncertainty(log.states()[0], log.action, measure="disagreement")
     return values.kthvalue(math.ceil(_QUANTILE * len(values))).values
 

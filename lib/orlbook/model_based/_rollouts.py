@@ -24,12 +24,25 @@ def imagine(
     horizon: int,
     sample: bool = False,
 ) -> Log:
-    """The log that the model says `policy` would write from [n, d] first states.
+    """The log that the model says `policy` would write.
 
     Episode k n + i is member k's from start i. It is truncated after `horizon` steps.
 
     Args:
+        model: An ensemble of K members, such as from `fit_ensemble`.
+        policy: Chooses the actions, which reach the model unclipped.
+        starts: [n, d] first states, in the log's own units and on the model's device.
+        rng: The source of every random draw.
+        horizon: The most steps in an episode. The model can end one sooner.
         sample: Draw actions from the policy. By default it takes its mode, as `act` does.
+
+    Returns:
+        A log of K n episodes, with no `behavior_prob`. Rewards and next states are drawn from the
+        members' normals, whatever `sample` is.
+
+    Raises:
+        InputError: `horizon` is not a whole number, 1 or more; the states or actions are not of the
+            model's sizes; or its `terminates` rule does not return one boolean for each row.
     """
     steps = zip(*_steps(model, policy, starts, rng, horizon, sample), strict=True)
     live, *values = (torch.stack(column, 2).flatten(0, 1) for column in steps)
@@ -50,7 +63,25 @@ def model_returns(
     horizon: int,
     sample: bool = False,
 ) -> Tensor:
-    """[K, n], the discounted returns of the episodes of `imagine`, which are not kept."""
+    """The discounted returns of the episodes of `imagine`, which are not kept.
+
+    Args:
+        model: An ensemble of K members, such as from `fit_ensemble`.
+        policy: Chooses the actions, which reach the model unclipped.
+        starts: [n, d] first states, in the log's own units and on the model's device.
+        rng: The source of every random draw.
+        gamma: The discount, in [0, 1].
+        horizon: The most steps in an episode. No value is added for what would follow.
+        sample: Draw actions from the policy. By default it takes its mode, as `act` does.
+
+    Returns:
+        [K, n] in float64, the return of one episode of each member from each start.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1]; `horizon` is not a whole number, 1 or more; the
+            states or actions are not of the model's sizes; or its `terminates` rule does not return
+            one boolean for each row.
+    """
     check_gamma(gamma)
     total = starts.new_zeros(model.n_members, len(starts), dtype=torch.float64)
     for t, (live, _, _, reward, _, _) in enumerate(

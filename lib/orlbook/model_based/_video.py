@@ -20,10 +20,17 @@ def pixel_grid(like: Tensor) -> Tensor:
 
 
 def move_pixels(images: Tensor, flow: Tensor) -> Tensor:
-    """Send each pixel x of [n, C, H, W] images to x + flow(x), for an [n, 2, H, W] flow.
+    """Send each pixel x of some images to x + flow(x).
 
     What lands between pixels is shared among the four nearest, and what would leave the picture
     stays at its edge. So each channel's sum is kept, and a distribution stays a distribution.
+
+    Args:
+        images: [n, C, H, W]. All channels move alike.
+        flow: [n, 2, H, W], each pixel's displacement (x, y), in pixels to the right and down.
+
+    Returns:
+        [n, C, H, W], differentiable in both arguments. Pixels that land together add up.
     """
     n, channels, height, width = images.shape
     x, y = (pixel_grid(images) + flow).flatten(2)[:, :, None].unbind(1)
@@ -48,6 +55,9 @@ class VideoPredictor(nn.Module):
     hidden or has momentum; and it sends pixels forward, where the paper fetches them.
 
     Args:
+        n_channels: C, the number of channels in a frame.
+        action_size: The number of values in an action.
+        rng: Draws the first weights.
         width: The number of channels in each hidden layer.
     """
 
@@ -69,7 +79,15 @@ class VideoPredictor(nn.Module):
         self.bias = nn.Parameter(torch.zeros(3 * width))
 
     def flow(self, frames: Tensor, action: Tensor) -> Tensor:
-        """[n, 2, H, W], where each pixel goes under [n, action_size] actions."""
+        """Predict where each pixel goes in one step.
+
+        Args:
+            frames: [n, n_channels, H, W], in the network's dtype, with H and W even.
+            action: [n, action_size], the action taken in each frame, in the same dtype.
+
+        Returns:
+            [n, 2, H, W], each pixel's displacement (x, y), as `move_pixels` takes it.
+        """
         biases = (action @ self.steer.T + self.bias)[..., None, None].chunk(3, 1)
         x = frames.contiguous(memory_format=torch.channels_last)
         x = conv2d(x, self.first, stride=2, padding=1).add_(biases[0]).relu_()
@@ -82,10 +100,20 @@ class VideoPredictor(nn.Module):
         return pixel_shuffle(flow.contiguous(), 2)
 
     def forward(self, images: Tensor, actions: Tensor) -> Tensor:
-        """[n, T, C, H, W], the future under [n, T, action_size] actions, each frame from the last.
+        """Predict the future under a sequence of actions, each frame from the last.
 
         Channels of `images` beyond the frame's own are carried along, unseen by the network. That
         is how a designated pixel is followed.
+
+        Args:
+            images: [n, C, H, W], the present, with H and W even and C at least `n_channels`.
+            actions: [n, T, action_size], in the order in which they are taken.
+
+        Returns:
+            [n, T, C, H, W], the images after each action. The present is not among them.
+
+        Raises:
+            InputError: `images` or `actions` does not have such a shape.
         """
         _check_frames(images)
         if images.shape[1] < self.n_channels or actions.shape[::2] != (
@@ -119,6 +147,20 @@ def fit_predictor(
     Args:
         frames: [N, T + 1, C, H, W] videos, with H and W even.
         actions: [N, T, d], in [-1, 1]. Action t leads from frame t to frame t + 1.
+        rng: The source of every random draw.
+        steps: The number of gradient steps.
+        length: The number of frames predicted in a row, from 1 to T.
+        width: The number of channels in each hidden layer.
+        batch_size: The number of clips in each step, drawn at random from all videos and times.
+        learning_rate: Adam's first step size. It falls along a cosine to zero.
+
+    Returns:
+        The trained predictor, on the device of `frames`, with its parameters' gradients turned off.
+
+    Raises:
+        InputError: The shapes disagree, H or W is odd, `length` exceeds T, `steps`, `length` or
+            `batch_size` is not a whole number, or a count or `learning_rate` is not positive.
+        FloatingPointError: The loss stopped being finite.
     """
     if frames.ndim != 5 or actions.ndim != 3 or actions.shape[:2] != frames[:, 1:].shape[:2]:
         raise InputError(
