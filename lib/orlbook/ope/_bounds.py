@@ -32,6 +32,21 @@ def lower_bound(
     It assumes that the logged probabilities are right and that episodes, or groups, are
     independent. If rewards can be negative, it also assumes that no episode can be longer than the
     log's longest.
+
+    Args:
+        weights: The target's weights on a log of N episodes, from `importance_weights`.
+        rng: Deals the episodes, or groups, into at most 10,000 blocks.
+        gamma: The discount, in [0, 1].
+        reward_range: The least and the largest reward that one step can pay, known beforehand and
+            not read off the log. The largest may be infinite.
+        confidence: The probability, in (0, 1), with which the bound must hold.
+
+    Returns:
+        A one-sided limit on the expected discounted return, in the units of the rewards.
+
+    Raises:
+        InputError: A logged reward is outside `reward_range`, its lower end is not finite,
+            `confidence` is not strictly between 0 and 1, or `gamma` is outside [0, 1].
     """
     log, (low, high) = weights.log, reward_range
     least, most = float(log.reward.min()), float(log.reward.max())

@@ -40,11 +40,19 @@ def design_behavior(
     Args:
         source: The MDP, or a pilot log with discrete states and actions, numbered like the target.
             A pair that the pilot lacks is given the largest U among those that it holds.
-        defensive: The target's own share in a mixture with the optimum. No ratio then exceeds
-            1 / defensive, whatever the pilot missed.
+        target: The policy to be valued: [S, A] probabilities or, with a log, a `TabularPolicy` too.
+        gamma: The discount, in [0, 1].
+        horizon: The most steps in an episode. None sets no limit.
+        defensive: The target's own share in a mixture with the optimum. No ratio then exceeds 1 /
+            defensive, whatever the pilot missed.
 
     Returns:
         [S, A], or [H, S, A] by step if episodes are cut at a `horizon`.
+
+    Raises:
+        InputError: `gamma` or `defensive` is outside [0, 1]; `horizon` is not positive; `defensive`
+            is 0 with a log; the log is not discrete; `target` is not a table of probabilities that
+            fits the source; or there is no horizon and the target's return does not settle.
     """
     if not 0 <= defensive <= 1:
         raise InputError(f"defensive must lie in [0, 1], got {defensive}")
@@ -79,6 +87,22 @@ def pdis_variance(
 
     `behavior` is [S, A], or [H, S, A] with a `horizon`. It may leave out an action of the target
     only if every reward from there on is zero.
+
+    Args:
+        mdp: The true process. Its `reward_noise` counts towards the variance.
+        behavior: [S, A] or [H, S, A], the policy that writes the log.
+        target: [S, A], the policy to be valued.
+        gamma: The discount, in [0, 1].
+        horizon: The most steps in an episode. None sets no limit.
+
+    Returns:
+        A scalar, in squared units of the rewards. It is infinite if, with no horizon, the second
+        moment grows without limit.
+
+    Raises:
+        InputError: A policy has the wrong shape or is not probabilities; `behavior` leaves out an
+            action that PDIS needs; `gamma` is outside [0, 1]; `horizon` is not positive; or `gamma`
+            is 1, there is no horizon, and from some state the target never terminates.
     """
     outcomes = _Outcomes(mdp, target, gamma, horizon)
     if behavior.shape not in (target.shape, (horizon, *target.shape)):

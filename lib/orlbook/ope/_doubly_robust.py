@@ -19,7 +19,14 @@ _NORMAL_90 = 1.645
 
 
 def direct_method(values: Values) -> Estimate:
-    """DM = mean_i V-hat(s_0). Its spread shows the start states, not the error in Q-hat."""
+    """DM = mean_i V-hat(s_0). Its spread shows the start states, not the error in Q-hat.
+
+    Args:
+        values: A critic's Q-hat and V-hat for the target, on the rows of a log of N episodes.
+
+    Returns:
+        The estimate, with V-hat at each episode's first state as `per_episode`.
+    """
     return Estimate.of_mean(values.v[values.log.first])
 
 
@@ -28,13 +35,38 @@ def doubly_robust(weights: Weights, values: Values, *, gamma: float) -> Estimate
 
     Unbiased if the logged probabilities are right or Q-hat is exact, provided that each episode's
     Q-hat was fitted on other episodes. A poor Q-hat can make it noisier than IS.
+
+    Args:
+        weights: The target's weights on a log of N episodes, from `importance_weights`.
+        values: A critic's Q-hat and V-hat for the target, on the rows of the same log.
+        gamma: The discount, in [0, 1], with which the critic was fitted.
+
+    Returns:
+        The estimate, with each episode's own DR estimate as `per_episode`.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1].
     """
     correction = weighted_sums(weights, values.residuals(gamma), gamma)
     return Estimate.of_mean(correction.add_(direct_method(values).per_episode))
 
 
 def weighted_dr(weights: Weights, values: Values, *, gamma: float) -> Estimate:
-    """WDR: DR with w_t / N replaced by w_t / sum_i w_t (Thomas and Brunskill, 2016)."""
+    """WDR: DR with w_t / N replaced by w_t / sum_i w_t (Thomas and Brunskill, 2016).
+
+    Args:
+        weights: The target's weights on a log of N episodes, from `importance_weights`.
+        values: A critic's Q-hat and V-hat for the target, on the rows of the same log.
+        gamma: The discount, in [0, 1], with which the critic was fitted.
+
+    Returns:
+        The estimate, which is biased but consistent. Its value is NaN if at some step every weight
+        is zero, and its standard error is NaN if at some step one running episode has all the
+        weight.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1].
+    """
     return _corrected(weights, values, values.residuals(gamma), gamma)
 
 
@@ -47,6 +79,18 @@ def magic(weights: Weights, values: Values, *, gamma: float) -> Estimate:
 
     Unlike the paper, we use at most eight values of j, evenly spaced, and a normal interval in
     place of a bootstrap. The spread is WDR's, since the blend's own would hide its bias.
+
+    Args:
+        weights: The target's weights on a log of N episodes, from `importance_weights`.
+        values: A critic's Q-hat and V-hat for the target, on the rows of the same log.
+        gamma: The discount, in [0, 1], with which the critic was fitted.
+
+    Returns:
+        The blend's value, with WDR's spread around it. If WDR has no finite standard error, no
+        blend can be chosen and WDR itself is returned.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1].
     """
     log, residuals = weights.log, values.residuals(gamma)
     cuts = sorted({round(i * log.max_length / (_MAGIC_CUTS - 1)) for i in range(_MAGIC_CUTS)})

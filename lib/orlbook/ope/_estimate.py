@@ -23,11 +23,13 @@ class Estimate:
 
     Attributes:
         value: A scalar; NaN where the estimator is undefined.
-        per_episode: [N]. For an estimator that is a plain mean, each episode's own estimate.
-            For any other, the value plus N times the episode's influence on it, so that the spread
+        per_episode: [N]. For an estimator that is a plain mean, each episode's own estimate. For
+            any other, the value plus N times the episode's influence on it, so that the spread
             gives a standard error in either case.
         fit_error: A standard error that no single episode accounts for: the disagreement among
             `n_fits` networks.
+        n_fits: The number of networks behind `fit_error`, which sets its degrees of freedom in an
+            interval. It must be 2 or more if `fit_error` is not zero.
     """
 
     value: Tensor
@@ -38,6 +40,14 @@ class Estimate:
 
     @classmethod
     def of_mean(cls, per_episode: Tensor) -> "Estimate":
+        """The estimate of an estimator that is a plain mean over episodes.
+
+        Args:
+            per_episode: [N], each episode's own estimate.
+
+        Returns:
+            An estimate whose value is their mean, with no `fit_error`.
+        """
         return cls(per_episode.mean(), per_episode)
 
     @property
@@ -65,6 +75,15 @@ class Bootstrap:
 
     The interval is the bootstrap-t (Efron, 1979), which follows the skew of importance weights,
     and on neither side narrower than Student's.
+
+    Args:
+        log: The episodes that the estimates come from. Only their number and groups matter.
+        rng: Draws the blocks and the resamples, once.
+        confidence: The probability, in (0, 1), with which an interval aims to cover the value.
+        n_resamples: The number of resamples. More make the ends of an interval less random.
+
+    Raises:
+        InputError: `confidence` is not strictly between 0 and 1.
     """
 
     def __init__(
@@ -86,10 +105,27 @@ class Bootstrap:
             counts.scatter_add_(1, draws, counts.new_ones(1).expand_as(counts))
 
     def std_error(self, estimate: Estimate) -> float:
+        """The standard error of an estimate, allowing for groups. It needs no resamples.
+
+        Args:
+            estimate: An estimate from this log, or the difference between two.
+
+        Returns:
+            The spread between episodes, groups or blocks, combined with `fit_error`. NaN if the
+            estimate's spread is undefined, or the log has a single episode or group.
+        """
         return math.hypot(self._spread(self._totals(estimate)), estimate.fit_error)
 
     def interval(self, estimate: Estimate) -> tuple[float, float] | None:
-        """None if the estimate is undefined, or the log has a single episode or group."""
+        """A two-sided confidence interval. It covers noise, and not the estimator's bias.
+
+        Args:
+            estimate: An estimate from this log, or the difference between two.
+
+        Returns:
+            (low, high), widened by any `fit_error`. None if the estimate or its spread is
+            undefined, or the log has a single episode or group.
+        """
         totals, value = self._totals(estimate), float(estimate.value)
         spread = self._spread(totals)
         if not math.isfinite(value + spread + estimate.fit_error):

@@ -12,19 +12,53 @@ from orlbook.ope._weights import Weights
 
 
 def ordinary_is(weights: Weights, *, gamma: float) -> Estimate:
-    """IS = mean_i W G. Unbiased, with a variance that can grow geometrically with the horizon."""
+    """IS = mean_i W G. Unbiased, with a variance that can grow geometrically with the horizon.
+
+    Args:
+        weights: The target's weights on a log of N episodes, from `importance_weights`.
+        gamma: The discount, in [0, 1].
+
+    Returns:
+        The estimate, with each episode's W G as `per_episode`.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1].
+    """
     return Estimate.of_mean(weights.log_final.exp() * weights.log.returns(gamma))
 
 
 def weighted_is(weights: Weights, *, gamma: float) -> Estimate:
-    """WIS = sum_i W G / sum_i W. Biased but consistent; undefined if every W is zero."""
+    """WIS = sum_i W G / sum_i W. Biased but consistent; undefined if every W is zero.
+
+    Args:
+        weights: The target's weights on a log of N episodes, from `importance_weights`.
+        gamma: The discount, in [0, 1].
+
+    Returns:
+        The estimate, which lies within the range of the logged returns, or is NaN if undefined. Its
+        standard error is NaN if one episode has all the weight.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1].
+    """
     share, returns = weights.log_final.softmax(0), weights.log.returns(gamma)
     value = share @ returns
     return Estimate(value, value + len(share) * _leave_one_out(share) * (returns - value))
 
 
 def per_decision_is(weights: Weights, *, gamma: float) -> Estimate:
-    """PDIS = mean_i sum_t gamma^t w_t r_t. Unbiased: later actions cannot change a reward."""
+    """PDIS = mean_i sum_t gamma^t w_t r_t. Unbiased: later actions cannot change a reward.
+
+    Args:
+        weights: The target's weights on a log of N episodes, from `importance_weights`.
+        gamma: The discount, in [0, 1].
+
+    Returns:
+        The estimate, with each episode's sum_t gamma^t w_t r_t as `per_episode`.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1].
+    """
     return Estimate.of_mean(weighted_sums(weights, weights.log.reward, gamma))
 
 
@@ -33,6 +67,17 @@ def per_decision_wis(weights: Weights, *, gamma: float) -> Estimate:
 
     An episode that has ended pays zero and stays in the denominators. Leaving it out would
     estimate the rewards of the survivors instead.
+
+    Args:
+        weights: The target's weights on a log of N episodes, from `importance_weights`.
+        gamma: The discount, in [0, 1].
+
+    Returns:
+        The estimate. Its value is NaN if at some step every weight is zero, and its standard error
+        is NaN if at some step one running episode has all the weight.
+
+    Raises:
+        InputError: `gamma` is outside [0, 1].
     """
     return normalized_sum(weights, weights.log.reward, gamma)
 

@@ -11,16 +11,40 @@ from orlbook._errors import InputError
 
 
 def rank_correlation(estimates: Tensor, truth: Tensor) -> Tensor:
-    """[...], Spearman's correlation: 1 for the true order, -1 for its reverse.
+    """Spearman's correlation between the estimated and the true order of some candidates.
 
     Tied values share their mean rank. NaN if all estimates, or all true values, are tied.
+
+    Args:
+        estimates: [..., K], the estimated value of each candidate. NaN counts as the lowest.
+        truth: [..., K], their true values. Leading axes broadcast against those of `estimates`.
+
+    Returns:
+        [...], from 1 for the true order to -1 for its reverse.
+
+    Raises:
+        InputError: The last axes differ or hold fewer than two candidates, or `truth` is not
+            finite.
     """
     x, y = (_centered_ranks(values) for values in _checked(estimates, truth))
     return (x * y).sum(-1) / (x.norm(dim=-1) * y.norm(dim=-1))
 
 
 def regret(estimates: Tensor, truth: Tensor) -> Tensor:
-    """[...], the true value of the best candidate minus that of the one estimated highest."""
+    """The true value of the best candidate minus that of the one estimated highest.
+
+    Args:
+        estimates: [..., K], the estimated value of each candidate. NaN counts as the lowest.
+        truth: [..., K], their true values. Leading axes broadcast against those of `estimates`.
+
+    Returns:
+        [...], never negative, in the units of `truth`. It is the mean over candidates that tie for
+        the highest estimate.
+
+    Raises:
+        InputError: The last axes differ or hold fewer than two candidates, or `truth` is not
+            finite.
+    """
     estimates, truth = _checked(estimates, truth)
     chosen = estimates == estimates.amax(-1, keepdim=True)
     return (chosen * (truth.amax(-1, keepdim=True) - truth)).sum(-1) / chosen.sum(-1)
