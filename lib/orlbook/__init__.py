@@ -13,9 +13,13 @@ from orlbook._errors import InputError
 
 if TYPE_CHECKING:
     from orlbook.api import (
+        Estimator,
+        Evidence,
         Plan,
+        Reason,
         Report,
         Stability,
+        always,
         check_stability,
         evaluate,
         load_policy,
@@ -26,11 +30,15 @@ if TYPE_CHECKING:
     from orlbook.logs import Log, read_log
 
 __all__ = [
+    "Estimator",
+    "Evidence",
     "InputError",
     "Log",
     "Plan",
+    "Reason",
     "Report",
     "Stability",
+    "always",
     "check_stability",
     "evaluate",
     "load_policy",

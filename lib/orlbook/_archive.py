@@ -45,9 +45,14 @@ def write(
         plain[name] = np.frombuffer(_json(plain[name]).encode(), np.uint8)
     about = {"format_version": VERSIONS[kind], **header, "arrays": listed}
     plain[f"orlbook_{kind}"] = np.array(_json(about))
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        (np.savez_compressed if compress else np.savez)(file, allow_pickle=False, **plain)
+
+
+def save(path: Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    """`write`, where a folder that cannot be written is the user's to mend."""
     try:
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            (np.savez_compressed if compress else np.savez)(file, allow_pickle=False, **plain)
+        write(path, kind, header, arrays)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}") from error
 

@@ -41,6 +41,17 @@ def compact(*codes: Tensor) -> tuple[Tensor, list[Tensor]]:
     return distinct, list(codes) if len(distinct) == high + 1 else [rank[x] for x in codes]
 
 
+def distinct_rows(*tables: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """As `compact`, for [n, d] tables of whole numbers and NaN."""
+    rows = torch.cat(tables)
+    index = torch.zeros(len(rows), dtype=torch.long, device=rows.device)
+    for column in rows.T:
+        values, (codes,) = compact(column.nan_to_num(-2).long().add_(2))
+        found, (index,) = compact(index * len(values) + codes)
+    example = torch.zeros_like(found).scatter_(0, index, torch.arange(len(rows)).to(index))
+    return rows[example], list(index.split([len(table) for table in tables]))
+
+
 def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
     """A mean over no rows, 0 / 0, is taken as 0."""
     return torch.where(denominator != 0, numerator / denominator, 0)

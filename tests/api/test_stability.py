@@ -104,7 +104,8 @@ def test_the_policy_is_asked_about_a_state_that_is_only_arrived_at():
 
 def test_continuous_actions_and_a_last_row_with_no_next_state():
     columns = {"episode": 0, "state_0": [1.0, 2, 4, 8], "action_0": [1.0, 2, 4, 8], "reward": 0}
-    log = pd.DataFrame(columns)
+    log = pd.DataFrame(columns).assign(terminated=False)
+    assert orlbook.check_stability(pd.DataFrame(columns), abs, np.add, gamma=0.5).n_rows == 4
     for policy in (lambda s: 3 * s), GaussianPolicy(lambda s: 3 * s, 0.01):
         found = orlbook.check_stability(log, policy, lambda s, a: a, gamma=0.5)
         assert found.spectral_radius == pytest.approx(0.5 * 6, rel=1e-3)

@@ -95,7 +95,7 @@ def test_action_bounds_widen_the_range(noise_frame):
 
 @pytest.mark.parametrize(
     ("states", "message"),
-    [([0.0, 1.0], r"\[n, 2\]"), ([[0.0]], r"\[n, 2\]"), (1.0, "batch"), ([[0, np.nan]], "finite")],
+    [([0.0, 1.0, 2.0], r"\[n, 2\]"), ([[0.0]], r"\[n, 2\]"), (1.0, "batch"), ([[0, np.nan]], "finite")],
 )
 def test_misshapen_states_are_refused(states, message, noise_frame):
     with pytest.raises(InputError, match=message):

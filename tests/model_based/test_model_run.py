@@ -25,7 +25,7 @@ def imagined(algorithm, log, model, **settings):
     replay = run._learner.replay
     state, action, reward, after, discount = run._learner.imagine()[0].split([2, 1, 1, 2, 1], -1)
     units, discount = replay.units, discount[:, 0]
-    state, after = (units.state_center + units.state_scale * x for x in (state, after))
+    state, after = (units.encoder.center + units.encoder.scale * x for x in (state, after))
     reward = replay.scale * reward[:, 0].double() + replay.offset * (1 - discount.double())
     return state, units.unscale_actions(action), reward, after, discount
 

@@ -123,5 +123,6 @@ def test_episodes_of_one_length_give_the_same_results_without_an_index(rng, monk
 
     fast = results()
     assert isinstance(log._layout, _layout.Rectangular) and fast[0].isneginf().any()
-    monkeypatch.setattr(type(log), "_layout", property(_layout.Ragged))
+    ragged = _layout.Ragged(log.episode, log.t, log.first, log.max_length)
+    monkeypatch.setattr(type(log), "_layout", ragged)
     torch.testing.assert_close(fast, results())

@@ -1,12 +1,11 @@
 """The measurements on which a verdict rests."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
-from orlbook.api._analysis import WEIGHTED, Analysis
+from orlbook.api._analysis import Analysis
 from orlbook.fitting import in_chunks
 from orlbook.ope import (
     ModelFit,
@@ -54,8 +53,11 @@ class Diagnostics:
     disagreement: float = math.nan
 
 
-def diagnose(analysis: Analysis, estimators: Sequence[str]) -> Diagnostics:
-    """All but the last two fields, which depend on the estimator that is chosen."""
+def diagnose(analysis: Analysis) -> Diagnostics:
+    """All but the last two fields, which depend on the estimator that is chosen.
+
+    It comes after the estimates, and reports on whichever fits they needed.
+    """
     log, returns = analysis.log, analysis.log.returns(analysis.gamma)
     found = Diagnostics(
         n_episodes=log.n_episodes,
@@ -70,10 +72,10 @@ def diagnose(analysis: Analysis, estimators: Sequence[str]) -> Diagnostics:
         found.calibration_error = analysis.behavior.calibration_error
     if analysis.model:
         _measure_model(found, analysis, analysis.model)
-    elif {*estimators} - {*WEIGHTED, "ensemble"} and analysis.fqe:
-        found.fqe_converged = analysis.fqe.converged
-    if "ensemble" in estimators:
-        found.unknown_mass = analysis.simulated.unknown_mass
+    if fqe := analysis.made("fqe"):
+        found.fqe_converged = fqe.converged
+    if simulated := analysis.made("simulated"):
+        found.unknown_mass = simulated.unknown_mass
     _measure_support(found, analysis)
     if analysis.raw_weights:
         _measure_weights(found, analysis, analysis.raw_weights)

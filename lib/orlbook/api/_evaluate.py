@@ -1,27 +1,25 @@
 """What a policy is worth, and whether to believe it."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 
 from orlbook import ope
 from orlbook._errors import InputError
-from orlbook.api import _verdict
-from orlbook.api._analysis import HYBRID, LEARNED, WEIGHTED, Analysis
-from orlbook.api._diagnostics import Diagnostics, diagnose
-from orlbook.api._report import Report, Value
-from orlbook.api._verdict import Reason
-from orlbook.fitting import resolve_device
+from orlbook.api._analysis import Analysis
+from orlbook.api._choice import headline_among, notes_on
+from orlbook.api._diagnostics import diagnose
+from orlbook.api._estimator import Estimator
+from orlbook.api._estimators import choose
+from orlbook.api._log_fits import LogFits
+from orlbook.api._report import Report
+from orlbook.api._text import Value
+from orlbook.fitting import Classifier, Regressor, resolve_device
 from orlbook.logs import LogLike, read_log
-from orlbook.ope import variance_count
-
-# In order of preference. The first group needs no Markov state; the second, no long products.
-_BY_WEIGHTS = ("wdr", "pdwis", "dr", "mrdr", "wis", "pdis", "is", "magic")
-_BY_MODEL = ("dm", "ensemble", "forward", *LEARNED)
-_SEVERITY = ("reliable", "caution", "unsupported")
 
 
 def evaluate(
@@ -29,7 +27,7 @@ def evaluate(
     policy: Any = None,
     *,
     gamma: float,
-    estimators: Sequence[str] | None = None,
+    estimators: Sequence[str | Estimator] | None = None,
     q: Any = None,
     horizon: str = "episode",
     markov: bool = False,
@@ -38,6 +36,8 @@ def evaluate(
     confidence: float = 0.95,
     clip: float | None = None,
     steps: int | None = None,
+    behavior_model: Classifier | None = None,
+    value_model: Regressor | None = None,
     seed: int = 0,
     device: str | torch.device = "cpu",
 ) -> Report:
@@ -46,11 +46,12 @@ def evaluate(
     Args:
         log: A `Log`, or anything that `read_log` reads under the usual column names.
         policy: An [S, A] array; a table with the columns `state`, `action` and `prob`, or its path;
-            a function from a NumPy batch of states to probabilities (for continuous actions, to
-            actions); or a `Policy`, such as a trained one. None uses the log's `target_prob`.
+            a function from a batch of states to actions or their probabilities; or a `Policy`,
+            such as a trained one or `always`. None uses the log's `target_prob`.
+        gamma: The discount, from 0 to 1.
         estimators: By default `is`, `wis`, `pdis`, `pdwis`, `dm`, `dr` and `wdr`. Also `magic`,
             `mrdr`, `forward`, `forward_sampled`, `cop_td`, `dualdice`, `gendice` and, for vector
-            states, `ensemble`.
+            states, `ensemble`; or an `Estimator` of your own.
         q: A fixed [S, A] or [H, S, A] table for `dm`, `dr` and `wdr`, not fitted on this log.
             Without it Q-hat is cross-fitted.
         horizon: `episode` values an episode as the log delimits it. `infinite` goes on past time
@@ -61,12 +62,71 @@ def evaluate(
         stochastic: Value a trained policy's sampled actions, rather than those of `act`.
         reward_range: The least and greatest possible reward of one step. Adds a lower bound that
             holds at any sample size.
+        confidence: Of every interval, and of the lower bound.
         clip: A cap on the importance weights.
         steps: Gradient steps for neural FQE, the ensemble and the learned ratios.
+        behavior_model: A scikit-learn-style classifier for the logging policy, if the log has no
+            probabilities.
+        value_model: A scikit-learn-style regressor for Q.
         seed: For folds, resamples and networks.
+        device: `cpu`, `cuda` or `auto`.
+
+    Returns:
+        The value with its interval, the verdict with its reasons, and every estimator's result.
+
+    Raises:
+        InputError: If the log cannot be read, the policy does not fit it, or an option is out of
+            range. A log that cannot support a value is no error: the verdict says so.
     """
+    fits = fits_of(log, seed=seed, device=device, behavior_model=behavior_model)
+    return report_on(
+        fits,
+        policy,
+        gamma=gamma,
+        estimators=estimators,
+        q=q,
+        horizon=horizon,
+        markov=markov,
+        stochastic=stochastic,
+        reward_range=reward_range,
+        confidence=confidence,
+        clip=clip,
+        steps=steps,
+        value_model=value_model,
+    )
+
+
+def fits_of(
+    log: LogLike,
+    *,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    behavior_model: Classifier | None = None,
+) -> LogFits:
+    return LogFits(
+        read_log(log).to(resolve_device(device)), seed=seed, behavior_model=behavior_model
+    )
+
+
+def report_on(
+    fits: LogFits,
+    policy: Any,
+    *,
+    gamma: float,
+    estimators: Sequence[str | Estimator] | None = None,
+    q: Any = None,
+    horizon: str = "episode",
+    markov: bool = False,
+    stochastic: bool = False,
+    reward_range: tuple[float, float] | None = None,
+    confidence: float = 0.95,
+    clip: float | None = None,
+    steps: int | None = None,
+    value_model: Regressor | None = None,
+) -> Report:
+    """`evaluate`, for one of any number of candidates on a log."""
     analysis = Analysis(
-        read_log(log).to(resolve_device(device)),
+        fits,
         policy,
         gamma=gamma,
         horizon=horizon,
@@ -74,31 +134,30 @@ def evaluate(
         stochastic=stochastic,
         clip=clip,
         steps=steps,
-        seed=seed,
+        value_model=value_model,
     )
-    bootstrap = ope.Bootstrap(analysis.log, analysis.rng("bootstrap"), confidence=confidence)
+    bootstrap, chosen = fits.bootstrap(confidence), choose(estimators, analysis)
     bound = _lower_bound(analysis, reward_range, confidence)
-    names = analysis.choose(estimators)
-    diagnostics = diagnose(analysis, names)
-    estimates = {name: e for name in names if (e := analysis.estimate(name)) is not None}
+    estimates = {x.name: e for x in chosen if (e := x._estimate(analysis)) is not None}
+    table = {x.name: _value(estimates.get(x.name), bootstrap) for x in chosen}
     if not estimates:
-        raise InputError(f"{', '.join(names)} cannot be computed from {analysis.log.source}.")
-    table = {name: _value(estimates.get(name), bootstrap) for name in names}
-    choice = _choose(analysis, diagnostics, estimates, table, markov)
+        raise InputError(f"{', '.join(table)} cannot be computed from {analysis.log.source}.")
+    pairs = [(x, estimates[x.name]) for x in chosen if x.name in estimates]
+    choice = headline_among(pairs, analysis, diagnose(analysis), table, markov=markov)
 
-    headline = None if choice.verdict == "unsupported" else estimates[choice.name]
-    comparable = not (horizon == "infinite" and analysis.is_cut)
-    logged = ope.Estimate.of_mean(analysis.log.returns(gamma)) if comparable else None
+    headline = None if choice.verdict == "unsupported" else estimates[choice.estimator.name]
+    logged = None if analysis.goes_beyond else ope.Estimate.of_mean(analysis.log.returns(gamma))
     return Report(
         verdict=choice.verdict,
-        estimator=choice.name if headline else None,
+        estimator=choice.estimator.name if headline else None,
         estimates=table,
         behavior=_value(logged, bootstrap),
         difference=_value(headline - logged if headline and logged else None, bootstrap),
         lower_bound=bound,
         diagnostics=asdict(choice.diagnostics),
-        reasons=[(reason.problem, reason.next_step.strip()) for reason in choice.reasons],
-        notes=_notes(analysis, choice, table),
+        findings=choice.reasons,
+        reasons=[(reason.problem, reason.next_step) for reason in choice.reasons],
+        notes=notes_on(choice, analysis, table),
         source=analysis.log.source,
         gamma=gamma,
         horizon=horizon,
@@ -106,83 +165,8 @@ def evaluate(
         deployment=analysis.deployment,
         _headline=headline,
         _ess_by_step=_ess_by_step(analysis),
+        _descriptions={x.name: x.description for x in chosen},
     )
-
-
-@dataclass(frozen=True)
-class _Choice:
-    name: str
-    diagnostics: Diagnostics
-    reasons: list[Reason]
-
-    @property
-    def verdict(self) -> str:
-        return _verdict.verdict_of(self.reasons)
-
-
-def _choose(
-    analysis: Analysis,
-    diagnostics: Diagnostics,
-    estimates: Mapping[str, ope.Estimate],
-    table: Mapping[str, Value],
-    markov: bool,
-) -> _Choice:
-    """Reweighting assumes less, so it is kept unless the model earns a better verdict.
-
-    The narrowest interval is no guide: it is too often the one that has missed something.
-    """
-    by_weights = [name for name in _BY_WEIGHTS if name in estimates]
-    by_model = [name for name in _BY_MODEL if name in estimates]
-    choices = [
-        _judge(name, analysis, diagnostics, estimates[name], table, markov)
-        for name in by_weights[:1] + by_model[:1]
-    ]
-    if len(choices) == 1:
-        return choices[0]
-    weighted, model = choices
-    if not markov and math.isnan(diagnostics.ess):
-        return weighted
-    if model.verdict == weighted.verdict == "unsupported":
-        return replace(weighted, reasons=list(dict.fromkeys(weighted.reasons + model.reasons)))
-    if model.verdict == weighted.verdict:
-        few = diagnostics.ess_when_paid < _verdict.MIN_ESS
-        return model if few and diagnostics.thin_mass <= _verdict.MAX_THIN_MASS else weighted
-    return min(choices, key=lambda choice: _SEVERITY.index(choice.verdict))
-
-
-def _judge(
-    name: str,
-    analysis: Analysis,
-    diagnostics: Diagnostics,
-    estimate: ope.Estimate,
-    table: Mapping[str, Value],
-    markov: bool,
-) -> _Choice:
-    weighted = name in _BY_WEIGHTS
-    rivals = [n for n in table if n != name and (n in WEIGHTED or n in HYBRID)] if weighted else []
-    if not weighted and diagnostics.ess_when_paid >= _verdict.MIN_ESS:
-        rivals = [n for n in ("wdr", "pdwis") if n in table]
-    gaps = [gap for n in rivals if math.isfinite(gap := _distance(table[name], table[n]))]
-    d = replace(
-        diagnostics,
-        variance_count=variance_count(analysis.log, estimate),
-        disagreement=max(gaps, default=math.nan),
-    )
-    reasons = list(_verdict.about_the_log(d, markov=markov))
-    if weighted:
-        reasons += _verdict.about_weights(d)
-    if name == "ensemble":
-        reasons += _verdict.about_the_ensemble(d)
-    elif not weighted or (analysis.horizon == "infinite" and analysis.is_cut):
-        reasons += _verdict.about_the_model(d, markov=markov)
-    if table[name].value is None and not any(reason.fatal for reason in reasons):
-        reasons.append(Reason(f"{name} is undefined on this log.", "Try the others.", fatal=True))
-    if not any(reason.fatal for reason in reasons):
-        reasons += _verdict.about_the_interval(d, has_interval=table[name].interval is not None)
-        reasons += _verdict.about_the_method(
-            name, fixed_q=analysis.q is not None, clipped=weighted and analysis.clip is not None
-        )
-    return _Choice(name, d, sorted(reasons, key=lambda reason: not reason.fatal))
 
 
 def _value(estimate: ope.Estimate | None, bootstrap: ope.Bootstrap) -> Value:
@@ -192,21 +176,16 @@ def _value(estimate: ope.Estimate | None, bootstrap: ope.Bootstrap) -> Value:
     return Value(float(estimate.value), interval, interval and bootstrap.std_error(estimate))
 
 
-def _distance(one: Value, other: Value) -> float:
-    """The gap between two estimates, in their combined standard errors."""
-    if one.value is None or other.value is None or one.std_error is None or other.std_error is None:
-        return math.nan
-    rounding = 1e-6 * (abs(one.value) + abs(other.value)) or 1.0
-    return abs(one.value - other.value) / max(math.hypot(one.std_error, other.std_error), rounding)
-
-
 def _lower_bound(
     analysis: Analysis, reward_range: tuple[float, float] | None, confidence: float
 ) -> float | None:
     if reward_range is None:
         return None
-    beyond_the_log = analysis.horizon == "infinite" and analysis.is_cut
-    if analysis.probs_estimated or analysis.weights is None or beyond_the_log:
+    if np.shape(reward_range) != (2,) or not all(
+        isinstance(x, Real) for x in np.asarray(reward_range)
+    ):
+        raise InputError(f"reward_range must be (low, high), got {reward_range!r}")
+    if analysis.probs_estimated or analysis.weights is None or analysis.goes_beyond:
         analysis.notes.append(
             "There is no lower bound: its guarantee needs logged probabilities, a policy with a "
             "probability for each action, and the horizon of the logged episodes."
@@ -219,31 +198,6 @@ def _lower_bound(
         reward_range=reward_range,
         confidence=confidence,
     )
-
-
-def _notes(analysis: Analysis, choice: _Choice, table: Mapping[str, Value]) -> list[str]:
-    """What a reader should know, although it does not change the verdict."""
-    d, notes = choice.diagnostics, list(analysis.notes)
-    if analysis.probs_estimated and not any("were estimated" in r.problem for r in choice.reasons):
-        notes.append(
-            "The logging probabilities were estimated from the states, with cross-fitting."
-        )
-    if choice.verdict == "unsupported":
-        return notes
-    if choice.name in _BY_MODEL and d.ess_when_paid < _verdict.MIN_ESS:
-        notes.append(
-            f"The effective sample size is only {d.ess_when_paid:.1f}, so do not trust the rows "
-            "that use importance weights, nor their intervals."
-        )
-    if choice.name in _BY_WEIGHTS and table.get("dm", Value()).value is not None:
-        if d.fqe_converged is False:
-            notes.append("Fitted Q evaluation did not converge, so ignore dm.")
-        elif _distance(table[choice.name], table["dm"]) > _verdict.MAX_Z:
-            notes.append(
-                "dm is far from the headline value, which does not rely on it. The critic is poor, "
-                "or the state is not Markov."
-            )
-    return notes
 
 
 def _ess_by_step(analysis: Analysis) -> list[float]:

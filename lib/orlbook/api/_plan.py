@@ -8,7 +8,8 @@ from typing import Any
 
 from orlbook._errors import InputError, check_positive
 from orlbook.api._evaluate import evaluate
-from orlbook.api._report import Report, _bullet, number
+from orlbook.api._report import Report
+from orlbook.api._text import bullet, number
 from orlbook.logs import LogLike
 
 # The standard deviation of log(width^2) between two bootstraps of one large log.
@@ -22,6 +23,8 @@ class Plan:
     Attributes:
         n_episodes: The size of a new log, written by the pilot's policy. Never below the pilot's.
         n_without_margin: The textbook size, which takes the pilot's variance for the true one.
+        width: The one asked for.
+        assurance: Likewise.
         pilot: The pilot's own report. Its `estimator` is the one that the plan is for.
         warnings: Reasons to doubt the plan.
     """
@@ -40,7 +43,7 @@ class Plan:
             f"That aims to succeed {self.assurance:.0%} of the time; with no margin it would be "
             f"{self.n_without_margin:,}.",
         ]
-        return "\n".join([*lines, *map(_bullet, self.warnings)])
+        return "\n".join([*lines, *map(bullet, self.warnings)])
 
 
 def plan_episodes(
@@ -62,8 +65,18 @@ def plan_episodes(
     A pilot cannot show an outcome too rare to be in it, and then the plan is too small.
 
     Args:
+        pilot: A log like the one to come.
+        policy: As for `evaluate`.
+        gamma: The discount.
+        width: Of the interval, in units of return.
         assurance: The chance aimed at, that the new log's interval is narrow enough.
         options: Those of `evaluate`, such as `confidence` and `estimators`. Use the same later.
+
+    Returns:
+        The number of episodes, with and without the margin, and reasons to doubt it.
+
+    Raises:
+        InputError: If the pilot gives no interval, or shows no variation.
     """
     check_positive(width=width)
     if not 0.5 <= assurance < 1:
@@ -76,17 +89,17 @@ def plan_episodes(
         raise InputError("the pilot shows no variation to plan from. Log a larger one.")
 
     n_pilot, z = found["n_episodes"], NormalDist().inv_cdf((1 + report.confidence) / 2)
-    plain = n_pilot * (2 * z * std_error / width) ** 2
+    textbook = n_pilot * (2 * z * std_error / width) ** 2
     # The count is the number of independent units over their kurtosis k, so this is (k - 1) / n_0.
     in_pilot = max(1 / found["variance_count"] - 1 / (found["n_groups"] or n_pilot), 0)
-    in_new = in_pilot * n_pilot / max(plain, n_pilot)
-    n = math.ceil(plain * _margin(in_pilot, in_new, z, assurance))
+    in_new = in_pilot * n_pilot / max(textbook, n_pilot)
+    n = math.ceil(textbook * _margin(in_pilot, in_new, z, assurance))
     warnings = [" ".join(reason) for reason in report.reasons]
     if n <= n_pilot:
         warnings.append("The pilot is already large enough, and no smaller log is planned.")
     return Plan(
         n_episodes=max(n, n_pilot),
-        n_without_margin=math.ceil(plain),
+        n_without_margin=math.ceil(textbook),
         width=width,
         assurance=assurance,
         pilot=report,

@@ -1,6 +1,5 @@
 """The result of an evaluation, and its plain forms: a dictionary, a table and text."""
 
-import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,27 +10,13 @@ from typing import Any
 import pandas as pd
 
 from orlbook._files import write_text
+from orlbook.api import _html
+from orlbook.api._reasons import Reason
+from orlbook.api._text import Value, bullet, columns, number, plain, span
 from orlbook.ope import Estimate
 
 FORMAT_VERSION = 1
 
-_DESCRIPTIONS = {
-    "is": "importance sampling",
-    "wis": "weighted importance sampling",
-    "pdis": "per-decision importance sampling",
-    "pdwis": "per-decision, weighted",
-    "dm": "direct method",
-    "dr": "doubly robust",
-    "wdr": "weighted doubly robust",
-    "magic": "blend of dm and wdr",
-    "mrdr": "more robust doubly robust",
-    "ensemble": "rollouts in a fitted ensemble",
-    "forward": "forward equation, solved",
-    "forward_sampled": "forward equation, sampled",
-    "cop_td": "discounted COP-TD",
-    "dualdice": "DualDICE",
-    "gendice": "GenDICE",
-}
 _SHOWN_DIAGNOSTICS = {
     "ess": "effective sample size",
     "mean_weight": "mean weight (should be 1)",
@@ -47,15 +32,6 @@ _SHOWN_DIAGNOSTICS = {
 }
 
 
-@dataclass(frozen=True)
-class Value:
-    """None where a number is undefined."""
-
-    value: float | None = None
-    interval: tuple[float, float] | None = None
-    std_error: float | None = None
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
     """What `evaluate` returns. Print it, show it in Jupyter, or call `to_dict` or `save_html`.
@@ -68,8 +44,14 @@ class Report:
         behavior: The logged policy's own value.
         difference: The headline minus `behavior`, paired episode by episode.
         lower_bound: Given a reward range, a bound that holds with probability `confidence`.
-        reasons: Each problem behind the verdict, the gravest first, with what to do about it.
+        diagnostics: The measurements behind the verdict, by name.
+        findings: Each problem behind the verdict, the gravest first, as a code with numbers.
+        reasons: The same in words: the problem, and what to do about it.
         notes: Anything else that a reader should know.
+        source: Where the log came from.
+        gamma: The discount.
+        horizon: `episode` or `infinite`.
+        confidence: Of the intervals.
         deployment: `as given` or, for a trained policy, `deterministic` or `stochastic`.
     """
 
@@ -88,7 +70,9 @@ class Report:
     confidence: float
     deployment: str
     _headline: Estimate | None = field(compare=False)
+    findings: Sequence[Reason] = ()
     _ess_by_step: Sequence[float]
+    _descriptions: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def value(self) -> float | None:
@@ -104,45 +88,59 @@ class Report:
         return [*(" ".join(reason) for reason in self.reasons), *self.notes]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints. An undefined number is None."""
+        """The report as plain data.
+
+        Returns:
+            What `--json` prints. An undefined number is None.
+        """
         names = (
             *("verdict", "estimator", "value", "interval", "estimates", "behavior", "difference"),
             *("lower_bound", "diagnostics", "warnings"),
             *("source", "gamma", "horizon", "confidence", "deployment"),
         )
-        plain = {name: _plain(getattr(self, name)) for name in names}
+        shown = {name: plain(getattr(self, name)) for name in names}
         next_step = self.reasons[0][1] if self.reasons else None
-        return {"format_version": FORMAT_VERSION, **plain, "next_step": next_step}
+        return {"format_version": FORMAT_VERSION, **shown, "next_step": next_step}
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per estimator: `value`, `low`, `high` and `std_error`."""
+        """The estimates as a table.
+
+        Returns:
+            One row per estimator: `value`, `low`, `high` and `std_error`.
+        """
         rows = {
             name: (row.value, *(row.interval or (None, None)), row.std_error)
             for name, row in self.estimates.items()
         }
-        columns = ["value", "low", "high", "std_error"]
-        return pd.DataFrame.from_dict(rows, orient="index", columns=columns).astype(float)
+        headers = ["value", "low", "high", "std_error"]
+        return pd.DataFrame.from_dict(rows, orient="index", columns=headers).astype(float)
 
     def save_html(self, path: str | PathLike[str]) -> None:
-        """Write one self-contained page, with plots."""
-        from orlbook.api._html import page
+        """Write one self-contained page, with plots.
 
-        write_text(Path(path), page(self))
+        Args:
+            path: The file. Its folder is made if need be.
+        """
+        rows = {**self.estimates, "behavior": self.behavior}
+        figures = _html.figures(rows, self._ess_by_step, level=self._level)
+        write_text(Path(path), _html.render("page.html", **self._shown(), figures=figures))
 
     def _repr_html_(self) -> str:
-        from orlbook.api._html import fragment
+        return _html.render("report.html", **self._shown())
 
-        return fragment(self)
+    def _shown(self) -> dict[str, Any]:
+        parts = {"summary": self._summary(), "estimand": self._estimand(), "rows": self._rows()}
+        return {"report": self, **parts, "checks": self._checks(), "level": self._level}
 
     def __repr__(self) -> str:
-        lines = [f"Verdict: {self.verdict.upper()}", *_columns(self._summary(), ""), ""]
+        lines = [f"Verdict: {self.verdict.upper()}", *columns(self._summary(), ""), ""]
         lines += [*textwrap.wrap(self._estimand(), 88), ""]
         for title, sentences in ("Why", map(" ".join, self.reasons)), ("Notes", self.notes):
-            if wrapped := [_bullet(sentence) for sentence in sentences]:
+            if wrapped := [bullet(sentence) for sentence in sentences]:
                 lines += [title, *wrapped, ""]
         header = ("", "", "value", f"{self._level} interval")
         rows = [(f"{'*' if n == self.estimator else ' '} {n}", *row) for n, *row in self._rows()]
-        lines += [*_columns([header, *rows], ""), "", *_columns(self._checks(), "  ")]
+        lines += [*columns([header, *rows], ""), "", *columns(self._checks(), "  ")]
         return "\n".join(lines)
 
     @property
@@ -150,7 +148,7 @@ class Report:
         return f"{100 * self.confidence:g}%"
 
     def _estimand(self) -> str:
-        span = (
+        reach = (
             "of an episode as logged" if self.horizon == "episode" else "over an infinite horizon"
         )
         policy = {
@@ -160,14 +158,14 @@ class Report:
         d = self.diagnostics
         groups = f", in {d['n_groups']:,} groups" if d["n_groups"] else ""
         return (
-            f"Expected return {span}, at gamma {self.gamma:g}, for the policy"
+            f"Expected return {reach}, at gamma {self.gamma:g}, for the policy"
             f"{policy.get(self.deployment, '')}. From {d['n_episodes']:,} episodes "
             f"({d['n_steps']:,} steps{groups}) of {self.source}."
         )
 
     def _summary(self) -> list[tuple[str, str]]:
         def described(row: Value) -> str:
-            return f"{number(row.value)}  ({self._level} interval {_span(row.interval)})"
+            return f"{number(row.value)}  ({self._level} interval {span(row.interval)})"
 
         lines = [("Policy", "no value: the log cannot support one")]
         if self.estimator:
@@ -183,48 +181,12 @@ class Report:
 
     def _rows(self) -> list[tuple[str, str, str, str]]:
         return [
-            (name, _DESCRIPTIONS[name], number(row.value), _span(row.interval))
+            (name, self._descriptions.get(name, ""), number(row.value), span(row.interval))
             for name, row in self.estimates.items()
         ]
 
     def _checks(self) -> list[tuple[str, str]]:
         shown = (
-            (title, _plain(self.diagnostics[name])) for name, title in _SHOWN_DIAGNOSTICS.items()
+            (title, plain(self.diagnostics[name])) for name, title in _SHOWN_DIAGNOSTICS.items()
         )
         return [(title, number(value)) for title, value in shown if value is not None]
-
-
-def number(value: float | bool | None) -> str:
-    if value is None:
-        return "n/a"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
-
-
-def _span(interval: tuple[float, float] | None) -> str:
-    return " to ".join(map(number, interval)) if interval else "n/a"
-
-
-def _bullet(sentence: str) -> str:
-    return textwrap.fill(
-        sentence, 88, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
-    )
-
-
-def _columns(rows: Sequence[Sequence[str]], indent: str) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
-
-
-def _plain(item: Any) -> Any:
-    match item:
-        case Value():
-            return _plain(vars(item))
-        case Mapping():
-            return {key: _plain(value) for key, value in item.items()}
-        case list() | tuple():
-            return [_plain(value) for value in item]
-        case float():
-            return item if math.isfinite(item) else None
-    return item

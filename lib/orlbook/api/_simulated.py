@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from orlbook._segments import sum_by
-from orlbook.logs import Log
+from orlbook.logs import Log, Transitions
 from orlbook.model_based import MOReLSettings, fit_ensemble, imagine, usual_disagreement
-from orlbook.ope import Endings, Estimate, find_endings
+from orlbook.ope import Estimate, backups_needed, transitions_for
 from orlbook.policies import Policy
 
 _LEAST_ROLLOUTS, _ROWS_AT_ONCE, _FADED = 200, 500_000, 1e-5
@@ -38,8 +38,11 @@ def simulate(
     steps: int | None,
 ) -> Simulated:
     """Each member runs the target from each logged first state."""
-    endings = find_endings(log, gamma=gamma, horizon=horizon)
-    log, weights = _apart_from_the_clock(log, endings), _step_weights(log, endings, gamma)
+    ends = transitions_for(log, gamma=gamma, horizon=horizon)
+    weights = _step_weights(
+        log, ends, gamma, backups_needed(log, ends, gamma=gamma, horizon=horizon)
+    )
+    log = _apart_from_the_clock(log, ends)
     model = fit_ensemble(log, rng, steps=steps) if steps else fit_ensemble(log, rng)
     limit = MOReLSettings.threshold * usual_disagreement(model, log)
     starts = log.states()[0][log.first].repeat(math.ceil(_LEAST_ROLLOUTS / log.n_episodes), 1)
@@ -57,18 +60,18 @@ def simulate(
     return Simulated(estimate, unknown / total)
 
 
-def _apart_from_the_clock(log: Log, endings: Endings) -> Log:
+def _apart_from_the_clock(log: Log, ends: Transitions) -> Log:
     """The model learns the ends that follow from the state. A time limit is applied afterwards."""
     last = torch.zeros_like(log.terminated).index_fill_(0, log.last, True)
-    stops = (endings.stops & endings.known) | (log.terminated & ~last)
+    stops = ends.stops & ends.usable
     return replace(
-        log, terminated=stops, truncated=last & ~stops, next_known=log.has_next & endings.known
+        log, terminated=stops, truncated=last & ~stops, next_known=log.has_next & ends.usable
     )
 
 
-def _step_weights(log: Log, endings: Endings, gamma: float) -> Tensor:
+def _step_weights(log: Log, ends: Transitions, gamma: float, length: int) -> Tensor:
     """[H], the discount at each step, times the chance that the clock lets an episode reach it."""
-    weights = gamma ** torch.arange(endings.n_backups, dtype=torch.float64, device=log.device)
-    if endings.survival is not None:
-        weights[1:] *= endings.survival[: len(weights) - 1].cumprod(0)
+    weights = gamma ** torch.arange(length, dtype=torch.float64, device=log.device)
+    if ends.survival is not None:
+        weights[1:] *= ends.survival[: len(weights) - 1].cumprod(0)
     return weights[weights > _FADED]

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from orlbook.api._report import _bullet, _columns, _plain, number
-from orlbook.api._verdict import _percent
+from orlbook.api._reasons import percent
+from orlbook.api._text import bullet, columns, number, plain
 from orlbook.fitting import resolve_device
 from orlbook.learners import whole_number
-from orlbook.linear import Growth, error_growth, from_log, usable_rows
-from orlbook.logs import LogLike, read_log
+from orlbook.linear import Growth, error_growth, from_log
+from orlbook.logs import LogLike, read_log, transitions
 from orlbook.policies import Policy
 
 # Noise that grows tenfold takes a hundred times the data to make up for.
@@ -36,6 +36,8 @@ class Stability:
             over all directions. One round multiplies an error by at most gamma sqrt(C).
         coverage: The least eigenvalue of Lambda, in the features' own units.
         rank: How many of the `n_features` directions the log spans.
+        n_features: d.
+        n_rows: The usable rows of the log.
         worst_rows: Positions in the log, from 0, of the rows whose successors stray furthest.
         reasons: Plain sentences: what was found, why, and what to do about it.
     """
@@ -52,7 +54,12 @@ class Stability:
     reasons: Sequence[str]
 
     def to_dict(self) -> dict[str, Any]:
-        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+        """The result as plain data.
+
+        Returns:
+            Each attribute by name, ready for JSON.
+        """
+        return {field.name: plain(getattr(self, field.name)) for field in fields(self)}
 
     def __repr__(self) -> str:
         peak = "unbounded" if self.verdict == "diverges" else number(self.amplification)
@@ -62,8 +69,8 @@ class Stability:
             ("shift coefficient", number(self.shift)),
             ("directions spanned", f"{self.rank} of {self.n_features}, by {self.n_rows:,} rows"),
         ]
-        lines = [f"Verdict: {self.verdict.upper()}", *_columns(rows, "  "), ""]
-        return "\n".join([*lines, *map(_bullet, self.reasons)])
+        lines = [f"Verdict: {self.verdict.upper()}", *columns(rows, "  "), ""]
+        return "\n".join([*lines, *map(bullet, self.reasons)])
 
 
 def check_stability(
@@ -83,12 +90,21 @@ def check_stability(
     are able to represent the policy's Q.
 
     Args:
+        log: A `Log`, or anything that `read_log` reads under the usual column names.
         policy: As for `evaluate`. It must also cover the next states of rows that do not terminate.
         features: An [S, A, d] array, indexed by the log's own whole numbers; or a function from
             NumPy batches of states and of actions, as the log has them, to [n, d] features.
+        gamma: The discount.
         ridge: What the regressions will add to the mean of phi phi^T.
         stochastic: Check a trained policy's sampled actions, rather than those of `act`.
         seed: For the actions of a random policy, if they are continuous.
+        device: `cpu`, `cuda` or `auto`.
+
+    Returns:
+        The verdict, the numbers behind it, and what to do.
+
+    Raises:
+        InputError: If the log, the policy and the features do not fit each other.
     """
     log = read_log(log).to(resolve_device(device))
     if isinstance(policy, Policy) and policy.deploys_mode and not stochastic:
@@ -103,12 +119,13 @@ def check_stability(
         if verdict != "uncovered" and growth.strain is not None:
             strain = (growth.strain / growth.strain.max()).round(decimals=6)
         order = strain.argsort(descending=True, stable=True)[:_ROWS_SHOWN]
-        worst = usable_rows(log)[order[strain[order] > 0]].tolist()
+        rows = transitions(log, "stationary").usable.nonzero()[:, 0]
+        worst = rows[order[strain[order] > 0]].tolist()
     return Stability(
         verdict=verdict,
-        spectral_radius=_plain(growth.radius),
-        amplification=_plain(growth.peak),
-        shift=_plain(growth.shift),
+        spectral_radius=plain(growth.radius),
+        amplification=plain(growth.peak),
+        shift=plain(growth.shift),
         coverage=growth.coverage,
         rank=growth.rank,
         n_features=d,
@@ -161,8 +178,8 @@ def _about_span(growth: Growth, n: int, d: int, ridge: float) -> Iterator[str]:
         after, starts = (float(x.float().mean()) for x in growth.uncovered.tensor_split([n]))
         effect = "the ridge alone decides" if ridge else "no regression can determine"
         yield (
-            f"{span}. The policy needs the others after {_percent(after)} of the rows and at "
-            f"{_percent(starts)} of the starts, and {effect} its values there. Log the policy's "
+            f"{span}. The policy needs the others after {percent(after)} of the rows and at "
+            f"{percent(starts)} of the starts, and {effect} its values there. Log the policy's "
             "own actions in those states, or use coarser features."
         )
     elif growth.rank < d and not ridge:

@@ -1,23 +1,25 @@
 """From a log to a trained policy, and from a saved policy back."""
 
+import sys
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from orlbook._errors import InputError, suggest
+from orlbook._errors import InputError
 from orlbook._files import write_text
-from orlbook.learners import CONTINUOUS, Run, TrainedPolicy, load, whole_number
+from orlbook.learners import Head, Learner, Run, TrainedPolicy, learners_called, load, whole_number
 from orlbook.logs import LogLike, read_log
-from orlbook.model_based import LEARNERS as MODEL_BASED, ModelRun
+from orlbook.model_based import ModelRun
 
 CHECKPOINT_FILE = "checkpoint.npz"
 CURVES_FILE = "curves.csv"
 
 
 def train(
-    algorithm: str,
+    algorithm: str | type[Learner],
     log: LogLike,
     *,
     steps: int = 20_000,
@@ -33,12 +35,16 @@ def train(
     Args:
         algorithm: `bc`, `awac`, `iql` or `cql`; for continuous actions also `sac`, `bear`, `abm`
             and `td3bc`, and, if states are vectors, the model-based `mbpo`, `mopo` and `morel`.
+            Or your own subclass of `learners.Learner`.
         log: Anything that `read_log` reads.
         steps: The number of updates, those of a resumed run included.
+        seed: For the first weights and the batches.
+        device: `cpu`, `cuda` or `auto`.
         out: A folder for a checkpoint as training goes, and for the policy and its curves at the
             end. One that already holds a checkpoint needs `resume`.
         resume: Go on from the checkpoint in `out`, if there is one, to the very policy that an
             unbroken run would give.
+        progress: Show a bar, and what was assumed about the ends of episodes.
         settings: Such as `hidden_sizes`, `batch_size`, `learning_rate`, `gamma`, `action_bounds`,
             and those of the algorithm.
 
@@ -46,9 +52,11 @@ def train(
         The policy after the last step. Its `curves` hold the losses and values along the way.
 
     Raises:
+        InputError: If the algorithm does not suit the log, a setting is unknown or out of range,
+            or `out` holds another run.
         FloatingPointError: If a loss stops being finite.
     """
-    check_name(algorithm)
+    needs_model = learners_called(algorithm)[0]._needs_model
     steps = whole_number("steps", steps)
     if "n_seeds" in settings:
         raise InputError(
@@ -57,8 +65,10 @@ def train(
         )
     if resume and out is None:
         raise InputError("resume needs `out`, the folder of the run to go on with")
-    kind = ModelRun if algorithm in MODEL_BASED else Run
-    run = kind(algorithm, read_log(log), seed=seed, device=device, **settings)
+    kind: Any = ModelRun if needs_model else Run
+    run: Run = kind(algorithm, read_log(log), seed=seed, device=device, **settings)
+    for note in run.notes if progress else ():
+        print(f"Note: {note}", file=sys.stderr)
     checkpoint = None if out is None else _prepare(run, Path(out), steps, resume=resume)
     run.train(steps - run.step, checkpoint=checkpoint, progress=progress)
     (policy,) = run.policies()
@@ -68,16 +78,20 @@ def train(
     return policy
 
 
-def load_policy(path: str | PathLike[str]) -> TrainedPolicy:
-    """The policy that `policy.save` or `orlbook train` wrote into a folder. No code is loaded."""
-    return load(Path(path))
+def load_policy(path: str | PathLike[str], *, heads: Sequence[type[Head]] = ()) -> TrainedPolicy:
+    """Open a saved policy. No code is loaded from the file.
 
+    Args:
+        path: The folder that `policy.save` or `orlbook train` wrote, or its `policy.npz`.
+        heads: The classes of any heads of your own that it is made of.
 
-def check_name(algorithm: str) -> None:
-    names = [*CONTINUOUS, *MODEL_BASED]
-    if not isinstance(algorithm, str) or algorithm not in names:
-        hint = suggest(str(algorithm).lower(), names)
-        raise InputError(f"there is no algorithm {algorithm!r}. {hint}")
+    Returns:
+        The policy, with its columns, its `info` and its `curves`.
+
+    Raises:
+        InputError: If the file is missing or damaged, or has a head of an unknown kind.
+    """
+    return load(Path(path), heads)
 
 
 def _prepare(run: Run, folder: Path, steps: int, *, resume: bool) -> Path:

@@ -24,8 +24,8 @@ def add_parser(commands: Any) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="a table of state, action and prob, an .npy array or a trained policy's folder; "
-        "repeat it to rank several. Without it the column target_prob is used",
+        help="a table of state, action and prob, an .npy array, a trained policy's folder or "
+        "always:LABEL; repeat it to rank several. Without it the column target_prob is used",
     )
     option("--gamma", type=float, required=True, metavar="G", help="the discount, from 0 to 1")
     option("--json", action="store_true", help="print JSON")
@@ -56,7 +56,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _evaluate(args: Namespace) -> int:
-    from orlbook.api import evaluate, ranking
+    from orlbook.api import evaluate, ranking, reports_on
     from orlbook.policies import read_array
 
     if args.report and len(args.policy) > 1:
@@ -68,13 +68,12 @@ def _evaluate(args: Namespace) -> int:
     log = read_log_option(args)
     options = {name: getattr(args, name) for name in _PASSED_ON}
     options["q"] = args.q and read_array(args.q)
-    reports = {
-        path: evaluate(log, _policy(path, args), **options) for path in args.policy or [None]
-    }
-    if len(reports) > 1:
+    policies = {path: _policy(path, args) for path in args.policy or [None]}
+    if len(policies) > 1:
+        reports = reports_on(log, policies, **options)
         _print_ranking(ranking(log, reports, seed=args.seed), reports, as_json=args.json)
         return 0
-    (report,) = reports.values()
+    report = evaluate(log, *policies.values(), **options)
     if args.report:  # first, so that a closed pipe cannot lose it
         report.save_html(args.report)
         print(f"Wrote {args.report}", file=sys.stderr)
@@ -85,8 +84,9 @@ def _evaluate(args: Namespace) -> int:
 def _policy(path: str | None, args: Namespace) -> Any:
     from orlbook.policies import read_policy
 
-    is_table = path is not None and not Path(path).is_dir() and Path(path).suffix != ".npy"
-    return read_policy(path, encoding=args.encoding) if path and is_table else path
+    if path is None or not Path(path).is_file() or Path(path).suffix in (".npy", ".npz"):
+        return path
+    return read_policy(path, encoding=args.encoding)
 
 
 def _print_ranking(table: Any, reports: Any, *, as_json: bool) -> None:

@@ -45,9 +45,10 @@ def add_parser(commands: Any) -> None:
 
 
 def _train(args: argparse.Namespace) -> int:
-    from orlbook.api import check_name, train
+    from orlbook.api import train
+    from orlbook.learners import learners_called
 
-    check_name(args.algorithm)
+    learners_called(args.algorithm)
     settings = {name: _value(name, text) for name, text in args.settings}
     log = read_log_option(args)
     policy = train(

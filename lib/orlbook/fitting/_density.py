@@ -6,39 +6,39 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from orlbook.fitting._choices import LoggedChoices
+from orlbook.fitting._encoder import Encoder
 from orlbook.fitting._folds import Folds
 from orlbook.fitting._loop import Objective, Trainer
-from orlbook.fitting._networks import MLP, Scaler
-from orlbook.logs import Log
+from orlbook.fitting._networks import MLP
 
 _COMPONENTS, _HIDDEN, _BATCH = 4, (64, 64), 256
 _STEPS_PER_CHECK, _MAX_CHECKS, _PATIENCE = 25, 160, 12
 
 
 class ActionDensity:
-    """A softmax over `n_actions` actions or, for continuous ones, a mixture of diagonal normals.
+    """A softmax over the logged actions or, for continuous ones, a mixture of diagonal normals.
 
     One network is trained outside each fold, until the held-out likelihood stops improving. Methods
     take [n] rows and return [members, n, ...]; `folds.held_out` picks each row's own member.
     """
 
-    def __init__(self, log: Log, folds: Folds, rng: np.random.Generator, n_actions: int) -> None:
-        self._log, self._state = log, log.states()[0]
-        self._scaler = Scaler.fit(self._state)
-        if not log.discrete_actions:
-            self._action_scaler = Scaler.fit(log.action)
-            n_actions = _COMPONENTS * (1 + 2 * log.action.shape[1])
-        sizes = (self._scaler.size, *_HIDDEN, n_actions)
-        self._network = MLP(sizes, rng, members=folds.count, last_scale=0.1).to(log.device)
+    def __init__(self, data: LoggedChoices, folds: Folds, rng: np.random.Generator) -> None:
+        self._data, self._log, n_outputs = data, data.log, data.n_actions
+        if not n_outputs:
+            self._action_scaler = Encoder.fit(data.log.action_space, data.action)
+            n_outputs = _COMPONENTS * (1 + 2 * data.action.shape[1])
+        sizes = (data.encoder.size, *_HIDDEN, n_outputs)
+        self._network = MLP(sizes, rng, members=folds.count, last_scale=0.1).to(data.log.device)
         self._fit(folds, rng)
 
     def probs(self, rows: Tensor) -> Tensor:
-        """Of every discrete action."""
+        """Of every logged discrete action."""
         return self._outputs(rows).double().softmax(-1)
 
     def log_prob(self, rows: Tensor, action: Tensor | None = None) -> Tensor:
         """Of the logged actions, or of others in the same states, in the log's own units."""
-        action = self._log.action[rows] if action is None else action
+        action = self._data.action[rows] if action is None else action
         if self._log.discrete_actions:
             log_probs = self._outputs(rows).log_softmax(-1)
             return log_probs.gather(-1, action.expand(log_probs.shape[:-1])[..., None])[..., 0]
@@ -53,7 +53,10 @@ class ActionDensity:
         return (log_shares.exp()[..., None] * below).sum(-2)
 
     def _outputs(self, rows: Tensor) -> Tensor:
-        return self._network(self._scaler(self._state[rows]))
+        outputs = self._network(self._data.inputs(rows))
+        if not self._log.masks:
+            return outputs
+        return outputs.masked_fill(~self._data.permitted(rows), -torch.inf)
 
     def _mixture(self, rows: Tensor) -> tuple[Tensor, torch.distributions.Normal]:
         outputs = self._outputs(rows).unflatten(-1, (_COMPONENTS, -1))

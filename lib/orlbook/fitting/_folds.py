@@ -10,6 +10,8 @@ from orlbook._errors import InputError
 from orlbook.fitting._networks import in_chunks
 from orlbook.logs import Log
 
+_TOO_FEW = "cross-fitting needs usable rows in at least two episodes, or groups"
+
 
 def deal(log: Log, n_piles: int, rng: np.random.Generator) -> tuple[Tensor, int]:
     """[N], a random pile for each episode, and the number of piles. A group stays together."""
@@ -37,6 +39,13 @@ class Folds:
     def rows(self, fold: int) -> Tensor:
         return (self.of_row == fold).nonzero()[:, 0]
 
+    def outside(self, fold: int, usable: Tensor | None = None) -> Tensor:
+        """The rows that the fit for `fold` may learn from."""
+        others = self.of_row != fold
+        if not len(rows := (others if usable is None else others & usable).nonzero()[:, 0]):
+            raise InputError(_TOO_FEW)
+        return rows
+
     def sampler(
         self, batch_size: int, rng: np.random.Generator, usable: Tensor | None = None
     ) -> Callable[[], Tensor]:
@@ -45,7 +54,7 @@ class Folds:
         parts = parts if usable is None else [rows[usable[rows]] for rows in parts]
         pool, sizes = torch.cat(parts), np.array([len(rows) for rows in parts])[:, None]
         if sizes.max() == len(pool):
-            raise InputError("cross-fitting needs usable rows in at least two episodes, or groups")
+            raise InputError(_TOO_FEW)
 
         def sample() -> Tensor:
             # Counting on from the end of its own fold, a member reaches every other row once.

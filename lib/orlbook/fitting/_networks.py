@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from orlbook._limits import check_table
+from orlbook._limits import check_network, check_table
 from orlbook.fitting import _onednn
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -22,8 +22,16 @@ class MLP(nn.Module):
     """`members` ReLU networks of the same `sizes`, run as one batched product per layer.
 
     Maps [members, n, sizes[0]], or [n, sizes[0]] for an input they share, to
-    [members, n, sizes[-1]]. Weights are uniform within 1 / sqrt(fan-in), times `last_scale` in the
-    last layer.
+    [members, n, sizes[-1]].
+
+    Args:
+        sizes: The widths of the input, of each hidden layer and of the output.
+        rng: For the first weights, which are uniform within 1 / sqrt(fan-in).
+        members: How many networks there are.
+        last_scale: A factor on the first weights of the last layer.
+
+    Raises:
+        InputError: If they would not fit in memory.
     """
 
     def __init__(
@@ -35,6 +43,7 @@ class MLP(nn.Module):
         last_scale: float = 1.0,
     ) -> None:
         super().__init__()
+        check_network(sizes, members=members)
         self.members, self._bfloat16 = members, False
         self._block_rows = max(_BLOCK_ENTRIES // (members * max(sizes)), 256)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
@@ -45,6 +54,14 @@ class MLP(nn.Module):
                 store.append(torch.as_tensor(draws, dtype=torch.float32))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Run the networks.
+
+        Args:
+            x: [members, n, inputs], or [n, inputs].
+
+        Returns:
+            [members, n, outputs].
+        """
         x = x.expand(self.members, -1, -1)
         # Indexing a ParameterList costs as much as a small layer, so read its table directly.
         weights, biases = (x._parameters.values() for x in (self.weights, self.biases))
@@ -76,7 +93,12 @@ def use_bfloat16(model: nn.Module) -> None:
 
 
 class Scaler(nn.Module):
-    """Turns states into network inputs: vectors are standardized, and integers become one-hot."""
+    """Standardizes vectors, and makes integers one-hot. For a log's columns, see `Encoder`.
+
+    Args:
+        center: [d], what is taken off each entry.
+        scale: [d], what it is then divided by.
+    """
 
     center: Tensor
     scale: Tensor
@@ -88,7 +110,18 @@ class Scaler(nn.Module):
 
     @classmethod
     def fit(cls, x: Tensor, *others: Tensor) -> "Scaler":
-        """From [n, d] vectors or [n] integers. `others` may hold integers that `x` lacks."""
+        """A scaler for values like `x`.
+
+        Args:
+            x: [n, d] vectors or [n] integers.
+            others: Integers that `x` may lack.
+
+        Returns:
+            A scaler on the device of `x`.
+
+        Raises:
+            InputError: If an integer is too large for a network to have an input for each.
+        """
         if x.is_floating_point():
             std, mean = torch.std_mean(x.double(), 0, correction=0)
             return cls(mean, torch.where(std > 1e-12 * mean.abs(), std, 1))
@@ -102,9 +135,25 @@ class Scaler(nn.Module):
         return len(self.center)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Scale.
+
+        Args:
+            x: [..., d] vectors or [...] integers.
+
+        Returns:
+            [..., size] float32 inputs.
+        """
         if not x.is_floating_point():
-            return nn.functional.one_hot(x, self.size).float()
+            return one_hot(x, self.size)
         return ((x - self.center) / self.scale).float()
+
+
+def one_hot(codes: Tensor, size: int) -> Tensor:
+    """[..., size] floats. A code outside the range becomes all zeros."""
+    place = codes[..., None].long()
+    inside = place.clamp(0, size - 1)
+    zeros = torch.zeros(*codes.shape, size, device=codes.device)
+    return zeros.scatter_(-1, inside, (inside == place).float())
 
 
 def frozen_copy(network: Network) -> Network:

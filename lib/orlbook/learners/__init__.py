@@ -1,19 +1,40 @@
 """Neural learners: cloning, SAC, BEAR, ABM, AWAC, TD3+BC, IQL and CQL, over one training loop.
 
 `orlbook.train` covers one seed on one log. `Run` adds several seeds in one model, training in
-instalments and, with `fine_tune`, learning online.
+instalments and, with `fine_tune`, learning online. A new learner is a subclass of `Learner`.
 """
 
-from orlbook.learners._algorithms import CONTINUOUS as CONTINUOUS
+from orlbook.learners._algorithms import (
+    LEARNERS as LEARNERS,
+    learner_for as learner_for,
+    learners_called as learners_called,
+)
 from orlbook.learners._cql import log_integral_exp
-from orlbook.learners._learner import Learner as Learner, Workshop as Workshop
+from orlbook.learners._heads import Head
+from orlbook.learners._learner import Learner, Workshop
+from orlbook.learners._loading import load as load
 from orlbook.learners._mmd import squared_mmd
 from orlbook.learners._noise import Noise as Noise
 from orlbook.learners._online import fine_tune
-from orlbook.learners._replay import Batch as Batch, usable_rows as usable_rows
+from orlbook.learners._replay import Batch
 from orlbook.learners._run import Run
 from orlbook.learners._sac import SAC as SAC, SACSettings as SACSettings
-from orlbook.learners._settings import check_within as check_within, whole_number as whole_number
-from orlbook.learners._trained import TrainedPolicy, load as load
+from orlbook.learners._settings import (
+    Settings,
+    check_within as check_within,
+    whole_number as whole_number,
+)
+from orlbook.learners._trained import TrainedPolicy
 
-__all__ = ["Run", "TrainedPolicy", "fine_tune", "log_integral_exp", "squared_mmd"]
+__all__ = [
+    "Batch",
+    "Head",
+    "Learner",
+    "Run",
+    "Settings",
+    "TrainedPolicy",
+    "Workshop",
+    "fine_tune",
+    "log_integral_exp",
+    "squared_mmd",
+]

@@ -50,6 +50,7 @@ class ABMSettings(Settings):
 
 
 class ABM(Learner):
+    actions = ("continuous",)
     settings_type = ABMSettings
 
     def __init__(self, settings: ABMSettings, workshop: Workshop) -> None:

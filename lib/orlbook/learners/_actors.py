@@ -6,7 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from orlbook.fitting import MLP
-from orlbook.learners._distributions import Categorical, Gaussian, Point, SquashedGaussian
+from orlbook.learners._distributions import (
+    Categorical,
+    Gaussian,
+    Point,
+    SquashedGaussian,
+    within_masks,
+)
 
 Family = Literal["categorical", "point", "gaussian", "squashed"]
 _LOG_STD_RANGE = (-5.0, 2.0)
@@ -19,9 +25,9 @@ class Actor(nn.Module):
     single spread: fitted by likelihood, one that varied could give up on the hardest states.
     """
 
-    def __init__(self, net: MLP, family: Family) -> None:
+    def __init__(self, net: MLP, family: Family, *, masked: bool = False) -> None:
         super().__init__()
-        self.net, self.family = net, family
+        self.net, self.family, self.masked = net, family, masked
         if family == "gaussian":
             self.log_std = nn.Parameter(torch.full_like(net.biases[-1], -1.0))
 
@@ -29,7 +35,7 @@ class Actor(nn.Module):
         output = self.net(state)
         match self.family:
             case "categorical":
-                return Categorical(output)
+                return Categorical(within_masks(output, state) if self.masked else output)
             case "point":
                 return Point(output.tanh())
             case "gaussian":

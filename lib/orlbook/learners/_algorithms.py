@@ -1,5 +1,7 @@
 """The learners by name."""
 
+from typing import Any
+
 from orlbook._errors import InputError, suggest
 from orlbook.learners._abm import ABM
 from orlbook.learners._awac import AWAC
@@ -12,28 +14,38 @@ from orlbook.learners._sac import SAC
 from orlbook.learners._td3bc import TD3BC
 from orlbook.logs import Log
 
-CONTINUOUS: dict[str, type[Learner]] = {
-    "bc": BC,
-    "sac": SAC,
-    "bear": BEAR,
-    "abm": ABM,
-    "awac": AWAC,
-    "td3bc": TD3BC,
-    "iql": IQL,
-    "cql": CQL,
-}
-DISCRETE: dict[str, type[Learner]] = {"bc": BC, "awac": AWAC, "iql": IQL, "cql": DiscreteCQL}
+# `model_based` adds its own.
+LEARNERS: list[type[Learner]] = [BC, SAC, BEAR, ABM, AWAC, TD3BC, IQL, CQL, DiscreteCQL]
 
 
-def learner_for(algorithm: str, log: Log) -> type[Learner]:
-    if algorithm in ("mbpo", "mopo", "morel"):
-        raise InputError(f"{algorithm} needs a model: use orlbook.model_based.ModelRun.")
-    if not isinstance(algorithm, str) or algorithm not in CONTINUOUS:
-        hint = suggest(str(algorithm).lower(), CONTINUOUS)
-        raise InputError(f"there is no algorithm {algorithm!r}. {hint}")
-    if log.discrete_actions and algorithm not in DISCRETE:
-        raise InputError(
-            f"{algorithm} needs continuous actions, but those of {log.source} are discrete. Choose "
-            f"from: {', '.join(DISCRETE)}. If they are amounts, name the column action_0."
+def learners_called(algorithm: Any) -> list[type[Learner]]:
+    """The classes of that name, one for each kind of action; or the user's own class."""
+    if isinstance(algorithm, type) and issubclass(algorithm, Learner):
+        return [algorithm]
+    if found := [
+        kind for kind in LEARNERS if isinstance(algorithm, str) and kind.name == algorithm
+    ]:
+        return found
+    hint = suggest(str(algorithm).lower(), dict.fromkeys(kind.name for kind in LEARNERS))
+    raise InputError(f"there is no algorithm {algorithm!r}. {hint}")
+
+
+def learner_for(algorithm: Any, log: Log) -> type[Learner]:
+    kinds, actions = (
+        learners_called(algorithm),
+        "discrete" if log.discrete_actions else "continuous",
+    )
+    for kind in kinds:
+        if actions in kind.actions:
+            return kind
+    others = ", ".join(kind.name for kind in LEARNERS if actions in kind.actions)
+    raise InputError(
+        f"{kinds[0].name} needs {kinds[0].actions[0]} actions, but those of {log.source} are "
+        f"{actions}. Choose from: {others}. If they are "
+        + (
+            "amounts, read them with --kind NAME=number"
+            if log.discrete_actions
+            else "labels, read them with --kind NAME=label"
         )
-    return (DISCRETE if log.discrete_actions else CONTINUOUS)[algorithm]
+        + ", or kinds= in read_log."
+    )

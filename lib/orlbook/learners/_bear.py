@@ -22,6 +22,7 @@ from orlbook._errors import check_positive
 from orlbook.fitting import Objective, frozen_copy
 from orlbook.learners._best_draw import BestDraw, even_draws
 from orlbook.learners._critics import bellman_loss
+from orlbook.learners._heads import BestDrawHead, Head
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._mmd import Kernel, squared_mmd
 from orlbook.learners._multiplier import Multiplier
@@ -57,6 +58,7 @@ class BEARSettings(Settings):
 
 
 class BEAR(Learner):
+    actions = ("continuous",)
     settings_type = BEARSettings
 
     def __init__(self, settings: BEARSettings, workshop: Workshop) -> None:
@@ -87,7 +89,16 @@ class BEAR(Learner):
         value = self.critic(batch.state, ours[0].tanh()).amin(0).mean(-1)
         return self.mmd.lagrangian(-value, mmd - settings.mmd_threshold)
 
-    def chooser(self) -> BestDraw | None:
+    def heads(self, member: int) -> list[Head]:
+        chooser = self._chooser()
+        choosing = [BestDrawHead.of(chooser.weights_of(member))] if chooser else []
+        return [*super().heads(member), *choosing]
+
+    def _deployed(self, state: Tensor) -> Tensor:
+        chooser, policy = self._chooser(), self.actor(state)
+        return chooser(state, policy) if chooser else policy.mode
+
+    def _chooser(self) -> BestDraw | None:
         if self.settings.n_deployed_samples == 1:
             return None
         draws = even_draws(self.settings.n_deployed_samples, self.replay.units.n_actions)

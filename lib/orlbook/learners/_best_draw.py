@@ -1,14 +1,10 @@
 """Acting by the best of several draws, as a critic judges them."""
 
-from collections.abc import Mapping
-from typing import Self
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.quasirandom import SobolEngine
 
-from orlbook.fitting import MLP, in_chunks
+from orlbook.fitting import in_chunks
 from orlbook.learners._critics import ContinuousCritic
 from orlbook.learners._distributions import SquashedGaussian
 
@@ -44,15 +40,6 @@ class BestDraw(nn.Module):
         return in_chunks(best, torch.arange(state.shape[1], device=state.device), dim=1)
 
     def weights_of(self, member: int) -> dict[str, Tensor]:
-        """One seed's share, for `from_weights`."""
+        """One seed's share of the `state_dict`."""
         members, weights = self.critic.net.members // self.critic.copies, self.state_dict()
         return {name: x if name == "draws" else x[member::members] for name, x in weights.items()}
-
-    @classmethod
-    def from_weights(cls, weights: Mapping[str, Tensor], n_inputs: int, n_actions: int) -> Self:
-        biases = [weights[f"critic.net.biases.{i}"] for i in range(len(weights) // 2)]
-        sizes, copies = [n_inputs + n_actions, *(x.shape[-1] for x in biases)], len(biases[0])
-        net = MLP(sizes, np.random.default_rng(0), members=copies)
-        chooser = cls(ContinuousCritic(net, copies), torch.zeros(len(weights["draws"]), n_actions))
-        chooser.requires_grad_(False).load_state_dict(weights)
-        return chooser

@@ -64,6 +64,14 @@ def log_integral_exp(q: Tensor, log_density: Tensor | float, *, dim: int = 0) ->
 
     Each action a_k along `dim` comes with the density of the proposal that it was drawn from. The
     mean inside is unbiased; its logarithm is too low, by less as the draws grow in number.
+
+    Args:
+        q: Values at the draws.
+        log_density: Of each draw, or one number for all.
+        dim: The axis of the draws.
+
+    Returns:
+        The estimate, without that axis.
     """
     return (q - log_density).logsumexp(dim) - math.log(q.shape[dim])
 
@@ -75,13 +83,14 @@ def _penalty_weight(settings: DiscreteCQLSettings, members: int) -> Multiplier:
 class DiscreteCQL(Learner):
     """Deploys the greedy action. Its stochastic policy is the softmax of the scaled Q."""
 
+    name, actions = "cql", ("discrete",)
     settings_type = DiscreteCQLSettings
 
     def __init__(self, settings: DiscreteCQLSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
         self.critic = workshop.critic(copies=1)
         self.target_critic = frozen_copy(self.critic)
-        self.actor = Actor(self.critic.net, "categorical")
+        self.actor = Actor(self.critic.net, "categorical", masked=self.critic.masked)
         self.penalty = _penalty_weight(settings, workshop.members)
 
     def critic_loss(self, batch: Batch) -> Tensor:
@@ -98,6 +107,7 @@ class DiscreteCQL(Learner):
 
 
 class CQL(Learner):
+    actions = ("continuous",)
     settings_type = CQLSettings
 
     def __init__(self, settings: CQLSettings, workshop: Workshop) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from orlbook.fitting import MLP
+from orlbook.learners._distributions import within_masks
 from orlbook.learners._noise import Noise
 
 
@@ -35,13 +36,17 @@ class ContinuousCritic(_Copies):
 
 
 class DiscreteCritic(_Copies):
+    def __init__(self, net: MLP, copies: int, *, masked: bool = False) -> None:
+        super().__init__(net, copies)
+        self.masked = masked
+
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """[C, M, B] values."""
         return pick(self.every_action(state), action)
 
     def every_action(self, state: Tensor) -> Tensor:
-        """[C, M, B, A] values."""
-        return self._outputs(state)
+        """[C, M, B, A] values. No maximum or softmax reaches an action that is not allowed."""
+        return within_masks(self._outputs(state), state) if self.masked else self._outputs(state)
 
     def expected(self, state: Tensor, policy: Any, noise: Noise) -> Tensor:
         """[M, B], E_{a ~ policy} min_j Q_j(s, a), exactly."""

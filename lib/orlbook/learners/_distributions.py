@@ -15,6 +15,13 @@ from orlbook.policies import gaussian_log_density
 
 # Logged actions often sit on a bound, where the inverse of tanh is infinite.
 _EDGE = 0.999
+# Finite, so that a probability of zero times it is zero.
+FORBIDDEN = -1e9
+
+
+def within_masks(scores: Tensor, state: Tensor) -> Tensor:
+    """[..., A] logits or values, with those that the state's last A inputs forbid out of reach."""
+    return scores.masked_fill(state[..., -scores.shape[-1] :] == 0, FORBIDDEN)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,9 +19,14 @@ def squared_mmd(x: Tensor, y: Tensor, *, bandwidth: float, kernel: Kernel = "lap
     Args:
         x: [n, ..., d] samples. The middle axes are separate problems, such as states.
         y: [m, ..., d] samples.
+        bandwidth: The distance over which the kernel fades.
+        kernel: `laplacian` or `gaussian`.
 
     Returns:
         [...] estimates.
+
+    Raises:
+        InputError: If the bandwidth is not positive, or the kernel is unknown.
     """
     check_positive(bandwidth=bandwidth)
     if kernel not in ("laplacian", "gaussian"):

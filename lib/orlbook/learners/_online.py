@@ -30,11 +30,21 @@ def fine_tune(
     scratch, start the run on a short log of random actions, which also fixes the scaling.
 
     Args:
+        run: It goes on from where it is.
         simulator: A Gymnasium id, or a function that makes an environment.
+        steps: For each seed.
+        rng: For the simulator, and for the sampled actions.
+        round_length: Steps between two additions to the log.
         report_every: As in `Run.train`, but counted from the start of fine-tuning.
+        score: As in `Run.train`.
+        progress: Show a bar.
 
     Returns:
         The run's curves, those of its offline training included.
+
+    Raises:
+        InputError: If `report_every` is no multiple of `round_length`, the run uses a CUDA graph
+            or masks, or the simulator does not suit it.
     """
     if isinstance(run._trainer, GraphTrainer):
         raise InputError("a CUDA graph cannot follow a log that grows: leave cuda_graph off")

@@ -12,9 +12,19 @@ from orlbook._errors import InputError
 from orlbook._segments import take
 from orlbook.learners._noise import Noise
 from orlbook.learners._units import Units
-from orlbook.logs import Log, positions
+from orlbook.logs import Log, conform, next_masks, permitted, positions, transitions
 
-_FINGERPRINTED = ("offsets", "state", "action", "reward", "next_state", "terminated", "truncated")
+_FINGERPRINTED = (
+    "offsets",
+    "state",
+    "action",
+    "reward",
+    "next_state",
+    "terminated",
+    "truncated",
+    "allowed",
+    "next_allowed",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +32,10 @@ class Batch:
     """B transitions for each of M seeds, in network units.
 
     Attributes:
+        state: [M, B, d] encoded states. With masks, the last A entries flag the allowed actions.
+        action: [M, B] numbers from 0, or [M, B, k] continuous actions within [-1, 1].
+        reward: [M, B], shifted and scaled so that values have about unit spread.
+        next_state: [M, B, d].
         discount: [M, B], gamma, or zero where nothing follows.
         rows: [M, B], where each transition lies in its replay.
     """
@@ -34,14 +48,15 @@ class Batch:
     rows: Tensor
 
     def backup(self, next_value: Tensor) -> Tensor:
-        """r + gamma (1 - terminated) V(s')."""
+        """The target of a Bellman backup.
+
+        Args:
+            next_value: [M, B], V(s').
+
+        Returns:
+            [M, B], r + gamma (1 - terminated) V(s').
+        """
         return torch.addcmul(self.reward, self.discount, next_value)
-
-
-def usable_rows(log: Log) -> tuple[Tensor, Tensor]:
-    """[R] masks: the rows whose sequel is known, and those after which nothing follows."""
-    keep = log.has_next | log.terminated | ~log.truncated | (log.max_length == 1)
-    return keep, log.terminated | ~log.has_next
 
 
 class Replay:
@@ -52,14 +67,15 @@ class Replay:
     constant leaves unexplained. Rewards become (r - offset (1 - discount)) / scale, which ranks
     policies exactly as r does, with or without termination.
 
-    A row with no next state cannot be bootstrapped. If it was truncated it is left out, unless
-    `bootstraps` is false or every episode has one step; otherwise it counts as terminated.
+    The rows are the usable ones of the log's `stationary` transitions, or all of them if the
+    learner never `bootstraps`.
     """
 
     def __init__(
         self, log: Log, units: Units, *, gamma: float, members: int, bootstraps: bool = True
     ) -> None:
         self.units, self._gamma, self._bootstraps = units, gamma, bootstraps
+        self.assumptions: tuple[str, ...] = ()
         self._logs, self._columns = [log], self._transitions(log)
         reward, discount = self._columns["reward"], self._columns["discount"].double()
         leak = float(1 - discount.mean())
@@ -103,7 +119,14 @@ class Replay:
 
     def extend(self, logs: Sequence[Log]) -> None:
         """Add one log for each seed, which only that seed will draw from. The units stay."""
-        parts = [self._transitions(log.to(self._rows.device)) for log in logs]
+        units, device = self.units, self._rows.device
+        if units.masks:
+            raise InputError("a run on a log with masks cannot take rows from a simulator")
+        space = units.encoder and units.encoder.space
+        fitting = (
+            conform(log, space, units.actions, reader="the run") if space else log for log in logs
+        )
+        parts = [self._transitions(log.to(device)) for log in fitting]
         if len(parts) != len(self._rows) or len({len(part["reward"]) for part in parts}) > 1:
             raise InputError(f"give {len(self._rows)} logs of the same length, one for each seed")
         start, size = len(self._columns["reward"]), len(parts[0]["reward"])
@@ -143,20 +166,22 @@ class Replay:
         return take(self._columns[name], rows)
 
     def _states(self, name: str, rows: Tensor) -> Tensor:
-        return self.units.inputs(self._take(name, rows))
+        if (governs := self.units.governs) is None:
+            return self.units.inputs(self._take(name, rows))
+        allowed = self._take(f"{name}_allowed", rows)
+        return self.units.inputs(self._take(name, rows), permitted(allowed, governs))
 
     def _scale_rewards(self, columns: dict[str, Tensor]) -> None:
         columns["reward"] = self.scaled_reward(columns["reward"], columns["discount"])
 
     def _transitions(self, log: Log) -> dict[str, Tensor]:
-        keep, ends = usable_rows(log)
-        if not self._bootstraps:
-            keep = torch.ones_like(keep)
+        found = transitions(log, "stationary", gamma=self._gamma * self._bootstraps)
+        keep, self.assumptions = found.usable, found.assumptions if self._bootstraps else ()
         state, next_state = (log.reward, log.reward) if log.state is None else log.states()
-        episode, ends = log.episode[keep], ends[keep]
+        episode, ends = log.episode[keep], found.stops[keep]
         closes = ends | (episode != episode.roll(-1))
         closes[-1] = True
-        return {
+        columns = {
             "state": self.units.pack_states(state[keep]),
             "action": self._actions(log)[keep],
             "reward": log.reward[keep].double(),
@@ -164,14 +189,17 @@ class Replay:
             "discount": self._gamma * (~ends).float(),
             "last": closes.nonzero()[:, 0][closes.cumsum(0) - closes.long()],
         }
+        if log.allowed is not None:
+            columns["state_allowed"] = log.allowed[keep]
+            columns["next_state_allowed"] = next_masks(log)[0][keep]
+        return columns
 
     def _actions(self, log: Log) -> Tensor:
-        if self.units.action_labels is None:
+        if (known := self.units.actions.labels) is None:
             return self.units.scale_actions(log.action).float()
         distinct, action = log.action.unique(return_inverse=True)
         labels = distinct.cpu().numpy()
-        labels = labels if log.action_labels is None else log.action_labels[labels]
-        codes = positions(labels, self.units.action_labels)
-        if (codes < 0).any():
+        codes = positions(labels if log.action_labels is None else log.action_labels[labels], known)
+        if (codes < 0).any() or (log.action_labels is not None and labels[0] < 0):
             raise InputError(f"{log.source} has actions that the first log did not")
         return torch.as_tensor(codes, device=log.device)[action]

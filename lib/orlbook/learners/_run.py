@@ -1,11 +1,12 @@
 """One training run: a learner, its data and the loop, for one seed or several."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import torch
 
 from orlbook import _archive
 from orlbook._errors import InputError
+from orlbook._limits import MAX_SEEDS, check_network
 from orlbook._progress import progress_bar
 from orlbook.fitting import GraphTrainer, Trainer, resolve_device, use_bfloat16
 from orlbook.learners._algorithms import learner_for
@@ -20,13 +22,24 @@ from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._multiplier import Multiplier
 from orlbook.learners._noise import Noise
 from orlbook.learners._replay import Replay
-from orlbook.learners._settings import whole_number
+from orlbook.learners._settings import check_within, whole_number
 from orlbook.learners._trained import TrainedPolicy, assemble
 from orlbook.learners._units import Units
 from orlbook.logs import Log
 
 Score = Callable[[TrainedPolicy], float]
 _PROBE_ROWS = 1024
+
+
+class _Plan(NamedTuple):
+    kind: type[Learner]
+    settings: Any
+    seed: int
+    members: int
+    device: torch.device
+    action_bounds: Any
+    precision: str
+    cuda_graph: bool
 
 
 class Run:
@@ -37,20 +50,29 @@ class Run:
         policies = run.policies()
 
     Args:
+        algorithm: A learner's name, as for `orlbook.train`, or a subclass of `Learner`.
+        log: What it learns from.
         seed: With `n_seeds`, it fixes the result on one machine, however training is divided up.
         n_seeds: Independent learners, each with its own weights and batches, in one batched model.
-        action_bounds: (low, high) for continuous actions. By default, the range in the log.
+        device: `cpu`, `cuda` or `auto`.
+        action_bounds: (low, high) for continuous actions. By default those that the log declares,
+            or else the range in it.
         precision: `bfloat16` computes the hidden layers in that type. It is faster on wide networks
             if the processor supports it, and much slower if not. The policy acts in float32.
         cuda_graph: Record an update once and replay it. This has never run on a GPU.
         settings: Those of the algorithm.
-    """
 
-    _learner_for = staticmethod(learner_for)
+    Attributes:
+        notes: What was assumed about the ends of the log's episodes, as sentences.
+
+    Raises:
+        InputError: If the algorithm does not suit the log, a setting is unknown or out of range,
+            or the networks would not fit in memory.
+    """
 
     def __init__(
         self,
-        algorithm: str,
+        algorithm: str | type[Learner],
         log: Log,
         *,
         seed: int = 0,
@@ -62,15 +84,14 @@ class Run:
         **settings: Any,
     ) -> None:
         kind, place = self._learner_for(algorithm, log), resolve_device(device)
-        chosen = kind.settings_type.parse(algorithm, settings)
+        chosen = kind.settings_type._parse(kind.name, settings)
         seed, members = whole_number("seed", seed, least=0), whole_number("n_seeds", n_seeds)
-        rng, units = np.random.default_rng(seed), Units.fit(log, action_bounds)
-        replay = Replay(log, units, gamma=chosen.gamma, members=members, bootstraps=kind.bootstraps)
-        workshop = Workshop(replay.to(place), chosen.hidden_sizes, members, rng, Noise(rng, place))
-        self._learner = learner = self._build(kind, chosen, workshop).to(place)
-        self._trainer = _trainer(learner, precision=precision, cuda_graph=cuda_graph)
+        check_within(1, MAX_SEEDS, n_seeds=members)
+        self._plan = _Plan(kind, chosen, seed, members, place, action_bounds, precision, cuda_graph)
+        self._unconstrained = False
+        self._start(log)
         self._members, self._records = members, list[dict[str, float]]()
-        self._recipe = {"algorithm": algorithm, "seed": seed, "n_seeds": members} | asdict(chosen)
+        self._recipe = {"algorithm": kind.name, "seed": seed, "n_seeds": members} | asdict(chosen)
         sizes = {name: list(x) for name, x in self._recipe.items() if isinstance(x, tuple)}
         self._recipe |= sizes | {"device": place.type, "precision": precision}
 
@@ -99,14 +120,20 @@ class Run:
         checkpoint: str | PathLike[str] | None = None,
         progress: bool = True,
     ) -> pd.DataFrame:
-        """Take exactly `steps` more updates, and return all the curves so far.
+        """Go on training.
 
         Args:
+            steps: Exactly how many more updates to take.
             report_every: A row is recorded at each multiple of this, and at the end.
             score: Called on each seed's policy at each report, to run it in a simulator, say.
             checkpoint: A file that is replaced at each report, for `restore`.
+            progress: Show a bar.
+
+        Returns:
+            All the curves so far.
 
         Raises:
+            InputError: If a count is not a whole number, or the checkpoint cannot be written.
             FloatingPointError: If a loss stops being finite. The checkpoint is then the last good.
         """
         end = self.step + whole_number("steps", steps, least=0)
@@ -121,19 +148,28 @@ class Run:
         return self.curves
 
     def policies(self) -> list[TrainedPolicy]:
-        """Each seed's policy as it now stands. Further training does not change them."""
-        actor, curves, policies = self._learner.actor, self.curves, []
-        chooser, units = self._learner.chooser(), self._learner.replay.units
+        """What has been learned so far.
+
+        Returns:
+            Each seed's policy as it now stands. Further training does not change them.
+        """
+        learner, curves, policies = self._learner, self.curves, []
         for i in range(self._members):
-            weights = {name: x[i : i + 1] for name, x in actor.state_dict().items()}
+            heads = [type(x).restore(x.config, x.state_dict()) for x in learner.heads(i)]
             own = curves.iloc[i :: self._members].reset_index(drop=True)
             info = self._recipe | {"member": i, "steps": self.step}
-            choosing = chooser.weights_of(i) if chooser else {}
-            policies.append(assemble(weights, choosing, actor.family, units, info, own))
+            policies.append(assemble(heads, learner.replay.units, info, own))
         return policies
 
     def restore(self, checkpoint: str | PathLike[str]) -> None:
-        """Go on from a checkpoint of a run with the same log, seed and settings."""
+        """Go on from where another run was.
+
+        Args:
+            checkpoint: A file that `train` wrote, for the same log, seed and settings.
+
+        Raises:
+            InputError: If any of those differ, or the file is damaged.
+        """
         with _archive.reading(Path(checkpoint), "checkpoint") as (header, arrays):
             for name, value in self._recipe.items():
                 if (saved := header["recipe"].get(name)) != value:
@@ -141,6 +177,8 @@ class Run:
                         f"{checkpoint} was trained with {name} = {saved}, not {value}. "
                         "Resume with the same options, or start in another folder."
                     )
+            if header["format_version"] == 1 or header["unconstrained"]:
+                self._drop_constraints(checkpoint)
             if header["data"] != self._learner.replay.fingerprint:
                 raise InputError(
                     f"{checkpoint} was trained on another log, or other action bounds."
@@ -152,6 +190,41 @@ class Run:
             curves = pd.DataFrame(_archive.section(arrays, "curves"))
             self._records = curves.to_dict("records")
 
+    @staticmethod
+    def _learner_for(algorithm: Any, log: Log) -> type[Learner]:
+        kind = learner_for(algorithm, log)
+        if kind._needs_model:
+            raise InputError(f"{kind.name} needs a model: use orlbook.model_based.ModelRun.")
+        return kind
+
+    def _start(self, log: Log) -> None:
+        kind, settings, seed, members, device, bounds, precision, cuda_graph = self._plan
+        rng, units = np.random.default_rng(seed), Units.fit(log, bounds)
+        sizes = (units.n_inputs, *settings.hidden_sizes, units.n_actions)
+        check_network(sizes, members=2 * members, rows=settings.batch_size)
+        replay = Replay(
+            log, units, gamma=settings.gamma, members=members, bootstraps=kind.bootstraps
+        )
+        self._log, self.notes = log, replay.assumptions
+        workshop = Workshop(
+            replay.to(device), settings.hidden_sizes, members, rng, Noise(rng, device)
+        )
+        self._learner = self._build(kind, settings, workshop).to(device)
+        self._trainer = _trainer(self._learner, precision=precision, cuda_graph=cuda_graph)
+
+    def _drop_constraints(self, checkpoint: str | PathLike[str]) -> None:
+        """A run begun in format 1 read neither masks nor declared bounds, and goes on so."""
+        log = self._log
+        if log.masks:
+            warnings.warn(
+                f"{checkpoint} was begun without the masks of {log.source}, and goes on without "
+                "them. To train within them, start in another folder.",
+                stacklevel=3,
+            )
+        if log.masks or log.action_bounds is not None:
+            self._start(replace(log, masks=(), allowed=None, next_allowed=None, action_bounds=None))
+            self._unconstrained = True
+
     def _build(self, kind: type[Learner], settings: Any, workshop: Workshop) -> Learner:
         return kind(settings, workshop)
 
@@ -162,8 +235,9 @@ class Run:
             learner=learner.state_dict(), trainer=self._trainer.state_dict(), curves=curves
         )
         arrays["noise"] = learner.noise.generator.get_state()
-        header = {"recipe": self._recipe, "data": learner.replay.fingerprint}
-        _archive.write(path, "checkpoint", header, arrays)
+        header: dict[str, Any] = {"recipe": self._recipe, "data": learner.replay.fingerprint}
+        header["unconstrained"] = self._unconstrained
+        _archive.save(path, "checkpoint", header, arrays)
 
     def _bar(self, end: int, progress: bool) -> AbstractContextManager[Callable[[int], object]]:
         return progress_bar(str(self._recipe["algorithm"]), self.step, end, show=progress)
@@ -171,7 +245,7 @@ class Run:
     @torch.no_grad()
     def _report(self, losses: dict[str, torch.Tensor], score: Score | None) -> None:
         learner, replay = self._learner, self._learner.replay
-        if not all(x.isfinite().all() for x in learner.actor.parameters()):
+        if not all(x.isfinite().all() for x in getattr(learner, "actor", learner).parameters()):
             raise FloatingPointError(
                 f"the policy's weights stopped being finite by step {self.step}. "
                 "Lower the learning rate, or look for extreme values in the log."
@@ -182,13 +256,8 @@ class Run:
                 columns.pop(f"{name}_loss", None)
                 columns[f"{name}_weight"] = part.weight.tolist()
                 columns[f"{name}_violation"] = part.violation.tolist()
-        if critic := getattr(learner, "critic", None):
-            probe = replay.spread(_PROBE_ROWS)
-            policy, chooser = learner.actor(probe.state), learner.chooser()
-            deployed = chooser(probe.state, policy) if chooser else policy.mode
-            for name, action in ("q_logged", probe.action), ("q_policy", deployed):
-                q = critic(probe.state, action).amin(0).double().mean(-1)
-                columns[name] = (replay.offset + replay.scale * q).tolist()
+        for name, q in learner._values(replay.spread(_PROBE_ROWS)).items():
+            columns[name] = (replay.offset + replay.scale * q).tolist()
         columns |= {name: x.tolist() for name, x in learner.statistics().items()}
         if score is not None:
             columns["score"] = [float(score(policy)) for policy in self.policies()]
@@ -203,7 +272,7 @@ def _trainer(learner: Learner, *, precision: str, cuda_graph: bool) -> Trainer:
     if precision == "bfloat16":
         use_bfloat16(learner)
     parts = learner.objectives(), learner.sample
-    options: dict[str, Any] = {"targets": learner.targets(), "polyak": learner.settings.polyak}
+    options: dict[str, Any] = {"targets": learner._targets(), "polyak": learner.settings.polyak}
     if not cuda_graph:
         return Trainer(*parts, **options)
     if learner.noise.device.type != "cuda":

@@ -66,6 +66,7 @@ def soft_actor_loss(
 
 
 class SAC(Learner):
+    actions = ("continuous",)
     settings_type = SACSettings
 
     def __init__(self, settings: SACSettings, workshop: Workshop) -> None:

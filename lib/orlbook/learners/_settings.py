@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from orlbook._errors import InputError, check_gamma, check_positive, suggest
 
@@ -13,7 +13,13 @@ from orlbook._errors import InputError, check_gamma, check_positive, suggest
 class Settings:
     """Each learner adds its own. Weights and temperatures refer to rewards scaled to unit spread.
 
+    Subclass it as a frozen, keyword-only dataclass. A user's values are checked by their types.
+
     Attributes:
+        hidden_sizes: The widths of every network's hidden layers.
+        batch_size: Transitions for each seed in each step.
+        learning_rate: Adam's.
+        gamma: The discount.
         polyak: The fraction of the way that a target network moves at each step.
     """
 
@@ -29,8 +35,9 @@ class Settings:
         check_within(0, 1, polyak=self.polyak)
 
     @classmethod
-    def parse(cls, algorithm: str, values: Mapping[str, Any]) -> Self:
-        types = {field.name: field.type for field in fields(cls)}
+    def _parse(cls, algorithm: str, values: Mapping[str, Any]) -> Self:
+        hints = get_type_hints(cls)
+        types = {field.name: hints[field.name] for field in fields(cls)}
         for name in values.keys() - types.keys():
             raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, types)}")
         return cls(**{name: _convert(name, x, types[name]) for name, x in values.items()})
@@ -60,8 +67,12 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
         if value not in choices:
             raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
         return choices[choices.index(value)]
+    if kind is str and isinstance(value, str):
+        return value
     if value is None and kind == float | None:
         return None
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number, got {value!r}")
+        raise InputError(
+            f"{name} must be {'text' if kind is str else 'a finite number'}, got {value!r}"
+        )
     return float(value)

@@ -41,6 +41,7 @@ class TD3BCSettings(Settings):
 
 
 class TD3BC(Learner):
+    actions = ("continuous",)
     settings_type = TD3BCSettings
 
     def __init__(self, settings: TD3BCSettings, workshop: Workshop) -> None:

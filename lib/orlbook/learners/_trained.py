@@ -1,10 +1,10 @@
 """Trained networks behind the one policy interface, in the log's own units."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,10 @@ from torch.special import ndtr, ndtri
 from orlbook import _archive
 from orlbook._errors import InputError
 from orlbook._sampling import normal, uniform
-from orlbook.fitting import MLP
-from orlbook.learners._actors import Actor, Family
-from orlbook.learners._best_draw import BestDraw
-from orlbook.learners._distributions import Gaussian, SquashedGaussian
+from orlbook.learners._distributions import Categorical, Gaussian, Point, SquashedGaussian
+from orlbook.learners._heads import Head
 from orlbook.learners._units import Units
-from orlbook.logs import positions
-from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy
+from orlbook.policies import ContinuousPolicy, DiscretePolicy, Observations, Policy, most_likely
 
 POLICY_FILE = "policy.npz"
 
@@ -29,9 +26,13 @@ POLICY_FILE = "policy.npz"
 class TrainedPolicy(Policy):
     """What training returns. It takes only actions that the log held, or that lie in their range.
 
-    In a numbered or labeled state that its log lacked, it acts on what all states have in common.
+    It remembers its columns. A label that its log lacked counts as none of the labels, and a gap in
+    a column that had none as that column's mean.
 
-    Attributes:
+    Args:
+        actor: Its first head. `Run.policies` and `load_policy` fill these arguments in.
+        chooser: The heads after it.
+        units: The coding of states and actions.
         info: How it was trained: the algorithm, its settings, the seed and the number of steps.
         curves: The losses and values recorded along the way, as `Run.curves` describes.
     """
@@ -40,18 +41,25 @@ class TrainedPolicy(Policy):
 
     def __init__(
         self,
-        actor: Actor,
-        chooser: BestDraw | None,
+        actor: Head,
+        chooser: Sequence[Head],
         units: Units,
         info: Mapping[str, Any],
         curves: pd.DataFrame,
     ) -> None:
-        self._chooser = chooser
-        self._actor, self._units, self._greedy = actor, units, actor.family == "point"
-        self.info, self.curves = dict(info), curves
-        self.state_labels, self.action_labels = units.state_labels, units.action_labels
-        self.has_density = not self._greedy
+        self._heads, self._units = [actor, *chooser], units
+        self._device, self.info, self.curves = torch.device("cpu"), dict(info), curves
+        self.state_space = units.encoder.space if units.encoder else None
+        self.state_labels = self.state_space.labels if self.state_space else None
+        self.action_space, self.action_labels = units.actions, units.actions.labels
+        self.masks, self._reads_states = units.masks, units.encoder is not None
         self.source = f"the trained {info['algorithm']} policy"
+        outputs = self._outputs(torch.zeros(2, units.n_inputs))
+        shape = (outputs[-1].logits if units.actions.discrete else outputs[-1].mode).shape
+        if shape != (1, 2, units.n_actions):
+            raise ValueError(f"the last head must give [n, {units.n_actions}], got {shape[1:]}")
+        self._greedy = isinstance(outputs[0], Point)
+        self.has_density = not self._greedy
 
     def __repr__(self) -> str:
         return f"<{self.info['algorithm']} policy after {self.info['steps']:,} steps>"
@@ -62,77 +70,92 @@ class TrainedPolicy(Policy):
         return twin
 
     def save(self, directory: str | PathLike[str]) -> None:
-        """Write `policy.npz` into `directory`, for `orlbook.load_policy`."""
-        curves = {str(name): column.to_numpy() for name, column in self.curves.items()}
-        actor: dict[str, Any] = self._actor.state_dict()
-        chooser, units = self._chooser.state_dict() if self._chooser else {}, self._units.arrays()
-        arrays = _archive.nest(actor=actor, chooser=chooser, units=units, curves=curves)
-        header = {"family": self._actor.family, "greedy": self._greedy, "info": self.info}
-        _archive.write(Path(directory) / POLICY_FILE, "policy", header, arrays)
+        """Write the policy, for `orlbook.load_policy`.
 
-    def _encode(self, observations: np.ndarray) -> Tensor:
-        if observations.ndim == 0:
-            raise InputError("act takes a batch of states: for one, pass [state]")
-        if self._units.known_states is None and self._units.state_center is None:
+        Args:
+            directory: It gets the file `policy.npz`, and is made if need be.
+
+        Raises:
+            InputError: If the file cannot be written.
+        """
+        curves: dict[str, Any] = {str(name): x.to_numpy() for name, x in self.curves.items()}
+        weights = {f"head_{i}": head.state_dict() for i, head in enumerate(self._heads)}
+        about_units, units = self._units.saved()
+        heads = [{"kind": head.kind, "config": head.config} for head in self._heads]
+        header = {"heads": heads, "units": about_units, "greedy": self._greedy, "info": self.info}
+        arrays = _archive.nest(**weights, units=units, curves=curves)
+        _archive.save(Path(directory) / POLICY_FILE, "policy", header, arrays)
+
+    def _encode(self, observations: Observations) -> Tensor:
+        encoder = self._units.encoder
+        if encoder is None:
             return torch.zeros(len(observations))
-        if self.state_labels is not None:
-            self._check_states(torch.zeros(observations.shape))
-            return torch.as_tensor(positions(observations, self.state_labels))
-        state = super()._encode(np.ascontiguousarray(observations))
-        if not state.isfinite().all():
+        state, space = super()._encode(observations), encoder.space
+        if not (space.is_named or space.is_mixed or len(encoder.gappy)) and state.isnan().any():
             raise InputError(f"{self.source} was given a state that is not finite")
         return state
 
-    def _check_states(self, state: Tensor) -> Tensor:
-        size = self._units.n_inputs
-        if self._units.state_center is not None:
-            state = state[:, None] if state.ndim == 1 and size == 1 else state
-            if state.shape[1:] != (size,):
-                raise InputError(
-                    f"{self.source} takes a batch of states, [n, {size}], got {list(state.shape)}"
-                )
-        elif self._units.known_states is not None and (
-            state.ndim != 1 or (state.is_floating_point() and state.frac().any())
-        ):
-            raise InputError(f"{self.source} takes a batch of whole numbers or labels, [n]")
-        return state
+    def _novelties(self, state: Tensor) -> list[str]:
+        encoder = self._units.encoder
+        numbered = encoder and encoder.space.discrete and self.state_labels is None
+        if encoder is None or (numbered and not encoder.space.is_named):
+            return []
+        kinds = {column.name: column.kind for column in encoder.space.columns}
+        return [
+            f"In {count:,} of {len(state):,} rows, {name!r} has "
+            + (
+                f"a label that {self.source} never saw. It counts as none of those that it did."
+                if kinds[name] == "label"
+                else f"a gap, and {self.source} saw none. It counts as the mean."
+            )
+            for name, count in encoder.unfamiliar(state).items()
+        ]
 
-    def _inputs(self, state: Tensor) -> Tensor:
-        """The networks follow the states to their device."""
-        if self._actor.net.biases[0].device != state.device:
-            self._actor = deepcopy(self._actor).to(state.device)
-            self._chooser = self._chooser and deepcopy(self._chooser).to(state.device)
-            self._units = self._units.to(state.device)
-        return self._units.inputs(self._units.pack_states(self._check_states(state)))
+    def _inputs(self, state: Tensor, permitted: Tensor | None = None) -> Tensor:
+        """The heads follow the states to their device."""
+        if self._device != state.device:
+            self._heads = [deepcopy(head).to(state.device) for head in self._heads]
+            self._units, self._device = self._units.to(state.device), state.device
+        if space := self.state_space:
+            shape = () if space.discrete else (len(space.columns),)
+            state = state[:, None] if state.ndim == 1 and shape == (1,) else state
+            if state.shape[1:] != shape:
+                wanted = ", ".join(map(str, ("n", *shape)))
+                raise InputError(f"{self.source} takes states [{wanted}], got {list(state.shape)}")
+        return self._units.inputs(self._units.pack_states(state), permitted)
 
-    def _distribution(self, state: Tensor) -> Any:
-        """With a leading axis of length one."""
-        inputs = self._inputs(state)  # first, since it may replace the actor
-        return self._actor(inputs)
+    def _outputs(self, inputs: Tensor, count: int | None = None) -> list[Any]:
+        """The distributions of the first `count` heads, with a leading axis of length one."""
+        outputs: list[Any] = [None]
+        for head in self._heads[:count]:
+            outputs.append(head(inputs, outputs[-1]))
+        plain = Categorical if self._units.actions.discrete else Point
+        return [plain(x[None]) if isinstance(x, Tensor) else x for x in outputs[1:]]
 
 
 class _TrainedDiscrete(TrainedPolicy, DiscretePolicy):
     def probs(self, state: Tensor) -> Tensor:
-        logits = self._distribution(state).logits[0].double()
-        if self._greedy:
-            return torch.zeros_like(logits).scatter(-1, logits.argmax(-1, keepdim=True), 1.0)
-        return logits.softmax(-1)
+        return self._probs_among(state, None)
+
+    def _probs_among(self, state: Tensor, permitted: Tensor | None) -> Tensor:
+        logits = self._outputs(self._inputs(state, permitted))[-1].logits[0].double()
+        logits = logits if permitted is None else logits.masked_fill(~permitted, -torch.inf)
+        probs = logits.softmax(-1).nan_to_num(0)
+        return most_likely(probs) if self._greedy else probs
 
 
 class _TrainedContinuous(TrainedPolicy, ContinuousPolicy):
     """A Gaussian actor is restricted to the range of actions, and its density renormalized."""
 
     def mode(self, state: Tensor) -> Tensor:
-        inputs = self._inputs(state)[None]
-        policy = self._actor(inputs)
-        scaled = self._chooser(inputs, policy) if self._chooser else policy.mode
-        return self._units.unscale_actions(scaled[0])
+        scaled = self._outputs(self._inputs(state))[-1].mode[0]
+        return self._units.unscale_actions(scaled)
 
     def sample(self, state: Tensor, rng: np.random.Generator) -> Tensor:
         if self._greedy:
             return self.mode(state)
-        mean, log_std = self._moments(state)
-        if self._actor.family == "squashed":
+        mean, log_std, squashed = self._moments(state)
+        if squashed:
             return self._units.unscale_actions((mean + log_std.exp() * normal(rng, mean)).tanh())
         below, inside = _mass_in_range(mean, log_std)
         z = ndtri(below + inside * uniform(rng, mean))
@@ -141,9 +164,9 @@ class _TrainedContinuous(TrainedPolicy, ContinuousPolicy):
     def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
         if self._greedy:
             raise InputError("a deterministic policy over continuous actions has no density")
-        mean, log_std = self._moments(state)
+        mean, log_std, squashed = self._moments(state)
         scaled = self._units.scale_actions(action)
-        if self._actor.family == "squashed":
+        if squashed:
             inside = (scaled.abs() < 1).all(-1)
             log_prob = SquashedGaussian(mean, log_std).log_prob_before_tanh(scaled.atanh())
         else:
@@ -152,10 +175,12 @@ class _TrainedContinuous(TrainedPolicy, ContinuousPolicy):
             log_prob = Gaussian(mean, log_std).log_prob(scaled) - log_mass
         return torch.where(inside, log_prob - self._units.half_range.log().sum(), -torch.inf)
 
-    def _moments(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        policy = self._distribution(state)
-        mean = policy.mean if self._actor.family == "squashed" else policy.mode
-        return mean[0].double(), policy.log_std[0].double()
+    def _moments(self, state: Tensor) -> tuple[Tensor, Tensor, bool]:
+        """Of the first head's normal, and whether it is squashed."""
+        (policy,) = self._outputs(self._inputs(state), 1)
+        squashed = isinstance(policy, SquashedGaussian)
+        mean = policy.mean if squashed else policy.mode
+        return mean[0].double(), policy.log_std[0].double(), squashed
 
 
 def _mass_in_range(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
@@ -165,36 +190,7 @@ def _mass_in_range(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def assemble(
-    weights: Mapping[str, Tensor],
-    choosing: Mapping[str, Tensor],
-    family: Family,
-    units: Units,
-    info: Mapping[str, Any],
-    curves: pd.DataFrame,
+    heads: Sequence[Head], units: Units, info: Mapping[str, Any], curves: pd.DataFrame
 ) -> TrainedPolicy:
-    """A policy from the weights of one seed's actor, and those of its chooser if it has one."""
-    widths = [weights[f"net.biases.{i}"].shape[-1] for i in range(len(weights) // 2 - 1)]
-    n_outputs = units.n_actions * (2 if family == "squashed" else 1)
-    actor = Actor(MLP([units.n_inputs, *widths, n_outputs], np.random.default_rng(0)), family)
-    actor.requires_grad_(False).load_state_dict(weights)
-    kind = _TrainedDiscrete if family == "categorical" else _TrainedContinuous
-    chooser = BestDraw.from_weights(choosing, units.n_inputs, units.n_actions) if choosing else None
-    return kind(actor, chooser, units.to(torch.device("cpu")), info, curves)
-
-
-def load(path: Path) -> TrainedPolicy:
-    file = path / POLICY_FILE if path.is_dir() else path
-    with _archive.reading(file, "policy") as (header, arrays):
-        weights, choosing = (
-            {name: torch.tensor(x) for name, x in _archive.section(arrays, part).items()}
-            for part in ("actor", "chooser")
-        )
-        if header["family"] not in get_args(Family) or not all(
-            x.isfinite().all() for x in (weights | choosing).values()
-        ):
-            raise ValueError("unknown family, or weights that are not finite")
-        units = Units.from_arrays(_archive.section(arrays, "units"))
-        curves = pd.DataFrame(_archive.section(arrays, "curves"))
-        policy = assemble(weights, choosing, header["family"], units, header["info"], curves)
-        policy.source = f"the policy in {path}"
-        return policy.deterministic() if header["greedy"] else policy
+    kind = _TrainedDiscrete if units.actions.discrete else _TrainedContinuous
+    return kind(heads[0], heads[1:], units.to(torch.device("cpu")), info, curves)

@@ -1,49 +1,81 @@
 """Between a log's own units and the ones that networks work in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from orlbook import _archive
 from orlbook._errors import InputError
-from orlbook._limits import check_table
-from orlbook.fitting import Scaler
-from orlbook.logs import Log
+from orlbook._limits import check_actions
+from orlbook.fitting import Encoder, distinct, encoder_arrays, encoder_from
+from orlbook.logs import (
+    Log,
+    Mask,
+    Space,
+    columns_from_json,
+    columns_to_json,
+    discrete_space,
+    governed,
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Units:
     """How one log's states and actions are put to a network.
 
-    Vector states are standardized. Numbered states become one-hot over those in which a decision
-    was logged, and any other becomes all zeros. A log without states has one constant input.
-    Discrete actions are numbered among those logged; continuous ones are mapped onto [-1, 1].
+    A log without states has one constant input. With masks, the last inputs say which actions are
+    allowed. Discrete actions are numbered among those logged; continuous ones map onto [-1, 1].
+
+    Attributes:
+        governs: [m, A], the actions that each mask can forbid.
     """
 
-    state_center: Tensor | None = None
-    state_scale: Tensor | None = None
-    known_states: Tensor | None = None
-    state_labels: np.ndarray | None = None
+    encoder: Encoder | None
+    actions: Space
     action_low: Tensor | None = None
     action_high: Tensor | None = None
-    action_labels: np.ndarray | None = None
+    masks: tuple[Mask, ...] = ()
+    governs: Tensor | None = None
 
     @classmethod
     def fit(cls, log: Log, action_bounds: Any = None) -> "Units":
-        return cls(**_fit_states(log), **_fit_actions(log, action_bounds))
+        """Plain vectors and lone labels keep the table's own order, as checkpoints have them."""
+        state, space = log.state, log.state_space
+        gaps = state is not None and bool(state.isnan().any())
+        several = log.discrete_actions and len(log.action_space.columns) > 1
+        canonical = bool(log.masks or gaps or several or (space and space.is_mixed))
+        encoder = (
+            None if state is None or not space else Encoder.fit(space, state, canonical=canonical)
+        )
+        if not log.discrete_actions:
+            low, high = _bounds(log, action_bounds)
+            return cls(encoder=encoder, actions=log.action_space, action_low=low, action_high=high)
+        if action_bounds is not None:
+            raise InputError(f"action_bounds is for continuous actions; {log.source} has discrete")
+        codes = distinct(log.action, by_appearance=canonical).cpu().numpy()
+        check_actions(log.source, n_actions=len(codes), n_rows=log.n_steps, by_network=True)
+        labels = codes if log.action_labels is None else log.action_labels[codes]
+        return cls._discrete(encoder, log.action_space.names, labels, tuple(log.masks))
+
+    @classmethod
+    def _discrete(
+        cls, encoder: Encoder | None, names: list[str], labels: np.ndarray, masks: tuple[Mask, ...]
+    ) -> "Units":
+        actions, governs = discrete_space(names, labels), governed(masks, labels) if masks else None
+        return cls(encoder=encoder, actions=actions, masks=masks, governs=governs)
 
     @property
     def n_inputs(self) -> int:
-        table = self.state_center if self.known_states is None else self.known_states
-        return 1 if table is None else len(table)
+        return (self.encoder.size if self.encoder else 1) + bool(self.masks) * self.n_actions
 
     @property
     def n_actions(self) -> int:
         """The number of discrete actions, or the length of a continuous one."""
-        return len(self.bounds[0] if self.action_labels is None else self.action_labels)
+        return len(self.actions.columns if self.actions.labels is None else self.actions.labels)
 
     @property
     def bounds(self) -> tuple[Tensor, Tensor]:
@@ -57,22 +89,21 @@ class Units:
         return torch.where(high > low, (high - low) / 2, 1)
 
     def pack_states(self, state: Tensor) -> Tensor:
-        """The form kept in memory: [n, d] standardized floats, or [n] positions, -1 if unknown."""
-        if self.known_states is not None:
-            state = state.long().contiguous()
-            place = torch.searchsorted(self.known_states, state).clamp(max=self.n_inputs - 1)
-            return torch.where(self.known_states[place] == state, place, -1)
-        if self.state_center is None or self.state_scale is None:
+        """The form kept in memory."""
+        if self.encoder is None:
             return torch.ones(len(state), 1, device=state.device)
-        return ((state - self.state_center) / self.state_scale).float()
+        return self.encoder.pack(state)
 
-    def inputs(self, packed: Tensor) -> Tensor:
-        """[..., n_inputs] network inputs from packed states."""
-        if packed.is_floating_point():
-            return packed
-        place = packed[..., None]
-        zeros = torch.zeros(*packed.shape, self.n_inputs, device=packed.device)
-        return zeros.scatter_(-1, place.clamp(min=0), (place >= 0).float())
+    def inputs(self, packed: Tensor, permitted: Tensor | None = None) -> Tensor:
+        """[..., n_inputs] network inputs, from packed states and their [..., A] allowed actions."""
+        inputs = self.encoder.expand(packed) if self.encoder else packed
+        if self.governs is None:
+            return inputs
+        if permitted is None:
+            return torch.nn.functional.pad(inputs, (0, self.n_actions), value=1)
+        # A final state may allow nothing, and an action without a mask was always allowed.
+        shown = permitted | ~permitted.any(-1, keepdim=True) | ~self.governs.any(0)
+        return torch.cat([inputs, shown], -1)
 
     def scale_actions(self, action: Tensor) -> Tensor:
         low, high = self.bounds
@@ -84,44 +115,53 @@ class Units:
 
     def to(self, device: torch.device) -> "Units":
         moved: dict[str, Any] = {
-            name: x.to(device) for name, x in vars(self).items() if isinstance(x, Tensor)
+            name: x.to(device) for name, x in vars(self).items() if isinstance(x, Tensor | Encoder)
         }
         return replace(self, **moved)
 
-    def arrays(self) -> dict[str, Tensor | np.ndarray]:
-        return {name: x for name, x in vars(self).items() if x is not None}
+    def saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A header and arrays, for `restore`."""
+        space = self.encoder.space if self.encoder else None
+        header = {"states": _described(space), "actions": _described(self.actions)}
+        arrays = {
+            "state_labels": space and space.labels,
+            "action_labels": self.actions.labels,
+            "action_low": self.action_low,
+            "action_high": self.action_high,
+            **_archive.nest(encoder=encoder_arrays(self.encoder) if self.encoder else {}),
+        }
+        present = {name: x for name, x in arrays.items() if x is not None}
+        return header | {"masks": [asdict(mask) for mask in self.masks]}, present
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Units":
-        present = (field.name for field in fields(cls) if field.name in arrays)
-        values: dict[str, Any] = {
-            name: arrays[name] if name.endswith("labels") else torch.tensor(arrays[name])
-            for name in present
-        }
-        return cls(**values)
+    def restore(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Units":
+        encoder, states, actions = None, header["states"], header["actions"]
+        if states is not None:
+            space = _space(states, arrays.get("state_labels"))
+            encoder = encoder_from(space, _archive.section(arrays, "encoder"))
+        if "names" in actions:
+            masks = tuple(Mask(**mask) for mask in header["masks"])
+            return cls._discrete(encoder, actions["names"], arrays["action_labels"], masks)
+        low, high = (torch.tensor(arrays[name]) for name in ("action_low", "action_high"))
+        return cls(encoder=encoder, actions=_space(actions, None), action_low=low, action_high=high)
 
 
-def _fit_states(log: Log) -> dict[str, Any]:
-    if log.state is None:
-        return {}
-    if log.discrete_states:
-        known = log.state.unique().long()
-        check_table(f"A network over the {len(known):,} states of {log.source}", len(known) * 4096)
-        return {"known_states": known, "state_labels": log.state_labels}
-    scaler = Scaler.fit(log.state)
-    return {"state_center": scaler.center, "state_scale": scaler.scale}
+def _described(space: Space | None) -> dict[str, Any] | None:
+    if space is None:
+        return None
+    return {"names": space.names} if space.discrete else {"columns": columns_to_json(space.columns)}
 
 
-def _fit_actions(log: Log, bounds: Any) -> dict[str, Any]:
-    if log.discrete_actions:
-        if bounds is not None:
-            raise InputError(f"action_bounds is for continuous actions; {log.source} has discrete")
-        codes = log.action.unique().cpu().numpy()
-        check_table(f"A network over the {len(codes):,} actions of {log.source}", len(codes) * 4096)
-        return {"action_labels": codes if log.action_labels is None else log.action_labels[codes]}
+def _space(described: Mapping[str, Any], labels: np.ndarray | None) -> Space:
+    if "names" in described:
+        return discrete_space(described["names"], labels)
+    return Space(columns_from_json(described["columns"]) or ())
+
+
+def _bounds(log: Log, bounds: Any) -> tuple[Tensor, Tensor]:
     least, most = log.action.amin(0).double(), log.action.amax(0).double()
-    if bounds is None:
-        return {"action_low": least, "action_high": most}
+    if (bounds := log.action_bounds if bounds is None else bounds) is None:
+        return least, most
     try:
         low, high = (torch.as_tensor(x).to(least).expand_as(least).clone() for x in bounds)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -134,4 +174,4 @@ def _fit_actions(log: Log, bounds: Any) -> dict[str, Any]:
             f"action_bounds must be finite and hold the actions of {log.source}, which run from "
             f"{least.tolist()} to {most.tolist()}"
         )
-    return {"action_low": low, "action_high": high}
+    return low, high

@@ -10,7 +10,7 @@ from orlbook.linear._evaluation import amplification, fitted_q_iteration, lspe, 
 from orlbook.linear._examples import gaussian_sample, linear_mdp
 from orlbook.linear._features import fourier_features, network_features
 from orlbook.linear._hard_instance import hard_instance, likelihood_ratio_error, samples_needed
-from orlbook.linear._logs import from_log, usable_rows as usable_rows
+from orlbook.linear._logs import from_log
 from orlbook.linear._problem import Problem
 from orlbook.linear._sample import Sample
 from orlbook.linear._shift import coverage, leverage, shift_coefficient, shift_coefficients

@@ -11,7 +11,7 @@ from torch import Tensor
 from orlbook._errors import InputError
 from orlbook._limits import check_size
 from orlbook.linear._sample import Sample
-from orlbook.logs import Log
+from orlbook.logs import Log, next_masks, transitions
 from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, align, observations_of
 
 _ACTION_SAMPLES = 8
@@ -21,46 +21,61 @@ _CHUNK = 8192
 def from_log(
     log: Log, policy: Any, features: Any, rng: np.random.Generator
 ) -> tuple[Sample, Tensor]:
-    """The log's transitions as a `Sample`, and the target's [N, d] features at the first states.
+    """The log's transitions as a `Sample`.
 
-    A row is left out if it neither terminates nor shows its next state. A truncated row keeps its
+    The rows are the usable ones of the log's `stationary` transitions. A truncated row keeps its
     next features, so the value in question runs on past any time limit.
 
     Args:
+        log: With states.
         policy: Anything that `policies.align` takes. It must cover the next states too.
         features: An [S, A, d] array, indexed by the log's own whole numbers; or a function from
-            NumPy batches of states and of actions, as the log has them, to [n, d] features.
+            batches of states and of actions, as the log has them, to [n, d] features.
         rng: For a random policy over continuous actions, whose mean is taken over eight draws.
+
+    Returns:
+        The sample, and the target's [N, d] features at the first states.
+
+    Raises:
+        InputError: If no row is usable, or the features lack a pair or are not finite.
     """
-    (state, next_state), kept = log.states(), usable_rows(log)
-    going = ~log.terminated[kept]
-    parts = state[kept], next_state[kept[going]], state[log.first]
+    ends = transitions(log, "stationary")
+    kept, onward = ends.usable.nonzero()[:, 0], ends.bootstraps.nonzero()[:, 0]
+    if not len(kept):
+        raise InputError(f"no row of {log.source} terminates or shows its next state.")
     # As a log of decisions in all these states, so that the policy is really asked about each.
-    action = torch.cat([log.action[kept], log.action[kept[going]], log.action[log.first]])
-    asked, target = align(_decisions(log, torch.cat(parts), action), policy)
+    asked, target = align(_decisions(log, kept, onward), policy)
     phi = _Features(features, asked)
-    now, after, first = asked.states()[0].split([len(part) for part in parts])
+    now, after, first = asked.states()[0].split([len(kept), len(onward), log.n_episodes])
     logged = phi(now, asked.action[: len(kept)])
     expected = _expected(phi, target, torch.cat([after, first]), rng)
-    ahead = torch.zeros_like(logged).index_put_((going,), expected[: len(after)])
+    ahead = torch.zeros_like(logged).index_put_((~ends.stops[kept],), expected[: len(after)])
     return Sample(logged, log.reward[kept].double(), ahead), expected[len(after) :]
 
 
-def usable_rows(log: Log) -> Tensor:
-    """The rows of the log behind those of its sample."""
-    (rows,) = (log.has_next | log.terminated).nonzero(as_tuple=True)
-    if not len(rows):
-        raise InputError(f"no row of {log.source} terminates or shows its next state.")
-    return rows
+def _decisions(log: Log, kept: Tensor, onward: Tensor) -> Log:
+    """One episode: the states of the `kept` rows, the next ones of `onward`, and the starts."""
 
+    def joined(here: Tensor, ahead: Tensor) -> Tensor:
+        return torch.cat([here[kept], ahead[onward], here[log.first]])
 
-def _decisions(log: Log, state: Tensor, action: Tensor) -> Log:
+    state = joined(*log.states())
+    allowed = None if log.allowed is None else joined(log.allowed, next_masks(log)[0])
     never = torch.zeros(len(state), dtype=torch.bool, device=log.device)
-    columns: dict[str, Any] = {"reward": never.double(), "terminated": never, "truncated": never}
-    offsets = log.offsets.new_tensor([0, len(state)])
-    bare = Log(offsets=offsets, state=state, next_state=state, action=action, **columns)
+    absent: dict[str, Any] = dict.fromkeys(
+        ("next_known", "next_allowed", "behavior_prob", "target_prob", "group", "episode_labels")
+    )
     return replace(
-        bare, state_labels=log.state_labels, action_labels=log.action_labels, source=log.source
+        log,
+        offsets=log.offsets.new_tensor([0, len(state)]),
+        state=state,
+        next_state=state,
+        action=joined(log.action, log.action),
+        reward=never.double(),
+        terminated=never,
+        truncated=never,
+        allowed=allowed,
+        **absent,
     )
 
 
@@ -95,8 +110,13 @@ class _Features:
 
     def _chunk(self, state: Tensor, action: Tensor) -> Tensor:
         log = self._log
+        space = log.state_space
+        assert space is not None
+        if log.masks and not space.discrete:
+            own = slice(-len(log.masks))
+            state, space = state[:, own], replace(space, columns=space.columns[own])
         found = self._function(
-            observations_of(state, log.state_labels), observations_of(action, log.action_labels)
+            observations_of(state, space), observations_of(action, log.action_space)
         )
         x = _floats(found).to(log.device)
         if x.ndim != 2 or len(x) != len(state) or x.shape[1] != (self.width or max(x.shape[1], 1)):
@@ -116,7 +136,7 @@ def _lookup(array: Any) -> Callable[[np.ndarray, np.ndarray], Tensor]:
 
     def features(*pair: np.ndarray) -> Tensor:
         for name, codes, size in zip(("state", "action"), pair, table.shape, strict=False):
-            if codes.dtype.kind not in "iu":
+            if not isinstance(codes, np.ndarray) or codes.dtype.kind not in "iu":
                 raise InputError(
                     f"the {name}s are not whole numbers, so features must be a function"
                 )

@@ -1,16 +1,35 @@
 """The one log type, and its readers."""
 
-from orlbook.logs._labels import positions as positions
+from orlbook.logs._conform import actions_in as actions_in, conform as conform
+from orlbook.logs._labels import plain as plain, positions as positions
 from orlbook.logs._log import Log
-from orlbook.logs._masks import Mask, governed as governed, permitted as permitted
+from orlbook.logs._masks import (
+    Mask,
+    governed as governed,
+    mask_flags as mask_flags,
+    permitted as permitted,
+)
 from orlbook.logs._read import LogLike as LogLike, read_log
 from orlbook.logs._schema import Schema as Schema
-from orlbook.logs._space import Column, Space
+from orlbook.logs._space import (
+    Column,
+    Space,
+    columns_from_json as columns_from_json,
+    columns_to_json as columns_to_json,
+    discrete_space as discrete_space,
+    find_header as find_header,
+)
 from orlbook.logs._summary import summarize
 from orlbook.logs._tabular_files import (
     from_frame as from_frame,
     read_table as read_table,
     reading as reading,
 )
+from orlbook.logs._transitions import (
+    Estimand as Estimand,
+    Transitions,
+    next_masks as next_masks,
+    transitions,
+)
 
-__all__ = ["Column", "Log", "Mask", "Space", "read_log", "summarize"]
+__all__ = ["Column", "Log", "Mask", "Space", "Transitions", "read_log", "summarize", "transitions"]

@@ -259,7 +259,8 @@ class Log:
             path: Its name ends in `.npz`.
 
         Raises:
-            InputError: If it does not, or the file cannot be written.
+            InputError: If it does not.
+            OSError: If the file cannot be written.
         """
         _storage.write(Path(path), self._fields())
 

@@ -5,10 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from orlbook.logs._labels import positions
+from orlbook._errors import InputError
+from orlbook.logs._labels import FLAGS, positions
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,17 @@ class Mask:
     name: str
     _: KW_ONLY
     column: int = 0
+
+
+def mask_flags(values: Any, name: str, reader: str) -> np.ndarray:
+    """[n] booleans from a user's column."""
+    flags = pd.Series(values, dtype=object).astype(str).str.strip().str.lower().map(FLAGS)
+    if flags.isna().any():
+        raise InputError(
+            f"{reader} takes true or false in {name!r}, and was given "
+            f"{list(values)[int(flags.isna().argmax())]!r}."
+        )
+    return flags.to_numpy(bool, copy=True)
 
 
 def governed(masks: Sequence[Mask], actions: np.ndarray) -> Tensor:

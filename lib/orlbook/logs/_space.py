@@ -91,6 +91,16 @@ class Space:
     discrete: bool = False
     labels: np.ndarray | None = None
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Space)
+            and (self.discrete, self.columns) == (other.discrete, other.columns)
+            and np.array_equal(np.asarray(self.labels), np.asarray(other.labels))
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.columns)
+
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
@@ -136,7 +146,7 @@ class Space:
         Raises:
             InputError: If a column is missing, or holds text where a number belongs.
         """
-        parts = [frame.iloc[:, i] for i in self._find(list(frame.columns), reader)]
+        parts = [frame.iloc[:, i] for i in self.find(list(frame.columns), reader=reader)]
         if self.labels is not None:
             rows = np.column_stack([part.to_numpy(object) for part in parts])
             return torch.as_tensor(positions(rows.reshape(-1, *self.labels.shape[1:]), self.labels))
@@ -146,17 +156,52 @@ class Space:
             raise InputError(f"{reader} takes whole numbers or labels in {self.names[0]!r}.")
         return codes[:, 0].long() if self.discrete else codes
 
-    def _find(self, headers: Sequence[object], reader: str) -> list[int]:
-        """Where each of our columns stands among `headers`."""
+    def from_space(self, other: "Space", x: Tensor, *, reader: str = "this") -> Tensor:
+        """Points of this space from those of another, such as a second log's.
+
+        Args:
+            other: Its columns are matched with ours as in `from_frame`.
+            x: Points of `other`.
+            reader: Who needs them, for messages.
+
+        Returns:
+            The same points, as this space holds them, on the device of `x`.
+
+        Raises:
+            InputError: As `from_frame` does.
+        """
+        if self is other or self == other:
+            return x
+        found = self.find(other.names, reader=reader)
+        numbers = [*self.columns, *(other.columns[i] for i in found)]
+        if all(column.kind == "number" for column in numbers):
+            return x if found == list(range(len(other.columns))) else x[:, found]
+        return self.from_frame(other.to_frame(x), reader=reader).to(x.device)
+
+    def find(self, headers: Sequence[object], *, reader: str = "this") -> list[int]:
+        """Match our columns with a table's.
+
+        Args:
+            headers: The table's. If they or ours are no real names, they are taken in order.
+            reader: Who needs them, for messages.
+
+        Returns:
+            Where each of our columns stands among them.
+
+        Raises:
+            InputError: If one is missing.
+        """
         found = [find_header(name, headers, reader) for name in self.names]
-        if None not in found:
+        stem = plain(self.names[0]).rstrip("0123456789")
+        longer = sum(plain(x).rstrip("0123456789") == stem for x in headers) > len(self.columns)
+        if None not in found and (self.is_named or not longer):
             return [i for i in found if i is not None]
         unnamed = all(not isinstance(x, str) or _is_default(x) for x in headers)
         if unnamed or not self.is_named:
             if len(headers) == len(self.columns):
                 return list(range(len(headers)))
             raise InputError(
-                f"{reader} takes states of {len(self.columns)} columns, [n, {len(self.columns)}] "
+                f"{reader} takes {len(self.columns)} columns, [n, {len(self.columns)}] "
                 f"({', '.join(self.names[:30])}), and was given {len(headers)}."
             )
         missing = [name for name, i in zip(self.names, found, strict=True) if i is None]
@@ -190,11 +235,13 @@ def space_of(
     if columns is None or len(columns) != width:
         single = discrete and width == 1
         columns = [Column(role if single else f"{role}_{i}") for i in range(width)]
-    if not discrete:
-        return Space(tuple(columns))
+    return discrete_space([x.name for x in columns], labels) if discrete else Space(tuple(columns))
+
+
+def discrete_space(names: Sequence[str], labels: np.ndarray | None) -> Space:
     parts = [labels] if labels is None or labels.ndim == 1 else map(pd.unique, labels.T)
-    pairs = zip(columns, parts, strict=False)
-    columns = [Column(column.name, kind="label", labels=own) for column, own in pairs]
+    pairs = zip(names, parts, strict=True)
+    columns = [Column(name, kind="label", labels=own) for name, own in pairs]
     return Space(tuple(columns), discrete=True, labels=labels)
 
 

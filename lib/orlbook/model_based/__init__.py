@@ -19,7 +19,7 @@ from orlbook.model_based._foresight import Foresight, cross_entropy_method, expe
 from orlbook.model_based._morel import MOReLSettings as MOReLSettings, usual_disagreement
 from orlbook.model_based._pessimism import count_error, mopo_mdp, morel_bounds, morel_mdp
 from orlbook.model_based._rollouts import imagine, model_returns
-from orlbook.model_based._run import LEARNERS as LEARNERS, ModelRun
+from orlbook.model_based._run import ModelRun
 from orlbook.model_based._video import VideoPredictor, fit_predictor, move_pixels
 
 __all__ = [

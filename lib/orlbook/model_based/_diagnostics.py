@@ -15,7 +15,7 @@ from orlbook._errors import InputError
 from orlbook.fitting import in_chunks
 from orlbook.learners import whole_number
 from orlbook.logs import Log
-from orlbook.model_based._ensemble import MEASURES, Ensemble, check_vectors
+from orlbook.model_based._ensemble import MEASURES, Ensemble
 
 
 def calibration(
@@ -25,7 +25,19 @@ def calibration(
 
     The intervals are those of the members' equal mixture, one coordinate at a time. A calibrated
     model's shares equal the levels; lower ones mean that it is too sure of itself.
+
+    Args:
+        model: From `fit_ensemble`.
+        log: Its columns are matched with the model's by name.
+        levels: Each strictly between 0 and 1.
+
+    Returns:
+        The shares, indexed by level.
+
+    Raises:
+        InputError: If the log has other columns, or no next states.
     """
+    log = model._conformed(log)
     if not all(0 < level < 1 for level in levels):
         raise InputError(f"levels must lie strictly between 0 and 1, got {list(levels)}")
 
@@ -43,7 +55,18 @@ def one_step_errors(model: Ensemble, log: Log) -> pd.DataFrame:
 
     `.corr("spearman")["error"]` says how well each measure ranks the errors. In a noisy world the
     error includes the noise.
+
+    Args:
+        model: From `fit_ensemble`.
+        log: Its columns are matched with the model's by name.
+
+    Returns:
+        A row for each transition.
+
+    Raises:
+        InputError: If the log has other columns, or no next states.
     """
+    log = model._conformed(log)
 
     def columns(rows: Tensor) -> Tensor:
         prediction = model(*_pairs(log, rows))
@@ -62,7 +85,21 @@ def rollout_error(
 
     Each rollout starts at a logged state and follows the members' mean prediction, without looking
     at the log's states again. Distances are in standard deviations of the logged states.
+
+    Args:
+        model: From `fit_ensemble`.
+        log: Its columns are matched with the model's by name.
+        rng: For the choice of starts.
+        length: The most steps.
+        n_rollouts: The most starts.
+
+    Returns:
+        The distances, indexed by the number of steps.
+
+    Raises:
+        InputError: If the log has other columns, or no episode that long.
     """
+    log = model._conformed(log)
     length, n_rollouts = whole_number("length", length), whole_number("n_rollouts", n_rollouts)
     rows, (states, next_states) = _rows(model, log), log.states()
     first, last = rows[: max(len(rows) - length + 1, 0)], rows[length - 1 :]
@@ -79,7 +116,6 @@ def rollout_error(
 
 
 def _rows(model: Ensemble, log: Log) -> Tensor:
-    check_vectors(log)
     if not len(rows := model.moved(log).nonzero()[:, 0]):
         raise InputError(f"{log.source} has no row with a next state")
     return rows

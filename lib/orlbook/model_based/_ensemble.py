@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
 
 from orlbook._errors import InputError, suggest
-from orlbook.fitting import MLP, Scaler, in_chunks
-from orlbook.learners import Noise, usable_rows
-from orlbook.logs import Log
+from orlbook.fitting import MLP, Scaler, in_chunks, one_hot
+from orlbook.learners import Noise
+from orlbook.logs import Log, conform, transitions
 
 Measure = Literal["max_std", "disagreement", "total_std"]
 TerminationRule = Callable[[Tensor, Tensor, Tensor], Any]
@@ -38,11 +38,20 @@ class Prediction:
     end_logit: Tensor
 
     def uncertainty(self, measure: Measure) -> Tensor:
-        """[n], a stand-in for the model's error. None of them bounds it.
+        """A stand-in for the model's error. None of them bounds it.
 
         max_std:      max_i |sigma_i|, as in MOPO.
         disagreement: max_{i,j} |mu_i - mu_j|, as in MOReL.
         total_std:    sqrt(mean_i |sigma_i|^2 + mean_i |mu_i - mean mu|^2), that of the mixture.
+
+        Args:
+            measure: One of those three.
+
+        Returns:
+            [n] values, in the units of a prediction.
+
+        Raises:
+            InputError: If it is another.
         """
         variance = (2 * self.log_std).exp().sum(-1)
         match measure:
@@ -56,7 +65,14 @@ class Prediction:
         raise InputError(f"there is no measure {measure!r}. {suggest(str(measure), MEASURES)}")
 
     def of(self, member: Tensor) -> "Prediction":
-        """Row i as predicted by `member[i]`. The leading axis is gone."""
+        """Choose a member for each row.
+
+        Args:
+            member: [n] numbers below K.
+
+        Returns:
+            Row i as predicted by `member[i]`. The leading axis is gone.
+        """
         chosen = member, torch.arange(len(member), device=member.device)
         return Prediction(self.mean[chosen], self.log_std[chosen], self.end_logit[chosen])
 
@@ -85,6 +101,13 @@ class Ensemble(nn.Module):
 
     `fit_ensemble` makes one. It takes and returns tensors in the log's own units.
 
+    Args:
+        log: It gives the columns and the scaling. Nothing is trained yet.
+        rng: For the first weights.
+        n_members: K.
+        hidden_sizes: The widths of the hidden layers.
+        terminates: A rule for endings, as in `fit_ensemble`.
+
     Attributes:
         held_out_loss: [K], each member's negative log-likelihood per row of episodes that it was
             not trained on.
@@ -108,7 +131,9 @@ class Ensemble(nn.Module):
         check_vectors(log)
         if terminates is not None and not callable(terminates):
             raise InputError("terminates must be a function of (state, action, next_state)")
-        (state, next_state), (usable, ends) = log.states(), usable_rows(log)
+        (state, next_state), found = log.states(), transitions(log, "stationary")
+        assert log.state_space is not None
+        self._spaces, usable, ends = (log.state_space, log.action_space), found.usable, found.stops
         self.terminates = terminates
         self.learns_endings = terminates is None and bool(ends[usable].any())
         moved = self.moved(log)
@@ -128,18 +153,44 @@ class Ensemble(nn.Module):
         return self.net.members
 
     def forward(self, state: Tensor, action: Tensor) -> Prediction:
-        """For [n, d] states that the members share, or [K, n, d] states of their own."""
+        """Predict.
+
+        Args:
+            state: [n, d] states that the members share, or [K, n, d] of their own.
+            action: One for each.
+
+        Returns:
+            What each member expects.
+        """
         return self.from_inputs(self.inputs(state, action))
 
     def uncertainty(self, state: Tensor, action: Tensor, *, measure: Measure) -> Tensor:
-        """[n]. `Prediction.uncertainty` defines the measures."""
+        """How unsure the members are.
+
+        Args:
+            state: [n, d].
+            action: One for each.
+            measure: As in `Prediction.uncertainty`.
+
+        Returns:
+            [n] values.
+        """
         rows = torch.arange(len(state), device=state.device)
         return in_chunks(lambda part: self(state[part], action[part]).uncertainty(measure), rows)
 
     def step(
         self, state: Tensor, action: Tensor, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Rewards, next states and terminations for n pairs, each drawn from a random member."""
+        """Simulate one step, with a random member for each row.
+
+        Args:
+            state: [n, d].
+            action: One for each.
+            rng: The source of randomness.
+
+        Returns:
+            [n] rewards, [n, d] next states and [n] terminations.
+        """
         noise = Noise(rng, state.device)
         prediction = self(state, action).of(noise.integers(self.n_members, len(state)))
         return self.draw(prediction, state, action, noise)
@@ -147,7 +198,17 @@ class Ensemble(nn.Module):
     def draw(
         self, prediction: Prediction, state: Tensor, action: Tensor, noise: Noise
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Rewards, next states and terminations from a prediction for these pairs."""
+        """Sample from a prediction.
+
+        Args:
+            prediction: For these pairs.
+            state: [..., d].
+            action: One for each.
+            noise: A learner's source of randomness.
+
+        Returns:
+            Rewards, next states and terminations.
+        """
         mean = prediction.mean
         drawn = torch.addcmul(mean, prediction.log_std.exp(), noise.normal(*mean.shape))
         reward, next_state = self.decode(drawn, state)
@@ -157,10 +218,21 @@ class Ensemble(nn.Module):
         return reward, next_state, noise.uniform(*chance.shape) < 2 * chance - 1
 
     def inputs(self, state: Tensor, action: Tensor) -> Tensor:
+        """What the networks take.
+
+        Args:
+            state: [..., d].
+            action: One for each. A discrete one that the log lacks becomes all zeros.
+
+        Returns:
+            Both, standardized and side by side.
+
+        Raises:
+            InputError: If their shapes are not those of the log.
+        """
         expected = self.states.size, self.actions.size
         if not action.is_floating_point():
-            # An action that the log lacks becomes all zeros.
-            action = (action[..., None] == torch.arange(expected[1], device=action.device)).float()
+            action = one_hot(action, expected[1])
         if (state.shape[-1], action.shape[-1]) != expected or state.shape[:-1] != action.shape[:-1]:
             raise InputError(
                 f"the model takes states [n, {expected[0]}] and actions [n, {expected[1]}], got "
@@ -170,6 +242,14 @@ class Ensemble(nn.Module):
         return scaled.clamp(-_FARTHEST_INPUT, _FARTHEST_INPUT)
 
     def from_inputs(self, inputs: Tensor) -> Prediction:
+        """Predict from standardized pairs.
+
+        Args:
+            inputs: From `inputs`.
+
+        Returns:
+            What each member expects.
+        """
         mean, raw, end_logit = self.net(inputs).split([self.targets.size] * 2 + [1], -1)
         low, high = LOG_STD_RANGE
         # Soft limits, through which a gradient always passes.
@@ -177,20 +257,58 @@ class Ensemble(nn.Module):
         return Prediction(mean * self.varies, log_std.where(self.varies, low), end_logit[..., 0])
 
     def encode(self, state: Tensor, reward: Tensor, next_state: Tensor) -> Tensor:
-        """[..., d + 1], what happened, in the units of a prediction."""
+        """What happened, in the units of a prediction.
+
+        Args:
+            state: [..., d].
+            reward: [...].
+            next_state: [..., d].
+
+        Returns:
+            [..., d + 1], the standardized (s' - s, r).
+        """
         return self.targets(torch.cat([(next_state - state).double(), reward[..., None]], -1))
 
     def decode(self, outcome: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The reward and the next state. What never varied in the log does not vary here."""
+        """The inverse of `encode`. What never varied in the log does not vary here.
+
+        Args:
+            outcome: [..., d + 1].
+            state: [..., d].
+
+        Returns:
+            The reward and the next state.
+        """
         raw = self.targets.center + self.targets.scale * self.varies * outcome
         return raw[..., -1], state + raw[..., :-1]
 
     def moved(self, log: Log) -> Tensor:
-        """[R], the rows whose next state is to be predicted.
+        """The rows whose next state is to be predicted.
 
         After a termination it may hold anything, so it is used only if a rule must judge it.
+
+        Args:
+            log: Any log with states.
+
+        Returns:
+            [R] booleans.
         """
-        return log.has_next & (~log.terminated | (self.terminates is not None))
+        stops = transitions(log, "stationary").stops
+        return log.has_next & (~stops | (self.terminates is not None))
+
+    def _conformed(self, log: Log) -> Log:
+        """Another log, in the columns and the numbering of the one that was fitted."""
+        check_vectors(log)
+        return conform(log, *self._spaces, reader="the model")
+
+    def _check_columns(self, log: Log) -> None:
+        for ours, theirs in zip(self._spaces, (log.state_space, log.action_space), strict=True):
+            found = ours.find(theirs.names, reader="the model") if theirs else []
+            if theirs and found != list(range(len(theirs.columns))):
+                raise InputError(
+                    f"the model was fitted on the columns {ours.names}, and {log.source} has "
+                    f"{theirs.names}. Read it with the same ones, in that order."
+                )
 
     def _by_rule(self, state: Tensor, action: Tensor, next_state: Tensor) -> Tensor:
         assert self.terminates is not None
@@ -209,8 +327,14 @@ _MOMENTS = ("center", "scale")
 
 
 def check_vectors(log: Log) -> None:
-    if not log.states()[0].is_floating_point():
+    state, space = log.states()[0], log.state_space
+    if space is None or space.discrete or space.is_mixed:
         raise InputError(
             f"a dynamics ensemble needs states that are vectors, but those of {log.source} are "
-            "numbered or labeled. If they are amounts, name the column state_0."
+            "numbered or labeled. If they are amounts, read them with --kind NAME=number, or "
+            "kinds= in read_log."
+        )
+    if log.masks or state.isnan().any() or log.states()[1].isnan().any():
+        raise InputError(
+            f"a dynamics ensemble cannot predict the gaps or the masks of {log.source}"
         )

@@ -10,8 +10,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from orlbook._errors import InputError, check_positive
 from orlbook._progress import progress_bar
 from orlbook.fitting import Objective, Trainer, deal, in_chunks
-from orlbook.learners import Noise, usable_rows, whole_number
-from orlbook.logs import Log
+from orlbook.learners import Noise, whole_number
+from orlbook.logs import Log, transitions
 from orlbook.model_based._ensemble import Ensemble, TerminationRule
 from orlbook.policies import gaussian_log_density
 
@@ -39,9 +39,24 @@ def fit_ensemble(
     none has improved for 1,000 steps, and the best `n_members` make the ensemble.
 
     Args:
+        log: Its states are numbers, with no gaps, and it has no masks.
+        rng: For the split, the first weights and the batches.
+        n_members: How many networks are kept, 2 or more.
+        n_candidates: How many are trained.
+        hidden_sizes: The widths of their hidden layers.
         steps: The most gradient steps. The learning rate falls to zero over that many.
+        batch_size: Rows for each candidate in each step.
+        learning_rate: Adam's first one.
         terminates: A function from tensors (state, action, next_state) to [n] booleans. Without
             it, the chance of terminating is learned from the log.
+        progress: Show a bar.
+
+    Returns:
+        The ensemble, on the log's device.
+
+    Raises:
+        InputError: If the log is of another kind or has under two transitions, or a setting is out
+            of range.
     """
     check_members(n_members, n_candidates)
     steps, batch_size = whole_number("steps", steps), whole_number("batch_size", batch_size)
@@ -82,7 +97,7 @@ class _Loss:
         known = model.moved(log)[:, None].expand_as(state)
         self._known = torch.nn.functional.pad(known, (0, 1), value=True)
         self._outcome = model.encode(state, log.reward, next_state).where(self._known, 0)
-        self._ends = usable_rows(log)[1].float()
+        self._ends = transitions(log, "stationary").stops.float()
 
     def __call__(self, rows: Tensor) -> Tensor:
         prediction = self._model.from_inputs(self._inputs[rows])
@@ -118,7 +133,7 @@ class _BestSoFar:
 
 def _split(log: Log, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Rows to train on, and rows to check on: of other episodes, unless the log has too few."""
-    rows = usable_rows(log)[0].nonzero()[:, 0]
+    rows = transitions(log, "stationary").usable.nonzero()[:, 0]
     if len(rows) < 2:
         raise InputError(f"a model needs at least two transitions, and {log.source} has fewer")
     rows = rows[torch.as_tensor(rng.permutation(len(rows)), device=log.device)]

@@ -54,7 +54,7 @@ class MBPOSettings(SACSettings):
 class MBPO(SAC):
     """SAC with another source of batches. The pessimistic learners change only `judge`."""
 
-    settings_type = MBPOSettings
+    settings_type, _needs_model = MBPOSettings, True
     imagined: Tensor
     summary: Tensor
 
@@ -126,8 +126,8 @@ class MBPO(SAC):
     def _step(self, packed: Tensor, scaled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From [M, B, .] network inputs to [M, B, .] rewards, packed next states and endings."""
         units, shape = self.replay.units, (*packed.shape[:2], -1)
-        assert units.state_center is not None and units.state_scale is not None
-        state = units.state_center + units.state_scale * packed.flatten(0, 1)
+        assert units.encoder is not None
+        state = units.encoder.center + units.encoder.scale * packed.flatten(0, 1)
         action = units.unscale_actions(scaled.flatten(0, 1))
         prediction = self.model(state, action)
         one = prediction.of(self.noise.integers(self.model.n_members, len(state)))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from orlbook._errors import check_gamma
 from orlbook.learners import Noise, whole_number
-from orlbook.logs import Log
+from orlbook.logs import Log, actions_in
 from orlbook.model_based._ensemble import Ensemble
 from orlbook.policies import Policy
 
@@ -105,7 +105,11 @@ def _steps(
     live = torch.ones_like(state[..., 0], dtype=torch.bool)
     for _ in range(whole_number("horizon", horizon)):
         rows = state.flatten(0, 1)
+        if policy.state_space is not None:
+            rows = policy.state_space.from_space(model._spaces[0], rows, reader=policy.source)
         action = policy.sample(rows, rng) if sample else policy.mode(rows)
+        if policy.action_space is not None:
+            action = actions_in(model._spaces[1], policy.action_space, action, reader="the model")
         action = action.unflatten(0, live.shape)
         reward, next_state, ends = model.draw(model(state, action), state, action, noise)
         yield live, state, action, reward, next_state, ends

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orlbook._errors import InputError, suggest
-from orlbook.learners import Learner, Run, Workshop
+from orlbook.learners import LEARNERS, Learner, Run, Workshop, learner_for
 from orlbook.logs import Log
 from orlbook.model_based._ensemble import Ensemble, TerminationRule, check_vectors
 from orlbook.model_based._fitting import fit_ensemble
@@ -17,7 +17,7 @@ from orlbook.model_based._mbpo import MBPO
 from orlbook.model_based._mopo import MOPO
 from orlbook.model_based._morel import MOReL
 
-LEARNERS: dict[str, type[MBPO]] = {"mbpo": MBPO, "mopo": MOPO, "morel": MOReL}
+LEARNERS.extend([MBPO, MOPO, MOReL])
 _MODEL_SETTINGS = {
     "model_hidden_sizes",
     "model_steps",
@@ -38,9 +38,14 @@ class ModelRun(Run):
     terminated or halted.
 
     Args:
+        algorithm: `mbpo`, `mopo` or `morel`.
+        log: Its states are numbers, with no gaps.
         model: An ensemble from `fit_ensemble`, to use instead of fitting one.
         terminates: A rule for endings, as in `fit_ensemble`. By default they are learned.
         options: Those of `Run`, and the algorithm's settings.
+
+    Raises:
+        InputError: As `Run` does, or if `model` was fitted on other columns.
     """
 
     _learner: MBPO
@@ -60,7 +65,9 @@ class ModelRun(Run):
             raise InputError("the model is already fitted: give its settings to fit_ensemble")
         if options.get("cuda_graph"):
             raise InputError("a CUDA graph cannot renew the rollouts: leave cuda_graph off")
-        self._log, self._given, self._terminates, self._ready = log, model, terminates, False
+        if model is not None:
+            model._check_columns(log)
+        self._given, self._terminates, self._ready = model, terminates, False
         super().__init__(algorithm, log, **options)
         rule = self._learner.model.terminates is not None
         self._recipe |= {"given_model": model and _fingerprint(model), "termination_rule": rule}
@@ -74,7 +81,16 @@ class ModelRun(Run):
         return self._learner.model
 
     def train(self, steps: int, *, progress: bool = True, **options: Any) -> pd.DataFrame:
-        """As `Run.train`. The steps that fit the model are not among `steps`."""
+        """Fit the model, if that is still to do, and go on training.
+
+        Args:
+            steps: Updates of the learner. Those that fit the model are not among them.
+            progress: Show bars.
+            options: Those of `Run.train`.
+
+        Returns:
+            All the curves so far.
+        """
         self._prepare(progress=progress)
         return super().train(steps, progress=progress, **options)
 
@@ -83,17 +99,14 @@ class ModelRun(Run):
         self._ready = True
 
     @staticmethod
-    def _learner_for(algorithm: str, log: Log) -> type[Learner]:
-        if algorithm not in LEARNERS:
-            hint = suggest(str(algorithm), LEARNERS)
+    def _learner_for(algorithm: Any, log: Log) -> type[Learner]:
+        names = [kind.name for kind in LEARNERS if kind._needs_model]
+        if algorithm not in names:
+            hint = suggest(str(algorithm), names)
             raise InputError(f"there is no model-based algorithm {algorithm!r}. {hint}")
-        if log.discrete_actions:
-            raise InputError(
-                f"{algorithm} needs continuous actions, but those of {log.source} are discrete. "
-                "Try cql. If they are amounts, name the column action_0."
-            )
+        kind = learner_for(algorithm, log)
         check_vectors(log)
-        return LEARNERS[algorithm]
+        return kind
 
     def _build(self, kind: Any, settings: Any, workshop: Workshop) -> Learner:
         self._model_seed = int(workshop.rng.integers(2**63))

@@ -5,7 +5,7 @@ The estimators take two ingredients, each computed once for a log: `Weights` fro
 A target is an [S, A] tensor or a `Policy`, numbered like the log; `policies.align` arranges that.
 """
 
-from orlbook.ope._behavior import BehaviorFit, estimate_behavior
+from orlbook.ope._behavior import BehaviorFit, LoggingPolicy as LoggingPolicy, estimate_behavior
 from orlbook.ope._bounds import lower_bound
 from orlbook.ope._checks import (
     broken_links as broken_links,
@@ -15,15 +15,16 @@ from orlbook.ope._checks import (
     tail_index as tail_index,
     variance_count as variance_count,
 )
+from orlbook.ope._critics import FQEResult, model_fqe, neural_fqe
 from orlbook.ope._design import design_behavior, pdis_variance
 from orlbook.ope._doubly_robust import direct_method, doubly_robust, magic, weighted_dr
-from orlbook.ope._endings import (
-    Endings as Endings,
-    check_horizon as check_horizon,
-    find_endings as find_endings,
-)
 from orlbook.ope._estimate import Bootstrap, Estimate
-from orlbook.ope._fqe import FQEResult, linear_fqe, neural_fqe, tabular_fqe
+from orlbook.ope._fqe import linear_fqe, tabular_fqe
+from orlbook.ope._horizon import (
+    backups_needed as backups_needed,
+    check_horizon as check_horizon,
+    transitions_for as transitions_for,
+)
 from orlbook.ope._importance import ordinary_is, per_decision_is, per_decision_wis, weighted_is
 from orlbook.ope._marginal import (
     cop_td_fixed_point,
@@ -63,6 +64,7 @@ __all__ = [
     "lower_bound",
     "magic",
     "marginal_is",
+    "model_fqe",
     "mrdr",
     "neural_fqe",
     "ordinary_is",

@@ -1,14 +1,16 @@
 """Estimating the logging policy when the log does not record its probabilities."""
 
+import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._limits import check_table
-from orlbook._segments import ratio, sum_by
-from orlbook.fitting import ActionDensity, Folds
+from orlbook._limits import MAX_TABLE_ENTRIES, check_table
+from orlbook._segments import compact, ratio, sum_by
+from orlbook.fitting import ActionClassifier, ActionDensity, Classifier, Folds, LoggedChoices
 from orlbook.logs import Log
 from orlbook.ope._values import target_table
 from orlbook.policies import DiscretePolicy, Policy, as_policy
@@ -37,53 +39,101 @@ class BehaviorFit:
 
 
 def estimate_behavior(
-    log: Log, target: Policy | Tensor, rng: np.random.Generator, *, n_folds: int = 5
+    log: Log,
+    target: Policy | Tensor,
+    rng: np.random.Generator,
+    *,
+    n_folds: int = 5,
+    model: Classifier | None = None,
 ) -> BehaviorFit:
     """Cross-fit pi_b(a|s): by counting for discrete states and actions, else with networks.
 
     The result is right only if the state holds everything that the logging policy looked at. No
     check on the log can confirm that.
+
+    Args:
+        log: With states, and at least two episodes or groups.
+        target: A policy or an [S, A] table, numbered like the log. It only decides `unsupported`.
+        rng: For folds and networks.
+        n_folds: Each row's probability comes from a fit outside its own fold.
+        model: For discrete actions, a scikit-learn-style classifier to fit instead.
+
+    Returns:
+        The log with probabilities, and two measures of how far they can be trusted.
+
+    Raises:
+        InputError: If the log cannot be split, or the model does not suit it.
     """
-    folds, policy = Folds(log, n_folds, rng), as_policy(target)
-    checked = torch.as_tensor(rng.permutation(log.n_steps)[:_CHECKED_ROWS], device=log.device)
-    if log.is_tabular:
-        return _by_counting(log, target_table(log, policy), folds, checked)
-    state, rows = log.states()[0][checked], torch.arange(log.n_steps, device=log.device)
-    with torch.no_grad():
-        wanted = policy.probs(state) if isinstance(policy, DiscretePolicy) else None
-        chosen = policy.sample(state, rng).to(log.action)
-    density = ActionDensity(log, folds, rng, 0 if wanted is None else wanted.shape[1])
-    log_probs = folds.held_out(density.log_prob, rows).to(log.reward)
-    if wanted is not None:
-        probs = folds.held_out(density.probs, checked)
-        error = _misplaced(probs, log.action[checked])
-        unsupported = (wanted * (probs < _RARE_ACTION)).sum(-1).mean()
-    else:
-        error = _quantile_gap(folds.held_out(density.quantiles, checked))
-        with torch.no_grad():
-            of_target = density.log_prob(checked, chosen).mean(0)
-        unsupported = (of_target < log_probs[checked].quantile(_RARE_DENSITY)).double().mean()
-    least = torch.finfo(log_probs.dtype).tiny
-    fitted = replace(log, behavior_prob=log_probs.exp().clamp(min=least))
-    return BehaviorFit(fitted, error, float(unsupported))
+    policy = as_policy(target, log)
+    return LoggingPolicy(log, rng, n_folds=n_folds, model=model).against(log, policy, rng)
 
 
-def _by_counting(log: Log, target: Tensor, folds: Folds, checked: Tensor) -> BehaviorFit:
-    check_table("Counting the logged actions", folds.count * target.numel())
-    state, fold = log.states()[0], folds.of_row.long()
-    cell = (fold * len(target)).add_(state).mul_(target.shape[1]).add_(log.action)
-    inside = torch.bincount(cell, minlength=folds.count * target.numel()).to(target)
-    inside = inside.view(folds.count, *target.shape)
-    counts = inside.sum(0)
-    outside, totals = counts - inside, (counts - inside).sum(-1, keepdim=True)
+class LoggingPolicy:
+    """The part of `estimate_behavior` that depends on the log alone, and serves every target."""
+
+    def __init__(
+        self,
+        log: Log,
+        rng: np.random.Generator,
+        *,
+        n_folds: int = 5,
+        model: Classifier | None = None,
+    ) -> None:
+        folds, data = Folds(log, n_folds, rng), LoggedChoices(log)
+        size = min(_CHECKED_ROWS, MAX_TABLE_ENTRIES // max(data.n_actions, 1))
+        checked = torch.as_tensor(rng.permutation(log.n_steps)[:size], device=log.device)
+        self._data, self._checked, self._counted = data, checked, log.is_tabular and model is None
+        if self._counted:
+            self.probs, self.calibration_error = _by_counting(data, folds, checked)
+            return
+        fit: Any = (
+            ActionDensity(data, folds, rng)
+            if model is None
+            else ActionClassifier(data, folds, model)
+        )
+        rows = torch.arange(log.n_steps, device=log.device)
+        self._fit, self._log_probs = fit, folds.held_out(fit.log_prob, rows).to(log.reward)
+        self.probs = self._log_probs.exp().clamp(min=torch.finfo(log.reward.dtype).tiny)
+        if log.discrete_actions:
+            self._predicted = folds.held_out(fit.probs, checked)
+            self.calibration_error = _misplaced(self._predicted, data.action[checked])
+        else:
+            self.calibration_error = _quantile_gap(folds.held_out(fit.quantiles, checked))
+
+    @torch.no_grad()
+    def against(self, log: Log, target: Policy, rng: np.random.Generator) -> BehaviorFit:
+        """`log` has the same rows as the one that was fitted, numbered for `target`."""
+        state = log.states()[0][self._checked]
+        if self._counted:
+            table = target_table(log, target)
+            pair = torch.add(log.action, log.states()[0], alpha=table.shape[1])
+            counts = torch.bincount(pair, minlength=table.numel()).view_as(table).to(table)
+            share = counts.sum(-1) @ (table * (counts == 0)).sum(-1) / log.n_steps
+        elif isinstance(target, DiscretePolicy):
+            wanted = target.probs(state)[:, log.action[self._data.examples]]
+            share = (1 - (wanted * (self._predicted >= _RARE_ACTION)).sum(-1)).mean().clamp(min=0)
+        else:
+            chosen = target.sample(state, rng).to(log.action)
+            rare = self._log_probs[self._checked].quantile(_RARE_DENSITY)
+            share = (self._fit.log_prob(self._checked, chosen).mean(0) < rare).double().mean()
+        fitted = replace(log, behavior_prob=self.probs)
+        return BehaviorFit(fitted, self.calibration_error, float(share))
+
+
+def _by_counting(data: LoggedChoices, folds: Folds, checked: Tensor) -> tuple[Tensor, float]:
+    distinct, (state,) = compact(data.log.states()[0])
+    shape, fold = (folds.count, len(distinct), data.n_actions), folds.of_row.long()
+    check_table("Counting the logged actions", math.prod(shape))
+    cell = (fold * shape[1]).add_(state).mul_(shape[2]).add_(data.action)
+    inside = torch.bincount(cell, minlength=math.prod(shape)).to(data.log.reward).view(shape)
+    outside = inside.sum(0) - inside
+    totals = outside.sum(-1, keepdim=True)
     # Weights divide by this. With k of n rows, (n + 1) / (k + 1) is all but unbiased for 1 / p,
     # whereas n / k is too large on average, and the excess would compound over an episode.
     probs = ((outside + 1) / (totals + 1)).flatten()[cell]
     checked = checked[totals[fold[checked], state[checked], 0] > 0]
     predicted = ratio(outside, totals)[fold[checked], state[checked]]
-    unsupported = counts.sum(-1) @ (target * (counts == 0)).sum(-1) / log.n_steps
-    error = _misplaced(predicted, log.action[checked]) if len(checked) else 1.0
-    return BehaviorFit(replace(log, behavior_prob=probs), error, float(unsupported))
+    return probs, _misplaced(predicted, data.action[checked]) if len(checked) else 1.0
 
 
 def _misplaced(probs: Tensor, action: Tensor) -> float:

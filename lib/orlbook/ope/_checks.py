@@ -7,8 +7,8 @@ from torch import Tensor
 
 from orlbook._segments import ratio, sum_by
 from orlbook.logs import Log
-from orlbook.ope._endings import find_endings
 from orlbook.ope._estimate import Estimate
+from orlbook.ope._horizon import transitions_for
 from orlbook.ope._weights import Weights
 
 _CHECKED_ROWS = 200_000
@@ -83,7 +83,7 @@ def history_effect(log: Log, v: Tensor, n_actions: int, *, gamma: float, horizon
     should depend on the step, or on the previous action, reward or state. Passing proves nothing.
     """
     log = log.select(log.offsets[:-1] < _CHECKED_ROWS)
-    endings, (state, next_state) = find_endings(log, gamma=gamma, horizon=horizon), log.states()
+    ends, (state, next_state) = transitions_for(log, gamma=gamma, horizon=horizon), log.states()
     pair = (state * n_actions + log.action).unique(return_inverse=True)[1]
     commonest = log.action.bincount().argsort(descending=True, stable=True)[:5]
     pasts = [log.reward, v[state], *((log.action == a).to(v) for a in commonest)]
@@ -104,8 +104,8 @@ def history_effect(log: Log, v: Tensor, n_actions: int, *, gamma: float, horizon
         return float(ratio(products.sum(0), spread).abs().max())
 
     return max(
-        largest_score(log.reward, torch.ones_like(endings.known)),
-        largest_score(v[next_state] * ~endings.stops, endings.known),
+        largest_score(log.reward, torch.ones_like(ends.usable)),
+        largest_score(v[next_state] * ~ends.stops, ends.usable),
     )
 
 
@@ -117,5 +117,7 @@ def broken_links(log: Log) -> float:
     if log.discrete_states:
         differs = next_state[:-1] != state[1:]
     else:
-        differs = ~torch.isclose(next_state[:-1], state[1:], rtol=1e-3, atol=1e-3).all(-1)
+        differs = ~torch.isclose(
+            next_state[:-1], state[1:], rtol=1e-3, atol=1e-3, equal_nan=True
+        ).all(-1)
     return int(differs.index_fill_(0, log.last[:-1], False).sum()) / (log.n_steps - log.n_episodes)

@@ -1,13 +1,13 @@
 """Trainable functions of a log's rows: a table for discrete states, or a network for any."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from orlbook._segments import take
-from orlbook.fitting import MLP, Scaler, in_chunks
+from orlbook.fitting import MLP, Encoder, action_places, in_chunks, one_hot, state_encoder
 from orlbook.logs import Log
 from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, TabularPolicy
 
@@ -17,34 +17,55 @@ _ACTION_SAMPLES = 4
 class Rows:
     """A log's states, and what the target would do in them. Side 0 is `state`, 1 `next_state`.
 
-    Over continuous actions the target's expectation is a mean of four samples a row.
+    Over continuous actions the target's expectation is a mean of four samples a row. Discrete ones
+    are numbered as `action_places` says, so that no fit depends on their spelling.
     """
 
     def __init__(self, log: Log, target: Policy, rng: np.random.Generator) -> None:
-        self.log, self.states = log, log.states()
-        self.scaler = Scaler.fit(*self.states)
+        self.log, self.states, self.encoder = log, log.states(), state_encoder(log)
+        self._packed = [self.encoder.pack(x) for x in self.states]
         self._table = None
-        if isinstance(target, TabularPolicy):
-            self._table = target.table.to(log.device, torch.float32)
-            self.n_actions = self._table.shape[1]
-        elif isinstance(target, DiscretePolicy):
-            self._choices = [in_chunks(target.probs, x, dim=0).float() for x in self.states]
-            self.n_actions = self._choices[0].shape[1]
+        if isinstance(target, DiscretePolicy):
+            self.n_actions = target.probs(self.states[0][:1]).shape[1]
+            places = action_places(log, self.n_actions)
+            self.action, order = places[log.action], places.argsort()
+            if isinstance(target, TabularPolicy):
+                self._table = target.table.to(log.device, torch.float32)[:, order]
+            else:
+                probs = (in_chunks(target.probs, x, dim=0) for x in self.states)
+                self._choices = [x.float()[:, order] for x in probs]
         elif isinstance(target, ContinuousPolicy):
-            self.action_scaler, self.n_actions = Scaler.fit(log.action), 0
+            encoder, self.n_actions = Encoder.fit(log.action_space, log.action), 0
 
             def draws(state: Tensor) -> Tensor:
                 count = _ACTION_SAMPLES if target.has_density else 1
                 actions = torch.stack([target.sample(state, rng) for _ in range(count)], 1)
-                return self.action_scaler(actions.to(log.device, torch.float64))
+                return encoder(actions.to(log.device, torch.float64))
 
+            self.action = encoder(log.action)
             self._choices = [in_chunks(draws, x, dim=0) for x in self.states]
+
+    def inputs(self, rows: Tensor, side: int) -> Tensor:
+        return self.encoder.expand(take(self._packed[side], rows))
 
     def choices(self, rows: Tensor, side: int) -> Tensor:
         """[..., A] probabilities, or [..., samples, d] scaled actions."""
         if self._table is not None:
             return take(self._table, take(self.states[side], rows))
         return take(self._choices[side], rows)
+
+    def logged_actions(self, rows: Tensor) -> Tensor:
+        """[n, k], as the inputs of a model."""
+        return one_hot(self.action[rows], self.n_actions) if self.n_actions else self.action[rows]
+
+    def options(self, rows: Tensor, side: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each thing that the target may do, as [n, k] inputs of a model, and its [n] chances."""
+        choices = self.choices(rows, side)
+        for i, choice in enumerate(choices.unbind(1)):
+            if self.n_actions:
+                yield one_hot(torch.full_like(rows, i), self.n_actions), choice
+            else:
+                yield choice, choice.new_full(rows.shape, 1 / choices.shape[1])
 
 
 class RowFunction(nn.Module):
@@ -70,9 +91,10 @@ class RowFunction(nn.Module):
         n_out = (of_actions and data.n_actions) or 1
         self.network: MLP | None = None
         if hidden_sizes is None:
-            self.table = nn.Parameter(torch.zeros(members, data.scaler.size, n_out))
+            n_states = max(int(x.max()) for x in data.states) + 1
+            self.table = nn.Parameter(torch.zeros(members, n_states, n_out))
         else:
-            n_in = data.scaler.size + n_extra + (self._takes_actions and data.action_scaler.size)
+            n_in = data.encoder.size + n_extra + (self._takes_actions and data.action.shape[1])
             self.network = MLP((n_in, *hidden_sizes, n_out), rng, members=members, last_scale=0.1)
         self.to(data.log.device)
 
@@ -82,9 +104,9 @@ class RowFunction(nn.Module):
 
     def logged(self, data: Rows, rows: Tensor, *extra: Tensor) -> Tensor:
         """f(s, a) at the logged action."""
-        action = take(data.log.action, rows)
+        action = take(data.action, rows)
         if self._takes_actions:
-            return self._outputs(data, rows, 0, *extra, data.action_scaler(action))[..., 0]
+            return self._outputs(data, rows, 0, *extra, action)[..., 0]
         outputs = self._outputs(data, rows, 0, *extra)
         return outputs.gather(-1, action.expand(outputs.shape[:-1])[..., None])[..., 0]
 
@@ -97,8 +119,8 @@ class RowFunction(nn.Module):
         return torch.cat(outputs, -1).mean(-1)
 
     def _outputs(self, data: Rows, rows: Tensor, side: int, *extra: Tensor) -> Tensor:
-        state = take(data.states[side], rows)
         if self.network is not None:
-            return self.network(torch.cat([data.scaler(state), *extra], -1))
+            return self.network(torch.cat([data.inputs(rows, side), *extra], -1))
+        state = take(data.states[side], rows)
         index = state[..., None].expand(len(self.table), -1, self.table.shape[-1])
         return self.table.gather(1, index)

@@ -13,10 +13,10 @@ from torch import Tensor
 from orlbook._errors import InputError, check_gamma
 from orlbook._limits import check_table
 from orlbook._segments import ratio, sum_by
-from orlbook.logs import Log
+from orlbook.logs import Log, transitions
 from orlbook.mdp import MDP, visits
-from orlbook.ope._endings import check_horizon, find_endings
 from orlbook.ope._estimate import Estimate
+from orlbook.ope._horizon import check_horizon, transitions_for
 from orlbook.ope._values import Values, target_table
 from orlbook.ope._weights import log_ratios
 from orlbook.policies import Policy
@@ -55,10 +55,10 @@ def solve_forward(log: Log, target: Policy | Tensor, *, gamma: float) -> Tensor:
     """
     n_states, (state, next_state) = len(target_table(log, target)), log.states()
     check_table("Solving the forward equation", n_states**2)
-    endings = find_endings(log, gamma=gamma, horizon="infinite")
-    rho = log_ratios(log, target).exp() * endings.known
+    ends = transitions_for(log, gamma=gamma, horizon="infinite")
+    rho = log_ratios(log, target).exp() * ends.usable
     share = ratio(rho, sum_by(rho, state, n_states)[state])
-    moves = sum_by(share * ~endings.stops, state * n_states + next_state, n_states**2)
+    moves = sum_by(share * ~ends.stops, state * n_states + next_state, n_states**2)
     start = torch.bincount(state[log.first], minlength=n_states).to(rho) / log.n_episodes
     flow = torch.ones_like(start).diag() - gamma * moves.view(n_states, n_states)
     return log.n_steps * (1 - gamma) * torch.linalg.solve(flow.T, start)[state] * share
@@ -77,7 +77,7 @@ def ratio_estimate(
     """
     check_horizon(gamma, "infinite")
     ratios = torch.atleast_2d(ratios).to(log.reward)
-    if not log.terminated[log.last].any():
+    if not transitions(log, "infinite").stops.any():
         ratios = ratios / ratios.mean(-1, keepdim=True)
     per_row = ratios / (log.n_steps * (1 - gamma))
     fits = per_row @ log.reward

@@ -15,8 +15,8 @@ from orlbook._limits import check_table
 from orlbook._segments import compact, ratio, sum_by
 from orlbook.fitting import Folds
 from orlbook.logs import Log
-from orlbook.ope._endings import find_endings
 from orlbook.ope._estimate import Estimate
+from orlbook.ope._horizon import backups_needed, transitions_for
 from orlbook.ope._values import Values, target_table, value_beyond
 from orlbook.policies import Policy
 
@@ -102,16 +102,17 @@ class _Edges:
 
     def __init__(self, log: Log, target: Policy | Tensor, gamma: float, horizon: str) -> None:
         self.log, self.gamma, self.target = log, gamma, target_table(log, target)
-        self.endings = find_endings(log, gamma=gamma, horizon=horizon)
-        self.timed = self.endings.survival is not None
+        self.ends = transitions_for(log, gamma=gamma, horizon=horizon)
+        self.n_backups = backups_needed(log, self.ends, gamma=gamma, horizon=horizon)
+        self.timed = self.ends.survival is not None
         n_states, n_actions = self.target.shape
         check_table(
             f"A model of {n_states:,} states",
-            self.target.numel() * (self.endings.n_backups if self.timed else 1),
+            self.target.numel() * (self.n_backups if self.timed else 1),
         )
         state, next_state = log.states()
-        key = next_state.masked_fill(self.endings.stops, n_states)
-        key.masked_fill_(~self.endings.known, n_states + 1)
+        key = next_state.masked_fill(self.ends.stops, n_states)
+        key.masked_fill_(~self.ends.usable, n_states + 1)
         key.add_(log.action, alpha=n_states + 2).add_(state, alpha=(n_states + 2) * n_actions)
         distinct, (of_row,) = compact(key)
         self.of_row, self.pair = of_row.int(), distinct // (n_states + 2)
@@ -206,18 +207,18 @@ class _Model:
 
     def _clock_influence(self, future: Tensor) -> Tensor | float:
         """Episodes cut at different times also move the value through the survival curve."""
-        log, endings = self.edges.log, self.edges.endings
-        if endings.survival is None:
+        log, ends = self.edges.log, self.edges.ends
+        if ends.survival is None:
             return 0.0
-        stopped = endings.stops[log.last]
+        stopped = ends.stops[log.last]
         at_risk = torch.bincount(log.t) - sum_by(stopped.to(future), log.lengths - 1, len(future))
         per_survivor = ratio(future, at_risk)
-        outlived = per_survivor * (1 - endings.survival)
-        at_end = (per_survivor * endings.survival)[log.lengths - 1] * ~stopped
+        outlived = per_survivor * (1 - ends.survival)
+        at_end = (per_survivor * ends.survival)[log.lengths - 1] * ~stopped
         return (outlived.cumsum(0) - outlived)[log.lengths - 1] - at_end
 
     def _discounts(self) -> list[float]:
-        endings, gamma = self.edges.endings, self.edges.gamma
-        if endings.survival is None:
-            return [gamma] * endings.n_backups
-        return (gamma * endings.survival[: endings.n_backups]).tolist()
+        ends, gamma = self.edges.ends, self.edges.gamma
+        if ends.survival is None:
+            return [gamma] * self.edges.n_backups
+        return (gamma * ends.survival[: self.edges.n_backups]).tolist()

@@ -19,9 +19,9 @@ from torch.nn.functional import softplus
 
 from orlbook._errors import InputError, check_positive
 from orlbook.fitting import Objective, Trainer, in_chunks
-from orlbook.logs import Log
-from orlbook.ope._endings import find_endings
+from orlbook.logs import Log, transitions
 from orlbook.ope._functions import RowFunction, Rows
+from orlbook.ope._horizon import transitions_for
 from orlbook.ope._weights import log_ratios
 from orlbook.policies import Policy, as_policy
 
@@ -78,7 +78,7 @@ def cop_td(
     It never sees the start distribution, so it values the target started from the log's own
     states: see `cop_td_fixed_point`. Needs the logged probabilities, and no terminations.
     """
-    if log.terminated[log.last].any():
+    if transitions(log, "infinite").stops.any():
         raise InputError("cop_td is for processes that never end, but some episodes terminate")
     game = _Game(log, target, rng, gamma, **options)
     network, rho = game.function(of_actions=False), log_ratios(log, target).exp().float()
@@ -148,7 +148,7 @@ def gen_dice(
     """
     game = _Game(log, target, rng, gamma, allow_undiscounted=True, **options)
     f, tau_network = game.function(), game.function()
-    penalty *= not log.terminated[log.last].any()
+    penalty *= not transitions(log, "infinite").stops.any()
     if gamma == 1 and not penalty:
         raise InputError("gamma = 1 needs a positive penalty, and episodes that never terminate")
 
@@ -184,14 +184,14 @@ class _Game:
     ) -> None:
         check_positive(steps=steps, batch_size=batch_size // 2, n_fits=n_fits)
         checked = 0.0 if allow_undiscounted and gamma == 1 else gamma
-        endings = find_endings(log, gamma=checked, horizon="infinite")
-        if not endings.known.any():
+        ends = transitions_for(log, gamma=checked, horizon="infinite")
+        if not ends.usable.any():
             raise InputError(f"{log.source} has no row with a next state")
-        self.data, self.known = Rows(log, as_policy(target), rng), endings.known
-        self.discount = gamma * (~endings.stops).float()
+        self.data, self.known = Rows(log, as_policy(target, log), rng), ends.usable
+        self.discount = gamma * (~ends.stops).float()
         # Termination shrinks the true ratio. Starts are weighted by `restart` in place of
         # 1 - gamma, which keeps the learned one near 1, and `play` scales it back.
-        self.restart = 1 - gamma * float((~endings.stops)[endings.known].double().mean())
+        self.restart = 1 - gamma * float((~ends.stops)[ends.usable].double().mean())
         self._mass = (1 - gamma) / self.restart if gamma < 1 else 1.0
         self._rng, self._steps, self.n_fits, self._batch_size = rng, steps, n_fits, batch_size
         self._hidden = (64, 64) if hidden_sizes is None and not log.is_tabular else hidden_sizes

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
-from orlbook.logs import Log
+from orlbook.logs import Log, transitions
 from orlbook.policies import Policy, TabularPolicy, as_policy
 
 
@@ -59,12 +59,12 @@ def table_values(
 def value_beyond(log: Log, next_v: Tensor) -> Tensor:
     """`Values.beyond`, from V-hat at the `next_state` of each episode's last row."""
     next_v = next_v.masked_fill(~log.has_next[log.last], torch.nan)
-    return next_v.masked_fill(log.terminated[log.last], 0)
+    return next_v.masked_fill(transitions(log, "infinite").stops[log.last], 0)
 
 
 def target_table(log: Log, target: Policy | Tensor) -> Tensor:
     """The target as an [S, A] tensor that the log's states and actions can index."""
-    policy = as_policy(target)
+    policy = as_policy(target, log)
     if not (log.is_tabular and isinstance(policy, TabularPolicy)):
         raise InputError("this method needs discrete states and actions, and a table as the target")
     n_states, n_actions = policy.table.shape

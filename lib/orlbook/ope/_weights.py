@@ -65,7 +65,7 @@ def log_ratios(log: Log, target: Policy | Tensor | None = None) -> Tensor:
         )
     if target is not None:
         with torch.no_grad():
-            log_target = as_policy(target).log_prob(log.states()[0], log.action)
+            log_target = as_policy(target, log).log_prob(log.states()[0], log.action)
     elif log.target_prob is not None:
         log_target = log.target_prob.log()
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from orlbook.plots._theme import color, style
+from orlbook.plots._theme import any_style, style
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -14,11 +14,19 @@ def as_array(values: Any) -> np.ndarray:
     return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 
-def band(ax: Axes, x: Any, runs: Any, method: str, **line: Any) -> None:
-    """The mean of `runs` [runs, len(x)], with a band of two standard errors on each side."""
+def band(ax: Axes, x: Any, runs: Any, method: Any, **line: Any) -> None:
+    """Draw the mean of several runs, with a band of two standard errors on each side.
+
+    Args:
+        ax: Where to draw.
+        x: [n] positions.
+        runs: [runs, n] values.
+        method: Any name, or an `Estimator` or a `Learner`. It gives the color and the label.
+        line: Options of `ax.plot`, which take precedence.
+    """
     x, runs = as_array(x), as_array(runs)
     mean = runs.mean(0)
-    (drawn,) = ax.plot(x, mean, **(style(method) | line))
+    (drawn,) = ax.plot(x, mean, **(any_style(method) | line))
     if len(runs) > 1:
         half = 2 * runs.std(0, ddof=1) / len(runs) ** 0.5
         ax.fill_between(x, mean - half, mean + half, color=drawn.get_color(), alpha=0.2, lw=0)
@@ -26,18 +34,26 @@ def band(ax: Axes, x: Any, runs: Any, method: str, **line: Any) -> None:
 
 def intervals(
     ax: Axes,
-    estimates: Mapping[str, tuple[float | None, tuple[float, float] | None]],
+    estimates: Mapping[Any, tuple[float | None, tuple[float, float] | None]],
     *,
     truth: float | None = None,
 ) -> None:
-    """One row per method: its value as a dot, and its interval, if it has one, as a bar."""
-    for row, (method, (value, interval)) in enumerate(estimates.items()):
+    """One row per method: its value as a dot, and its interval, if it has one, as a bar.
+
+    Args:
+        ax: Where to draw.
+        estimates: For any names, a value and an interval. Either may be None.
+        truth: Where to draw a dashed line.
+    """
+    styles = [any_style(method) for method in estimates]
+    for row, (value, interval) in enumerate(estimates.values()):
+        color = styles[row]["color"]
         if interval is not None:
-            ax.plot(interval, [row, row], color=color(method), lw=3, solid_capstyle="butt")
+            ax.plot(interval, [row, row], color=color, lw=3, solid_capstyle="butt")
         if value is not None:
-            ax.plot(value, row, "o", color=color(method), markeredgecolor="white", markersize=9)
+            ax.plot(value, row, "o", color=color, markeredgecolor="white", markersize=9)
     if truth is not None:
         ax.axvline(truth, ls="--", lw=1, **style("truth"))
         ax.legend(loc="lower right", bbox_to_anchor=(1, 0.97))
-    ax.set_yticks(range(len(estimates)), [style(method)["label"] for method in estimates])
+    ax.set_yticks(range(len(estimates)), [own["label"] for own in styles])
     ax.set_ylim(len(estimates) - 0.5, -0.5)

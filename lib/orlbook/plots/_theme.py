@@ -4,6 +4,7 @@ The colors come from the Okabe-Ito and Tol schemes, which were made for color-bl
 Related methods have related hues, and methods that can share a figure never share a color.
 """
 
+import zlib
 from typing import Any
 
 import seaborn as sns
@@ -15,6 +16,8 @@ _RED, _PINK, _GREY, _BLACK = "#D55E00", "#CC79A7", "#888888", "#222222"
 _INDIGO, _WINE, _OLIVE, _SAND = "#332288", "#882255", "#999933", "#DDCC77"
 _FOREST, _PURPLE, _ROSE, _TEAL = "#117733", "#AA4499", "#CC6677", "#44AA99"
 _BROWN = "#661100"
+# For a user's own methods.
+_SPARE = ("#EE3377", "#004488", "#997700", "#225555", "#6699CC", "#994455", "#66AA00")
 
 _METHODS = {
     "truth": ("exact", _BLACK),
@@ -75,18 +78,50 @@ def use_theme() -> None:
     sns.set_theme(palette=[_BLUE, _ORANGE, _GREEN, _RED, _PINK, _SKY, _INDIGO, _GREY], rc=RC)
 
 
-def style(method: str) -> dict[str, Any]:
-    """`color` and `label` for a method, to pass to matplotlib: `ax.plot(x, y, **style("dr"))`."""
-    if method not in _METHODS:
+def style(method: Any) -> dict[str, Any]:
+    """How a method is drawn: `ax.plot(x, y, **style("dr"))`.
+
+    Args:
+        method: The name of an estimator or a learner, or `truth`, `behavior` or `target`. Or your
+            own `Estimator` or `Learner`, which gets a color that follows from its name.
+
+    Returns:
+        Its `color` and its `label`, to pass to matplotlib.
+
+    Raises:
+        InputError: If a name is unknown.
+    """
+    if isinstance(method, str) and method not in _METHODS:
         raise InputError(f"no color is assigned to {method!r}. {suggest(method, _METHODS)}")
-    return dict(zip(("label", "color"), _METHODS[method], strict=True))
+    return any_style(method)
 
 
-def color(method: str) -> str:
-    """The color of an estimator or a learner, or of `truth`, `behavior` or `target`."""
+def any_style(method: Any) -> dict[str, Any]:
+    """As `style`, for any name at all. A label is never read as mathematics."""
+    name = str(getattr(method, "name", method))
+    own = name.replace("$", r"\$"), _SPARE[zlib.crc32(name.encode()) % len(_SPARE)]
+    return dict(zip(("label", "color"), _METHODS.get(name, own), strict=True))
+
+
+def color(method: Any) -> str:
+    """The color of a method.
+
+    Args:
+        method: As for `style`.
+
+    Returns:
+        A hexadecimal color.
+    """
     return str(style(method)["color"])
 
 
-def label(method: str) -> str:
-    """Its name in a legend."""
+def label(method: Any) -> str:
+    """The name of a method in a legend.
+
+    Args:
+        method: As for `style`.
+
+    Returns:
+        Text such as `TD3+BC`.
+    """
     return str(style(method)["label"])

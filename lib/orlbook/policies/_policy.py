@@ -1,8 +1,9 @@
 """Policies. Tensor methods work on numbered states and actions; `act` speaks the log's labels."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook._sampling import check_distributions, choose, normal
-from orlbook.logs import positions
+from orlbook._segments import ratio
+from orlbook.logs import Log, Mask, Space, find_header, plain, positions
+from orlbook.policies._observations import Observations, as_batch, encode, permitted_actions
 
 
 class Policy(ABC):
@@ -21,6 +24,9 @@ class Policy(ABC):
     Attributes:
         state_labels: What each state number stands for, if states are labels.
         action_labels: Likewise for actions.
+        state_space: The columns that it reads, if it knows them. They are then matched by name.
+        action_space: The columns of its actions, if it knows them.
+        masks: Those of the log that it was trained on.
         deploys_mode: True if the policy is meant to be run without sampling, as trained ones are.
             `evaluate` then values `deterministic()` unless asked for the stochastic policy.
         source: Where the policy came from, for messages.
@@ -28,24 +34,56 @@ class Policy(ABC):
 
     state_labels: np.ndarray | None = None
     action_labels: np.ndarray | None = None
+    state_space: Space | None = None
+    action_space: Space | None = None
+    masks: Sequence[Mask] = ()
     deploys_mode: bool = False
     source: str = "the policy"
+    _reads_states: bool = True
+    _obeys_masks: bool = False
 
     @abstractmethod
     def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
-        """[n], the log-probability, or log-density, of each action in its state."""
+        """How likely the policy is to take given actions.
+
+        Args:
+            state: n states.
+            action: One action for each.
+
+        Returns:
+            [n] log-probabilities, or log-densities.
+        """
 
     @abstractmethod
     def sample(self, state: Tensor, rng: np.random.Generator) -> Tensor:
-        """One random action per state."""
+        """Draw from the policy.
+
+        Args:
+            state: n states.
+            rng: The source of randomness.
+
+        Returns:
+            One action for each state.
+        """
 
     @abstractmethod
     def mode(self, state: Tensor) -> Tensor:
-        """The action taken in each state when nothing is sampled."""
+        """What the policy does when nothing is sampled.
+
+        Args:
+            state: n states.
+
+        Returns:
+            One action for each.
+        """
 
     @abstractmethod
     def deterministic(self) -> "Policy":
-        """The policy that always takes `mode`."""
+        """Leave out the sampling.
+
+        Returns:
+            The policy that always takes `mode`.
+        """
 
     def act(
         self,
@@ -53,15 +91,60 @@ class Policy(ABC):
         *,
         sample: bool = False,
         seed: int | np.random.Generator | None = None,
-    ) -> np.ndarray:
-        """Actions, in the log's own units, for a NumPy batch. Deterministic unless `sample`."""
-        state = self._encode(np.asarray(observations))
-        with torch.no_grad():
-            action = self.sample(state, np.random.default_rng(seed)) if sample else self.mode(state)
-        codes = action.cpu().numpy()
-        return codes if self.action_labels is None else self.action_labels[codes]
+        allowed: Mapping[Any, Any] | None = None,
+    ) -> Any:
+        """Choose actions for states in a table's own values.
 
-    def _encode(self, observations: np.ndarray) -> Tensor:
+        A trained policy warns of labels that it never saw, and of gaps where its log had none.
+
+        Args:
+            observations: A DataFrame, whose columns are matched by name, the masks included, and
+                whose others are ignored; or an array, with columns in the order of training.
+                A single state needs no batch axis: a dict, a row, a label or a vector.
+            sample: Draw each action. By default the policy is deterministic.
+            seed: For `sample`.
+            allowed: Masks apart from the states: for an action, one flag or one for each state.
+
+        Returns:
+            An array of the log's own labels or amounts: [n], or [n, k] for an action of k columns.
+            A single state gets a single action.
+
+        Raises:
+            InputError: If a column is missing or holds the wrong kind of value, a table has no
+                row for a state, or no action is allowed.
+        """
+        batch, single = as_batch(observations, self.state_space)
+        state = self._encode(batch)
+        if novelties := self._novelties(state):
+            warnings.warn(" ".join(novelties), stacklevel=2)
+        with torch.no_grad():
+            policy = self._within(state, batch, allowed)
+            rng = np.random.default_rng(seed) if sample else None
+            codes = (policy.mode(state) if rng is None else policy.sample(state, rng)).cpu().numpy()
+        actions = codes if self.action_labels is None else self.action_labels[codes]
+        return actions[0] if single else actions
+
+    def _for(self, log: Log) -> "Policy":
+        """The policy that this one is on `log`."""
+        return self
+
+    def _novelties(self, state: Tensor) -> list[str]:
+        """Sentences on what these states hold that the policy was never shown."""
+        return []
+
+    def _within(
+        self, state: Tensor, batch: Observations, allowed: Mapping[Any, Any] | None
+    ) -> "Policy":
+        """The policy for just these states, under their masks."""
+        if allowed:
+            raise InputError(f"allowed is for discrete actions, and {self.source} has continuous")
+        return self
+
+    def _encode(self, observations: Observations) -> Tensor:
+        if self.state_space is not None:
+            return encode(observations, self.state_space, self.source)
+        if isinstance(observations, pd.DataFrame):
+            observations = self._values_in(observations)
         if self.state_labels is None:
             if observations.dtype.kind not in "biuf":
                 raise InputError(
@@ -69,22 +152,51 @@ class Policy(ABC):
                     "Give a table with the columns state, action and prob, or a function."
                 )
             return torch.tensor(observations)
+        if observations.shape[1:] != self.state_labels.shape[1:]:
+            raise InputError(
+                f"{self.source} takes one label a state, got {list(observations.shape)}"
+            )
         codes = positions(observations, self.state_labels)
         if (codes < 0).any():
-            missing = pd.unique(observations[codes < 0])
+            missing = observations[codes < 0].tolist()
             raise InputError(
                 f"{self.source}, column 'state': there is no row for the state "
-                f"{missing.tolist()[0]!r}. States missing in all: {len(missing):,}."
+                f"{missing[0]!r}. States missing in all: {len({*map(str, missing)}):,}."
             )
         return torch.as_tensor(codes)
 
+    def _values_in(self, frame: pd.DataFrame) -> np.ndarray:
+        """For a policy that knows no columns: all but the masks or, for a table, its `state`."""
+        frame = frame.loc[:, [not plain(header).startswith("allowed") for header in frame.columns]]
+        if self.state_labels is None and not isinstance(self, TabularPolicy):
+            numeric = all(map(pd.api.types.is_numeric_dtype, frame.dtypes))
+            values = frame.to_numpy()
+            unplain = numeric and values.dtype == object
+            return frame.to_numpy(float, na_value=np.nan) if unplain else values
+        place = 0 if frame.shape[1] == 1 else find_header("state", list(frame), self.source)
+        if place is None:
+            raise InputError(
+                f"{self.source} needs the column 'state', and was given {list(frame)}."
+            )
+        return frame.iloc[:, place].astype(object).infer_objects().to_numpy()
+
 
 class DiscretePolicy(Policy):
-    """A policy over numbered actions. Subclasses give `probs`."""
+    """A policy over numbered actions. Subclasses give `probs`.
+
+    Where a mask forbids some actions, the others keep their proportions.
+    """
 
     @abstractmethod
     def probs(self, state: Tensor) -> Tensor:
-        """[n, A] probabilities."""
+        """The policy itself.
+
+        Args:
+            state: n states.
+
+        Returns:
+            [n, A] probabilities.
+        """
 
     def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
         return self.probs(state).gather(-1, action[..., None])[..., 0].log()
@@ -98,6 +210,24 @@ class DiscretePolicy(Policy):
     def deterministic(self) -> "DiscretePolicy":
         return _Greedy(self)
 
+    def _probs_among(self, state: Tensor, permitted: Tensor) -> Tensor:
+        """`probs` over the [n, A] permitted actions. A row is zero if it wants none of them."""
+        probs = self.probs(state) * permitted
+        return ratio(probs, probs.sum(-1, keepdim=True))
+
+    def _within(
+        self, state: Tensor, batch: Observations, allowed: Mapping[Any, Any] | None
+    ) -> Policy:
+        if not (allowed or self.masks or isinstance(batch, pd.DataFrame)) or not len(state):
+            return self
+        actions = self.action_labels
+        actions = np.arange(self.probs(state[:1]).shape[1]) if actions is None else actions
+        permitted = permitted_actions(batch, allowed, self.masks, actions, self.source)
+        if permitted is None:
+            return self
+        probs = self._probs_among(state, permitted)
+        return _Fixed(torch.where(probs.any(-1, True), probs, permitted / permitted.sum(-1, True)))
+
 
 class ContinuousPolicy(Policy):
     """A policy over [n, d] actions.
@@ -109,11 +239,20 @@ class ContinuousPolicy(Policy):
     has_density: bool = True
 
     def deterministic(self) -> "ContinuousPolicy":
-        return _inherit_labels(GaussianPolicy(self.mode, 0.0), self)
+        return _inherit(GaussianPolicy(self.mode, 0.0), self)
 
 
 class TabularPolicy(DiscretePolicy):
-    """An [S, A] table of probabilities."""
+    """A table of probabilities.
+
+    Args:
+        table: [S, A], with rows that sum to 1.
+        state_labels: [S], what the rows stand for. By default, their numbers.
+        action_labels: [A], likewise for the columns.
+
+    Raises:
+        InputError: If the table has another shape, or a row is not a distribution.
+    """
 
     def __init__(
         self,
@@ -133,6 +272,15 @@ class TabularPolicy(DiscretePolicy):
 
     def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
         return self.table.to(state.device).log()[state, action]
+
+    def _encode(self, observations: Observations) -> Tensor:
+        codes = super()._encode(observations).double()
+        if (outside := ~((codes >= 0) & (codes < len(self.table))) | (codes.frac() != 0)).any():
+            raise InputError(
+                f"{self.source} has {len(self.table)} rows, so it lacks the state "
+                f"{float(codes[outside][0]):.15g}."
+            )
+        return codes.long()
 
 
 class GaussianPolicy(ContinuousPolicy):
@@ -169,18 +317,57 @@ def gaussian_log_density(x: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
 class _Greedy(DiscretePolicy):
     def __init__(self, policy: DiscretePolicy) -> None:
         self._policy = policy
-        _inherit_labels(self, policy)
+        _inherit(self, policy)
 
     def probs(self, state: Tensor) -> Tensor:
-        probs = self._policy.probs(state)
-        return torch.zeros_like(probs).scatter(-1, probs.argmax(-1, keepdim=True), 1.0)
+        return most_likely(self._policy.probs(state))
+
+    def _probs_among(self, state: Tensor, permitted: Tensor) -> Tensor:
+        return most_likely(self._policy._probs_among(state, permitted))
+
+    def _encode(self, observations: Observations) -> Tensor:
+        return self._policy._encode(observations)
+
+    def _for(self, log: Log) -> Policy:
+        return self._policy._for(log).deterministic()
 
 
-def _inherit_labels(child: Any, parent: Policy) -> Any:
-    child.state_labels, child.action_labels = parent.state_labels, parent.action_labels
-    child.source = parent.source
+class _Fixed(DiscretePolicy):
+    """The probabilities of one batch."""
+
+    def __init__(self, probs: Tensor) -> None:
+        self._probs = probs
+
+    def probs(self, state: Tensor) -> Tensor:
+        return self._probs
+
+
+def most_likely(probs: Tensor) -> Tensor:
+    """All of each row's mass on its largest entry. A row of zeros stays so."""
+    peak, best = probs.amax(-1, keepdim=True), probs.argmax(-1, keepdim=True)
+    return torch.zeros_like(probs).scatter(-1, best, (peak > 0).to(probs))
+
+
+def _inherit(child: Any, parent: Policy) -> Any:
+    for name in _INHERITED:
+        setattr(child, name, getattr(parent, name))
     return child
 
 
-def as_policy(target: Policy | Tensor) -> Policy:
-    return target if isinstance(target, Policy) else TabularPolicy(target)
+_INHERITED = (
+    *("state_labels", "action_labels", "state_space", "action_space", "masks", "source"),
+    *("_reads_states", "_obeys_masks"),
+)
+
+
+def as_policy(target: Policy | Tensor, log: Log) -> Policy:
+    """An estimator's target. One that only `align` could fit to the log is refused."""
+    policy = target if isinstance(target, Policy) else TabularPolicy(target)
+    ours, theirs = policy.state_space, log.state_space
+    known = ours and theirs and ours.is_named and theirs.is_named and not ours.discrete
+    if (known and ours != theirs) or (log.masks and not policy._obeys_masks):
+        raise InputError(
+            f"{log.source} has masks, or other columns than {policy.source}. "
+            "`log, policy = policies.align(log, policy)` fits one to the other."
+        )
+    return policy

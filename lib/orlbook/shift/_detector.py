@@ -1,6 +1,7 @@
 """Raising an alarm when an episode is unlike those of a log, at a chosen false-alarm rate."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook._segments import ratio
-from orlbook.logs import Log
+from orlbook.fitting import Encoder
+from orlbook.logs import Log, conform
 from orlbook.shift._surprise import dynamics_surprise, state_surprise
 
 _SURPRISES = {"states": state_surprise, "dynamics": dynamics_surprise}
@@ -27,9 +29,17 @@ class Detector:
     depend on each other. That probability averages over logs: for one log, the rate achieved is off
     by about sqrt(rate / n). Where the log has groups, one episode of each is used.
 
+    Later logs are matched with the first by the names of their columns.
+
     Args:
+        log: The episodes that count as usual.
+        rng: For the split, and for the random features of `dynamics`.
         watch: `states` scores the distance to logged states. `dynamics` scores the error of a model
             of the next state, which also grows far from the log, where the model is poor.
+        false_alarm_rate: The share of usual episodes that may raise an alarm.
+
+    Raises:
+        InputError: If the log has too few independent episodes for that rate.
     """
 
     def __init__(
@@ -52,33 +62,74 @@ class Detector:
                 f"a false-alarm rate of {false_alarm_rate} needs {needed} independent episodes, "
                 f"and {log.source} has {len(order)}."
             )
-        self._watch, self._rate, self._layout = watch, false_alarm_rate, _layout(log)
-        self._surprise = _SURPRISES[watch](log.select(order[: len(order) // 2]), rng)
+        reference = log.select(order[: len(order) // 2])
+        state, space = reference.states()[0], log.state_space
+        assert space is not None
+        self._watch, self._rate, self._spaces = watch, false_alarm_rate, (space, log.action_space)
+        self._encoder = None if space.discrete else Encoder.fit(space, state)
+        self._surprise = _SURPRISES[watch](self._as_numbers(reference), rng)
         self._calibration = self.scores(log.select(order[len(order) // 2 :])).sort().values
 
     def step_scores(self, log: Log) -> Tensor:
-        """[R], the score of each row. For `dynamics`, one with no next state scores zero."""
-        if _layout(log) != self._layout:
-            raise InputError(f"{log.source} has other states or actions than the detector's log")
-        return torch.where(self._counted(log), self._surprise(log), 0)
+        """How strange each row is.
+
+        Args:
+            log: New episodes.
+
+        Returns:
+            [R] scores. For `dynamics`, a row with no next state scores zero.
+
+        Raises:
+            InputError: If it has other states or actions than the detector's log.
+        """
+        return torch.where(self._counted(log), self._surprise(self._as_numbers(log)), 0)
 
     def scores(self, log: Log) -> Tensor:
-        """[N], the mean score of each episode."""
+        """How strange each episode is.
+
+        Args:
+            log: New episodes.
+
+        Returns:
+            [N], the mean score of each.
+        """
         counts = log.sum_by_episode(self._counted(log).double())
         return ratio(log.sum_by_episode(self.step_scores(log)), counts)
 
     def p_values(self, log: Log) -> Tensor:
-        """[N]."""
+        """Each episode's rank among the calibration scores.
+
+        Args:
+            log: New episodes.
+
+        Returns:
+            [N] p-values.
+        """
         n = len(self._calibration)
         return (1 + n - torch.searchsorted(self._calibration, self.scores(log))).double() / (n + 1)
 
     def alarms(self, log: Log) -> Tensor:
-        """[N] booleans."""
+        """Which episodes are too strange.
+
+        Args:
+            log: New episodes.
+
+        Returns:
+            [N] booleans: the p-value is at most the false-alarm rate.
+        """
         return self.p_values(log) <= self._rate
 
     def _counted(self, log: Log) -> Tensor:
         return log.has_next | (self._watch == "states")
 
-
-def _layout(log: Log) -> tuple[torch.Size, torch.Size]:
-    return log.states()[0].shape[1:], log.action.shape[1:]
+    def _as_numbers(self, log: Log) -> Log:
+        """In the columns and the codes of the first log, with vector states encoded."""
+        try:
+            log = conform(log, *self._spaces, reader="the detector")
+        except InputError as error:
+            problem = f"{log.source} has other states or actions than the detector's log"
+            raise InputError(f"{problem}: {error}") from error
+        if self._encoder is None:
+            return log
+        state, next_state = map(self._encoder.to(log.device), log.states())
+        return replace(log, state=state, next_state=next_state, state_columns=None)

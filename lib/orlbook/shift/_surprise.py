@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
-from orlbook.fitting import Scaler, in_chunks, least_squares
+from orlbook.fitting import Scaler, in_chunks, least_squares, one_hot
 from orlbook.logs import Log
 from orlbook.policies import positions
 
@@ -66,7 +66,7 @@ def dynamics_surprise(reference: Log, rng: np.random.Generator) -> Surprise:
 def _counted_dynamics(reference: Log) -> Surprise:
     if not reference.discrete_actions:
         raise InputError("the dynamics of numbered states need numbered actions")
-    n_states, n_actions = (len(_labels(reference, name)) + 1 for name in ("state", "action"))
+    n_states, n_actions = (len(_seen(reference, name)) + 1 for name in ("state", "action"))
 
     def keys(log: Log) -> tuple[Tensor, Tensor]:
         pair = _codes(log, reference, "state") * n_actions + _codes(log, reference, "action")
@@ -84,26 +84,21 @@ def _counted_dynamics(reference: Log) -> Surprise:
 def _pairs(log: Log, reference: Log) -> Tensor:
     action = log.action
     if log.discrete_actions:
-        size = len(_labels(reference, "action")) + 1
-        action = torch.nn.functional.one_hot(_codes(log, reference, "action"), size)
+        size = len(_seen(reference, "action")) + 1
+        action = one_hot(_codes(log, reference, "action"), size)
     return torch.cat([log.states()[0].double(), action.double()], 1)
 
 
-def _values(log: Log, column: str) -> np.ndarray:
-    codes = getattr(log, column).cpu().numpy()
-    labels = log.action_labels if column == "action" else log.state_labels
-    return codes if labels is None else labels[codes]
-
-
-def _labels(log: Log, column: str) -> np.ndarray:
-    columns = ["action"] if column == "action" else ["state", "next_state"]
-    return np.unique(np.concatenate([_values(log, name) for name in columns]))
-
-
 def _codes(log: Log, reference: Log, column: str) -> Tensor:
-    """Numbered from 1 among the reference's labels. Any other label is 0."""
-    codes = positions(_values(log, column), _labels(reference, column)) + 1
-    return torch.as_tensor(codes, device=log.device)
+    """Numbered from 1 among the reference's own. Any other is 0."""
+    return torch.as_tensor(
+        positions(getattr(log, column).cpu().numpy(), _seen(reference, column)) + 1,
+        device=log.device,
+    )
+
+
+def _seen(log: Log, column: str) -> np.ndarray:
+    return (log.action if column == "action" else torch.cat(log.states())).unique().cpu().numpy()
 
 
 def _count(keys: Tensor, seen: Tensor) -> Tensor:

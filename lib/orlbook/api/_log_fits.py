@@ -1,0 +1,44 @@
+"""The fits that depend on a log alone, and so are made once for any number of candidates."""
+
+import numpy as np
+
+from orlbook import ope
+from orlbook._errors import InputError
+from orlbook.fitting import Classifier
+from orlbook.logs import Log
+
+
+class LogFits:
+    def __init__(self, log: Log, *, seed: int, behavior_model: Classifier | None = None) -> None:
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise InputError(f"seed must be a whole number, 0 or more; got {seed!r}")
+        self.log, self.behavior_model, self._seed = log, behavior_model, seed
+        self._logging: dict[tuple[bool, bool], ope.LoggingPolicy] = {}
+        self._bootstraps: dict[float, ope.Bootstrap] = {}
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A stream for each purpose, so that asking for one estimator never changes another."""
+        return np.random.default_rng([self._seed, *purpose.encode()])
+
+    @property
+    def can_cross_fit(self) -> bool:
+        group = self.log.group
+        return self.log.n_episodes > 1 and (group is None or bool((group != group[0]).any()))
+
+    def bootstrap(self, confidence: float) -> ope.Bootstrap:
+        if confidence not in self._bootstraps:
+            rng = self.rng("bootstrap")
+            self._bootstraps[confidence] = ope.Bootstrap(self.log, rng, confidence=confidence)
+        return self._bootstraps[confidence]
+
+    def logging_policy(self, aligned: Log) -> ope.LoggingPolicy:
+        """`aligned` is this log, numbered for some target. A table may have made it discrete."""
+        if not self.can_cross_fit:
+            raise InputError(
+                f"{self.log.source} has one episode, or one group, so the logging policy cannot be "
+                "estimated from it."
+            )
+        if (form := (aligned.discrete_states, aligned.discrete_actions)) not in self._logging:
+            rng, model = self.rng("behavior"), self.behavior_model
+            self._logging[form] = ope.LoggingPolicy(aligned, rng, model=model)
+        return self._logging[form]

@@ -1,0 +1,161 @@
+"""Why an estimate is less than reliable: a code and its numbers, and the words made from them."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from string import Formatter
+from typing import Any
+
+_CLOSER = "Evaluate a policy closer to the logged one, or log more episodes."
+_EXPLORE = "Keep the policy to actions that the log has tried, or log those actions."
+_CHECK = "Check that 'behavior_prob' is the probability of the logged action."
+_COMPARE = "Compare it with the default estimators."
+_CONFIRM = "Confirm it with a stochastic policy close to the logged one, or with a live trial."
+_RATIO = (
+    "The ratio of the two policies' probabilities averages {mean:.3g}, and should average 1. "
+    "Either the logged probabilities are wrong"
+)
+
+# For each code, the problem and the next step. `{x:share}` is a percentage.
+_WORDS = {
+    "no_support": (
+        "The policy takes actions without support: {share:share} of its decisions go to actions "
+        "that were never logged where it takes them.",
+        _EXPLORE,
+    ),
+    "weak_support": (
+        "The policy has weak support: {share:share} of its decisions go to actions that the "
+        "logging policy, as estimated, all but never takes.",
+        _EXPLORE,
+    ),
+    "low_ratio": (
+        _RATIO + ", or the policy takes actions without support.",
+        f"{_CHECK} {_EXPLORE}",
+    ),
+    "high_ratio": (_RATIO + " or the policy's are.", _CHECK),
+    "broken_links": (
+        "In {share:share} of rows, 'next_state' is not the state of the next row, so steps may be "
+        "missing or out of order.",
+        "Check the 'episode' and 't' columns.",
+    ),
+    "constant_returns": (
+        "Every logged episode has the same return, so the log cannot show a rarer outcome.",
+        "If other outcomes are possible, log more episodes.",
+    ),
+    "estimated_probs": (
+        "The logging probabilities were estimated from the states. That is sound only if the "
+        "state holds everything that the logging policy looked at, which no log can confirm.",
+        "Log the probabilities or, if you know the state to be complete, pass --markov.",
+    ),
+    "zero_weights": (
+        "No logged episode follows the policy to its end: every importance weight is zero.",
+        "Use shorter episodes or a softer policy; or, if the state is Markov, pass --markov.",
+    ),
+    "small_sample": (
+        "The effective sample size is {ess:.1f} of {n_episodes:,} episodes, and an interval needs "
+        "about {needed}.",
+        _CLOSER,
+    ),
+    "mean_weight": (
+        "The weights average {mean:.3g} where they should average 1, so the log does not "
+        "represent the episodes that the policy would have.",
+        _CLOSER,
+    ),
+    "miscalibrated": (
+        "The estimated logging probabilities are poorly calibrated (error {error:share}).",
+        "Log the probabilities, or log more episodes.",
+    ),
+    "not_converged": (
+        "Fitted Q evaluation did not converge.",
+        "Lower gamma or, for networks, raise --steps.",
+    ),
+    "not_markov": (
+        "The state is not Markov: given the state and the action, outcomes still depend on the "
+        "past (z = {z:.1f}).",
+        "Add what is missing to the state, or use shorter episodes.",
+    ),
+    "thin_counts": (
+        "{share:share} of the policy's decisions fall on states and actions that were logged "
+        "fewer than ten times.",
+        "Merge similar states, or log more episodes.",
+    ),
+    "network_bias": (
+        "The value rests on a neural network, and the interval leaves out its bias.",
+        _CONFIRM,
+    ),
+    "regression_bias": (
+        "The value rests on a regression model, and the interval leaves out its bias.",
+        _CONFIRM,
+    ),
+    "assumes_markov": (
+        "The value rests on a fitted model, which is right only if the state is Markov.",
+        "If the state holds all that matters for the future, pass --markov.",
+    ),
+    "leaves_the_log": (
+        "In the model, {share:share} of the policy's steps leave what the log has shown: the "
+        "ensemble's members disagree there.",
+        _CLOSER,
+    ),
+    "undefined": ("{estimator} is undefined on this log.", "Try the others."),
+    "no_interval": ("No interval could be formed for this estimate.", "Log more {units}."),
+    "few_units": (
+        "One or two {units} make up most of the variance, so the interval may be too narrow.",
+        "Log more {units}, or declare --reward-range for a bound that holds regardless.",
+    ),
+    "disagreement": (
+        "Estimators that should agree are {z:.1f} standard errors apart.",
+        "Check the logged probabilities. " + _CLOSER,
+    ),
+    "other_start": (
+        "{estimator} values the policy started from the log's states, not from its starts.",
+        _COMPARE,
+    ),
+    "optimization_bias": (
+        "The interval of {estimator} leaves out any bias from unfinished optimization.",
+        _COMPARE,
+    ),
+    "fixed_q": (
+        "The value is read off the given q, and the interval leaves out its error.",
+        _COMPARE,
+    ),
+    "clipping_bias": ("Clipping accepts a bias that the interval leaves out.", _COMPARE),
+    "blending_bias": ("MAGIC accepts a bias that the interval leaves out.", _COMPARE),
+    "own_estimator": (
+        "{estimator} is your own estimator, and nothing here has checked that its interval holds.",
+        _COMPARE,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Reason:
+    """One thing that counts against an estimate. A report's `findings` are these.
+
+    Attributes:
+        code: What kind of problem it is, such as `no_support`. Programs should branch on this.
+        numbers: The measurements behind it, by name.
+        fatal: It leaves no headline value.
+    """
+
+    code: str
+    numbers: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    fatal: bool = False
+
+    @property
+    def problem(self) -> str:
+        """What is wrong, as a sentence."""
+        return _Words().format(_WORDS[self.code][0], **self.numbers)
+
+    @property
+    def next_step(self) -> str:
+        """What to do about it."""
+        return _Words().format(_WORDS[self.code][1], **self.numbers)
+
+
+class _Words(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return percent(value) if format_spec == "share" else format(value, format_spec)
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{100 * share:.2g}%"

@@ -1,0 +1,114 @@
+"""The parts that a trained policy is made of, each of which can be saved without any code."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, get_args
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from orlbook.fitting import MLP
+from orlbook.learners._actors import Actor, Family
+from orlbook.learners._best_draw import BestDraw
+from orlbook.learners._critics import ContinuousCritic
+from orlbook.learners._distributions import Point
+
+
+class Head(nn.Module, ABC):
+    """One stage of a trained policy, saved as its `kind`, its `config` and its arrays.
+
+    A policy is a list of heads, each of which gets the output of the one before. `act` takes the
+    mode of the last. Continuous actions are sampled from the first.
+
+    Args:
+        config: Whatever the subclass needs to make parameters and buffers of the right shapes.
+            Its constructor takes the same keywords, and they must be fit for JSON.
+
+    Attributes:
+        kind: Its name in a saved policy. `load_policy` must be given the class for a new one.
+    """
+
+    kind: ClassVar[str]
+
+    def __init__(self, **config: Any) -> None:
+        super().__init__()
+        self.config = config
+
+    @abstractmethod
+    def forward(self, inputs: Tensor, previous: Any) -> Any:
+        """Choose.
+
+        Args:
+            inputs: [n, d] states, as a `Batch` holds them.
+            previous: The output of the head before; None for the first.
+
+        Returns:
+            [n, A] logits for discrete actions, or [n, k] continuous ones within [-1, 1].
+        """
+
+    @classmethod
+    def restore(cls, config: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
+        """Make a head that no longer learns.
+
+        Args:
+            config: The keywords of the constructor.
+            arrays: Its `state_dict`.
+
+        Returns:
+            The head, on the CPU.
+        """
+        head = cls(**config)
+        head.load_state_dict({name: torch.as_tensor(x) for name, x in arrays.items()})
+        return head.cpu().requires_grad_(False).eval()
+
+
+class ActorHead(Head):
+    """A ReLU network, and the family of distributions whose parameters it gives."""
+
+    kind = "actor"
+
+    def __init__(self, *, sizes: list[int], family: Family) -> None:
+        super().__init__(sizes=sizes, family=family)
+        if family not in get_args(Family):
+            raise ValueError(f"unknown family {family!r}")
+        self.actor = Actor(MLP(sizes, np.random.default_rng(0)), family)
+
+    @classmethod
+    def of(cls, weights: Mapping[str, Any], family: Family) -> Self:
+        """From the `state_dict` of an actor with one member."""
+        config = {"sizes": _sizes(weights, "net"), "family": family}
+        return cls.restore(config, {f"actor.{name}": x for name, x in weights.items()})
+
+    def forward(self, inputs: Tensor, previous: Any) -> Any:
+        return self.actor(inputs[None])
+
+
+class BestDrawHead(Head):
+    """The draw from a squashed actor that a critic likes best."""
+
+    kind = "best_draw"
+
+    def __init__(self, *, sizes: list[int], copies: int, draws: list[int]) -> None:
+        super().__init__(sizes=sizes, copies=copies, draws=draws)
+        critic = ContinuousCritic(MLP(sizes, np.random.default_rng(0), members=copies), copies)
+        self.chooser = BestDraw(critic, torch.zeros(draws))
+
+    @classmethod
+    def of(cls, weights: Mapping[str, Any]) -> Self:
+        """From `BestDraw.weights_of`."""
+        copies, draws = len(weights["critic.net.biases.0"]), list(weights["draws"].shape)
+        config = {"sizes": _sizes(weights, "critic.net"), "copies": copies, "draws": draws}
+        return cls.restore(config, {f"chooser.{name}": x for name, x in weights.items()})
+
+    def forward(self, inputs: Tensor, previous: Any) -> Any:
+        return Point(self.chooser(inputs[None], previous))
+
+
+HEADS: list[type[Head]] = [ActorHead, BestDrawHead]
+
+
+def _sizes(weights: Mapping[str, Any], network: str) -> list[int]:
+    depth = sum(name.startswith(f"{network}.weights.") for name in weights)
+    shapes = [weights[f"{network}.weights.{i}"].shape for i in range(depth)]
+    return [shapes[0][-2], *(shape[-1] for shape in shapes)]
