@@ -1,12 +1,13 @@
-"""Remake the bundled copies of ICU-Sepsis and the Open Bandit Dataset from their PyPI wheels.
+"""Remake the bundled copies of ICU-Sepsis, the Open Bandit Dataset and NHEFS from their packages.
 
-pip download --no-deps -d WHEELS icu-sepsis==2.0.1 obp==0.4.1
-python scripts/make_bundled_data.py WHEELS
+pip download --no-deps -d PACKAGES icu-sepsis==2.0.1 obp==0.4.1 causaldata==0.1.5
+python scripts/make_bundled_data.py PACKAGES
 """
 
 import hashlib
 import io
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -19,6 +20,11 @@ from orlbook.tasks import data_folder
 DYNAMICS_SHA256 = "36498f924c693c6be7ae18f3ce9e1a8e48d41f80f2cc553b3993b1373c8a9109"
 # The number of draws and the seed behind the figure in the Open Bandit Pipeline's README.
 BTS_DRAWS, BTS_SEED = 100_000, 12345
+NHEFS_SHA256 = "b4e01608bd920f9b967567f241875dcb70dce6a37711ff3e43a0f751b595e12d"
+NHEFS_COLUMNS = (
+    "seqn sex race age education smokeintensity smokeyrs exercise active wt71 "
+    "ht income marital cholesterol asthma qsmk wt82_71 death"
+)
 
 
 def icu_sepsis(wheel: zipfile.ZipFile, out: Path) -> None:
@@ -71,7 +77,19 @@ def open_bandit(wheel: zipfile.ZipFile, out: Path) -> None:
     (out / "LICENSE-open-bandit.txt").write_bytes(wheel.read("obp-0.4.1.dist-info/LICENSE"))
 
 
+def nhefs(source: tarfile.TarFile, out: Path) -> None:
+    """The package declares its licence but holds no text of it, so none is copied."""
+    packed = source.extractfile("causaldata-0.1.5/causaldata/nhefs/nhefs.dta").read()
+    if hashlib.sha256(packed).hexdigest() != NHEFS_SHA256:
+        sys.exit("nhefs.dta is not the file of causaldata 0.1.5")
+    # Stata holds each category as a number whose label is the digit that the codebook gives.
+    people = pd.read_stata(io.BytesIO(packed))[NHEFS_COLUMNS.split()].astype(float)
+    people.to_csv(out / "nhefs.csv", index=False, float_format="%.10g", lineterminator="\n")
+
+
 if __name__ == "__main__":
-    wheels = Path(sys.argv[1])
-    icu_sepsis(zipfile.ZipFile(wheels / "icu_sepsis-2.0.1-py3-none-any.whl"), data_folder())
-    open_bandit(zipfile.ZipFile(wheels / "obp-0.4.1-py3-none-any.whl"), data_folder())
+    packages = Path(sys.argv[1])
+    icu_sepsis(zipfile.ZipFile(packages / "icu_sepsis-2.0.1-py3-none-any.whl"), data_folder())
+    open_bandit(zipfile.ZipFile(packages / "obp-0.4.1-py3-none-any.whl"), data_folder())
+    with tarfile.open(packages / "causaldata-0.1.5.tar.gz") as source:
+        nhefs(source, data_folder())
