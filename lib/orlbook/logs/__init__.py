@@ -3,6 +3,7 @@
 from orlbook.logs._labels import positions as positions
 from orlbook.logs._log import Log
 from orlbook.logs._masks import Mask, governed as governed, permitted as permitted
+from orlbook.logs._nested import action_names as action_names, in_order as in_order
 from orlbook.logs._read import LogLike as LogLike, read_log
 from orlbook.logs._schema import Schema as Schema
 from orlbook.logs._space import Column, Space

@@ -1,117 +1,113 @@
-"""Files of named arrays: npz, HDF5 in the D4RL and d3rlpy layouts, and Minari data sets."""
+"""Opening files of named arrays, npz and HDF5, and telling which layout they hold."""
 
 import gzip
-import math
-import re
-import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from orlbook._errors import InputError
 from orlbook._limits import check_size
+from orlbook.logs import _d3rlpy, _minari, _minari_arrow
+from orlbook.logs._array_table import from_arrays
 from orlbook.logs._schema import Schema
 from orlbook.logs._table import Table
 
 SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf")
-_PLURALS = {
-    "observations": "state",
-    "next_observations": "next_state",
-    "actions": "action",
-    "rewards": "reward",
-    "terminals": "terminated",
-    "terminations": "terminated",
-    "timeouts": "truncated",
-    "truncations": "truncated",
-}
+_DAMAGE = (
+    *(OSError, EOFError, RuntimeError, LookupError, ValueError, TypeError),
+    *(zlib.error, zipfile.BadZipFile, TokenError, SyntaxError),
+)
 
 
 def read(path: Path, schema: Schema) -> Table:
-    """A file with one of `SUFFIXES`, or the folder of a Minari data set."""
+    """Read a file of arrays.
+
+    Args:
+        path: A file with one of `SUFFIXES`, or the folder of a Minari data set.
+        schema: The columns to look for.
+
+    Returns:
+        One row per step.
+
+    Raises:
+        InputError: If the file is damaged, too large, or not a log.
+    """
     if path.is_dir():
-        return read_hdf5(minari_file(path), schema)
-    if path.suffix.lower() == ".npz":
-        return from_arrays(read_npz(path), schema, str(path))
-    return read_hdf5(path, schema)
+        return _folder(path, schema)
+    with _blaming(path):
+        if path.suffix.lower() == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                return _flat(_members(archive, str(path)), schema, str(path))
+        with _open_hdf5(path) as file:
+            arrays = _datasets(file)
+            if episodes := _minari.episodes_among(arrays):
+                metadata = dict(file.attrs) | _minari.metadata_in(path.parent)
+                return _minari.to_table(episodes, metadata, schema, str(path))
+            return _flat(arrays, schema, str(path))
 
 
-def read_npz(path: Path) -> dict[str, np.ndarray]:
-    with zipfile.ZipFile(path) as archive:
-        check_size(str(path), n_bytes=sum(item.file_size for item in archive.infolist()))
-    with np.load(path, allow_pickle=False) as arrays:
-        try:
-            return dict(arrays)
-        except MemoryError as error:
-            raise InputError(f"{path} is beyond the size limit: {error}") from error
+def _folder(path: Path, schema: Schema) -> Table:
+    for folder in path / "data", path:
+        if files := sorted(folder.glob("main_data.hdf5*")):
+            return read(files[0], schema)
+        with _blaming(folder):
+            if parts := _minari_arrow.files_in(folder):
+                metadata = _minari.metadata_in(folder)
+                episodes = _minari_arrow.read_episodes(parts, metadata, str(folder))
+                return _minari.to_table(episodes, metadata, schema, str(folder))
+    raise InputError(
+        f"{path} is a folder, but not a Minari data set: it has no data/main_data.hdf5, and no "
+        "episodes such as data/0/part-0.arrow."
+    )
 
 
-def minari_file(folder: Path) -> Path:
-    for parent in folder / "data", folder:
-        if files := sorted(parent.glob("main_data.hdf5*")):
-            return files[0]
-    raise InputError(f"{folder} is a folder, but not a Minari data set: no data/main_data.hdf5.")
+def _flat(arrays: dict[str, Any], schema: Schema, source: str) -> Table:
+    reader = _d3rlpy.to_table if _d3rlpy.is_dump(arrays) else from_arrays
+    return reader(arrays, schema, source)
 
 
-def read_hdf5(path: Path, schema: Schema) -> Table:
-    with _open_hdf5(path) as file:
-        episodes = [name for name in file if re.fullmatch(r"episode_\d+", name)]
-        arrays = _minari(file, episodes, str(path)) if episodes else _datasets(file)
-        return from_arrays(arrays, schema, str(path))
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, PermissionError, BlockingIOError):
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{path} is damaged, or is not what its name says: {error}") from error
 
 
-def from_arrays(arrays: Mapping[str, Any], schema: Schema, source: str) -> Table:
-    """A table from arrays with one row per step. Only those we use are read."""
-    names = [name for name in arrays if arrays[name].shape]
-    usual = {
-        ours: theirs
-        for theirs, ours in _PLURALS.items()
-        if theirs in names and theirs not in schema.renamed.values()
-    }
-    found = Schema(schema.names, schema.required, {**usual, **schema.renamed}).match(names, source)
-    used = {name: [names[i] for i in positions] for name, positions in found.items()}
-    if "episode_terminals" in names:
-        used["episode_end"] = ["episode_terminals"]
-    shapes = {theirs: arrays[theirs].shape for group in used.values() for theirs in group}
-    n_rows = shapes[used["reward"][0]][0]
-    check_size(source, rows=n_rows, values=sum(map(math.prod, shapes.values())))
-    if not n_rows:
-        raise InputError(f"{source}: the arrays have no rows.")
-    for theirs, shape in shapes.items():
-        if shape[0] != n_rows:
-            raise InputError(f"{source}: {theirs!r} has {shape[0]:,} rows, the rewards {n_rows:,}.")
+class _Member:
+    """An array of an npz file whose header alone has been read, as h5py holds its own."""
 
-    table = Table(source, {}, pd.RangeIndex(n_rows))
-    for name, group in used.items():
-        table.columns[name] = [part for theirs in group for part in _parts(theirs, arrays[theirs])]
-        if len(shapes[group[0]]) > 1 and arrays[group[0]].dtype.kind == "f":
-            table.vectors.add(name)
-    if "discrete_action" in arrays:
-        (table.vectors.discard if arrays["discrete_action"][()] else table.vectors.add)("action")
-    if usual and "episode" not in table:
-        _number_episodes(table)
-    return table
+    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        self._archive, self._name = archive, name
+        with archive.open(name) as file:
+            if np.lib.format.read_magic(file) == (1, 0):
+                self.shape, _, self.dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                self.shape, _, self.dtype = np.lib.format.read_array_header_2_0(file)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        with self._archive.open(self._name) as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _parts(name: str, array: Any) -> list[pd.Series]:
-    flat = np.asarray(array).reshape(len(array), -1)
-    flat = flat.astype(str) if flat.dtype.kind == "S" else flat
-    if flat.shape[1] == 1:
-        return [pd.Series(flat[:, 0], name=name)]
-    return [pd.Series(flat[:, i], name=f"{name}[{i}]") for i in range(flat.shape[1])]
-
-
-def _number_episodes(table: Table) -> None:
-    """These layouts mark ends by flags. Rows after the last flag are an episode too."""
-    marks = ["episode_end"] if "episode_end" in table else ["terminated", "truncated"]
-    if flags := [table.flags(table.columns[name][0]) for name in marks if name in table]:
-        ends = np.logical_or.reduce(flags)
-        table.columns["episode"] = [pd.Series(ends.cumsum() - ends, name="episode")]
+def _members(archive: zipfile.ZipFile, source: str) -> dict[str, _Member]:
+    names = [name for name in archive.namelist() if name.endswith(".npy")]
+    members = {name.removesuffix(".npy"): _Member(archive, name) for name in names}
+    if pickled := [name for name, member in members.items() if member.dtype.hasobject]:
+        raise InputError(
+            f"{source}: {pickled[0]!r} holds Python objects. Object arrays cannot be loaded, since "
+            "unpickling can run code. Save numbers or text."
+        )
+    return members
 
 
 @contextmanager
@@ -123,7 +119,8 @@ def _open_hdf5(path: Path) -> Iterator[Any]:
             yield file
         return
     with gzip.open(path) as packed, tempfile.TemporaryFile() as unpacked:
-        shutil.copyfileobj(packed, unpacked)
+        while unpacked.write(packed.read(2**20)):
+            check_size(str(path), n_bytes=unpacked.tell())
         with h5py.File(unpacked, "r") as file:
             yield file
 
@@ -132,34 +129,6 @@ def _datasets(group: Any) -> dict[str, Any]:
     """Every array under a group, by its path, unread."""
     import h5py
 
-    names: list[str] = []
-    group.visit(names.append)
-    return {name: group[name] for name in names if isinstance(group[name], h5py.Dataset)}
-
-
-def _minari(file: Any, episodes: list[str], source: str) -> dict[str, np.ndarray]:
-    """One group per episode, with one more observation than actions. Dict spaces are joined."""
-    groups = {int(name.removeprefix("episode_")): _datasets(file[name]) for name in episodes}
-    check_size(source, values=sum(x.size for group in groups.values() for x in group.values()))
-    columns: dict[str, list[np.ndarray]] = {}
-    for number, group in sorted(groups.items()):
-        states, n = _joined(group, "observations"), len(group["rewards"])
-        if len(states) != n + 1:
-            raise InputError(
-                f"{source}: episode_{number} has {len(states)} observations for {n} rewards."
-            )
-        rows = {name: _joined(group, name) for name in _PLURALS if name in group}
-        rows |= {"observations": states[:-1], "next_observations": states[1:]}
-        rows |= {"actions": _joined(group, "actions"), "episode": np.full(n, number)}
-        for name, values in rows.items():
-            columns.setdefault(name, []).append(values)
-    return {name: np.concatenate(parts) for name, parts in columns.items()}
-
-
-def _joined(group: Mapping[str, Any], name: str) -> np.ndarray:
-    if name in group:
-        return np.asarray(group[name])
-    leaves = [np.asarray(group[key]) for key in sorted(group) if key.startswith(f"{name}/")]
-    if not leaves:
-        raise KeyError(f"an episode has no {name}")
-    return np.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1)
+    found: dict[str, Any] = {}
+    group.visititems(found.__setitem__)
+    return {name: item for name, item in found.items() if isinstance(item, h5py.Dataset)}
