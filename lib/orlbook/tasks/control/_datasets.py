@@ -62,7 +62,8 @@ def _recipe_hash(task: str) -> str:
     """Changes with anything that changes a log: this package's files, or the simulator."""
     packages = ("gymnasium", "mujoco") if task == "HalfCheetah-v5" else ("gymnasium",)
     digest = hashlib.sha256(" ".join(map(version, packages)).encode())
-    for name in "_datasets.py", "_logging_policies.py", "_rollouts.py", "half_cheetah.json":
+    code = "_datasets.py", "_logging_policies.py", "_rollouts.py", "_spaces.py"
+    for name in *code, "half_cheetah.json":
         digest.update(files(__package__).joinpath(name).read_bytes())
     return digest.hexdigest()[:12]
 

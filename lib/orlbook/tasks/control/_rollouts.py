@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from orlbook._errors import InputError, check_positive
-from orlbook.logs import Log
+from orlbook.logs import Log, Space
 from orlbook.policies import Policy
+from orlbook.tasks.control._spaces import Flat
 
 Simulator = str | Callable[[], Any]
 _SIDE_BY_SIDE = 25
@@ -21,6 +22,41 @@ class _Step(NamedTuple):
     next_state: Any
     terminated: bool
     truncated: bool
+
+
+class _Env:
+    """An environment whose states and actions are flat, as a policy's are."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self.inner = make(simulator)
+        self._name = simulator if isinstance(simulator, str) else "the simulator"
+        self._states = Flat(getattr(self.inner, "observation_space", None))
+        self._actions = Flat(self.inner.action_space)
+
+    def reset(self, **options: Any) -> np.ndarray:
+        return self._states.row(self.inner.reset(**options)[0])
+
+    def choose(
+        self, policy: Policy, states: np.ndarray, rng: np.random.Generator, *, sample: bool
+    ) -> np.ndarray:
+        space = getattr(policy, "action_space", None)
+        actions = policy.act(states, sample=sample, seed=rng)
+        return self._actions.rows(actions, space.names if isinstance(space, Space) else ())
+
+    def step(self, state: Any, action: Any, *, cut: bool = False) -> _Step:
+        seen, reward, terminated, truncated, _ = self.inner.step(self._actions.value(action))
+        truncated = (truncated or cut) and not terminated
+        next_state = self._states.row(seen)
+        return _Step(state, action, float(reward), next_state, bool(terminated), bool(truncated))
+
+    def log(self, steps: Sequence[_Step]) -> Log:
+        arrays = dict(zip(_Step._fields, map(np.array, zip(*steps, strict=True)), strict=True))
+        columns = self._actions.logged_actions(arrays.pop("action"))
+        columns |= {x: self._states.logged_states(arrays.pop(x)) for x in ("state", "next_state")}
+        columns |= {name: torch.from_numpy(values) for name, values in arrays.items()}
+        ends = (columns["terminated"] | columns["truncated"]).nonzero()[:, 0] + 1
+        offsets = torch.cat([ends.new_zeros(1), ends])
+        return Log(offsets=offsets, source=f"the log of {self._name}", **columns)
 
 
 def rollout(
@@ -37,49 +73,93 @@ def rollout(
     Continuous actions are clipped to the environment's bounds, and logged as clipped. Generators in
     the same state give the same starts, whatever the policy, which sharpens comparisons.
 
+    Tuple, Dict, MultiDiscrete and MultiBinary observations reach the policy, and the log, as one
+    vector. For such actions the policy gives [n, k] values, one for each part, with a Dict's keys
+    in sorted order unless the policy knows them by name.
+
     Args:
         simulator: A Gymnasium id, or a function that makes an environment.
+        policy: Chooses the actions.
+        n_episodes: How many to run.
+        rng: Draws the episodes' seeds, and the actions if they are sampled.
         sample: Draw actions from the policy. By default it takes its mode, as `act` does.
         max_steps: Truncates episodes that the environment has not ended by then.
+
+    Returns:
+        The episodes, without action probabilities.
+
+    Raises:
+        InputError: If the simulator cannot be made, its spaces hold more than numbers, or the
+            policy's actions do not fit it.
     """
     check_positive(n_episodes=n_episodes, max_steps=max_steps)
     seeds = rng.integers(2**31, size=n_episodes).tolist()
-    envs = [make(simulator) for _ in range(min(n_episodes, _SIDE_BY_SIDE))]
+    envs = [_Env(simulator) for _ in range(min(n_episodes, _SIDE_BY_SIDE))]
     episodes: list[list[_Step]] = [[] for _ in seeds]
     for first in range(0, n_episodes, len(envs)):
         wave = zip(envs, seeds[first:], episodes[first:], strict=False)
-        live = [(env, env.reset(seed=seed)[0], steps) for env, seed, steps in wave]
+        live = [(env, env.reset(seed=seed), steps) for env, seed, steps in wave]
         while live:
             states = np.array([state for _, state, _ in live])
-            actions = _clipped(policy.act(states, sample=sample, seed=rng), envs[0])
+            actions = envs[0].choose(policy, states, rng, sample=sample)
             for (env, _, steps), state, action in zip(live, states, actions, strict=True):
-                steps.append(_step(env, state, action, cut=len(steps) + 1 == max_steps))
+                steps.append(env.step(state, action, cut=len(steps) + 1 == max_steps))
             live = [(env, s[-1].next_state, s) for env, _, s in live if not _ends(s[-1])]
     for env in envs:
-        env.close()
-    return _as_log([step for steps in episodes for step in steps], simulator)
+        env.inner.close()
+    return envs[0].log([step for steps in episodes for step in steps])
 
 
 class Stream:
-    """One environment that goes on from where it was left, for learning online."""
+    """One environment that goes on from where it was left, for learning online.
+
+    Args:
+        simulator: A Gymnasium id, or a function that makes an environment.
+        rng: Draws the first seed, and the actions.
+
+    Raises:
+        InputError: If the simulator cannot be made, or its spaces hold more than numbers.
+    """
 
     def __init__(self, simulator: Simulator, rng: np.random.Generator) -> None:
-        self._simulator, self._env, self._rng = simulator, make(simulator), rng
-        self._state = self._env.reset(seed=int(rng.integers(2**31)))[0]
+        self._env, self._rng = _Env(simulator), rng
+        self._state = self._env.reset(seed=int(rng.integers(2**31)))
 
     def take(self, policy: Policy, n_steps: int) -> Log:
-        """The next `n_steps` steps, with sampled actions. The last is marked as truncated."""
+        """Go on, with sampled actions.
+
+        Args:
+            policy: Chooses the actions, as in `rollout`.
+            n_steps: How many steps to take.
+
+        Returns:
+            Those steps. The last is marked as truncated, unless it terminated.
+
+        Raises:
+            InputError: If the policy's actions do not fit the simulator.
+        """
         steps = []
         for t in range(n_steps):
             states = np.array([self._state])
-            (action,) = _clipped(policy.act(states, sample=True, seed=self._rng), self._env)
-            step = _step(self._env, states[0], action)
-            self._state = self._env.reset()[0] if _ends(step) else step.next_state
+            (action,) = self._env.choose(policy, states, self._rng, sample=True)
+            step = self._env.step(states[0], action)
+            self._state = self._env.reset() if _ends(step) else step.next_state
             steps.append(step._replace(truncated=not step.terminated) if t + 1 == n_steps else step)
-        return _as_log(steps, self._simulator)
+        return self._env.log(steps)
 
 
 def make(simulator: Simulator) -> Any:
+    """Make an environment.
+
+    Args:
+        simulator: A Gymnasium id, or a function that makes one.
+
+    Returns:
+        The environment, not yet reset.
+
+    Raises:
+        InputError: If Gymnasium does not know the id, or lacks a package for it.
+    """
     if not isinstance(simulator, str):
         return simulator()
     import gymnasium
@@ -105,33 +185,5 @@ def _make_quietly(simulator: str) -> Any:
         mujoco.set_mju_user_warning(handler)
 
 
-def _clipped(actions: np.ndarray, env: Any) -> np.ndarray:
-    space = env.action_space
-    if actions.shape[1:] != space.shape:
-        raise InputError(
-            f"the policy's actions have the shape {list(actions.shape[1:])}, but the simulator "
-            f"takes {space}"
-        )
-    return actions.clip(space.low, space.high).astype(space.dtype) if space.shape else actions
-
-
-def _step(env: Any, state: Any, action: Any, *, cut: bool = False) -> _Step:
-    next_state, reward, terminated, truncated, _ = env.step(action)
-    truncated = (truncated or cut) and not terminated
-    return _Step(
-        state, action, float(reward), np.array(next_state), bool(terminated), bool(truncated)
-    )
-
-
 def _ends(step: _Step) -> bool:
     return step.terminated or step.truncated
-
-
-def _as_log(steps: Sequence[_Step], simulator: Simulator) -> Log:
-    columns: dict[str, Any] = {
-        name: torch.from_numpy(np.array(values))
-        for name, values in zip(_Step._fields, zip(*steps, strict=True), strict=True)
-    }
-    ends = (columns["terminated"] | columns["truncated"]).nonzero()[:, 0] + 1
-    name = simulator if isinstance(simulator, str) else "the simulator"
-    return Log(offsets=torch.cat([ends.new_zeros(1), ends]), source=f"the log of {name}", **columns)
