@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 def add_log_options(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "log", metavar="LOG", help="a CSV, TSV, xlsx, Parquet, JSON Lines, npz, HDF5 or Minari log"
+        "log", metavar="LOG", help="a CSV, TSV, xlsx, Parquet, JSON, npz, HDF5 or Minari log"
     )
     parser.add_argument(
         "--column",
@@ -25,15 +26,58 @@ def add_log_options(parser: ArgumentParser) -> None:
         "--group", metavar="COLUMN", help="episodes that share this value are not independent"
     )
     parser.add_argument("--encoding", default="utf-8-sig", help="of text files (default: UTF-8)")
+    parser.add_argument(
+        "--kind",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME=label|number",
+        help="what a doubtful column of the state or the action holds",
+    )
+    parser.add_argument(
+        "--decimal", metavar="MARK", help="'.' or ',' (default: what the table's numbers show)"
+    )
+    parser.add_argument(
+        "--date-format", metavar="LAYOUT", help="of dates that order the steps, as in %%d/%%m/%%y"
+    )
+    parser.add_argument(
+        "--drop-missing",
+        action="store_true",
+        help="leave out each episode in which a row lacks the reward",
+    )
 
 
-def read_log_option(args: Namespace) -> "Log":
-    from orlbook.logs import read_log
-
+def mapped_columns(args: Namespace) -> dict[str, list[str]]:
     columns: dict[str, list[str]] = {}
     for pair in args.column:
         name, _, theirs = pair.partition("=")
         if not (name and theirs):
             raise InputError(f"--column takes NAME=THEIRS, as in episode=patient; got {pair!r}")
         columns.setdefault(name, []).append(theirs)
-    return read_log(args.log, columns=columns, group=args.group, encoding=args.encoding)
+    return columns
+
+
+def read_log_option(args: Namespace) -> "Log":
+    from orlbook.logs import read_log
+
+    kinds = {}
+    for pair in args.kind:
+        name, _, kinds[name] = pair.rpartition("=")
+        if not name:
+            raise InputError(f"--kind takes NAME=label or NAME=number; got {pair!r}")
+    return read_log(
+        args.log,
+        columns=mapped_columns(args),
+        group=args.group,
+        encoding=args.encoding,
+        kinds=kinds,
+        decimal=args.decimal,
+        date_format=args.date_format,
+        drop_missing=args.drop_missing,
+    )
+
+
+def show_notes(log: "Log") -> None:
+    """Print what the reader skipped or assumed, to standard error."""
+    for note in log.notes:
+        print(f"Note: {note}", file=sys.stderr)

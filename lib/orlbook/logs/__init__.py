@@ -1,5 +1,6 @@
 """The one log type, and its readers."""
 
+from orlbook.logs._keys import keys as keys
 from orlbook.logs._labels import positions as positions
 from orlbook.logs._log import Log
 from orlbook.logs._masks import Mask, governed as governed, permitted as permitted

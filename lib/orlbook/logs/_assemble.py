@@ -1,5 +1,6 @@
 """From a table of cells to a log: order the rows, find the episodes, link the successors."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -9,8 +10,12 @@ import pandas as pd
 import torch
 
 from orlbook._errors import InputError
+from orlbook.logs._allowed import next_flags, read_masks
+from orlbook.logs._keys import combined, keys
+from orlbook.logs._kinds import code_actions, code_states, next_given
 from orlbook.logs._log import Log
-from orlbook.logs._table import Table, trimmed
+from orlbook.logs._steps import DATE_FORMAT, orders
+from orlbook.logs._table import Table
 
 
 @dataclass(frozen=True)
@@ -27,49 +32,105 @@ class _Episodes:
         mask[self.offsets[1:] - 1] = True
         return mask
 
+    def unsorted(self, values: np.ndarray) -> np.ndarray:
+        """Values that are in episode and step order, back in the table's."""
+        result = np.empty_like(values)
+        result[self.order] = values
+        return result
 
-def assemble(table: Table) -> Log:
-    """Columns leave the table as they are converted, so a large log is never held twice."""
+
+def assemble(
+    table: Table,
+    *,
+    mapped: Collection[str] = (),
+    date_format: str | None = None,
+    drop_missing: bool = False,
+) -> Log:
+    """Columns leave the table as they are converted, so a large log is never held twice.
+
+    `mapped` are the names for which the user chose a column.
+    """
     for name in {"reward", "terminated", "truncated", "behavior_prob", "target_prob"}:
         if len(table.columns.get(name, ())) > 1:
             raise InputError(f"{table.source}: {name!r} must hold one value per row.")
-    episodes = _find_episodes(table)
-    action, action_labels = _coded(table, "action", table.columns.pop("action"))
-    arrays = {"action": action, "reward": table.numbers(table.columns.pop("reward")[0])}
+    _require_rewards(table, drop_missing)
+    episodes = _find_episodes(table, date_format)
+    actions = code_actions(table, table.columns.pop("action"))
+    masks, allowed, next_allowed = read_masks(table, actions, mapped)
+    arrays = {"action": actions.values[0], "reward": table.numbers(table.columns.pop("reward")[0])}
+    continuous = arrays["action"].ndim == 2
     for name in "behavior_prob", "target_prob":
         if name in table:
-            arrays[name] = _probabilities(table, name, densities=action.ndim == 2)
+            arrays[name] = _probabilities(table, name, densities=continuous)
+    if allowed is not None:
+        arrays["allowed"] = allowed
     arrays = {name: values[episodes.order] for name, values in arrays.items()}
     arrays |= _endings(table, episodes)
-    state_labels = None
-    if "state" in table:
-        states, state_labels = _states(table, episodes)
-        arrays |= states
+    fields: dict[str, Any] = _states(table, episodes) if "state" in table else {}
+    if next_allowed:
+        known = fields.get("next_known", np.full_like(episodes.last, "state" in fields))
+        arrays["next_allowed"] = _next_allowed(table, next_allowed, arrays, episodes, known)
     if "group" in table:
         arrays["group"] = _groups(table, episodes)
-    tensors: dict[str, Any] = {name: torch.from_numpy(values) for name, values in arrays.items()}
+    if continuous and table.action_bounds is not None:
+        arrays["action_bounds"] = np.array(table.action_bounds, arrays["action"].dtype)
+    arrays |= {
+        name: fields[name] for name in ("state", "next_state", "next_known") if name in fields
+    }
+    fields |= {name: torch.from_numpy(values) for name, values in arrays.items()}
     return Log(
         offsets=torch.from_numpy(episodes.offsets),
-        state_labels=state_labels,
-        action_labels=action_labels,
+        action_labels=actions.labels,
+        action_columns=actions.columns,
+        masks=masks,
         episode_labels=episodes.labels,
         source=table.source,
-        notes=tuple(table.notes),
-        **tensors,
+        notes=tuple(dict.fromkeys(table.notes)),
+        **fields,
+    )
+
+
+def _require_rewards(table: Table, drop: bool) -> None:
+    """Rows leave before anything is coded, so that nothing is learned from them."""
+    (reward,) = table.columns["reward"]
+    if not (lacking := table.gaps(reward)).any():
+        return
+    first, count = int(lacking.argmax()), f"{lacking.sum():,} of {len(lacking):,}"
+    if not drop:
+        cell = "" if pd.isna(reward.iloc[first]) else str(reward.iloc[first]).strip()
+        table.fail(
+            reward,
+            first,
+            (f"{cell!r} is not a finite number." if cell else "the value is missing.")
+            + f" Rows that lack the reward: {count}. To leave them out, use --drop-missing or "
+            "drop_missing=True.",
+        )
+    note = f"Rows left out because they lack the reward: {count}."
+    if "episode" in table:
+        episode = _numbered(table, table.columns["episode"])[0]
+        spoiled = np.unique(episode[lacking])
+        if (whole := np.isin(episode, spoiled)).sum() > lacking.sum():
+            note += f" Their episodes went with them: {len(spoiled):,}, of {whole.sum():,} rows."
+        lacking = whole
+    if lacking.all():
+        raise InputError(f"{table.source}: every episode lacks a reward in {reward.name!r}.")
+    table.rows = table.rows[~lacking]
+    for name, parts in table.columns.items():
+        table.columns[name] = [part[~lacking] for part in parts]
+    table.notes.append(
+        f"{note} An estimate speaks only for those with an outcome, who may differ from the rest."
     )
 
 
 def _numbered(table: Table, parts: list[pd.Series]) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's rank among the distinct keys, and those keys. Ranks ignore the order of rows."""
-    keys = [table.keys(part) for part in parts]
-    if len(keys) > 1:
-        codes, distinct = pd.MultiIndex.from_arrays(keys).factorize(sort=True)
-        return codes, np.array(["/".join(map(str, key)) for key in distinct], dtype=object)
-    codes, distinct = pd.factorize(keys[0], sort=True)
-    return codes, np.asarray(distinct)
+    ranked = [keys(table, part, strict=True) for part in parts]
+    if len(ranked) == 1:
+        return ranked[0]
+    codes, distinct = combined(ranked)
+    return codes, np.array(["/".join(map(str, key)) for key in distinct], dtype=object)
 
 
-def _find_episodes(table: Table) -> _Episodes:
+def _find_episodes(table: Table, date_format: str | None) -> _Episodes:
     n_rows = len(table.rows)
     if "episode" not in table:
         if "t" in table or "terminated" in table or "next_state" in table:
@@ -81,7 +142,7 @@ def _find_episodes(table: Table) -> _Episodes:
     episode, labels = _numbered(table, table.columns.pop("episode"))
     offsets = np.concatenate([[0], np.bincount(episode).cumsum()])
     if "t" in table:
-        return _Episodes(_step_order(table, episode, labels), offsets, labels)
+        return _Episodes(_step_order(table, episode, labels, date_format), offsets, labels)
     if np.count_nonzero(np.diff(episode)) >= len(labels):
         table.notes.append(
             "The rows of an episode are not together and there is no 't' column, so steps keep "
@@ -98,16 +159,20 @@ def _sorted(*keys: np.ndarray) -> np.ndarray | slice:
     return slice(None) if rising.all() else np.lexsort(keys[::-1])
 
 
-def _step_order(table: Table, episode: np.ndarray, labels: np.ndarray) -> np.ndarray | slice:
+def _step_order(
+    table: Table, episode: np.ndarray, labels: np.ndarray, date_format: str | None
+) -> np.ndarray | slice:
     parts = table.columns.pop("t")
-    steps, *others = product(*(table.orders(part) for part in parts))
+    steps, *others = product(
+        orders(table, parts[0], date_format), *(orders(table, part, None) for part in parts[1:])
+    )
     order = _sorted(episode, *steps)
     for other in others:
         rows = np.arange(len(episode))
         disputed = np.zeros(len(rows), bool)
         disputed[order] = rows[order] != rows[_sorted(episode, *other)]
-        problem = "{} could be day first or month first, and the order depends on it. "
-        table.reject(parts[0], disputed, problem + "Write dates as 2024-01-31.")
+        problem = "{} could be year first, day first or month first, so the order is ambiguous. "
+        table.reject(parts[0], disputed, problem + DATE_FORMAT)
     same = np.diff(episode[order]) == 0
     moves = [np.diff(step[order]) for step in steps]
     if (repeated := np.logical_and.reduce([same, *(move == 0 for move in moves)])).any():
@@ -138,18 +203,6 @@ def _probabilities(table: Table, name: str, *, densities: bool) -> np.ndarray:
     return values
 
 
-def _coded(table: Table, name: str, parts: list[pd.Series]) -> tuple[np.ndarray, np.ndarray | None]:
-    """Whole numbers as they are, text as codes with their labels, and the rest as vectors."""
-    if len(parts) > 1 or name in table.vectors:
-        dtype = np.float32 if all(part.dtype == np.float32 for part in parts) else np.float64
-        return np.stack([table.numbers(part, dtype=dtype) for part in parts], axis=1), None
-    keys = table.keys(parts[0])
-    if isinstance(keys, pd.Series):
-        codes, labels = pd.factorize(keys, sort=True)
-        return codes, np.asarray(labels, dtype=object)
-    return (keys[:, None] if keys.dtype.kind == "f" else keys), None
-
-
 def _endings(table: Table, episodes: _Episodes) -> dict[str, np.ndarray]:
     last = episodes.last
     flags = {
@@ -168,60 +221,45 @@ def _endings(table: Table, episodes: _Episodes) -> dict[str, np.ndarray]:
     return {"terminated": terminated, "truncated": cut & ~terminated}
 
 
-def _states(table: Table, episodes: _Episodes) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+def _states(table: Table, episodes: _Episodes) -> dict[str, Any]:
     """A row with no next state takes the following row's state, never across an episode's end."""
     parts, last = table.columns.pop("state"), episodes.last
-    next_parts = table.columns.pop("next_state", [])
-    if next_parts and len(next_parts) != len(parts):
+    after, given = table.columns.pop("next_state", []), np.zeros_like(last)
+    if after and len(after) != len(parts):
         raise InputError(
-            f"{table.source}: a state has {len(parts)} columns but a next state {len(next_parts)}."
+            f"{table.source}: a state has {len(parts)} columns but a next state {len(after)}."
         )
-    if not next_parts:
-        state, labels = _coded(table, "state", parts)
-        state, given = state[episodes.order], np.zeros_like(last)
-        next_state = state.copy()
-    else:
-        ends = np.empty_like(last)
-        ends[episodes.order] = last
-        state, next_state, given, labels = _coded_together(table, parts, next_parts, ends)
-        state, next_state, given = (x[episodes.order] for x in (state, next_state, given))
+    if after:
+        given = next_given(table, parts, after, episodes.unsorted(last))
+    coded = code_states(table, parts, after, given)
+    state, given = coded.values[0][episodes.order], given[episodes.order]
+    next_state = coded.values[1][episodes.order] if after else state.copy()
     fill = (~given & ~last)[:-1].reshape(-1, *[1] * (state.ndim - 1))
     np.copyto(next_state[:-1], state[1:], where=fill)
-    arrays = {"state": state, "next_state": next_state}
+    fields = {"state": state, "next_state": next_state}
     if not (known := given | ~last).all():
-        arrays["next_known"] = known
-    return arrays, labels
+        fields["next_known"] = known
+    return fields | {"state_labels": coded.labels, "state_columns": coded.columns}
 
 
-def _coded_together(
-    table: Table, parts: list[pd.Series], next_parts: list[pd.Series], last: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
-    """States and next states in one coding, and where a next state was given."""
-    empty = np.logical_and.reduce([trimmed(part).isna().to_numpy() for part in next_parts])
-    if len(parts) == 1 and table.as_numbers(parts[0]) is not None:
-        # A word such as END or NA after a last row does not turn numbered states into labels.
-        empty |= last & ~table.is_number(next_parts[0])
-    if empty.any():
-        next_parts = [
-            after.astype(object).mask(empty, before.astype(object)).infer_objects()
-            for before, after in zip(parts, next_parts, strict=True)
-        ]
-    state, labels = _coded(table, "state", parts)
-    next_state, next_labels = _coded(table, "state", next_parts)
-    if labels is not None or next_labels is not None:
-        sides = (table.filled(side[0]).astype(str) for side in (parts, next_parts))
-        codes, distinct = pd.factorize(pd.concat(sides), sort=True)
-        state, next_state = np.split(codes, 2)
-        labels = np.asarray(distinct, dtype=object)
-    elif state.ndim != next_state.ndim or state.dtype != next_state.dtype:
-        state, next_state = (x.reshape(len(x), -1).astype(float) for x in (state, next_state))
-    return state, next_state, ~empty, labels
+def _next_allowed(
+    table: Table,
+    parts: list[pd.Series],
+    arrays: dict[str, np.ndarray],
+    episodes: _Episodes,
+    known: np.ndarray,
+) -> np.ndarray:
+    """A blank within an episode takes the following row's flag, as a blank next state does."""
+    needed = episodes.unsorted(known & episodes.last & ~arrays["terminated"])
+    columns = zip(*(next_flags(table, part, needed) for part in parts), strict=True)
+    flags, blank = (np.stack(x, 1)[episodes.order] for x in columns)
+    np.copyto(flags[:-1], arrays["allowed"][1:], where=(blank & ~episodes.last[:, None])[:-1])
+    return flags
 
 
 def _groups(table: Table, episodes: _Episodes) -> np.ndarray:
     parts = table.columns.pop("group")
     group = _numbered(table, parts)[0][episodes.order]
-    changes = np.zeros(len(group), bool)
-    changes[episodes.order] = np.concatenate([[False], (np.diff(group) != 0) & ~episodes.last[:-1]])
-    table.reject(parts[0], changes, "the group changes to {} within an episode.")
+    changes = np.concatenate([[False], (np.diff(group) != 0) & ~episodes.last[:-1]])
+    table.reject(parts[0], episodes.unsorted(changes), "the group changes to {} within an episode.")
     return group[episodes.offsets[:-1]]

@@ -24,23 +24,46 @@ LOG_COLUMNS = (
 )
 _VECTORS = ("state", "action", "next_state")
 _KEYS = ("episode", "t", "group")
+_MASK = re.compile(r"\s*(next[\W_]*)?allowed(?:[\s_]+|[-.:])?+(\S.*?)\s*", re.IGNORECASE)
+
+
+def mask_name(header: object) -> str | None:
+    """`allowed_Call` for 'Allowed Call', and None for a header that names no mask."""
+    match = _MASK.fullmatch(str(header))
+    return match and f"{'next_' * bool(match[1])}allowed_{match[2]}"
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns that a kind of table may have, those it must have, and the user's own names."""
+    """The columns that a kind of table may have and must have, and what the user says of them.
+
+    Attributes:
+        renamed: Our names mapped to the table's.
+        kinds: `label` or `number`, by the table's headers or by our names.
+        decimal: The decimal mark. None leaves it to the table.
+    """
 
     names: Sequence[str]
     required: Sequence[str]
     renamed: ColumnMap = field(default_factory=dict)
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    decimal: str | None = None
 
     def __post_init__(self) -> None:
         for name in self.renamed:
             base = re.sub(r"_\d+$", "", name)
-            if name not in (*self.names, "group") and base not in _VECTORS:
-                raise InputError(f"{name!r} is not a column of a log. {suggest(name, self.names)}")
-            if len(self._theirs(name)) != 1 and name not in (*_VECTORS, *_KEYS):
+            if name not in (*self.names, "group", mask_name(name)) and base not in _VECTORS:
+                hint = suggest(name, (*self.names, "allowed_" + name.partition("_")[2]))
+                raise InputError(f"{name!r} is not a column of a log. {hint}")
+            size = len(self._theirs(name))
+            if not size or (size > 1 and name not in (*_VECTORS, *_KEYS)):
                 raise InputError(f"{name!r} takes one column, got {self.renamed[name]}")
+        for header, kind in self.kinds.items():
+            if kind not in ("label", "number"):
+                hint = suggest(str(kind), ("label", "number"))
+                raise InputError(f"{kind!r}, given for {header!r}, is not a kind. {hint}")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"the decimal mark is '.' or ',', got {self.decimal!r}")
 
     def score(self, headers: Iterable[object]) -> int:
         """How many of the expected names a candidate header row holds."""
@@ -55,7 +78,8 @@ class Schema:
             name: [self._position(theirs, name, headers, source) for theirs in self._theirs(name)]
             for name in self.renamed
         }
-        taken = {i for name, positions in found.items() if name not in _KEYS for i in positions}
+        owners = {name for name in found if name not in _KEYS and not mask_name(name)}
+        taken = {i for name in owners for i in found[name]}
         for i, header in enumerate(headers):
             name = self._own_name(plain(header))
             if name and i not in taken and not {name, re.sub(r"_\d+$", "", name)} & {*self.renamed}:
@@ -67,6 +91,8 @@ class Schema:
                 found[name] = [i]
         for name in _VECTORS:
             self._gather_vector(name, found, source)
+        if "reward" in self.names:
+            self._add_masks(headers, found)
         for name in self.required:
             if name not in found:
                 raise InputError(
@@ -87,6 +113,30 @@ class Schema:
             if i not in used and (close := get_close_matches(plain(header), missing, 1, 0.75))
         ]
 
+    def kinds_of(self, used: Mapping[str, Sequence[str]]) -> dict[str, dict[str, str]]:
+        """For each key of `kinds`, the headers that it settles. `used` lists those of each role."""
+        headers = {header for name in ("state", "action") for header in used.get(name, ())}
+        ours = {name: used.get(name, ()) for name in ("state", "action")}
+        ours |= {f"{name}_{i}": [x] for name, own in ours.items() for i, x in enumerate(own)}
+        return {
+            key: dict.fromkeys(
+                headers & {str(key)}
+                or [x for x in headers if plain(key) in (plain(x), plain(x.partition("[")[0]))]
+                or ours.get(key, ()),
+                kind,
+            )
+            for key, kind in self.kinds.items()
+        }
+
+    @staticmethod
+    def _add_masks(headers: Sequence[object], found: dict[str, list[int]]) -> None:
+        """A column that has another role is no mask, unless it is a part of the state."""
+        taken = {i for name, own in found.items() if not name.endswith("state") for i in own}
+        mapped = {name.casefold() for name in found}
+        for i, header in enumerate(headers):
+            if i not in taken and (name := mask_name(header)) and name.casefold() not in mapped:
+                found.setdefault(name, []).append(i)
+
     def _theirs(self, name: str) -> list[str]:
         theirs = self.renamed[name]
         return list(theirs) if isinstance(theirs, list | tuple) else [str(theirs)]
@@ -95,7 +145,7 @@ class Schema:
         for name in self.names:
             if header == plain(name):
                 return name
-            if name in _VECTORS and (part := re.fullmatch(rf"{plain(name)}(\d+)", header)):
+            if name in _VECTORS and (part := re.fullmatch(rf"{plain(name)}(\d{{1,99}})", header)):
                 return f"{name}_{int(part[1])}"
         return None
 
@@ -122,6 +172,10 @@ class Schema:
                 f"{source}: there is both a {name!r} column and {name}_{parts[0]}. "
                 f"Choose with --column {name}=NAME."
             )
-        if gaps := sorted({*range(min(parts[0], 1), parts[0] + len(parts))} - {*parts}):
-            raise InputError(f"{source}: the column {name}_{gaps[0]} is missing.")
+        for expected, part in enumerate(parts, min(parts[0], 1)):
+            if part != expected:
+                raise InputError(
+                    f"{source}: the column {name}_{expected} is missing, though there is a "
+                    f"{name}_{part}. List the columns to use with --column {name}=NAME."
+                )
         found[name] = [found.pop(f"{name}_{i}")[0] for i in parts]

@@ -1,18 +1,13 @@
 """Cells as people type them, turned into arrays, with errors that name the column and the row."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
-from pandas.tseries.api import guess_datetime_format
 
 from orlbook._errors import InputError
-from orlbook.logs._labels import FLAGS
-
-_GAPS = ("na", "n/a", "#n/a", "nan", "null", "-", "?")
+from orlbook.logs._cells import TEXT, Cells, is_numeric, parse, shows_decimal, trimmed
 
 
 @dataclass
@@ -23,18 +18,25 @@ class Table:
         columns: One Series per column of the file; several make a vector or a compound key.
             A Series is named by the file's own header.
         rows: The number by which a user finds each row: its line in a file, or its index.
-        vectors: The names that are continuous whatever their values, such as a lone `state_0`.
+        vectors: The names that are held as floats whatever their values, such as a lone `state_0`.
+        named: The names whose headers a log should remember.
         kinds: `label` or `number`, for the Series whose kind is settled, by their names.
         action_bounds: [2, d], the least and greatest continuous action, if the file declares them.
+        decimal: The decimal mark, if the user gave one.
+        commas: Whether some cell shows a decimal comma.
+        unused: The file's other headers.
     """
 
     source: str
     columns: dict[str, list[pd.Series]]
     rows: pd.Index
     vectors: set[str] = field(default_factory=set)
+    named: set[str] = field(default_factory=set)
     kinds: dict[str, str] = field(default_factory=dict)
     action_bounds: np.ndarray | None = None
-    decimal: str = "."
+    decimal: str | None = None
+    commas: bool = False
+    unused: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def __contains__(self, name: str) -> bool:
@@ -51,109 +53,71 @@ class Table:
         if bad.any():
             first, others = int(bad.argmax()), int(bad.sum()) - 1
             cell = column.iloc[first]
-            text = repr(cell[:60]) if isinstance(cell, str) else str(cell)
+            text = repr(cell.strip()[:60]) if isinstance(cell, str) else str(cell)[:60]
             more = f" Rows with the same problem: {others:,} more." if others else ""
             self.fail(column, first, problem.replace("{}", text) + more)
 
-    def numbers(self, column: pd.Series, *, dtype: type = np.float64) -> np.ndarray:
-        column = self.filled(column)
-        parsed = self.as_numbers(column)
-        if parsed is None:
-            parsed = self._parse(column, flags=column.astype(str).str.lower().isin(FLAGS).all())
-        values = parsed.to_numpy(dtype, na_value=np.nan, copy=True)
-        self.reject(
-            column,
-            ~np.isfinite(values),
-            f"{{}} is not a finite number (the decimal mark is read as {self.decimal!r}).",
-        )
+    def filled(self, column: pd.Series) -> pd.Series:
+        """The column itself; an error if a cell is empty."""
+        self.reject(column, trimmed(column).isna(), "the value is missing.")
+        return column
+
+    def cells(self, column: pd.Series) -> Cells:
+        """A column that is not of a numeric type. Floats among its text keep their value."""
+        try:
+            codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        except (TypeError, NotImplementedError) as error:
+            problem = f"{self.source}, column {column.name!r}: a cell holds several values."
+            raise InputError(problem) from error
+        text = pd.Series(distinct).astype(TEXT).str.strip().fillna("")
+        held = np.zeros(len(text), bool)
+        if column.dtype == object:
+            held[:] = [isinstance(cell, float) for cell in distinct]
+        written, decimal = text.mask(held, ""), self.decimal
+        if self.commas and not decimal:
+            points = shows_decimal(written, ".") and not shows_decimal(written, ",")
+            decimal = None if points else ","
+            if decimal and len(grouped := written[written.str.fullmatch(r"[-+]?\d+\.\d\d\d")]):
+                self.notes.append(
+                    f"The table has decimal commas, so the point in {grouped.iloc[0]!r} "
+                    f"(column {column.name!r}) is read as a thousands separator."
+                )
+        numbers = parse(written, decimal)
+        numbers[held] = distinct[held]
+        return Cells(codes, text, numbers)
+
+    def gaps(self, column: pd.Series) -> np.ndarray:
+        """The rows that are blank, or say NA or the like, in a column meant for numbers."""
+        if is_numeric(column):
+            return column.isna().to_numpy()
+        cells = self.cells(column)
+        return cells.gaps[cells.codes]
+
+    def floats(self, column: pd.Series, *, flags: bool = False) -> np.ndarray:
+        """NaN where a cell is no number. A column of nothing but flags counts as 0 and 1."""
+        if is_numeric(column):
+            return column.to_numpy(float, na_value=np.nan, copy=True)
+        cells = self.cells(column)
+        flags = flags or not np.isnan(cells.flags[~cells.gaps]).any()
+        return (cells.flags if flags else cells.numbers)[cells.codes]
+
+    def numbers(self, column: pd.Series) -> np.ndarray:
+        values = self.floats(self.filled(column))
+        self.reject(column, ~np.isfinite(values), self.not_a_number)
         return values
 
+    @property
+    def not_a_number(self) -> str:
+        mark = self.decimal or ("," if self.commas else ".")
+        return (
+            f"{{}} is not a finite number (the decimal mark is read as {mark!r}; "
+            "set it with --decimal or decimal=)."
+        )
+
     def flags(self, column: pd.Series) -> np.ndarray:
-        column = self.filled(column)
-        values = self.as_numbers(column)
-        if values is None:
-            values = self._parse(column, flags=True)
-        array = values.to_numpy(np.float32, na_value=np.nan)
+        if self.filled(column).dtype.kind == "b":
+            return column.to_numpy(bool, copy=True)
+        values = self.floats(column, flags=True)
         problem = "{} is neither true nor false. Use true/false, yes/no or 1/0."
-        self.reject(column, (array != 0) & (array != 1), problem)
-        return array == 1
-
-    def keys(self, column: pd.Series) -> np.ndarray | pd.Series:
-        """Integers if every cell is one, other numbers as floats, and anything else as text."""
-        column = self.filled(column)
-        numbers = self.as_numbers(column)
-        if numbers is None:
-            text = column.astype(str)
-            self._reject_gaps_among_numbers(text)
-            return text
-        if types.is_float_dtype(numbers):
-            values = self.numbers(numbers)
-            whole = (values == values.round()).all() and np.abs(values).max() < 2**53
-            return values.astype(np.int64) if whole else values
-        return numbers.to_numpy(np.int64, copy=True)
-
-    def orders(self, column: pd.Series) -> list[np.ndarray]:
-        """Every way to read a column of step numbers or dates, each as sortable numbers."""
-        column = self.filled(column)
-        if self.as_numbers(column) is not None:
-            return [np.asarray(self.keys(column))]
-        if types.is_datetime64_any_dtype(column) or types.is_timedelta64_dtype(column):
-            return [column.astype("int64").to_numpy()]
-        text = column.astype(str)
-        readings = [pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")]
-        if readings[0].isna().any():
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                guesses = {guess_datetime_format(text.iloc[0], first) for first in (False, True)}
-                layouts = {g for g in guesses if g and not g.startswith(("%Y-%d", "%Y/%d"))}
-            layouts |= {"%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%H:%M", "%H:%M:%S"}
-            readings += [
-                pd.to_datetime(text, format=layout, utc=True, errors="coerce")
-                for layout in sorted(layouts)
-            ]
-        best = min(readings, key=lambda dates: dates.isna().sum())
-        unread = best.isna() if best.notna().any() else self._parse(column).isna()
-        self.reject(column, unread, "{} is not a step number or a date like the others.")
-        return [dates.astype("int64").to_numpy() for dates in readings if dates.notna().all()]
-
-    def filled(self, column: pd.Series) -> pd.Series:
-        """The column with its text trimmed; an error if a cell is empty."""
-        column = trimmed(column)
-        self.reject(column, column.isna(), "the value is missing.")
-        return column
-
-    def as_numbers(self, column: pd.Series) -> pd.Series | None:
-        """The column as numbers if every cell is one."""
-        if types.is_numeric_dtype(column) and not types.is_complex_dtype(column):
-            return column
-        if self._parse(column.iloc[:1]).isna().any():
-            return None
-        parsed = self._parse(column)
-        return None if parsed.isna().any() else parsed
-
-    def is_number(self, column: pd.Series) -> np.ndarray:
-        parsed = column if types.is_numeric_dtype(column) else self._parse(column)
-        return parsed.notna().to_numpy()
-
-    def _reject_gaps_among_numbers(self, text: pd.Series) -> None:
-        """'NA' is a fair label among words. Among numbers it marks a missing value."""
-        distinct = pd.Series(text.unique())
-        gaps = distinct.str.lower().isin(_GAPS)
-        if gaps.any() and not gaps.all() and self._parse(distinct[~gaps]).notna().all():
-            self.reject(
-                text, text.isin(distinct[gaps]), "{} stands among numbers: a value is missing."
-            )
-
-    def _parse(self, column: pd.Series, *, flags: bool = False) -> pd.Series:
-        text = column.astype(str).str.replace("−", "-")
-        if self.decimal == ",":
-            text = text.str.translate(str.maketrans(",.", ".,"))
-        numbers = pd.to_numeric(text, errors="coerce")
-        return numbers.fillna(text.str.lower().map(FLAGS)) if flags else numbers
-
-
-def trimmed(column: pd.Series) -> pd.Series:
-    """Text without the spaces around it, and missing where nothing else is left."""
-    if column.dtype.kind in "biufmM":
-        return column
-    text = column.astype("string").str.strip()
-    return text.mask(text == "")
+        self.reject(column, (values != 0) & (values != 1), problem)
+        return values == 1

@@ -1,31 +1,35 @@
-"""Files of rows and columns: delimited text, xlsx, Parquet, JSON Lines, and DataFrames."""
+"""Files of rows and columns: delimited text, xlsx, Parquet, JSON, and DataFrames."""
 
 import csv
 import gzip
-import re
+import json
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import islice
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
 from orlbook._errors import InputError
-from orlbook._limits import check_size
-from orlbook.logs._labels import plain
+from orlbook._limits import TooLargeError, check_size
+from orlbook.logs._cells import TEXT, parse
+from orlbook.logs._gather import gather
+from orlbook.logs._kinds import is_continuous
 from orlbook.logs._schema import Schema
-from orlbook.logs._table import Table, trimmed
+from orlbook.logs._table import Table
 
 _HEADER_WITHIN = 30
 _CHUNK_ROWS = 2**18
-# A comma that cannot be a thousands separator: 0,250 and 1,5 and 1234,567, but not 1,234.
-_DECIMAL_COMMA = r"\s*[-+−]?(0,\d+|\d{4,},\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?\s*"
+_BROKEN = (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet", ".pq", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet", ".pq", ".jsonl", ".ndjson", ".json")
 
 
 def suffix_of(path: Path) -> str:
@@ -53,49 +57,74 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
     except pd.errors.ParserWarning as error:
         raise InputError(f"{path}: a row has more values than the header has columns.") from error
-    except (ValueError, OSError, LookupError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+    except _BROKEN as error:
+        raise _damaged(path, error) from error
+    except (ValueError, OSError, LookupError, csv.Error) as error:
         raise InputError(f"{path} cannot be read: {str(error).strip()}") from error
 
 
 def read_table(path: Path, schema: Schema, *, encoding: str = "utf-8-sig") -> Table:
+    """The columns of `schema` in a file with one of `TABLE_SUFFIXES`."""
     suffix = suffix_of(path)
     with reading(path):
-        if suffix in TEXT_SUFFIXES:
-            return _delimited(path, schema, encoding)
-        if suffix == ".xlsx":
-            return _spreadsheet(path, schema)
-        if suffix in (".parquet", ".pq"):
-            return _parquet(path, schema)
-        if suffix in (".jsonl", ".ndjson"):
-            frame = pd.read_json(
-                path, lines=True, dtype=False, precise_float=True, encoding=encoding
-            )
-            return from_frame(frame.set_axis(frame.index + 1), schema, str(path))
-    raise InputError(f"{path}: a table must be one of {', '.join(TABLE_SUFFIXES)}.")
+        if suffix not in TABLE_SUFFIXES:
+            raise InputError(f"{path}: a table must be one of {', '.join(TABLE_SUFFIXES)}.")
+        if suffix in (".xlsx", ".parquet", ".pq"):
+            try:
+                return (_spreadsheet if suffix == ".xlsx" else _parquet)(path, schema)
+            except (InputError, PermissionError):
+                raise
+            except (
+                ValueError,
+                OSError,
+                LookupError,
+                SyntaxError,
+                TypeError,
+                RuntimeError,
+            ) as error:
+                raise _damaged(path, error) from error
+        try:
+            return (_delimited if suffix in TEXT_SUFFIXES else _json)(path, schema, encoding)
+        except (ValueError, csv.Error, pd.errors.ParserWarning) as error:
+            # A broken gzip yields nonsense before its checksum, which is at the end, can tell.
+            if path.suffix.lower() == ".gz" and not isinstance(error, TooLargeError):
+                with gzip.open(path) as file:
+                    file.seek(0, 2)
+            raise
 
 
 def from_frame(frame: pd.DataFrame, schema: Schema, source: str) -> Table:
-    """Named index levels count as columns."""
+    """The columns of `schema` in a DataFrame. Named index levels count as columns."""
+    own_names = frame.attrs.get("own_names", {})
     if any(name is not None and name not in frame for name in frame.index.names):
         frame = frame.reset_index()
     check_size(source, rows=len(frame))
-    return _gather([frame], list(frame.columns), schema, source)
+    return gather([frame], list(frame.columns), schema, source, own_names=own_names)
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is damaged, or is not what its name says: {str(error).strip()}")
+
+
+def _open_text(path: Path, encoding: str) -> IO[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding=encoding)
 
 
 def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=encoding) as file:
+    with _open_text(path, encoding) as file:
         lines = [file.readline(2**20) for _ in range(_HEADER_WITHIN)]
     if not "".join(lines).strip():
         raise InputError(f"{path}: the file is empty.")
     if "\0" in lines[0]:
         raise UnicodeError("it holds zero bytes, as UTF-16 does")
-    top = _header_row([re.split(r"[,;\t|]", line) for line in lines], schema)
-    separator = csv.Sniffer().sniff(re.sub(r"[^,;\t|]", "", lines[top]) or ",", ",;\t|").delimiter
-    headers = next(csv.reader([lines[top]], delimiter=separator, skipinitialspace=True), [])
-    chunks = pd.read_csv(
+    top, separator = _header_line(lines, schema)
+    line = lines[top].strip() if separator == " " else lines[top]
+    headers = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    read = partial(
+        pd.read_csv,
         path,
-        sep=separator,
+        sep=r"\s+" if separator == " " else separator,
         encoding=encoding,
         skiprows=top + 1,
         names=range(len(headers)),
@@ -106,37 +135,104 @@ def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
         na_values=[""],
         dtype_backend="numpy_nullable",
         low_memory=False,
-        chunksize=max(_CHUNK_ROWS * 16 // max(len(headers), 16), 1),
     )
-    with chunks:
-        numbered = (chunk.set_axis(chunk.index + top + 2) for chunk in chunks)
-        table = _gather(numbered, headers, schema, str(path))
-    cells = (part.iloc[:1000] for parts in table.columns.values() for part in parts)
-    if any(part.astype(str).str.fullmatch(_DECIMAL_COMMA).any() for part in cells):
-        table.decimal = ","
+    found = schema.match(headers, str(path))
+    sample = read(dtype=TEXT, nrows=1000)
+
+    def chunks(decimal: str) -> Iterator[pd.DataFrame]:
+        text = dict.fromkeys(_spelling_matters(sample, headers, found, schema, decimal), TEXT)
+        size = max(_CHUNK_ROWS * 16 // max(len(headers), 16), 1)
+        with read(dtype=text, decimal=decimal, chunksize=size) as reader:
+            for chunk in reader:
+                chunk.index += top + 2
+                if separator == " " and len(
+                    short := chunk[chunk.iloc[:, -1].isna()].dropna(how="all")
+                ):
+                    raise InputError(
+                        f"{path}, row {short.index[0]}: there are fewer values than columns. "
+                        "Where spaces separate values, write a missing one as NA."
+                    )
+                yield chunk
+
+    table = gather(chunks(schema.decimal or "."), headers, schema, str(path), untyped=True)
+    if table.commas and not schema.decimal:
+        # The first reading took 1.200 for a fraction.
+        del table
+        table = gather(chunks(","), headers, schema, str(path), untyped=True)
+        table.commas = True
     return table
 
 
+def _header_line(lines: list[str], schema: Schema) -> tuple[int, str]:
+    """The first line that looks most like a header, and its separator. Above it is a title."""
+
+    def merit(choice: tuple[int, str]) -> tuple[int, ...]:
+        top, separator = choice
+        cells = lines[top].split(separator)
+        score, marked = schema.score(cells), separator != " "
+        # A title is words between spaces too, so spaces count only where nothing else does.
+        return marked and score > 1, score, len(cells) > 1, -top, marked, len(cells)
+
+    return max(((top, x) for top in range(len(lines)) for x in ",;\t| "), key=merit)
+
+
+def _spelling_matters(
+    sample: pd.DataFrame, headers: list[str], found: dict[str, list[int]], schema: Schema, mark: str
+) -> set[int]:
+    """The columns to read as text: keys, and whatever may turn out to hold labels."""
+    used = {name: [headers[i].strip() for i in own] for name, own in found.items()}
+    settled = {x: kind for own in schema.kinds_of(used).values() for x, kind in own.items()}
+    text = {*found.get("episode", ()), *found.get("group", ())}
+    for name in {"state", "action"} & {*found}:
+        for j, i in enumerate(found[name]):
+            kind = settled.get(used[name][j], None if "reward" in found else "label")
+            if kind == "label" or not is_continuous(parse(sample[i].fillna(""), mark)):
+                text |= {i, *found.get(f"next_{name}", [])[j : j + 1]}
+    return text | {i for i in found.get("t", ()) if sample[i].str.match(r"0\d").any()}
+
+
 def _spreadsheet(path: Path, schema: Schema) -> Table:
+    """Hidden sheets count only if no visible one has the columns."""
+    from openpyxl import load_workbook
+
     with zipfile.ZipFile(path) as archive:
         check_size(str(path), n_bytes=sum(item.file_size for item in archive.infolist()))
-    sheets = pd.read_excel(
-        path, sheet_name=None, header=None, dtype=object, keep_default_na=False, na_values=[""]
-    )
-    tops = {
-        name: _header_row(list(islice(sheet.to_numpy(), _HEADER_WITHIN)), schema)
-        for name, sheet in sheets.items()
-        if len(sheet)
-    }
-    if not tops:
+    sheets, merits = {}, {}
+    with (
+        path.open("rb") as file,
+        closing(load_workbook(file, read_only=True, data_only=True)) as book,
+    ):
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()
+            cells = pd.DataFrame(zip_longest(*sheet.values), dtype=object).T
+            if (filled := np.flatnonzero(cells.notna().any(axis=1))).size:
+                scores = [schema.score(row) for row in cells[:_HEADER_WITHIN].to_numpy()]
+                sheets[sheet.title] = cells[np.argmax(scores) : filled[-1] + 1]
+                merits[sheet.title] = (
+                    sheet.sheet_state == "visible" and max(scores) > 1,
+                    max(scores),
+                )
+    if not sheets:
         raise InputError(f"{path}: the file is empty.")
-    scores = {name: schema.score(sheets[name].iloc[top]) for name, top in tops.items()}
-    name, *rivals = (name for name, score in scores.items() if score == max(scores.values()))
-    if rivals and scores[name]:
+    name, *rivals = (name for name, merit in merits.items() if merit == max(merits.values()))
+    if rivals and merits[name][1]:
         raise InputError(f"{path}: the sheets {name!r} and {rivals[0]!r} both hold data. Keep one.")
-    body = sheets[name].iloc[tops[name] + 1 :].convert_dtypes()
-    headers = list(sheets[name].iloc[tops[name]].fillna(""))
-    return _gather([body.set_axis(body.index + 1)], headers, schema, str(path))
+    headers, body = list(sheets[name].iloc[0].fillna("")), sheets[name].iloc[1:]
+    return gather([body.set_axis(body.index + 1)], headers, schema, str(path))
+
+
+def _json(path: Path, schema: Schema, encoding: str) -> Table:
+    """An object for each row: one to a line, or all in a list."""
+    with _open_text(path, encoding) as file:
+        text = file.read().strip()
+    if not text.startswith("["):
+        text = "[" + ",\n".join(line for line in text.split("\n") if line.strip()) + "]"
+    rows = json.loads(text)
+    del text
+    if not all(isinstance(row, dict) for row in rows):
+        raise InputError(f"{path}: a JSON table has an object for each row.")
+    frame = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1), dtype=object)
+    return from_frame(frame, schema, str(path))
 
 
 def _parquet(path: Path, schema: Schema) -> Table:
@@ -149,75 +245,10 @@ def _parquet(path: Path, schema: Schema) -> Table:
         def chunks() -> Iterator[pd.DataFrame]:
             row = 1
             for batch in file.iter_batches(_CHUNK_ROWS, use_threads=False):
-                frame = batch.to_pandas(ignore_metadata=True, use_threads=False)
+                frame = batch.to_pandas(
+                    ignore_metadata=True, use_threads=False, integer_object_nulls=True
+                )
                 yield frame.set_axis(frame.index + row)
                 row += len(frame)
 
-        return _gather(chunks(), file.schema_arrow.names, schema, str(path))
-
-
-def _header_row(rows: Sequence[Iterable[object]], schema: Schema) -> int:
-    """The first of the rows that look most like a header; what stands above it is a title."""
-    return int(np.argmax([schema.score(row) for row in rows]))
-
-
-def _gather(
-    chunks: Iterable[pd.DataFrame], headers: Sequence[object], schema: Schema, source: str
-) -> Table:
-    """Keep the columns we use and the rows that are not blank."""
-    found = schema.match(headers, source)
-    pieces: dict[int, list[pd.Series]] = {i: [] for positions in found.values() for i in positions}
-    rows, n_rows, n_blank = [], 0, 0
-    for chunk in chunks:
-        if (blank := _blank_rows(chunk, found["action"][0])).any():
-            chunk, n_blank = chunk[~blank], n_blank + int(blank.sum())
-        n_rows += len(chunk)
-        check_size(source, rows=n_rows, values=n_rows * len(pieces))
-        rows.append(chunk.index)
-        for i, parts in pieces.items():
-            parts.append(_slim(chunk.iloc[:, i]))
-    if not n_rows:
-        raise InputError(f"{source}: there is a header but no rows.")
-    whole = {
-        i: pd.concat(pieces.pop(i), ignore_index=True).rename(str(headers[i]).strip())
-        for i in list(pieces)
-    }
-    table = Table(source, {}, rows[0].append(rows[1:]), notes=schema.near_misses(headers, found))
-    _name_columns(table, whole, found)
-    if n_blank:
-        table.notes.append(f"Blank rows skipped: {n_blank:,}.")
-    return table
-
-
-def _slim(column: pd.Series) -> pd.Series:
-    """A copy in the narrowest exact type, so that the reader's own buffers can be reused."""
-    return pd.to_numeric(column, downcast="integer") if column.dtype.kind == "i" else column.copy()
-
-
-def _blank_rows(chunk: pd.DataFrame, witness: int) -> np.ndarray:
-    blank = trimmed(chunk.iloc[:, witness]).isna().to_numpy(copy=True)
-    if blank.any():
-        blank[blank.copy()] = chunk[blank].apply(trimmed).isna().all(axis=1)
-    return blank
-
-
-def _name_columns(
-    table: Table, whole: Mapping[int, pd.Series], found: Mapping[str, list[int]]
-) -> None:
-    for name, positions in found.items():
-        parts = [whole[i] for i in positions]
-        if re.fullmatch(rf"{plain(name)}\d+", plain(parts[0].name)):
-            table.vectors.add(name)
-        if len(parts) == 1 and isinstance(parts[0].iloc[0], list | tuple | np.ndarray):
-            table.vectors.add(name)
-            parts = _spread(table, parts[0])
-        table.columns[name] = parts
-
-
-def _spread(table: Table, column: pd.Series) -> list[pd.Series]:
-    """A column whose cells are lists, as one column per entry."""
-    size = len(column.iloc[0])
-    ragged = column.str.len().fillna(-1) != size
-    table.reject(column, ragged, f"{{}} does not have {size} entries, as the first row has.")
-    entries = pd.DataFrame(column.tolist())
-    return [entries[i].rename(f"{column.name}[{i}]") for i in entries]
+        return gather(chunks(), file.schema_arrow.names, schema, str(path))

@@ -1,13 +1,15 @@
 """Policies written down as tables with the columns state, action and prob."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from orlbook._errors import InputError
 from orlbook._limits import check_table
-from orlbook.logs import Schema, from_frame, read_table, reading
+from orlbook.logs import Schema, from_frame, keys, read_table, reading
 from orlbook.policies._policy import TabularPolicy
 
 _SCHEMA = Schema(("state", "action", "prob"), ("state", "action", "prob"))
@@ -16,21 +18,37 @@ _ROUNDING = 2e-3
 
 
 def read_policy(
-    source: pd.DataFrame | str | PathLike[str], *, encoding: str = "utf-8-sig"
+    source: pd.DataFrame | str | PathLike[str],
+    *,
+    encoding: str = "utf-8-sig",
+    decimal: str | None = None,
 ) -> TabularPolicy:
     """A policy from a table with the columns `state`, `action` and `prob`.
 
-    The table is a DataFrame or any file of rows that `read_log` opens. A pair that it leaves out
-    has probability zero.
+    Args:
+        source: A DataFrame, or any file of rows that `read_log` opens. A pair that it leaves out
+            has probability zero.
+        encoding: Of a text file.
+        decimal: `.` or `,`. By default it is a point, unless a cell such as 0,5 shows otherwise.
+
+    Returns:
+        The policy over the table's own states and actions.
+
+    Raises:
+        InputError: With the row at fault, if a pair is listed twice or a state's probabilities do
+            not sum to 1.
     """
+    schema = replace(_SCHEMA, decimal=decimal)
     if isinstance(source, pd.DataFrame):
-        table = from_frame(source, _SCHEMA, "the policy table")
+        table = from_frame(source, schema, "the policy table")
     else:
-        table = read_table(Path(source), _SCHEMA, encoding=encoding)
+        table = read_table(Path(source), schema, encoding=encoding)
+    if several := [name for name, parts in table.columns.items() if len(parts) > 1]:
+        raise InputError(
+            f"{table.source}: a policy table has one {several[0]!r} column, not several."
+        )
     state, action, prob = (table.columns[name][0] for name in _SCHEMA.names)
-    (row, states), (column, actions) = (
-        pd.factorize(table.keys(keys), sort=True) for keys in (state, action)
-    )
+    (row, states), (column, actions) = keys(table, state), keys(table, action)
     check_table(table.source, len(states) * len(actions))
     values = table.numbers(prob)
     table.reject(prob, (values < 0) | (values > 1 + 1e-6), "the probability {} is not in [0, 1].")
@@ -47,13 +65,12 @@ def read_policy(
             f"the probabilities of state {states[row[first]]} sum to "
             f"{totals[row[first], 0]:.6g}, not 1.",
         )
-    policy = TabularPolicy(
-        probs / totals, state_labels=np.asarray(states), action_labels=np.asarray(actions)
-    )
+    policy = TabularPolicy(probs / totals, state_labels=states, action_labels=actions)
     policy.source = table.source
     return policy
 
 
 def read_array(path: Path) -> np.ndarray:
+    """The [S, A] probabilities in an `.npy` file."""
     with reading(path):
         return np.load(path, allow_pickle=False)
