@@ -2,7 +2,14 @@
 
 from orlbook.tasks._benchmarks import graph, gridworld, model_fail, model_win
 from orlbook.tasks._collect import Task, collect, enumerate_episodes
-from orlbook.tasks._real import Sepsis, data_folder, icu_sepsis, open_bandit, open_bandit_policy
+from orlbook.tasks._real import (
+    Sepsis,
+    data_folder,
+    icu_sepsis,
+    nhefs,
+    open_bandit,
+    open_bandit_policy,
+)
 from orlbook.tasks._synthetic import one_state, random_mdp, random_policy
 from orlbook.tasks._textbook import blackjack, cliff_walking, infinite_variance, jump_grid
 
@@ -21,6 +28,7 @@ __all__ = [
     "jump_grid",
     "model_fail",
     "model_win",
+    "nhefs",
     "one_state",
     "open_bandit",
     "open_bandit_policy",

@@ -13,10 +13,16 @@ from orlbook.mdp import MDP
 from orlbook.policies import read_policy
 
 _DEATH, _SURVIVAL = 713, 714
+_NHEFS_STATE = "sex race age education smokeintensity smokeyrs exercise active wt71"
+_NHEFS_CATEGORIES = ("sex", "race", "education", "exercise", "active")
 
 
 def data_folder() -> Path:
-    """Where the bundled files are."""
+    """Where the bundled files are.
+
+    Returns:
+        A folder inside the package, whose `README.md` describes them.
+    """
     return Path(__file__).parent / "data"
 
 
@@ -44,7 +50,14 @@ class Sepsis:
 
 
 def icu_sepsis(*, device: torch.device | str = "cpu") -> Sepsis:
-    """Load ICU-Sepsis; its transitions take 103 MB."""
+    """Load ICU-Sepsis; its transitions take 103 MB.
+
+    Args:
+        device: Where to put the tensors.
+
+    Returns:
+        The MDP, with the clinicians' policy and what is known of each state.
+    """
     with np.load(data_folder() / "icu_sepsis.npz") as file:
         data = {name: torch.as_tensor(file[name], device=device) for name in file}
     transitions = data["distinct_rows"][data["row_of_pair"].long()]
@@ -58,9 +71,15 @@ def icu_sepsis(*, device: torch.device | str = "cpu") -> Sepsis:
 def open_bandit(logger: str) -> Log:
     """10,000 real recommendations from the Open Bandit Dataset (Saito et al., 2020).
 
-    `logger` is the policy that made them: `random`, or `bts` for Bernoulli Thompson sampling. Each
-    row is an episode: the state is the position on the page (1 to 3), the action one of 80 items,
-    and the reward a click.
+    Args:
+        logger: The policy that made them: `random`, or `bts` for Bernoulli Thompson sampling.
+
+    Returns:
+        A log in which each row is an episode: the state is the position on the page (1 to 3), the
+        action one of 80 items, and the reward a click.
+
+    Raises:
+        InputError: If there is no such policy.
     """
     _check_name(logger)
     columns = {
@@ -73,12 +92,42 @@ def open_bandit(logger: str) -> Log:
 
 
 def open_bandit_policy(name: str) -> Tensor:
-    """[4, 80], the policy `random`, or `bts` under its prior. Row 0 is no position, and uniform."""
+    """One of the Open Bandit Dataset's two policies.
+
+    Args:
+        name: `random`, or `bts` for Bernoulli Thompson sampling under its prior.
+
+    Returns:
+        [4, 80], each item's probability at each position. Row 0 is no position, and uniform.
+
+    Raises:
+        InputError: If there is no such policy.
+    """
     _check_name(name)
     table = torch.full((4, 80), 1 / 80, dtype=torch.float64)
     if name == "bts":
         table[1:] = read_policy(data_folder() / "open_bandit_bts_policy.csv").table
     return table
+
+
+def nhefs() -> Log:
+    """Smokers who did or did not quit, from the NHANES I Epidemiologic Follow-up Study.
+
+    The extract is Hernán and Robins's. Nobody was randomized and no propensity is logged, so an
+    estimate assumes that the state holds whatever bears on both quitting and weight. The table,
+    with a few more columns, is `data_folder() / "nhefs.csv"`.
+
+    Returns:
+        One step for each of the 1,566 people, of 1,629, whose outcome is known. The state is `sex`,
+        `race`, `age`, `education`, `smokeintensity`, `smokeyrs`, `exercise`, `active` and `wt71` in
+        1971; the action `qsmk` is 1 for quitting by 1982; the reward `wt82_71` is the kg gained.
+    """
+    return read_log(
+        data_folder() / "nhefs.csv",
+        columns={"state": _NHEFS_STATE.split(), "action": "qsmk", "reward": "wt82_71"},
+        kinds=dict.fromkeys(_NHEFS_CATEGORIES, "label"),
+        drop_missing=True,
+    )
 
 
 def _check_name(name: str) -> None:
