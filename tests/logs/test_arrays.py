@@ -242,6 +242,19 @@ def test_minari_episodes_are_in_numeric_order_and_dict_spaces_are_joined(tmp_pat
     assert log.terminated[log.last].tolist() == [False, True, False]
 
 
+def test_only_arrays_that_are_columns_of_a_table_keep_their_names(tmp_path):
+    path = write(tmp_path / "log.npz", STEPS | {"age": np.arange(6), "dose": np.ones(6)})
+    log = read_log(path, columns={"state": ["dose", "age"]})
+    assert log.state_space.names == ["dose", "age"]
+    assert read_log(path, columns={"state": ["observations", "age"]}).state_columns is None
+
+
+def test_kinds_make_an_array_of_whole_numbers_one_discrete_action(tmp_path):
+    path = write(tmp_path / "log.npz", STEPS | {"actions": [[0, 5], [1, 3]] * 3})
+    assert read_log(path).action.shape == (6, 2)
+    assert read_log(path, kinds={"action": "label"}).action_labels.tolist() == [[0, 5], [1, 3]]
+
+
 def test_nothing_is_unpickled(tmp_path):
     path = write(tmp_path / "log.npz", STEPS | {"rewards": np.array([{}] * 6)})
     with pytest.raises(InputError, match="Object arrays cannot be loaded"):

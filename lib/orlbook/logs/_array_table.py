@@ -25,6 +25,7 @@ _PLURALS = {
     "timeouts": "truncated",
     "truncations": "truncated",
 }
+_SPACES = ("state", "next_state", "action")
 _MAX_WIDTH = 1_000_000
 
 
@@ -65,11 +66,7 @@ def from_arrays(arrays: Mapping[str, Any], schema: Schema, source: str) -> Table
         del used["behavior_prob"]
     table = Table(source, {}, pd.RangeIndex(n_rows))
     for name, group in used.items():
-        table.columns[name] = [
-            x for theirs in group for x in _parts(theirs, arrays[theirs], source)
-        ]
-        if len(arrays[group[0]].shape) > 1 and table.columns[name][0].dtype.kind == "f":
-            table.vectors.add(name)
+        _add(table, name, [(theirs, arrays[theirs]) for theirs in group])
     if "discrete_action" in arrays:
         discrete = np.asarray(arrays["discrete_action"]).item()
         (table.vectors.discard if discrete else table.vectors.add)("action")
@@ -100,7 +97,18 @@ def check_arrays(source: str, arrays: Collection[Any], n_rows: int) -> None:
         )
 
 
-def _parts(name: str, array: Any, source: str) -> list[pd.Series]:
-    if isinstance(array, pd.DataFrame):
-        return [column for _, column in array.items()]
-    return as_columns(name, np.asarray(array), source)
+def _add(table: Table, name: str, arrays: list[tuple[str, Any]]) -> None:
+    """Only arrays of one value a step, under names of their own, are remembered by name."""
+    if all(len(array.shape) == 1 and theirs not in _PLURALS for theirs, array in arrays):
+        table.named.add(name)
+    parts = table.columns[name] = []
+    for theirs, array in arrays:
+        if isinstance(array, pd.DataFrame):
+            parts += [column for _, column in array.items()]
+            continue
+        values = np.asarray(array)
+        # A log remembers the names of flags, and the bits of an observation have none.
+        bits = values.dtype == bool and name not in table.named and name in _SPACES
+        parts += as_columns(theirs, values.view(np.uint8) if bits else values, table.source)
+    if len(arrays[0][1].shape) > 1 and parts[0].dtype.kind == "f":
+        table.vectors.add(name)

@@ -131,6 +131,8 @@ def to_table(episodes: Episodes, metadata: Mapping[str, Any], schema: Schema, so
     table.notes += notes
     if all(discrete):
         table.vectors.discard("action")
+        if isinstance(rows["actions"], pd.DataFrame):
+            table.named.add("action")
         if len(parts := table.columns["action"]) > 1:
             table.kinds |= {str(part.name): "label" for part in parts}
     elif all(space.get("type") == "Box" for space in spaces):

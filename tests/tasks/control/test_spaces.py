@@ -57,7 +57,7 @@ def test_a_policy_trained_on_blackjacks_log_plays_blackjack(rng):
     assert log.state.shape[1:] == (3,) and log.state.is_floating_point()
     hit = (log.action == 1) & (log.state[:, 2] == 0)
     assert torch.equal(log.terminated[hit], log.next_state[hit, 0] > 21)
-    policy = orlbook.train("sac", log, steps=300, progress=False)
+    policy = orlbook.train("cql", log, steps=300, progress=False)
     assert control.rollout("Blackjack-v1", policy, 1000, rng).returns().mean() > -0.25
 
 
