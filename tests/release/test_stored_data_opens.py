@@ -56,3 +56,35 @@ def test_a_report_keeps_its_keys_and_its_arithmetic(release):
     for name in "is", "wis", "pdis", "pdwis":
         assert new["estimates"][name].keys() >= old["estimates"][name].keys()
         assert new["estimates"][name]["value"] == pytest.approx(old["estimates"][name]["value"])
+
+
+def without(file, name, copy):
+    with np.load(file) as arrays:
+        np.savez(copy, **{key: arrays[key] for key in arrays if key != name})
+    return copy
+
+
+def test_the_loss_of_any_array_is_reported_as_damage(release, tmp_path):
+    orlbook.read_log(release.folder / "labels.npz").save(tmp_path / "log.npz")
+    orlbook.load_policy(release.folder / "doses_bear").save(tmp_path)
+    for file, read in ("log.npz", orlbook.read_log), ("policy.npz", orlbook.load_policy):
+        with np.load(tmp_path / file) as arrays:
+            names = [name for name in arrays if not name.startswith("orlbook_")]
+        assert len(names) > 8
+        for name in names:
+            with pytest.raises(orlbook.InputError, match="damaged"):
+                read(without(tmp_path / file, name, tmp_path / "broken.npz"))
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        *(("labels.npz", name) for name in ("offsets", "next_state", "reward")),
+        *(("doses_bear/policy.npz", f"units/{x}") for x in ("action_low", "state_center")),
+        ("labels_iql/policy.npz", "units/known_states"),
+    ],
+)
+def test_an_old_file_without_a_needed_array_is_damaged(file, name, release, tmp_path):
+    read = orlbook.load_policy if "policy" in file else orlbook.read_log
+    with pytest.raises(orlbook.InputError, match="damaged"):
+        read(without(release.folder / file, name, tmp_path / "broken.npz"))
