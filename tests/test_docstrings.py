@@ -6,6 +6,7 @@ import inspect
 import re
 import textwrap
 from pathlib import Path
+from typing import Protocol
 
 import pytest
 
@@ -40,6 +41,7 @@ def gaps(thing):
     names = {name for name in signature.parameters if name not in ("self", "cls")}
     names = {name for name in names if not name.startswith("_")}
     if inspect.isclass(thing):
+        names = set() if Protocol in thing.__bases__ else names
         docs = [inspect.getdoc(kind) or "" for kind in thing.__mro__]
         return sorted(names - {x for text in docs for x in entries(text, "Args", "Attributes")})
     found = sorted(names - entries(doc, "Args"))

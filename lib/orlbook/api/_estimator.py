@@ -22,10 +22,6 @@ _CHOICES = {
 class Evidence(Protocol):
     """What `evaluate` hands to an estimator's function. Each part is fitted when first asked for.
 
-    Args:
-        args: None: it is an interface, and is not made directly.
-        kwargs: Likewise.
-
     Attributes:
         log: Numbered like `target`, as `policies.align` leaves it.
         target: The policy, within the log's masks. None if only `target_prob` is known.

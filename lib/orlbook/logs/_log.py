@@ -41,7 +41,12 @@ class Log:
     is held as its code and a gap as NaN; `state_space` and `action_space` say which is which.
 
     Attributes:
-        terminated: [R], nothing follows this row, so no value is bootstrapped through it.
+        offsets: [N + 1], where each episode starts, and then R.
+        action: What was done in each row.
+        reward: [R], what it earned.
+        state: Where it was done. None if the log has no states.
+        next_state: What followed.
+        terminated: [R], the episode ended here for good. It counts on an episode's last row only.
         truncated: [R], the episode was cut here although it could have gone on. A last row with
             neither flag comes from a file that does not say why its episodes end.
         next_known: [R], where `next_state` is real. None means everywhere.
@@ -173,7 +178,14 @@ class Log:
         return torch.full_like(self.terminated, self.state is not None)
 
     def states(self) -> tuple[Tensor, Tensor]:
-        """`state` and `next_state`, or an error if the log has none."""
+        """The states, for a method that cannot do without them.
+
+        Returns:
+            `state` and `next_state`.
+
+        Raises:
+            InputError: If the log has none.
+        """
         if self.state is None or self.next_state is None:
             raise InputError(
                 f"{self.source} has no 'state' column, and this needs one. "
@@ -182,27 +194,73 @@ class Log:
         return self.state, self.next_state
 
     def discounted(self, values: Tensor, gamma: float) -> Tensor:
-        """[R], gamma^t times each row's value."""
+        """Discount each row by its step.
+
+        Args:
+            values: [R].
+            gamma: The discount.
+
+        Returns:
+            [R], gamma^t times each value.
+
+        Raises:
+            InputError: If gamma is not in [0, 1].
+        """
         return self._discounts(gamma, values).index_select(0, self.t).mul_(values)
 
     def sum_by_episode(self, values: Tensor) -> Tensor:
-        """[R, ...] summed into [N, ...]."""
+        """Add up the rows of each episode.
+
+        Args:
+            values: [R, ...].
+
+        Returns:
+            [N, ...] sums.
+        """
         totals = values.new_zeros(self.n_episodes, *values.shape[1:])
         return totals.index_add_(0, self.episode, values)
 
     def returns(self, gamma: float = 1.0) -> Tensor:
-        """[N], G = sum_t gamma^t r_t."""
+        """What each episode earned.
+
+        Args:
+            gamma: The discount.
+
+        Returns:
+            [N], G = sum_t gamma^t r_t.
+
+        Raises:
+            InputError: If gamma is not in [0, 1].
+        """
         discounts = self._discounts(gamma, self.reward)
         return self._layout.discounted_sums(self._layout.shaped(self.reward), discounts)
 
     def padded(self, values: Tensor, fill: float = 0.0) -> Tensor:
-        """[R] values as [N, H], with `fill` after an episode's end. For logs of similar lengths."""
+        """One row for each episode. For logs of similar lengths.
+
+        Args:
+            values: [R].
+            fill: What stands after an episode's end.
+
+        Returns:
+            [N, H].
+        """
         table = values.new_full((self.n_episodes, self.max_length), fill)
         table[self.episode, self.t] = values
         return table
 
     def select(self, episodes: Tensor | np.ndarray | Sequence[int] | slice) -> "Log":
-        """The log of some episodes, given by positions, a slice or a mask."""
+        """Keep some episodes.
+
+        Args:
+            episodes: Positions, a slice or an [N] mask.
+
+        Returns:
+            Their log, in the order given.
+
+        Raises:
+            InputError: If there are none.
+        """
         chosen = torch.arange(self.n_episodes, device=self.device)[episodes]
         lengths = self.lengths[chosen]
         offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
@@ -216,6 +274,14 @@ class Log:
         return replace(self, offsets=offsets, **changes)
 
     def to(self, device: torch.device | str) -> "Log":
+        """Move the tensors.
+
+        Args:
+            device: Such as `cpu` or `cuda`.
+
+        Returns:
+            The log on that device.
+        """
         tensors = {name: x for name, x in self._fields().items() if isinstance(x, Tensor)}
         moved: dict[str, Any] = {name: x.to(device) for name, x in tensors.items()}
         return replace(self, **moved)

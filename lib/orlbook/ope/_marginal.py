@@ -23,7 +23,20 @@ from orlbook.policies import Policy
 
 
 def state_ratio(mdp: MDP, target: Tensor, nu: Tensor, *, gamma: float) -> Tensor:
-    """[S], the exact omega in a known MDP. With termination its mean under `nu` is below 1."""
+    """The exact omega in a known MDP. With termination its mean under `nu` is below 1.
+
+    Args:
+        mdp: A known MDP.
+        target: [S, A] probabilities.
+        nu: [S], the distribution of the log's states.
+        gamma: The discount.
+
+    Returns:
+        [S] ratios.
+
+    Raises:
+        InputError: If gamma is not below 1, or the target visits a state that `nu` lacks.
+    """
     check_horizon(gamma, "infinite")
     occupancy = (1 - gamma) * visits(mdp, target, gamma=gamma)
     if (occupancy[nu == 0] > 1e-12).any():
@@ -34,10 +47,23 @@ def state_ratio(mdp: MDP, target: Tensor, nu: Tensor, *, gamma: float) -> Tensor
 def cop_td_fixed_point(
     mdp: MDP, behavior: Tensor, target: Tensor, nu: Tensor, *, gamma: float
 ) -> Tensor:
-    """[S], where discounted COP-TD settles: nu' c = (1 - gamma) nu' + gamma P_pi_e^T (nu c).
+    """Where discounted COP-TD settles: nu' c = (1 - gamma) nu' + gamma P_pi_e^T (nu c).
 
     Here nu' is the distribution of the logged next states. For a stationary `nu` this is the ratio
     of a process that restarts from `nu`, which is omega only if the start distribution is `nu`.
+
+    Args:
+        mdp: A known MDP.
+        behavior: [S, A] probabilities.
+        target: [S, A] probabilities.
+        nu: [S], the distribution of the log's states.
+        gamma: The discount.
+
+    Returns:
+        [S], c.
+
+    Raises:
+        InputError: If gamma is not below 1, or the behavior policy does not reach every state.
     """
     check_horizon(gamma, "infinite")
     arrivals = nu @ mdp.state_transitions(behavior)
@@ -48,10 +74,21 @@ def cop_td_fixed_point(
 
 
 def solve_forward(log: Log, target: Policy | Tensor, *, gamma: float) -> Tensor:
-    """[R], omega(s) rho on each row, from an exact solve of the log's own forward equation.
+    """Solve the log's own forward equation exactly.
 
     The action ratios are rescaled to average 1 in each state, so that no mass is created. A row
     whose next state is unknown is left out: its ratio is zero.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        gamma: The discount.
+
+    Returns:
+        [R], omega(s) rho on each row.
+
+    Raises:
+        InputError: If the log is not tabular or lacks its probabilities, or gamma is out of range.
     """
     n_states, (state, next_state) = len(target_table(log, target)), log.states()
     check_table("Solving the forward equation", n_states**2)
@@ -70,10 +107,18 @@ def ratio_estimate(
     """J = mean(omega r) / (1 - gamma), the value over an infinite horizon.
 
     Args:
-        ratios: [R], omega(s, a) or omega(s) rho on each row; or [fits, R] from several fits.
-            If no episode terminates they are rescaled to their known mean, 1.
+        log: The rows that the ratios belong to.
+        ratios: [R], omega(s, a) or omega(s) rho on each row; or [fits, R] from several fits. If no
+            episode terminates they are rescaled to their known mean, 1.
+        gamma: The discount.
         values: A critic for the infinite horizon. The estimate does not use it, but its spread
             does: without one, the error in the ratios themselves is unknown, and the spread is NaN.
+
+    Returns:
+        The estimate. Several fits add their disagreement to its error.
+
+    Raises:
+        InputError: If gamma is not below 1.
     """
     check_horizon(gamma, "infinite")
     ratios = torch.atleast_2d(ratios).to(log.reward)
@@ -95,6 +140,17 @@ def marginal_is(log: Log, target: Policy | Tensor, *, gamma: float) -> Estimate:
 
     The rows in state s at step t share the mass d_t(s) in proportion to rho, and carry it to their
     next states. Nothing is pooled over time, and mass that reaches no usable row is lost.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        gamma: The discount.
+
+    Returns:
+        The estimate.
+
+    Raises:
+        InputError: If the log is not tabular or lacks its probabilities, or gamma is out of range.
     """
     check_gamma(gamma)
     n_states, (state, next_state) = len(target_table(log, target)), log.states()

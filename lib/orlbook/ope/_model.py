@@ -48,7 +48,19 @@ def fit_model(
 ) -> ModelFit:
     """Fit P-hat and r-hat on the whole log, and value the target exactly in that model.
 
-    This is also the limit of tabular FQE. `horizon` is `episode` or `infinite`.
+    This is also the limit of tabular FQE.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        gamma: The discount.
+        horizon: `episode` or `infinite`, as in `logs.transitions`.
+
+    Returns:
+        The estimate, with the model's Q, counts and visits.
+
+    Raises:
+        InputError: If the log is not tabular, or its model would be too large.
     """
     edges = _Edges(log, target, gamma, horizon)
     model = _Model(edges, *edges.tally())
@@ -74,6 +86,21 @@ def cross_fit_model(
 
     A pair seen n times keeps the share n / (n + `shrinkage`) of its distance from its state's
     mean. That biases the model, which DR corrects, and removes noise, which DR would inherit.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        rng: For the folds.
+        gamma: The discount.
+        horizon: `episode` or `infinite`, as in `logs.transitions`.
+        n_folds: Each row is scored by a fit outside its own fold.
+        shrinkage: In rows; 0 for none.
+
+    Returns:
+        The values on each row.
+
+    Raises:
+        InputError: If the log is not tabular, or its model would be too large.
     """
     if shrinkage < 0:
         raise InputError(f"shrinkage must not be negative, got {shrinkage}")

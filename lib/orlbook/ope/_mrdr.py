@@ -31,8 +31,17 @@ def mrdr(
     of every action. The sample variance used here needs only the logged one.
 
     Args:
+        weights: From `importance_weights`.
+        target: A policy or an [S, A] table.
+        gamma: The discount.
         features: [S, A, d]; by default one per pair.
         ridge: Relative to the mean variance of the entries of x.
+
+    Returns:
+        [S, A], Q-hat.
+
+    Raises:
+        InputError: If the log is not tabular, or its regression would be too large.
     """
     features, x, y = _regression(weights, target, gamma, features)
     return features @ _slope(x, y, ridge)
@@ -48,7 +57,23 @@ def cross_fit_mrdr(
     ridge: float = 1e-3,
     n_folds: int = 5,
 ) -> Values:
-    """`mrdr` fitted on the other folds of each row. `doubly_robust` of these values is MRDR."""
+    """`mrdr` fitted on the other folds of each row. `doubly_robust` of these values is MRDR.
+
+    Args:
+        weights: From `importance_weights`.
+        target: A policy or an [S, A] table.
+        rng: For the folds.
+        gamma: The discount.
+        features: As in `mrdr`.
+        ridge: As in `mrdr`.
+        n_folds: Each row is scored by a fit outside its own fold.
+
+    Returns:
+        The values on each row.
+
+    Raises:
+        InputError: If the log is not tabular, or its regression would be too large.
+    """
     log, folds = weights.log, Folds(weights.log, n_folds, rng)
     features, x, y = _regression(weights, target, gamma, features)
     outside = (folds.of_episode != fold for fold in range(folds.count))

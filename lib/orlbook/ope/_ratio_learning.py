@@ -49,6 +49,20 @@ def sampled_forward(
 
     With the old omega(s) held fixed, each row adds gamma rho omega(s) at s' and takes omega(s) from
     s, and each start adds 1 - gamma at s_0. At rest, inflow and outflow balance in every state.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        rng: For first weights and batches.
+        gamma: The discount.
+        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
+            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+
+    Returns:
+        [fits, R], the ratio on each row, for `ratio_estimate`.
+
+    Raises:
+        InputError: If gamma is not below 1, or no row has a next state.
     """
     game = _Game(log, target, rng, gamma, **options)
     network, rho = game.function(of_actions=False), log_ratios(log, target).exp().float()
@@ -77,6 +91,20 @@ def cop_td(
 
     It never sees the start distribution, so it values the target started from the log's own
     states: see `cop_td_fixed_point`. Needs the logged probabilities, and no terminations.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        rng: For first weights and batches.
+        gamma: The discount.
+        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
+            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+
+    Returns:
+        [fits, R], the ratio on each row, for `ratio_estimate`.
+
+    Raises:
+        InputError: If an episode terminates, gamma is not below 1, or no row has a next state.
     """
     if transitions(log, "infinite").stops.any():
         raise InputError("cop_td is for processes that never end, but some episodes terminate")
@@ -107,6 +135,20 @@ def dual_dice(
     min_f max_zeta  E[(f(s, a) - gamma f(s', a')) zeta - zeta^2 / 2] - (1 - gamma) E[f(s_0, a_0)]
 
     At the saddle point zeta is omega(s, a).
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        rng: For first weights and batches.
+        gamma: The discount.
+        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
+            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+
+    Returns:
+        [fits, R], the ratio on each row, for `ratio_estimate`.
+
+    Raises:
+        InputError: If gamma is not below 1, or no row has a next state.
     """
     game = _Game(log, target, rng, gamma, **options)
     f, zeta_network = game.function(), game.function()
@@ -145,6 +187,21 @@ def gen_dice(
     At the saddle point tau is omega(s, a). We use the best u, E[tau] - 1, estimated on two halves
     of the batch so that its square is unbiased. The penalty allows gamma = 1, where the mean of
     tau r is the reward per step. It is dropped if episodes terminate, since E[tau] is then below 1.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        rng: For first weights and batches.
+        gamma: The discount.
+        penalty: The weight on E[tau] = 1.
+        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
+            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+
+    Returns:
+        [fits, R], the ratio on each row, for `ratio_estimate`.
+
+    Raises:
+        InputError: If no row has a next state, or gamma is 1 without a penalty.
     """
     game = _Game(log, target, rng, gamma, allow_undiscounted=True, **options)
     f, tau_network = game.function(), game.function()

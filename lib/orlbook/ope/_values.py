@@ -15,6 +15,7 @@ class Values:
     """Q-hat and V-hat = sum_a pi_e Q-hat, on each row.
 
     Attributes:
+        log: The rows.
         q: [R], at the logged state and action.
         v: [R], at the logged state.
         beyond: [N], V-hat after each episode's last row, for an infinite horizon only: zero after
@@ -28,7 +29,14 @@ class Values:
     beyond: Tensor | None = None
 
     def residuals(self, gamma: float) -> Tensor:
-        """[R], r_t + gamma V-hat(s_{t+1}) - Q-hat(s_t, a_t); zero where s_{t+1} is unknown."""
+        """The critic's Bellman errors.
+
+        Args:
+            gamma: The discount.
+
+        Returns:
+            [R], r_t + gamma V-hat(s_{t+1}) - Q-hat(s_t, a_t); zero where s_{t+1} is unknown.
+        """
         ahead = self.v.roll(-1)
         ahead[self.log.last] = 0 if self.beyond is None else self.beyond
         torch.add(self.log.reward, ahead, alpha=gamma, out=ahead).sub_(self.q)
@@ -40,7 +48,20 @@ class Values:
 def table_values(
     log: Log, target: Policy | Tensor, q: Tensor, *, horizon: str = "episode"
 ) -> Values:
-    """From a fixed table, [S, A] or [H, S, A] by step. It must not be fitted on this log."""
+    """A fixed table as a critic. It must not be fitted on this log.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        q: [S, A], or [H, S, A] by step.
+        horizon: `episode` or `infinite`, as in `logs.transitions`.
+
+    Returns:
+        Its values on each row.
+
+    Raises:
+        InputError: If the log is not tabular, or q has another shape or is not finite.
+    """
     probs = target_table(log, target)
     if q.shape[-2:] != probs.shape or q.ndim > 3:
         raise InputError(f"q must be {list(probs.shape)}, or one per step; got {list(q.shape)}")

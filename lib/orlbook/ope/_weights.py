@@ -20,6 +20,7 @@ class Weights:
     An episode that has ended keeps its last weight at every later step.
 
     Attributes:
+        log: The rows, with the probabilities that were used.
         log_w: [R], log w_t; -inf from the first action that the target never takes.
     """
 
@@ -37,15 +38,33 @@ class Weights:
         return self._log_sums(self.log_w)
 
     def ess(self) -> Tensor:
-        """The effective sample size (sum W)^2 / sum W^2, from 1 to N; NaN if every W is zero."""
+        """The effective sample size of whole episodes.
+
+        Returns:
+            (sum W)^2 / sum W^2, from 1 to N; NaN if every W is zero.
+        """
         return 1 / self.log_final.softmax(0).square().sum()
 
     def ess_by_step(self) -> Tensor:
-        """[H], the effective sample size of w_t."""
+        """How the effective sample size falls along the episodes.
+
+        Returns:
+            [H], that of w_t.
+        """
         return (2 * self.log_totals - self._log_sums(2 * self.log_w)).exp()
 
     def clip(self, cap: float) -> "Weights":
-        """min(w_t, cap): less variance, at the price of bias."""
+        """Less variance, at the price of bias.
+
+        Args:
+            cap: The largest weight.
+
+        Returns:
+            min(w_t, cap).
+
+        Raises:
+            InputError: If the cap is not positive.
+        """
         check_positive(cap=cap)
         return Weights(self.log, self.log_w.clamp(max=math.log(cap)))
 
@@ -78,6 +97,17 @@ def importance_weights(log: Log, target: Policy | Tensor | None = None) -> Weigh
 
     Nothing is added to any probability. They are valid only if the behavior policy can take every
     action that the target can. Without a target, the log's `target_prob` is used.
+
+    Args:
+        log: With `behavior_prob`, and numbered like the target.
+        target: A policy or an [S, A] table.
+
+    Returns:
+        w_t on every row.
+
+    Raises:
+        InputError: If the log lacks the probabilities, or has masks and was not aligned with the
+            target.
     """
     log_rho = log._layout.shaped(log_ratios(log, target))
     return Weights(log, log._layout.running_sum_(log_rho).flatten())

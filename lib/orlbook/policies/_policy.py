@@ -303,6 +303,18 @@ class GaussianPolicy(ContinuousPolicy):
         return mean + self._std.to(mean) * normal(rng, mean)
 
     def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
+        """The normal density of given actions.
+
+        Args:
+            state: n states.
+            action: [n, d].
+
+        Returns:
+            [n] log-densities.
+
+        Raises:
+            InputError: If `std` is zero.
+        """
         if not self.has_density:
             raise InputError("a deterministic policy over continuous actions has no density")
         return gaussian_log_density(action, self.mode(state), self._std.to(action).log())
