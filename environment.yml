@@ -21,6 +21,7 @@ dependencies:
   - openpyxl>=3.1
   - pandas>=2.2
   - papermill>=2.6
+  - pillow>=10
   - platformdirs>=4
   - pyarrow>=16
   - pyyaml>=6

@@ -241,6 +241,14 @@ def test_a_truncated_file_is_named(tmp_path, storage, pattern):
         read_log(tmp_path)
 
 
+def test_only_minaris_own_file_is_held_to_the_metadata_beside_it(tmp_path):
+    data = write(tmp_path, "hdf5") / "data"
+    (data / "metadata.json").write_text('{"action_space": "Discrete(2)"}')
+    with pytest.raises(InputError, match="metadata.json is damaged"):
+        read_log(tmp_path)
+    assert read_log((data / "main_data.hdf5").rename(data / "mine.hdf5")).n_episodes == 2
+
+
 def test_what_a_data_set_lacks_is_named(tmp_path):
     (write(tmp_path / "a", "arrow") / "data/1/part-0.arrow").unlink()
     assert "count 2 episodes, and 1 were found" in read_log(tmp_path / "a").notes[0]

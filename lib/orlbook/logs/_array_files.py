@@ -20,6 +20,7 @@ from orlbook.logs._schema import Schema
 from orlbook.logs._table import Table
 
 SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf")
+_MINARI_FILE = "main_data.hdf5"
 _DAMAGE = (
     *(OSError, EOFError, RuntimeError, LookupError, ValueError, TypeError),
     *(zlib.error, zipfile.BadZipFile, TokenError, SyntaxError),
@@ -48,14 +49,16 @@ def read(path: Path, schema: Schema) -> Table:
         with _open_hdf5(path) as file:
             arrays = _datasets(file)
             if episodes := _minari.episodes_among(arrays):
-                metadata = dict(file.attrs) | _minari.metadata_in(path.parent)
+                # Other writers use this layout too, and their metadata mean something else.
+                theirs = path.name.startswith(_MINARI_FILE)
+                metadata = dict(file.attrs) | _minari.metadata_in(path.parent) if theirs else {}
                 return _minari.to_table(episodes, metadata, schema, str(path))
             return _flat(arrays, schema, str(path))
 
 
 def _folder(path: Path, schema: Schema) -> Table:
     for folder in path / "data", path:
-        if files := sorted(folder.glob("main_data.hdf5*")):
+        if files := sorted(folder.glob(f"{_MINARI_FILE}*")):
             return read(files[0], schema)
         with _blaming(folder):
             if parts := _minari_arrow.files_in(folder):

@@ -53,9 +53,12 @@ def metadata_in(folder: Path) -> dict[str, Any]:
     if not (path := folder / "metadata.json").is_file():
         return {}
     try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
+        metadata = dict(json.loads(path.read_bytes()))
+        for name in "observations", "actions":
+            declared(metadata, name)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
+    return metadata
 
 
 def declared(metadata: Mapping[str, Any], name: str) -> dict[str, dict[str, Any]]:
