@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from orlbook import Log, learners, ope, policies
 from orlbook.fitting import Objective, Trainer, _onednn
-from orlbook.ope._fqe import _Critic
+from orlbook.ope._critics import _Networks
 
 
 def learner(workload: w.Workload) -> Callable[[int], None]:
@@ -30,7 +30,8 @@ def learner(workload: w.Workload) -> Callable[[int], None]:
     if workload.kind == "fqe":
         log, target = policies.align(log, lambda state: np.full((len(state), 6), 1 / 6))
         # FQE always cross-fits. One seed is timed as the least it can run, two folds.
-        critic = _Critic(log, target, rng, w.GAMMA, "infinite", sizes, max(workload.n_seeds, 2))
+        critic = _Networks(log, target, rng, w.GAMMA, "infinite", max(workload.n_seeds, 2))
+        critic.build(sizes, rng)
         objective = Objective("FQE", critic.bellman_loss, [*critic.network.parameters()], 1e-3)
         trainer = Trainer([objective], critic.folds.sampler(w.BATCH, rng))
     else:

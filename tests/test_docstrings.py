@@ -1,0 +1,82 @@
+"""Every public function says what each argument is, what it returns and what it raises."""
+
+import ast
+import importlib
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import orlbook
+
+PACKAGE = Path(orlbook.__file__).parent
+FRONTS = sorted(
+    ".".join(path.parent.relative_to(PACKAGE.parent).parts) for path in PACKAGE.rglob("__init__.py")
+)
+
+
+def section(doc, *titles):
+    pattern = rf"^(?:{'|'.join(titles)}):\n((?:(?: .*)?\n)*)"
+    return "".join(re.findall(pattern, f"{doc}\n", re.MULTILINE))
+
+
+def entries(doc, *titles):
+    return set(re.findall(r"^ {4}\**(\w+): \S", section(doc, *titles), re.MULTILINE))
+
+
+def raises(function):
+    """Whether its own body raises, or calls one of the `check_` functions, which do."""
+    nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+    calls = [ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)]
+    checks = any(re.search(r"\b_?check_|whole_number", name) for name in calls)
+    return checks or any(isinstance(node, ast.Raise) for node in nodes)
+
+
+def gaps(thing):
+    """What the docstring of a function, or of a class as its constructor, leaves out."""
+    doc, signature = inspect.getdoc(thing) or "", inspect.signature(thing)
+    names = {name for name in signature.parameters if name not in ("self", "cls")}
+    names = {name for name in names if not name.startswith("_")}
+    if inspect.isclass(thing):
+        docs = [inspect.getdoc(kind) or "" for kind in thing.__mro__]
+        return sorted(names - {x for text in docs for x in entries(text, "Args", "Attributes")})
+    found = sorted(names - entries(doc, "Args"))
+    if signature.return_annotation is not None and not section(doc, "Returns", "Yields"):
+        found.append("Returns")
+    if raises(inspect.unwrap(thing)) and not section(doc, "Raises"):
+        found.append("Raises")
+    return found
+
+
+def public(front):
+    module = importlib.import_module(front)
+    for name in module.__all__:
+        thing = getattr(module, name)
+        if inspect.isfunction(inspect.unwrap(thing)):
+            yield name, thing
+        elif inspect.isclass(thing) and not issubclass(thing, Exception):
+            yield name, thing
+            for member in (x for x in vars(thing) if not x.startswith("_")):
+                if inspect.isroutine(method := getattr(thing, member)) and callable(method):
+                    yield f"{name}.{member}", method
+
+
+@pytest.mark.parametrize("front", FRONTS)
+def test_public_functions_are_fully_documented(front):
+    assert {name: found for name, thing in public(front) if (found := gaps(thing))} == {}
+
+
+def test_a_missing_part_is_caught():
+    def halve(x, *, exactly=True) -> int:
+        """Half.
+
+        Args:
+            x: A number.
+        """
+        if exactly and x % 2:
+            raise ValueError
+        return x // 2
+
+    assert gaps(halve) == ["exactly", "Returns", "Raises"]
