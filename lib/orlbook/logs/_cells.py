@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ class Cells:
     text: pd.Series
     numbers: np.ndarray
 
-    @property
+    @cached_property
     def gaps(self) -> np.ndarray:
         """The spellings that mark a missing value where they stand among numbers."""
         return self.text.str.lower().isin(_GAPS).to_numpy(bool)
@@ -40,11 +41,12 @@ class Cells:
         return self.text.str.fullmatch(pattern).to_numpy(bool)
 
     def ranked(self, missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's place among the sorted spellings, or -1 if it is `missing`; and those."""
-        kept = pd.DataFrame({"number": self.numbers, "text": self.text})[~missing]
-        order = ["text"] if kept.number.isna().any() else ["number", "text"]
-        labels = pd.Index(kept.sort_values(order).text.unique())
-        return labels.get_indexer(self.text)[self.codes], labels.to_numpy(object)
+        """Each row's place among the spellings, or -1; and those, sorted as numbers if all are."""
+        codes, labels = pd.factorize(self.text.mask(missing), sort=True)
+        if not np.isnan(self.numbers[~missing]).any():
+            order = pd.Series(self.numbers).groupby(codes).first().loc[0:].argsort(kind="stable")
+            codes, labels = np.append(order.argsort(), -1)[codes], labels[order]
+        return codes[self.codes], labels.to_numpy(object)
 
 
 def is_numeric(column: pd.Series) -> bool:
@@ -55,20 +57,24 @@ def shows_decimal(text: pd.Series, mark: str) -> bool:
     """Whether `mark` is surely decimal in some cell: in 0,250 and 1.234,500 but not in 1,234."""
     whole, sure = r"\d{1,3}([^\d" + mark + r"]\d{3})+|0|\d{4,}", r"\d{1,2}|\d{4,}"
     number = rf"\s*[-+−]?(({whole})[{mark}]\d+|\d+[{mark}]({sure}))([eE][-+]?\d+|\s*%)?\s*"
-    return bool(text[text.str.contains(mark, regex=False, na=False)].str.fullmatch(number).any())
+    text = text[text.str.contains(mark, regex=False, na=False)]
+    return any(part.str.fullmatch(number).any() for part in (text.iloc[:100], text))
 
 
 def parse(text: pd.Series, decimal: str | None) -> np.ndarray:
     """Floats, with NaN for what is no number. With no `decimal` it is a point, and 1,234 is NaN."""
     mark, other = (",", ".") if decimal == "," else (".", ",")
-    text = text.str.replace("−", "-").str.replace(r"\s*%$", "e-2", regex=True)
+    numbers = np.full(len(text), np.nan)
+    likely = text.str.match(r"[-+−]?([.,]?\d|[iI][nN][fF])").to_numpy(bool)
+    text = text[likely].str.replace("−", "-").str.replace(r"\s*%$", "e-2", regex=True)
     spacer = f"[{other} '’\u00a0\u202f]"
     grouped = text.str.fullmatch(rf"[-+]?[1-9]\d?\d?({spacer}\d\d\d)+([{mark}]\d*)?(e-2)?")
     if decimal is None:
         grouped &= ~text.str.fullmatch(r"[-+]?\d+,\d+(e-2)?")
     text = text.mask(grouped, text[grouped].str.replace(spacer, "", regex=True))
     text = text.mask(text.str.contains(other, regex=False), "").str.replace(mark, ".", regex=False)
-    return pd.to_numeric(text.to_numpy(object), errors="coerce").astype(float)
+    numbers[likely] = pd.to_numeric(text.to_numpy(object), errors="coerce")
+    return numbers
 
 
 def compact(column: pd.Series) -> pd.Series:
@@ -77,15 +83,17 @@ def compact(column: pd.Series) -> pd.Series:
         column = column.astype(object)
     if column.dtype == object:
         column = column.convert_dtypes()
-    if isinstance(column.dtype, pd.StringDtype):
-        import pyarrow as pa
-
+    if column.dtype.type is str:
         column = column.astype(TEXT)
-        with suppress(pa.ArrowInvalid):
-            text = pa.array(column)
-            if (whole := text.cast(pa.int64())).cast(text.type).equals(text):
-                column = pd.Series(pd.Int64Dtype().__from_arrow__(whole), name=column.name)
-    return pd.to_numeric(column, downcast="integer") if column.dtype.kind == "i" else column.copy()
+        # A cast is slow to fail, so the first cells are tried first.
+        with suppress(ValueError):
+            column.iloc[:100].astype("int64[pyarrow]")
+            if not (column.str.startswith(("0", "-0")) & (column != "0")).any():
+                column = column.astype("int64[pyarrow]")
+    if column.dtype.kind == "i" and (known := column.count()):
+        narrow = np.min_scalar_type(min(int(column.min()), -abs(int(column.max())) - 1))
+        return column.astype(narrow if known == len(column) else narrow.name.title())
+    return column.copy()
 
 
 def joined(pieces: Sequence[pd.Series]) -> pd.Series:

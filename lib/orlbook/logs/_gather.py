@@ -34,7 +34,7 @@ def gather(
     pieces: dict[int, list[pd.Series]] = {i: [] for positions in found.values() for i in positions}
     rows, n_rows, n_blank, kinds, tail = [], 0, 0, {}, pd.DataFrame()
     for chunk in chunks:
-        if (blank := _blank_rows(chunk, found["action"][0])).any():
+        if (blank := _blank_rows(chunk, found.get("reward", found["action"])[0])).any():
             chunk, n_blank = chunk[~blank], n_blank + int(blank.sum())
         n_rows, tail = n_rows + len(chunk), chunk if len(chunk) else tail
         check_size(source, rows=n_rows, values=n_rows * len(pieces))
@@ -61,7 +61,7 @@ def gather(
             for part, is_list in zip(parts, listed, strict=True)
             for entry in (_spread(table, part) if is_list else [part])
         ]
-    table.commas = _has_decimal_commas(table, untyped)
+    table.commas = has_decimal_commas(table.columns, untyped=untyped)
     if "reward" in found:
         _reject_totals(table, tail.set_axis(names, axis=1), found, schema)
     if n_blank:
@@ -93,11 +93,11 @@ def _spread(table: Table, column: pd.Series) -> list[pd.Series]:
     return [entries[i].rename(f"{column.name}[{i}]") for i in entries]
 
 
-def _has_decimal_commas(table: Table, untyped: bool) -> bool:
+def has_decimal_commas(columns: Mapping[str, list[pd.Series]], *, untyped: bool = True) -> bool:
     """Where a file can hold fractions as such, the text '1,5' as a lone action is a label."""
     return any(
         shows_decimal(part.astype(TEXT), ",")
-        for name, parts in table.columns.items()
+        for name, parts in columns.items()
         if name not in ("episode", "group") and not mask_name(name)
         if untyped or len(parts) > 1 or not name.endswith(("state", "action"))
         for part in parts

@@ -31,7 +31,7 @@ def labeled(table: Table, column: pd.Series, *, strict: bool = False) -> Ranked:
     if not is_numeric(column):
         cells = table.cells(column)
         if cells.words.any() or cells.gaps.all():
-            return cells.ranked(cells.matching(""))
+            return cells.ranked((cells.text == "").to_numpy(bool))
         lossy = misspelled(cells) | cells.matching(DECORATED) | np.isinf(cells.numbers)
         if lossy.any() or (strict and merged(cells).any()):
             return cells.ranked(cells.gaps)

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -19,7 +20,7 @@ import pandas as pd
 from orlbook._errors import InputError
 from orlbook._limits import TooLargeError, check_size
 from orlbook.logs._cells import TEXT, parse
-from orlbook.logs._gather import gather
+from orlbook.logs._gather import gather, has_decimal_commas
 from orlbook.logs._kinds import is_continuous
 from orlbook.logs._schema import Schema
 from orlbook.logs._table import Table
@@ -112,6 +113,8 @@ def _open_text(path: Path, encoding: str) -> IO[str]:
 
 
 def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
+    import pyarrow as pa
+
     with _open_text(path, encoding) as file:
         lines = [file.readline(2**20) for _ in range(_HEADER_WITHIN)]
     if not "".join(lines).strip():
@@ -140,7 +143,8 @@ def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
     sample = read(dtype=TEXT, nrows=1000)
 
     def chunks(decimal: str) -> Iterator[pd.DataFrame]:
-        text = dict.fromkeys(_spelling_matters(sample, headers, found, schema, decimal), TEXT)
+        spelled = _spelling_matters(sample, headers, found, schema, decimal)
+        text = dict.fromkeys(spelled, pd.ArrowDtype(pa.string()))
         size = max(_CHUNK_ROWS * 16 // max(len(headers), 16), 1)
         with read(dtype=text, decimal=decimal, chunksize=size) as reader:
             for chunk in reader:
@@ -154,13 +158,16 @@ def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
                     )
                 yield chunk
 
-    table = gather(chunks(schema.decimal or "."), headers, schema, str(path), untyped=True)
-    if table.commas and not schema.decimal:
-        # The first reading took 1.200 for a fraction.
-        del table
-        table = gather(chunks(","), headers, schema, str(path), untyped=True)
-        table.commas = True
-    return table
+    def table(decimal: str) -> Table:
+        return gather(chunks(decimal), headers, schema, str(path), untyped=True)
+
+    if schema.decimal:
+        return table(schema.decimal)
+    if not has_decimal_commas({name: [sample[i] for i in own] for name, own in found.items()}):
+        if not (first := table(".")).commas:
+            return first
+        del first  # It took 1.200 for a fraction.
+    return replace(table(","), commas=True)
 
 
 def _header_line(lines: list[str], schema: Schema) -> tuple[int, str]:
