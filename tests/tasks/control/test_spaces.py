@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
@@ -57,7 +58,9 @@ def test_a_policy_trained_on_blackjacks_log_plays_blackjack(rng):
     assert log.state.shape[1:] == (3,) and log.state.is_floating_point()
     hit = (log.action == 1) & (log.state[:, 2] == 0)
     assert torch.equal(log.terminated[hit], log.next_state[hit, 0] > 21)
-    policy = orlbook.train("cql", log, steps=300, progress=False)
+    policy = orlbook.train(
+        "cql", log, steps=300, hidden_sizes=(32,), learning_rate=0.01, progress=False
+    )
     assert control.rollout("Blackjack-v1", policy, 1000, rng).returns().mean() > -0.25
 
 
@@ -134,3 +137,12 @@ def test_continuous_parts_are_clipped_to_their_own_bounds(run):
 def test_what_does_not_fit_is_named(run, states, actions, chosen, cause):
     with pytest.raises(InputError, match=cause):
         run(Echo(states, 0, actions), playing(chosen))
+
+
+def test_a_policy_learns_a_dicts_actions_from_a_table_in_another_order(run):
+    table = pd.DataFrame({"state": 0, "move": [2, 2, 2, 0], "fire": [1, 1, 1, 0], "reward": 1.0})
+    log = orlbook.read_log(table, columns={"action": ["move", "fire"]}, kinds={"action": "label"})
+    policy = orlbook.train("bc", log, steps=50, hidden_sizes=(8,), progress=False)
+    env = Echo(Discrete(1), 0, Dict(fire=Discrete(2), move=Discrete(3)))
+    run(env, policy)
+    assert {"fire": 1, "move": 2} in env.taken
