@@ -62,7 +62,7 @@ html: $(READY)
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("orlbook needs Python 3.11 or newer: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[cluster,html,lab,test]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[cluster,html,lab,onnx,test]"
 	touch $@
 
 # The peers pin versions that ours cannot share.

@@ -25,6 +25,7 @@ dependencies:
   - platformdirs>=4
   - pyarrow>=16
   - pyyaml>=6
+  - scikit-learn>=1.7
   - scipy>=1.13
   - seaborn-base>=0.13
   - tqdm>=4.66

@@ -149,7 +149,16 @@ def test_the_library_loads_no_jupyter_plotting_or_simulator_package():
     code = "import sys, orlbook; orlbook.evaluate, orlbook.read_log; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "torch" in loaded
-    heavy = {"matplotlib", "seaborn", "IPython", "papermill", "nbformat", "gymnasium", "mujoco"}
+    heavy = {
+        "matplotlib",
+        "seaborn",
+        "IPython",
+        "papermill",
+        "nbformat",
+        "gymnasium",
+        "mujoco",
+        "sklearn",
+    }
     assert not heavy & loaded
 
 

@@ -37,6 +37,10 @@ from orlbook.fitting._regression import (
     least_squares,
     mean_outer as mean_outer,
 )
+from orlbook.fitting._tables import (
+    choose_classifier as choose_classifier,
+    choose_regressor as choose_regressor,
+)
 
 __all__ = [
     "MLP",

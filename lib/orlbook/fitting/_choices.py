@@ -38,6 +38,17 @@ class LoggedChoices:
     def inputs(self, rows: Tensor) -> Tensor:
         return self.encoder.expand(take(self._packed, rows))
 
+    def some_rows(self) -> Tensor:
+        """Enough of them to choose a model on."""
+        return torch.arange(
+            0, self.log.n_steps, 1 + self.log.n_steps // 50_000, device=self.log.device
+        )
+
+    def units(self, rows: Tensor) -> np.ndarray:
+        """The group, or else the episode, of each row."""
+        episode, group = self.log.episode[rows], self.log.group
+        return (episode if group is None else group[episode]).cpu().numpy()
+
     def permitted(self, rows: Tensor) -> Tensor:
         """[..., A], what the masks allow."""
         assert self.log.allowed is not None
@@ -54,7 +65,10 @@ class LoggedChoices:
 
 
 class ActionClassifier:
-    """A copy of a user's classifier outside each fold. Its methods are those of `ActionDensity`."""
+    """A copy of a user's classifier outside each fold. Its methods are those of `ActionDensity`.
+
+    Only the held-out member predicts each row, and the others repeat it.
+    """
 
     def __init__(self, data: LoggedChoices, folds: Folds, model: Classifier) -> None:
         check_model("behavior_model", model, "fit", "predict_proba")
@@ -62,7 +76,7 @@ class ActionClassifier:
             raise InputError(
                 f"behavior_model is a classifier, but {data.log.source} has continuous actions"
             )
-        self._data, self._fits = data, []
+        self._data, self._folds, self._fits = data, folds, []
         for rows in map(folds.outside, range(folds.count)):
             seen, y = data.action[rows].unique(return_inverse=True)
             fit = fitted(model, self._inputs(rows), y.cpu().numpy()) if len(seen) > 1 else None
@@ -70,16 +84,18 @@ class ActionClassifier:
 
     def probs(self, rows: Tensor) -> Tensor:
         """No allowed action gets less than one row's share: a tree's zero would be a divisor."""
-        data, x = self._data, self._inputs(rows)
-        probs = torch.zeros(len(self._fits), len(rows), data.n_actions).double().to(rows.device)
-        for own, (seen, fit) in zip(probs, self._fits, strict=True):
-            said = np.ones((len(x), 1)) if fit is None else fit.predict_proba(x)
-            values = predictions("behavior_model", said, len(x), len(seen))
-            own[:, seen] = torch.as_tensor(values, device=rows.device)
+        data, fold = self._data, self._folds.of_row[rows]
+        probs = torch.zeros(len(rows), data.n_actions, dtype=torch.float64, device=rows.device)
+        for k, (seen, fit) in enumerate(self._fits):
+            if len(own := (fold == k).nonzero()):
+                x = self._inputs(rows[own[:, 0]])
+                said = np.ones((len(x), 1)) if fit is None else fit.predict_proba(x)
+                values = predictions("behavior_model", said, len(x), len(seen))
+                probs[own, seen] = torch.as_tensor(values, device=rows.device)
         probs.clamp_(min=1 / data.log.n_steps)
         if data.log.masks:
             probs *= data.permitted(rows)
-        return ratio(probs, probs.sum(-1, keepdim=True))
+        return ratio(probs, probs.sum(-1, keepdim=True)).expand(len(self._fits), -1, -1)
 
     def log_prob(self, rows: Tensor) -> Tensor:
         return self.probs(rows)[:, torch.arange(len(rows)), self._data.action[rows]].log()

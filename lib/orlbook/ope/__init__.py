@@ -35,6 +35,7 @@ from orlbook.ope._marginal import (
 )
 from orlbook.ope._model import ModelFit, cross_fit_model, fit_model
 from orlbook.ope._mrdr import cross_fit_mrdr, mrdr
+from orlbook.ope._outcomes import Outcomes as Outcomes, action_scores
 from orlbook.ope._ratio_learning import cop_td, dual_dice, gen_dice, sampled_forward
 from orlbook.ope._selection import rank_correlation, regret
 from orlbook.ope._values import Values, table_values, target_table as target_table
@@ -48,6 +49,7 @@ __all__ = [
     "ModelFit",
     "Values",
     "Weights",
+    "action_scores",
     "cop_td",
     "cop_td_fixed_point",
     "cross_fit_model",

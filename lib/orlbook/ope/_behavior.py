@@ -10,7 +10,14 @@ from torch import Tensor
 
 from orlbook._limits import MAX_TABLE_ENTRIES, check_table
 from orlbook._segments import compact, ratio, sum_by
-from orlbook.fitting import ActionClassifier, ActionDensity, Classifier, Folds, LoggedChoices
+from orlbook.fitting import (
+    ActionClassifier,
+    ActionDensity,
+    Classifier,
+    Folds,
+    LoggedChoices,
+    choose_classifier,
+)
 from orlbook.logs import Log
 from orlbook.ope._values import target_table
 from orlbook.policies import DiscretePolicy, Policy, as_policy
@@ -69,7 +76,15 @@ def estimate_behavior(
 
 
 class LoggingPolicy:
-    """The part of `estimate_behavior` that depends on the log alone, and serves every target."""
+    """The part of `estimate_behavior` that depends on the log alone, and serves every target.
+
+    With `choose`, discrete actions in vector states get a linear model or boosted trees.
+
+    Attributes:
+        probs: [R], of each logged action.
+        predicted: [n, A], of every logged action in the `checked` rows, unless it was by counting.
+        name: Of the model.
+    """
 
     def __init__(
         self,
@@ -78,44 +93,56 @@ class LoggingPolicy:
         *,
         n_folds: int = 5,
         model: Classifier | None = None,
+        choose: bool = False,
     ) -> None:
         folds, data = Folds(log, n_folds, rng), LoggedChoices(log)
         size = min(_CHECKED_ROWS, MAX_TABLE_ENTRIES // max(data.n_actions, 1))
         checked = torch.as_tensor(rng.permutation(log.n_steps)[:size], device=log.device)
-        self._data, self._checked, self._counted = data, checked, log.is_tabular and model is None
+        self.data, self.checked, self._counted = data, checked, log.is_tabular and model is None
         if self._counted:
+            self.name = "counts"
             self.probs, self.calibration_error = _by_counting(data, folds, checked)
             return
-        fit: Any = (
-            ActionDensity(data, folds, rng)
-            if model is None
-            else ActionClassifier(data, folds, model)
-        )
+        self.name, repeats = "a network" if model is None else "your model", 1
+        if model is None and choose and log.discrete_actions:
+            some = data.some_rows()
+            x, y = data.inputs(some).double().cpu().numpy(), data.action[some].cpu().numpy()
+            self.name, model, repeats = choose_classifier(x, y, data.units(some))
+        splits = [folds, *(Folds(log, n_folds, rng) for _ in range(repeats - 1))]
+        self._fits: list[Any] = [
+            ActionDensity(data, x, rng) if model is None else ActionClassifier(data, x, model)
+            for x in splits
+        ]
+
+        def held_out(method: str, rows: Tensor) -> Tensor:
+            pairs = zip(splits, self._fits, strict=True)
+            return torch.stack([x.held_out(getattr(fit, method), rows) for x, fit in pairs])
+
         rows = torch.arange(log.n_steps, device=log.device)
-        self._fit, self._log_probs = fit, folds.held_out(fit.log_prob, rows).to(log.reward)
+        self._log_probs = held_out("log_prob", rows).to(log.reward).logsumexp(0) - math.log(repeats)
         self.probs = self._log_probs.exp().clamp(min=torch.finfo(log.reward.dtype).tiny)
         if log.discrete_actions:
-            self._predicted = folds.held_out(fit.probs, checked)
-            self.calibration_error = _misplaced(self._predicted, data.action[checked])
+            self.predicted = held_out("probs", checked).mean(0)
+            self.calibration_error = _misplaced(self.predicted, data.action[checked])
         else:
-            self.calibration_error = _quantile_gap(folds.held_out(fit.quantiles, checked))
+            self.calibration_error = _quantile_gap(held_out("quantiles", checked)[0])
 
     @torch.no_grad()
     def against(self, log: Log, target: Policy, rng: np.random.Generator) -> BehaviorFit:
         """`log` has the same rows as the one that was fitted, numbered for `target`."""
-        state = log.states()[0][self._checked]
+        state = log.states()[0][self.checked]
         if self._counted:
             table = target_table(log, target)
             pair = torch.add(log.action, log.states()[0], alpha=table.shape[1])
             counts = torch.bincount(pair, minlength=table.numel()).view_as(table).to(table)
             share = counts.sum(-1) @ (table * (counts == 0)).sum(-1) / log.n_steps
         elif isinstance(target, DiscretePolicy):
-            wanted = target.probs(state)[:, log.action[self._data.examples]]
-            share = (1 - (wanted * (self._predicted >= _RARE_ACTION)).sum(-1)).mean().clamp(min=0)
+            wanted = target.probs(state)[:, log.action[self.data.examples]]
+            share = (1 - (wanted * (self.predicted >= _RARE_ACTION)).sum(-1)).mean().clamp(min=0)
         else:
             chosen = target.sample(state, rng).to(log.action)
-            rare = self._log_probs[self._checked].quantile(_RARE_DENSITY)
-            share = (self._fit.log_prob(self._checked, chosen).mean(0) < rare).double().mean()
+            rare = self._log_probs[self.checked].quantile(_RARE_DENSITY)
+            share = (self._fits[0].log_prob(self.checked, chosen).mean(0) < rare).double().mean()
         fitted = replace(log, behavior_prob=self.probs)
         return BehaviorFit(fitted, self.calibration_error, float(share))
 

@@ -173,7 +173,7 @@ class _Critic(ABC):
         fading = 3 / (1 - gamma) if gamma < 1 else math.inf
         self.reach = fading if self.infinite else min(fading, log.max_length)
 
-        self.returns = _returns_to_go(log, gamma).float()
+        self.returns = returns_to_go(log, gamma).float()
         self.center = float(self.returns.mean())
         self.scale = float(self.returns.std(correction=0)) or abs(self.center) or 1.0
 
@@ -274,7 +274,7 @@ class _Models(_Critic):
         return torch.cat(parts, -1).double().cpu().numpy()
 
 
-def _returns_to_go(log: Log, gamma: float) -> Tensor:
+def returns_to_go(log: Log, gamma: float) -> Tensor:
     """[R], the discounted reward from each row to its episode's end, by doubling the look-ahead."""
     returns, left, span = log.reward, log.lengths[log.episode] - log.t, 1
     while span < log.max_length:

@@ -63,7 +63,7 @@ def dataset(task: str, kind: str, *, n_steps: int = 100_000, seed: int = 0) -> L
     except InputError:
         log = _collect(task, _KINDS[kind], n_episodes, np.random.default_rng(seed))
         # A cache that cannot be written costs only time.
-        with suppress(InputError, OSError):
+        with suppress(OSError):
             log.save(path)
     return replace(log, source=f"the {kind} {task} log")
 
