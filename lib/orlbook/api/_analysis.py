@@ -12,12 +12,15 @@ from torch import Tensor
 from orlbook import ope
 from orlbook._errors import InputError, check_positive
 from orlbook._limits import TooLargeError
-from orlbook.api._log_fits import LogFits
+from orlbook.api._log_fits import LogFits, is_small
 from orlbook.api._simulated import Simulated, simulate
 from orlbook.api._train import load_policy
 from orlbook.fitting import Regressor
 from orlbook.logs import Log, transitions
-from orlbook.policies import ContinuousPolicy, Policy, align
+from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, align
+
+# Each step of an episode costs a regression model one more fit.
+_SHORT, _SHORT_ROWS = 10, 200_000
 
 
 class Analysis:
@@ -49,6 +52,7 @@ class Analysis:
         if isinstance(policy, Policy) and policy.deploys_mode:
             self.deployment = "stochastic" if stochastic else "deterministic"
             policy = policy if stochastic else policy.deterministic()
+        self.policy = policy
         if policy is not None:
             log, self.target = align(log, policy)
         elif log.target_prob is None or log.behavior_prob is None or q is not None:
@@ -82,10 +86,14 @@ class Analysis:
     def is_point_mass(self) -> bool:
         return isinstance(self.target, ContinuousPolicy) and not self.target.has_density
 
-    @property
+    @cached_property
     def critic(self) -> str:
         """What Q is fitted by: `counts`, a `regression` model or a `network`."""
-        if self._value_model is not None:
+        short = (
+            self.log.max_length <= _SHORT and self.log.n_steps * self.log.max_length <= _SHORT_ROWS
+        )
+        by_default = short and self.steps is None and not self.goes_beyond and is_small(self.log)
+        if self._value_model is not None or by_default:
             return "regression"
         return "counts" if self.model else "network"
 
@@ -128,7 +136,9 @@ class Analysis:
         if target is None or not self.fits.can_cross_fit:
             return None
         options: dict[str, Any] = {"gamma": self.gamma, "horizon": self.horizon}
-        if self._value_model is not None:
+        if self.critic == "regression":
+            if log.max_length == 1 and isinstance(target, DiscretePolicy) and not self.goes_beyond:
+                return self.fits.outcomes(log, self._value_model).against(log, target)
             return ope.model_fqe(log, target, self._value_model, rng, **options)
         return (
             None

@@ -4,8 +4,22 @@ import numpy as np
 
 from orlbook import ope
 from orlbook._errors import InputError
-from orlbook.fitting import Classifier
+from orlbook.fitting import Classifier, Regressor
 from orlbook.logs import Log
+
+# Up to here, linear models and boosted trees are quicker than networks, and steadier.
+_SMALL_ROWS, _SMALL_WIDTH, _FEW_ACTIONS = 200_000, 300, 50
+
+
+def is_small(log: Log) -> bool:
+    """Whether it is a table of vector states and discrete actions that scikit-learn suits."""
+    space = log.state_space
+    if space is None or space.discrete or not log.discrete_actions or log.n_steps > _SMALL_ROWS:
+        return False
+    width = sum(
+        len(x.labels) if x.kind == "label" and x.labels is not None else 1 for x in space.columns
+    )
+    return width <= _SMALL_WIDTH and len(log.action.unique()) <= _FEW_ACTIONS
 
 
 class LogFits:
@@ -14,6 +28,7 @@ class LogFits:
             raise InputError(f"seed must be a whole number, 0 or more; got {seed!r}")
         self.log, self.behavior_model, self._seed = log, behavior_model, seed
         self._logging: dict[tuple[bool, bool], ope.LoggingPolicy] = {}
+        self._outcomes: dict[tuple[bool, int], ope.Outcomes] = {}
         self._bootstraps: dict[float, ope.Bootstrap] = {}
 
     def rng(self, purpose: str) -> np.random.Generator:
@@ -40,5 +55,13 @@ class LogFits:
             )
         if (form := (aligned.discrete_states, aligned.discrete_actions)) not in self._logging:
             rng, model = self.rng("behavior"), self.behavior_model
-            self._logging[form] = ope.LoggingPolicy(aligned, rng, model=model)
+            self._logging[form] = ope.LoggingPolicy(
+                aligned, rng, model=model, choose=is_small(aligned)
+            )
         return self._logging[form]
+
+    def outcomes(self, aligned: Log, model: Regressor | None) -> ope.Outcomes:
+        """The model of the reward, for one-step episodes."""
+        if (key := (aligned.discrete_states, id(model))) not in self._outcomes:
+            self._outcomes[key] = ope.Outcomes(aligned, self.rng("outcomes"), gamma=1, model=model)
+        return self._outcomes[key]

@@ -34,7 +34,7 @@ def load(path: Path, kinds: Sequence[type[Head]] = ()) -> TrainedPolicy:
             raise ValueError("weights that are not finite")
         curves = pd.DataFrame(_archive.section(arrays, "curves"))
         policy = assemble(heads, units, header["info"], curves)
-        policy.source = f"the policy in {path}"
+        policy.source, policy._trained_on = f"the policy in {path}", arrays.get("trained_on")
         return policy.deterministic() if header["greedy"] else policy
 
 

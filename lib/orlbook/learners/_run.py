@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from orlbook._limits import MAX_SEEDS, check_network
 from orlbook._progress import progress_bar
 from orlbook.fitting import GraphTrainer, Trainer, resolve_device, use_bfloat16
 from orlbook.learners._algorithms import learner_for
+from orlbook.learners._fingerprint import fingerprint
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._multiplier import Multiplier
 from orlbook.learners._noise import Noise
@@ -25,7 +27,7 @@ from orlbook.learners._replay import Replay
 from orlbook.learners._settings import check_within, whole_number
 from orlbook.learners._trained import TrainedPolicy, assemble
 from orlbook.learners._units import Units
-from orlbook.logs import Log
+from orlbook.logs import Log, actions_in
 
 Score = Callable[[TrainedPolicy], float]
 _PROBE_ROWS = 1024
@@ -159,6 +161,7 @@ class Run:
             own = curves.iloc[i :: self._members].reset_index(drop=True)
             info = self._recipe | {"member": i, "steps": self.step}
             policies.append(assemble(heads, learner.replay.units, info, own))
+            policies[-1]._trained_on = self._trained_on
         return policies
 
     def restore(self, checkpoint: str | PathLike[str]) -> None:
@@ -189,6 +192,12 @@ class Run:
             self._learner.noise.generator.set_state(tensors["noise"])
             curves = pd.DataFrame(_archive.section(arrays, "curves"))
             self._records = curves.to_dict("records")
+
+    @cached_property
+    def _trained_on(self) -> np.ndarray:
+        log, actions = self._log, self._learner.replay.units.actions
+        action = actions_in(actions, log.action_space, log.action, reader="the run")
+        return fingerprint(replace(log, action=action))
 
     @staticmethod
     def _learner_for(algorithm: Any, log: Log) -> type[Learner]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -16,8 +17,10 @@ from orlbook import _archive
 from orlbook._errors import InputError
 from orlbook._sampling import normal, uniform
 from orlbook.learners._distributions import Categorical, Gaussian, Point, SquashedGaussian
+from orlbook.learners._fingerprint import overlap
 from orlbook.learners._heads import Head
 from orlbook.learners._units import Units
+from orlbook.logs import Log, actions_in
 from orlbook.policies import ContinuousPolicy, DiscretePolicy, Observations, Policy, most_likely
 
 POLICY_FILE = "policy.npz"
@@ -38,6 +41,7 @@ class TrainedPolicy(Policy):
     """
 
     deploys_mode = True
+    _trained_on: np.ndarray | None = None
 
     def __init__(
         self,
@@ -84,6 +88,7 @@ class TrainedPolicy(Policy):
         heads = [{"kind": head.kind, "config": head.config} for head in self._heads]
         header = {"heads": heads, "units": about_units, "greedy": self._greedy, "info": self.info}
         arrays = _archive.nest(**weights, units=units, curves=curves)
+        arrays |= {} if self._trained_on is None else {"trained_on": self._trained_on}
         _archive.save(Path(directory) / POLICY_FILE, "policy", header, arrays)
 
     def _encode(self, observations: Observations) -> Tensor:
@@ -94,6 +99,15 @@ class TrainedPolicy(Policy):
         if not (space.is_named or space.is_mixed or len(encoder.gappy)) and state.isnan().any():
             raise InputError(f"{self.source} was given a state that is not finite")
         return state
+
+    def _share_seen(self, log: Log) -> float:
+        if self._trained_on is None:
+            return 0.0
+        action = actions_in(self._units.actions, log.action_space, log.action, reader=self.source)
+        state, ours, theirs = None, self.state_space, log.state_space
+        if ours and theirs:
+            state = ours.from_space(theirs, log.states()[0], reader=self.source)
+        return overlap(self._trained_on, replace(log, state=state, next_state=state, action=action))
 
     def _novelties(self, state: Tensor) -> list[str]:
         encoder = self._units.encoder

@@ -5,6 +5,11 @@ The estimators take two ingredients, each computed once for a log: `Weights` fro
 A target is an [S, A] tensor or a `Policy`, numbered like the log; `policies.align` arranges that.
 """
 
+from orlbook.ope._balance import (
+    balance_table as balance_table,
+    hidden_pattern as hidden_pattern,
+    overlap_table as overlap_table,
+)
 from orlbook.ope._behavior import BehaviorFit, LoggingPolicy as LoggingPolicy, estimate_behavior
 from orlbook.ope._bounds import lower_bound
 from orlbook.ope._checks import (
@@ -20,6 +25,13 @@ from orlbook.ope._design import design_behavior, pdis_variance
 from orlbook.ope._doubly_robust import direct_method, doubly_robust, magic, weighted_dr
 from orlbook.ope._estimate import Bootstrap, Estimate
 from orlbook.ope._fqe import linear_fqe, tabular_fqe
+from orlbook.ope._hazards import (
+    drift as drift,
+    effective_groups as effective_groups,
+    pairing as pairing,
+    reward_tail as reward_tail,
+    unseen_shares as unseen_shares,
+)
 from orlbook.ope._horizon import (
     backups_needed as backups_needed,
     check_horizon as check_horizon,

@@ -12,10 +12,12 @@ from torch import Tensor
 from orlbook._errors import check_positive
 from orlbook.fitting import (
     Folds,
+    LoggedChoices,
     Objective,
     Regressor,
     Trainer,
     check_model,
+    choose_regressor,
     fitted,
     frozen_copy,
     in_chunks,
@@ -109,7 +111,7 @@ def neural_fqe(
 def model_fqe(
     log: Log,
     target: Policy | Tensor,
-    model: Regressor,
+    model: Regressor | None,
     rng: np.random.Generator,
     *,
     gamma: float,
@@ -125,7 +127,7 @@ def model_fqe(
         log: With states, and at least two episodes or groups.
         target: A policy or an [S, A] table, numbered like the log.
         model: Its inputs are the encoded state, then the action, one-hot if it is discrete, and
-            under a time limit the time.
+            under a time limit the time. None chooses a linear model or boosted trees.
         rng: For the folds, and for the target's continuous actions.
         gamma: The discount.
         horizon: `episode` or `infinite`, as in `logs.transitions`.
@@ -137,8 +139,9 @@ def model_fqe(
     Raises:
         InputError: If the log cannot be split, or the model does not predict one number a row.
     """
-    check_model("value_model", model, "fit", "predict")
     critic = _Models(log, as_policy(target, log), rng, gamma, horizon, n_folds)
+    model = critic.choose() if model is None else model
+    check_model("value_model", model, "fit", "predict")
     n_backups = math.ceil(min(critic.reach, _MOST_BACKUPS + 1)) - 1
     rows, starts = torch.arange(log.n_steps, device=log.device), []
     critic.fit(model, critic.returns.expand(critic.folds.count, -1))
@@ -245,6 +248,14 @@ class _Networks(_Critic):
 
 class _Models(_Critic):
     _fits: list[Regressor]
+
+    def choose(self) -> Regressor:
+        """The one that best predicts the logged returns."""
+        data, size = LoggedChoices(self.log), self.data.encoder.size
+        rows, actions = data.some_rows(), slice(size, size + self.data.n_actions)
+        x, y = self._inputs(rows, 0, self.data.logged_actions(rows)), self.returns[rows].double()
+        chosen: Regressor = choose_regressor(x, y.cpu().numpy(), data.units(rows), actions).model
+        return chosen
 
     def fit(self, model: Regressor, targets: Tensor) -> None:
         """To [folds, R] targets."""

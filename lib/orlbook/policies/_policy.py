@@ -128,6 +128,10 @@ class Policy(ABC):
         """The policy that this one is on `log`."""
         return self
 
+    def _share_seen(self, log: Log) -> float:
+        """How many of the log's episodes the policy was trained on, as far as it knows."""
+        return 0.0
+
     def _novelties(self, state: Tensor) -> list[str]:
         """Sentences on what these states hold that the policy was never shown."""
         return []

@@ -1,0 +1,332 @@
+"""Logs with a known value, of the kinds on which a verdict is most likely to be wrong.
+
+Each function draws a fresh problem, and then one log of it. `interval_coverage.py` runs them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+import orlbook
+
+Rng = np.random.Generator
+_POPULATION = 400_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    log: Any
+    policy: Any
+    truth: float
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+STRATA: dict[str, Callable[[Rng], Problem]] = {}
+
+
+def stratum(make: Callable[[Rng], Problem]) -> Callable[[Rng], Problem]:
+    STRATA[make.__name__.replace("_", " ")] = make
+    return make
+
+
+def _size(rng: Rng, low: int = 300, high: int = 10_000) -> int:
+    return int(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def _draw(rng: Rng, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    action = (rng.random((len(probs), 1)) > probs.cumsum(1)[:, :-1]).sum(1)
+    return action, probs[np.arange(len(probs)), action]
+
+
+def _arms(
+    rng: Rng, n: int, logger: Any, target: Any, pay: Callable[[np.ndarray], np.ndarray], means: Any
+) -> Problem:
+    action, prob = _draw(rng, np.tile(logger, (n, 1)))
+    log = pd.DataFrame({"state": 0, "action": action, "reward": pay(action), "behavior_prob": prob})
+    return Problem(
+        log, np.array([target]), float(np.dot(target, np.broadcast_to(means, len(target))))
+    )
+
+
+def _clicks(rng: Rng, n: int, logger: Any, target: Any, rates: Any) -> Problem:
+    rates = np.broadcast_to(rates, len(target))
+    return _arms(rng, n, logger, target, lambda a: 1.0 * (rng.random(n) < rates[a]), rates)
+
+
+def _two_policies(rng: Rng) -> tuple[np.ndarray, np.ndarray]:
+    n_arms = rng.integers(2, 7)
+    return rng.dirichlet(np.full(n_arms, 3.0)), rng.dirichlet(np.full(n_arms, 0.5))
+
+
+@stratum
+def rare_clicks_on_a_rare_arm(rng: Rng) -> Problem:
+    return _clicks(rng, 5000, [0.98, 0.02], [0.1, 0.9], 0.005)
+
+
+@stratum
+def rare_clicks_on_fifty_arms(rng: Rng) -> Problem:
+    return _clicks(rng, 10_000, [0.02] * 50, [0.804] + [0.004] * 49, 0.003)
+
+
+@stratum
+def clicks_at_any_rate(rng: Rng) -> Problem:
+    logger, target = _two_policies(rng)
+    rates = 10 ** rng.uniform(-2.7, -0.7) * rng.uniform(0.3, 2, len(logger))
+    return _clicks(rng, _size(rng, 500, 50_000), logger, target, rates)
+
+
+@stratum
+def rare_failures(rng: Rng) -> Problem:
+    logger, target = _two_policies(rng)
+    rates = 1 - 10 ** rng.uniform(-2.5, -1) * rng.uniform(0.3, 2, len(logger))
+    return _clicks(rng, _size(rng), logger, target, rates)
+
+
+@stratum
+def lognormal_rewards(rng: Rng) -> Problem:
+    (logger, target), n, spread = _two_policies(rng), _size(rng), rng.uniform(1, 2.5)
+    scale = rng.uniform(0.5, 2, len(logger))
+    means = scale * np.exp(spread**2 / 2)
+    return _arms(rng, n, logger, target, lambda a: scale[a] * rng.lognormal(0, spread, n), means)
+
+
+@stratum
+def pareto_rewards(rng: Rng) -> Problem:
+    """Most customers spend nothing, and the variance of the others may be infinite."""
+    (logger, target), n = _two_policies(rng), _size(rng)
+    power, buys = rng.uniform(1.3, 3), rng.uniform(0.05, 1) * rng.uniform(0.5, 1, len(logger))
+
+    def pay(action: np.ndarray) -> np.ndarray:
+        return (rng.random(n) < buys[action]) * (1 + rng.pareto(power, n))
+
+    return _arms(rng, n, logger, target, pay, buys * power / (power - 1))
+
+
+def _contextual(
+    rng: Rng,
+    n: int,
+    logger: Callable[[np.ndarray], np.ndarray],
+    means: Callable[[np.ndarray], np.ndarray],
+    *,
+    noise: float = 1.0,
+) -> Problem:
+    """Four normal features. The target follows a random linear rule."""
+    x = rng.normal(size=(n, 4))
+    action, prob = _draw(rng, logger(x))
+    reward = means(x)[np.arange(n), action] + noise * rng.normal(size=n)
+    log = (
+        pd.DataFrame(x)
+        .add_prefix("state_")
+        .assign(action=action, reward=reward, behavior_prob=prob)
+    )
+    slopes, bias = rng.normal(size=(4, means(x).shape[1])), rng.normal(size=means(x).shape[1])
+
+    def policy(x: np.ndarray) -> np.ndarray:
+        return np.eye(len(bias))[(x @ slopes + bias).argmax(1)]
+
+    people = rng.normal(size=(_POPULATION, 4))
+    return Problem(log, policy, float((policy(people) * means(people)).sum(1).mean()))
+
+
+def _curved_means(rng: Rng, n_actions: int) -> Callable[[np.ndarray], np.ndarray]:
+    slopes, curves = rng.normal(0, 0.5, (2, 4, n_actions))
+    return lambda x: x @ slopes + np.abs(x) @ curves
+
+
+def _softmax_logger(rng: Rng, n_actions: int, sharpness: float) -> Callable[..., np.ndarray]:
+    slopes = sharpness * rng.normal(0, 0.5, (4, n_actions))
+    return lambda x: softmax(x @ slopes, 1)
+
+
+def _without_probs(problem: Problem, **options: Any) -> Problem:
+    """The user vouches for the state, so that only the checks stand in the way of `reliable`."""
+    log = problem.log.drop(columns="behavior_prob")
+    return Problem(log, problem.policy, problem.truth, {"markov": True} | options)
+
+
+def _ordinary(rng: Rng, sharpness: float) -> Problem:
+    n_actions = int(rng.integers(2, 5))
+    logger = _softmax_logger(rng, n_actions, sharpness)
+    return _contextual(rng, _size(rng, 300, 4000), logger, _curved_means(rng, n_actions))
+
+
+@stratum
+def vector_states(rng: Rng) -> Problem:
+    return _ordinary(rng, rng.uniform(0, 1))
+
+
+@stratum
+def nearly_deterministic_logger(rng: Rng) -> Problem:
+    return _ordinary(rng, rng.uniform(2, 8))
+
+
+@stratum
+def epsilon_greedy_logger(rng: Rng) -> Problem:
+    n, epsilon = _size(rng, 1000, 30_000), 10 ** rng.uniform(-3, -1)
+    means, state = rng.normal(size=(6, 3)), rng.integers(6, size=n)
+    logger = (1 - epsilon) * np.eye(3)[rng.integers(3, size=6)] + epsilon / 3
+    target = logger + rng.uniform(0.02, 1) * (np.eye(3)[means.argmax(1)] - logger)
+    action, prob = _draw(rng, logger[state])
+    reward = rng.normal(means[state, action])
+    log = pd.DataFrame({"state": state, "action": action, "reward": reward, "behavior_prob": prob})
+    return Problem(log, target, float((target * means).sum(1).mean()))
+
+
+@stratum
+def forced_in_some_rows(rng: Rng) -> Problem:
+    """A rule that the log does not show forces the first action, just where the second harms."""
+    n, share, chance = _size(rng), 10 ** rng.uniform(-2.3, -0.8), rng.choice([1, 1, 0.999])
+    forced = rng.random(n) < share
+    first = np.where(forced, chance, 0.5)
+    action, prob = _draw(rng, np.column_stack([first, 1 - first]))
+    reward = rng.normal(action * np.where(forced, -3, 1))
+    log = pd.DataFrame({"state": 0, "action": action, "reward": reward, "behavior_prob": prob})
+    return Problem(log, [[0, 1]], 1 - 4 * share)
+
+
+@stratum
+def rounded_probabilities(rng: Rng) -> Problem:
+    problem, digits = _ordinary(rng, rng.uniform(0.5, 3)), int(rng.integers(1, 3))
+    rounded = problem.log.behavior_prob.round(digits).clip(10.0**-digits)
+    return Problem(problem.log.assign(behavior_prob=rounded), problem.policy, problem.truth)
+
+
+@stratum
+def estimated_probabilities(rng: Rng) -> Problem:
+    return _without_probs(_ordinary(rng, rng.uniform(0, 1.2)))
+
+
+@stratum
+def estimated_with_poor_overlap(rng: Rng) -> Problem:
+    return _without_probs(_ordinary(rng, rng.uniform(1.5, 5)))
+
+
+def _confounded_by_a_curve(rng: Rng) -> Problem:
+    shapes = (
+        lambda x: x[:, 0] * x[:, 1],
+        lambda x: np.sign(x[:, 0] * x[:, 1]),
+        lambda x: 1.5 * np.sin(3 * x[:, 0]),
+        lambda x: 3.0 * (np.abs(x[:, 0]) < 0.4) - 1,
+    )
+    shape, (pull, push) = shapes[rng.integers(len(shapes))], rng.uniform(0.3, 1.2, 2)
+
+    def logger(x: np.ndarray) -> np.ndarray:
+        second = expit(pull * shape(x)).clip(0.05, 0.95)
+        return np.column_stack([1 - second, second])
+
+    def means(x: np.ndarray) -> np.ndarray:
+        return (push * shape(x) + x[:, 2] / 2)[:, None] + [0, 0.3]
+
+    return _contextual(rng, _size(rng, 300, 4000), logger, means)
+
+
+@stratum
+def estimated_and_curved(rng: Rng) -> Problem:
+    return _without_probs(_confounded_by_a_curve(rng))
+
+
+@stratum
+def estimated_by_misspecified_models(rng: Rng) -> Problem:
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    models = {"behavior_model": LogisticRegression(), "value_model": Ridge()}
+    return _without_probs(_confounded_by_a_curve(rng), **models)
+
+
+@stratum
+def few_groups(rng: Rng) -> Problem:
+    """Clinics of very different sizes, each with its own level and its own effect."""
+    sizes = 1 + rng.lognormal(4, rng.uniform(0, 1.3), _size(rng, 3, 60)).astype(int)
+    clinic = np.repeat(np.arange(len(sizes)), sizes)
+    level, effect = rng.normal(0, 0.7, len(sizes)), rng.exponential(0.7, len(sizes))
+    action = rng.integers(2, size=len(clinic))
+    reward = rng.normal(level[clinic] + action * effect[clinic])
+    rows = {"state": 0, "action": action, "reward": reward, "behavior_prob": 0.5, "clinic": clinic}
+    return Problem(orlbook.read_log(pd.DataFrame(rows), group="clinic"), [[0.1, 0.9]], 0.63)
+
+
+@stratum
+def drift(rng: Rng) -> Problem:
+    """Rewards and the logger both move with time. The value is the mean over the logged period."""
+    n = _size(rng)
+    time = np.linspace(-1, 1, n)
+    wave = time if rng.random() < 0.5 else np.sin(rng.uniform(2, 12) * time + rng.uniform(0, 6))
+    second = expit(rng.uniform(0, 2) * wave)
+    action, prob = _draw(rng, np.column_stack([1 - second, second]))
+    means = rng.uniform(0, 1) * wave[:, None] + [0, 0.3]
+    reward = rng.normal(means[np.arange(n), action])
+    log = pd.DataFrame({"state": 0, "action": action, "reward": reward, "behavior_prob": prob})
+    return Problem(log, [[0, 1]], float(means[:, 1].mean()))
+
+
+@stratum
+def drift_and_estimated(rng: Rng) -> Problem:
+    return _without_probs(drift(rng))
+
+
+@stratum
+def trained_on_the_same_rows(rng: Rng) -> Problem:
+    """Pure noise, of which the policy has seen anything from a tenth to all."""
+    log = pd.DataFrame(rng.normal(size=(600, 8))).add_prefix("state_")
+    log = log.assign(
+        action=rng.integers(2, size=600), reward=rng.normal(size=600), behavior_prob=0.5
+    )
+    seen = log.sample(frac=rng.uniform(0.1, 1), random_state=rng)
+    settings = {"alpha": 0.1, "hidden_sizes": (64, 64), "learning_rate": 0.01, "batch_size": 128}
+    return Problem(log, orlbook.train("cql", seen, steps=150, progress=False, **settings), 0.0)
+
+
+def _episodes(
+    rng: Rng, n: int, length: int, second: Callable[[np.ndarray], np.ndarray], rare: bool
+) -> pd.DataFrame:
+    """A hidden level builds up with the second action, and decides the reward."""
+    x, hidden, steps = rng.normal(size=n), np.zeros(n), []
+    for t in range(length):
+        chance = second(x)
+        action = rng.random(n) < chance
+        mean = x / 2 + action / 2 - hidden**2 / 2
+        reward = 1.0 * (rng.random(n) < 0.02 * expit(mean)) if rare else rng.normal(mean)
+        rows = {"episode": np.arange(n), "t": t, "state_0": x, "action": action.astype(int)}
+        steps.append(
+            rows | {"reward": reward, "behavior_prob": np.where(action, chance, 1 - chance)}
+        )
+        x, hidden = 0.7 * x + 0.7 * rng.normal(size=n), 0.8 * hidden + action - 0.5
+    return pd.concat(map(pd.DataFrame, steps), ignore_index=True)
+
+
+def _sequential(rng: Rng, *, vector: bool, rare: bool = False) -> Problem:
+    length, lean = _size(rng, 2, 6 if vector else 25), rng.uniform(0.55, 0.98)
+
+    def second(x: np.ndarray) -> np.ndarray:
+        return np.where(x > 0, lean, 0.5 + (lean - 0.5) / 2)
+
+    n = _size(rng, 100, 1000 if vector else 3000)
+    log = _episodes(rng, n, length, lambda x: np.full(len(x), 0.5), rare)
+    truth = _episodes(rng, 60_000, length, second, rare).reward.sum() / 60_000
+    if not vector:
+        log = log.assign(state=(log.pop("state_0") > 0).astype(int))
+
+    def policy(state: np.ndarray) -> np.ndarray:
+        chance = second(np.ravel(state))
+        return np.column_stack([1 - chance, chance])
+
+    return Problem(log, policy, truth)
+
+
+@stratum
+def episodes_with_a_hidden_state(rng: Rng) -> Problem:
+    return _sequential(rng, vector=False)
+
+
+@stratum
+def episodes_with_rare_clicks(rng: Rng) -> Problem:
+    return _sequential(rng, vector=False, rare=True)
+
+
+@stratum
+def episodes_with_vector_states(rng: Rng) -> Problem:
+    return _sequential(rng, vector=True)
