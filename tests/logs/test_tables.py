@@ -21,15 +21,6 @@ HEADER, *LINES = CLEAN.splitlines()
 FRAME = pd.read_csv(io.StringIO(CLEAN))
 
 
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(text, name="log.csv", **options):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_log(tmp_path / name, **options)
-
-    return write_and_read
-
-
 def assert_clean(log):
     expected = FRAME.assign(truncated=[False] * 4 + [True])
     pd.testing.assert_frame_equal(log.to_frame(), expected, check_like=True, check_dtype=False)

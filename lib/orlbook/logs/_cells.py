@@ -83,12 +83,12 @@ def compact(column: pd.Series) -> pd.Series:
         column = column.astype(object)
     if column.dtype == object:
         column = column.convert_dtypes()
-    if column.dtype.type is str:
+    if column.dtype.type is str or (column.dtype.kind == "u" and (column >= 2**63).any()):
         column = column.astype(TEXT)
         # A cast is slow to fail, so the first cells are tried first.
         with suppress(ValueError):
             column.iloc[:100].astype("int64[pyarrow]")
-            if not (column.str.startswith(("0", "-0")) & (column != "0")).any():
+            if not ((column != "0") & column.str.startswith(("0", "-0"), na=False)).any():
                 column = column.astype("int64[pyarrow]")
     if column.dtype.kind == "i" and (known := column.count()):
         narrow = np.min_scalar_type(min(int(column.min()), -abs(int(column.max())) - 1))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from orlbook.logs._cells import TEXT, Cells, is_numeric
+from orlbook.logs._cells import Cells, is_numeric
 from orlbook.logs._table import Table
 
 Ranked = tuple[np.ndarray, np.ndarray]
@@ -26,8 +26,6 @@ def keys(table: Table, column: pd.Series, *, strict: bool = False) -> Ranked:
 
 def labeled(table: Table, column: pd.Series, *, strict: bool = False) -> Ranked:
     """Like `keys`, with -1 for a gap. 'NA' is a fair label among words, and a gap among numbers."""
-    if column.dtype.kind == "u" and column.max() >= 2**63:
-        column = column.astype(TEXT)
     if not is_numeric(column):
         cells = table.cells(column)
         if cells.words.any() or cells.gaps.all():

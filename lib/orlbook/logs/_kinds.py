@@ -142,7 +142,7 @@ def _is_lone(table: Table, role: str, parts: list[pd.Series]) -> bool:
 def _lone(feature: _Feature, role: str) -> Coded:
     """Whole numbers as they are, labels as codes, and anything else as one column of floats."""
     table, cells, labels = feature.table, feature.cells, None
-    if cells.dtype.kind in "biu" and not cells.hasnans and cells.max() < 2**63:
+    if cells.dtype.kind in "biu" and not cells.hasnans:
         values, column = cells.to_numpy(np.int64, copy=True), Column(feature.name)
     else:
         values, column = _understood(feature, lone=True)
@@ -178,8 +178,6 @@ def _understood(feature: _Feature, *, lone: bool) -> tuple[np.ndarray, Column]:
     spellings = np.array([False, True]) if column.dtype.kind == "b" else None
     if kind != "label" and is_numeric(column):
         values = table.floats(column)
-        if lone and column.dtype.kind == "u" and column.max() >= 2**63:
-            kind = "label"
     elif kind != "label":
         cells = table.cells(column)
         if not lone and cells.words.any() and not np.isnan(cells.flags[~cells.gaps]).any():

@@ -209,6 +209,8 @@ def _spreadsheet(path: Path, schema: Schema) -> Table:
         path.open("rb") as file,
         closing(load_workbook(file, read_only=True, data_only=True)) as book,
     ):
+        if not book.worksheets:
+            raise ValueError("it holds no sheet")
         for sheet in book.worksheets:
             sheet.reset_dimensions()
             cells = pd.DataFrame(zip_longest(*sheet.values), dtype=object).T
