@@ -14,11 +14,12 @@ PACKAGE = Path(orlbook.__file__).parent
 LAYERS = [
     {"mdp", "logs", "policies", "fitting"},
     {"tasks"},
-    {"ope", "shift", "learners", "model_based", "linear"},
+    {"ope", "shift", "learners", "model_based", "trees", "linear"},
     {"plots"},
     {"api"},
     {"cli", "book"},
 ]
+USES = {("model_based", "learners"), ("trees", "learners"), ("trees", "ope")}
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 PARTS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
 
@@ -40,7 +41,7 @@ def imported_parts(source):
 def violations(part, source):
     def allowed(other):
         if LEVEL.get(part) == LEVEL[other] == LEVEL["ope"]:
-            return other == part or (part, other) == ("model_based", "learners")
+            return other == part or (part, other) in USES
         return LEVEL[other] <= LEVEL.get(part, -1)
 
     return [other for other in imported_parts(source) if not allowed(other)]

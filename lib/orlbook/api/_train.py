@@ -8,9 +8,19 @@ from typing import Any
 
 import torch
 
+from orlbook import trees  # noqa: F401 (it enters its learner and its head in their tables)
 from orlbook._errors import InputError
 from orlbook._files import write_text
-from orlbook.learners import Head, Learner, Run, TrainedPolicy, learners_called, load, whole_number
+from orlbook.learners import (
+    DirectLearner,
+    Head,
+    Learner,
+    Run,
+    TrainedPolicy,
+    learners_called,
+    load,
+    whole_number,
+)
 from orlbook.logs import LogLike, read_log
 from orlbook.model_based import ModelRun
 
@@ -33,12 +43,12 @@ def train(
     """Learn a policy from a log alone. States, actions and rewards are scaled for you.
 
     Args:
-        algorithm: `bc`, `awac`, `iql` or `cql`; for continuous actions also `sac`, `bear`, `abm`
-            and `td3bc`, and, if states are vectors, the model-based `mbpo`, `mopo` and `morel`.
-            Or your own subclass of `learners.Learner`.
+        algorithm: `bc`, `awac`, `iql` or `cql`; for discrete actions also `tree`; for continuous
+            ones `sac`, `bear`, `abm` and `td3bc`, and, if states are vectors, the model-based
+            `mbpo`, `mopo` and `morel`. Or your own subclass of `learners.Learner`.
         log: Anything that `read_log` reads.
-        steps: The number of updates, those of a resumed run included.
-        seed: For the first weights and the batches.
+        steps: The number of updates, those of a resumed run included. `tree` takes none.
+        seed: For the first weights and the batches, or a tree's folds.
         device: `cpu`, `cuda` or `auto`.
         out: A folder for a checkpoint as training goes, and for the policy and its curves at the
             end. One that already holds a checkpoint needs `resume`.
@@ -46,7 +56,7 @@ def train(
             unbroken run would give.
         progress: Show a bar, and what was assumed about the ends of episodes.
         settings: Such as `hidden_sizes`, `batch_size`, `learning_rate`, `gamma`, `action_bounds`,
-            and those of the algorithm.
+            and those of the algorithm. `tree` has only those of `trees.TreeSettings`.
 
     Returns:
         The policy after the last step. Its `curves` hold the losses and values along the way.
@@ -56,8 +66,8 @@ def train(
             or `out` holds another run.
         FloatingPointError: If a loss stops being finite.
     """
-    needs_model = learners_called(algorithm)[0]._needs_model
-    steps = whole_number("steps", steps)
+    learner = learners_called(algorithm)[0]
+    steps = whole_number("steps", steps, least=0 if issubclass(learner, DirectLearner) else 1)
     if "n_seeds" in settings:
         raise InputError(
             "train returns one policy. For several seeds use orlbook.learners.Run, or "
@@ -65,7 +75,7 @@ def train(
         )
     if resume and out is None:
         raise InputError("resume needs `out`, the folder of the run to go on with")
-    kind: Any = ModelRun if needs_model else Run
+    kind: Any = ModelRun if learner._needs_model else Run
     run: Run = kind(algorithm, read_log(log), seed=seed, device=device, **settings)
     for note in run.notes if progress else ():
         print(f"Note: {note}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """`orlbook train`: learn a policy from a log."""
 
 import argparse
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -21,8 +22,8 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "algorithm",
         metavar="ALGORITHM",
-        help="bc, awac, iql or cql; for continuous actions also sac, bear, abm, td3bc, "
-        "and the model-based mbpo, mopo and morel",
+        help="bc, awac, iql or cql; for discrete actions also tree; for continuous ones sac, "
+        "bear, abm, td3bc, and the model-based mbpo, mopo and morel",
     )
     add_log_options(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write to")
@@ -39,7 +40,7 @@ def add_parser(commands: Any) -> None:
         action="append",
         default=[],
         metavar=("NAME", "VALUE"),
-        help="a setting, as in -p gamma 0.95 or -p hidden_sizes '[64, 64]'",
+        help="a setting, as in -p depth 2, -p gamma 0.95 or -p hidden_sizes '[64, 64]'",
     )
     parser.set_defaults(handler=_train)
 
@@ -61,9 +62,12 @@ def _train(args: argparse.Namespace) -> int:
         resume=args.resume,
         **settings,
     )
-    print(f"Trained {args.algorithm} for {args.steps:,} steps on {log.n_steps:,} rows.")
+    length = f" for {steps:,} steps" if (steps := policy.info["steps"]) else ""
+    print(f"Trained {args.algorithm}{length} on {log.n_steps:,} rows.")
     for name, value in policy.curves.iloc[-1].drop(["step", "member"]).items():
         print(f"  {name:<18} {value:.4g}")
+    with suppress(InputError):
+        print(f"\n{policy.rules()}\n")
     print(f"The policy is in {args.out}. Evaluate it on episodes that it was not trained on.")
     return 0
 

@@ -1,7 +1,8 @@
 """Neural learners: cloning, SAC, BEAR, ABM, AWAC, TD3+BC, IQL and CQL, over one training loop.
 
 `orlbook.train` covers one seed on one log. `Run` adds several seeds in one model, training in
-instalments and, with `fine_tune`, learning online. A new learner is a subclass of `Learner`.
+instalments and, with `fine_tune`, learning online. A new learner is a subclass of `Learner`,
+or of `DirectLearner` if it takes no gradient steps.
 """
 
 from orlbook.learners._algorithms import (
@@ -10,7 +11,8 @@ from orlbook.learners._algorithms import (
     learners_called as learners_called,
 )
 from orlbook.learners._cql import log_integral_exp
-from orlbook.learners._heads import Head
+from orlbook.learners._direct import DirectLearner
+from orlbook.learners._heads import HEADS as HEADS, Head
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._loading import load as load
 from orlbook.learners._mmd import squared_mmd
@@ -20,14 +22,18 @@ from orlbook.learners._replay import Batch
 from orlbook.learners._run import Run
 from orlbook.learners._sac import SAC as SAC, SACSettings as SACSettings
 from orlbook.learners._settings import (
+    DirectSettings,
     Settings,
     check_within as check_within,
     whole_number as whole_number,
 )
 from orlbook.learners._trained import TrainedPolicy
+from orlbook.learners._units import Units as Units
 
 __all__ = [
     "Batch",
+    "DirectLearner",
+    "DirectSettings",
     "Head",
     "Learner",
     "Run",

@@ -14,7 +14,7 @@ from orlbook.learners._sac import SAC
 from orlbook.learners._td3bc import TD3BC
 from orlbook.logs import Log
 
-# `model_based` adds its own.
+# `model_based` and `trees` add their own.
 LEARNERS: list[type[Learner]] = [BC, SAC, BEAR, ABM, AWAC, TD3BC, IQL, CQL, DiscreteCQL]
 
 

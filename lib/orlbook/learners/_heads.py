@@ -47,6 +47,14 @@ class Head(nn.Module, ABC):
             [n, A] logits for discrete actions, or [n, k] continuous ones within [-1, 1].
         """
 
+    def rules(self) -> str | None:
+        """What `TrainedPolicy.rules` returns, if this is the last head.
+
+        Returns:
+            The head's choices in words. By default None, for a head that cannot be read.
+        """
+        return None
+
     @classmethod
     def restore(cls, config: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
         """Make a head that no longer learns.
@@ -105,6 +113,7 @@ class BestDrawHead(Head):
         return Point(self.chooser(inputs[None], previous))
 
 
+# `trees` adds its own.
 HEADS: list[type[Head]] = [ActorHead, BestDrawHead]
 
 

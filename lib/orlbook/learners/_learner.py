@@ -14,7 +14,8 @@ from orlbook.learners._critics import ContinuousCritic, DiscreteCritic
 from orlbook.learners._heads import ActorHead, Head
 from orlbook.learners._noise import Noise
 from orlbook.learners._replay import Batch, Replay
-from orlbook.learners._settings import Settings
+from orlbook.learners._settings import DirectSettings, Settings
+from orlbook.learners._units import Units
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +118,7 @@ class Learner(nn.Module, ABC):
 
     name: ClassVar[str]
     actions: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
-    settings_type: ClassVar[type[Settings]] = Settings
+    settings_type: ClassVar[type[DirectSettings]] = Settings
     bootstraps: ClassVar[bool] = True
     _needs_model: ClassVar[bool] = False
     actor: Actor
@@ -178,6 +179,10 @@ class Learner(nn.Module, ABC):
         """
         parameters = list(self.get_submodule(name).parameters())
         return Objective(name, loss, parameters, self.settings.learning_rate, every)
+
+    def _units(self, member: int) -> Units:
+        """How states are put to that seed's heads."""
+        return self.replay.units
 
     def _targets(self) -> list[tuple[nn.Module, nn.Module]]:
         return [

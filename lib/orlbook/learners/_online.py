@@ -7,6 +7,7 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook.fitting import GraphTrainer
+from orlbook.learners._direct import DirectLearner
 from orlbook.learners._run import Run, Score
 from orlbook.learners._settings import whole_number
 from orlbook.tasks.control import Simulator, Stream
@@ -43,9 +44,11 @@ def fine_tune(
         The run's curves, those of its offline training included.
 
     Raises:
-        InputError: If `report_every` is no multiple of `round_length`, the run uses a CUDA graph
-            or masks, or the simulator does not suit it.
+        InputError: If `report_every` is no multiple of `round_length`, the run takes no steps
+            or uses a CUDA graph or masks, or the simulator does not suit it.
     """
+    if isinstance(run._learner, DirectLearner):
+        raise InputError(f"{run._learner.name} takes no steps, so it cannot be fine-tuned")
     if isinstance(run._trainer, GraphTrainer):
         raise InputError("a CUDA graph cannot follow a log that grows: leave cuda_graph off")
     start, end = run.step, run.step + whole_number("steps", steps)

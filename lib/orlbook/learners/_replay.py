@@ -102,6 +102,10 @@ class Replay:
         steps = torch.arange(min(size, len(self)), dtype=torch.float64, device=self._rows.device)
         return self._batch(self._rows[:, (steps * (5**0.5 - 1) / 2 % 1 * len(self)).long()])
 
+    def whole(self) -> Batch:
+        """Every row once, in the log's order, as if for one seed."""
+        return self._batch(self._rows[:1])
+
     def segments(self, rows: Tensor, length: int) -> Batch:
         """Up to `length` logged steps from each row, folded into one transition.
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from orlbook._limits import MAX_SEEDS, check_network
 from orlbook._progress import progress_bar
 from orlbook.fitting import GraphTrainer, Trainer, resolve_device, use_bfloat16
 from orlbook.learners._algorithms import learner_for
+from orlbook.learners._direct import DirectLearner
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._multiplier import Multiplier
 from orlbook.learners._noise import Noise
@@ -91,7 +92,8 @@ class Run:
         self._unconstrained = False
         self._start(log)
         self._members, self._records = members, list[dict[str, float]]()
-        self._recipe = {"algorithm": kind.name, "seed": seed, "n_seeds": members} | asdict(chosen)
+        self._recipe = {"algorithm": kind.name, "seed": seed, "n_seeds": members}
+        self._recipe |= chosen._described()
         sizes = {name: list(x) for name, x in self._recipe.items() if isinstance(x, tuple)}
         self._recipe |= sizes | {"device": place.type, "precision": precision}
 
@@ -123,7 +125,8 @@ class Run:
         """Go on training.
 
         Args:
-            steps: Exactly how many more updates to take.
+            steps: Exactly how many more updates to take. A `DirectLearner` takes none: the first
+                call fits it, and records one row for each seed.
             report_every: A row is recorded at each multiple of this, and at the end.
             score: Called on each seed's policy at each report, to run it in a simulator, say.
             checkpoint: A file that is replaced at each report, for `restore`.
@@ -138,6 +141,13 @@ class Run:
         """
         end = self.step + whole_number("steps", steps, least=0)
         every = whole_number("report_every", report_every)
+        if isinstance(self._learner, DirectLearner):
+            self._learner._fit_once(self._log)
+            if not self._records:
+                self._report({}, score)
+            if checkpoint is not None:
+                self._save(Path(checkpoint))
+            return self.curves
         with self._bar(end, progress) as reached:
             while self.step < end:
                 losses = self._trainer.run(min(every - self.step % every, end - self.step))
@@ -154,11 +164,13 @@ class Run:
             Each seed's policy as it now stands. Further training does not change them.
         """
         learner, curves, policies = self._learner, self.curves, []
+        if isinstance(learner, DirectLearner):
+            learner._fit_once(self._log)
         for i in range(self._members):
             heads = [type(x).restore(x.config, x.state_dict()) for x in learner.heads(i)]
             own = curves.iloc[i :: self._members].reset_index(drop=True)
             info = self._recipe | {"member": i, "steps": self.step}
-            policies.append(assemble(heads, learner.replay.units, info, own))
+            policies.append(assemble(heads, learner._units(i), info, own))
         return policies
 
     def restore(self, checkpoint: str | PathLike[str]) -> None:
@@ -200,15 +212,15 @@ class Run:
     def _start(self, log: Log) -> None:
         kind, settings, seed, members, device, bounds, precision, cuda_graph = self._plan
         rng, units = np.random.default_rng(seed), Units.fit(log, bounds)
-        sizes = (units.n_inputs, *settings.hidden_sizes, units.n_actions)
-        check_network(sizes, members=2 * members, rows=settings.batch_size)
+        hidden = getattr(settings, "hidden_sizes", ())
+        if not issubclass(kind, DirectLearner):
+            sizes = (units.n_inputs, *hidden, units.n_actions)
+            check_network(sizes, members=2 * members, rows=settings.batch_size)
         replay = Replay(
             log, units, gamma=settings.gamma, members=members, bootstraps=kind.bootstraps
         )
         self._log, self.notes = log, replay.assumptions
-        workshop = Workshop(
-            replay.to(device), settings.hidden_sizes, members, rng, Noise(rng, device)
-        )
+        workshop = Workshop(replay.to(device), hidden, members, rng, Noise(rng, device))
         self._learner = self._build(kind, settings, workshop).to(device)
         self._trainer = _trainer(self._learner, precision=precision, cuda_graph=cuda_graph)
 
@@ -267,6 +279,10 @@ class Run:
 
 
 def _trainer(learner: Learner, *, precision: str, cuda_graph: bool) -> Trainer:
+    if isinstance(learner, DirectLearner):
+        if cuda_graph or precision != "float32":
+            raise InputError(f"precision and cuda_graph are for networks, not for {learner.name}")
+        return Trainer([], learner.sample)
     if precision not in ("float32", "bfloat16"):
         raise InputError(f"precision must be 'float32' or 'bfloat16', got {precision!r}")
     if precision == "bfloat16":

@@ -10,7 +10,38 @@ from orlbook._errors import InputError, check_gamma, check_positive, suggest
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class DirectSettings:
+    """The settings of a `DirectLearner`, which has no use for those of networks.
+
+    Subclass it as a frozen, keyword-only dataclass. A user's values are checked by their types.
+    An `int` is at least 1, unless its field has other `metadata={"least": ...}`.
+
+    Attributes:
+        gamma: The discount.
+    """
+
+    gamma: float = 0.99
+
+    def __post_init__(self) -> None:
+        check_gamma(self.gamma)
+
+    @classmethod
+    def _parse(cls, algorithm: str, values: Mapping[str, Any]) -> Self:
+        hints = get_type_hints(cls)
+        known = {x.name: (hints[x.name], x.metadata.get("least", 1)) for x in fields(cls)}
+        for name in values.keys() - known.keys():
+            raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, known)}")
+        return cls(**{name: _convert(name, x, *known[name]) for name, x in values.items()})
+
+    def _described(self) -> dict[str, Any]:
+        """Fit for JSON. An object, such as a model, goes by the name of its class."""
+        values = {x.name: getattr(self, x.name) for x in fields(self)}
+        plain = Real | str | tuple | None
+        return {name: x if isinstance(x, plain) else type(x).__name__ for name, x in values.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(DirectSettings):
     """Each learner adds its own. Weights and temperatures refer to rewards scaled to unit spread.
 
     Subclass it as a frozen, keyword-only dataclass. A user's values are checked by their types.
@@ -26,21 +57,12 @@ class Settings:
     hidden_sizes: tuple[int, ...] = (256, 256)
     batch_size: int = 256
     learning_rate: float = 1e-3
-    gamma: float = 0.99
     polyak: float = 0.02
 
     def __post_init__(self) -> None:
-        check_gamma(self.gamma)
+        super().__post_init__()
         check_positive(learning_rate=self.learning_rate, polyak=self.polyak)
         check_within(0, 1, polyak=self.polyak)
-
-    @classmethod
-    def _parse(cls, algorithm: str, values: Mapping[str, Any]) -> Self:
-        hints = get_type_hints(cls)
-        types = {field.name: hints[field.name] for field in fields(cls)}
-        for name in values.keys() - types.keys():
-            raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, types)}")
-        return cls(**{name: _convert(name, x, types[name]) for name, x in values.items()})
 
 
 def check_within(low: float, high: float, **values: float) -> None:
@@ -55,9 +77,11 @@ def whole_number(name: str, value: Any, *, least: int = 1) -> int:
     return int(value)
 
 
-def _convert(name: str, value: Any, kind: Any) -> Any:
+def _convert(name: str, value: Any, kind: Any, least: int) -> Any:
+    if kind is Any:
+        return value
     if kind is int:
-        return whole_number(name, value)
+        return whole_number(name, value, least=least)
     if get_origin(kind) is tuple:
         if not isinstance(value, list | tuple):
             raise InputError(f"{name} must be a list such as [64, 64], got {value!r}")

@@ -62,7 +62,23 @@ class TrainedPolicy(Policy):
         self.has_density = not self._greedy
 
     def __repr__(self) -> str:
-        return f"<{self.info['algorithm']} policy after {self.info['steps']:,} steps>"
+        after = f" after {steps:,} steps" if (steps := self.info["steps"]) else ""
+        return f"<{self.info['algorithm']} policy{after}>"
+
+    def rules(self) -> str:
+        """A tree in words, with the log's own columns, units and labels.
+
+        Returns:
+            Lines of `if` and `else` that choose exactly as `act` does.
+
+        Raises:
+            InputError: If the policy is no tree.
+        """
+        if (text := self._heads[-1].rules()) is None:
+            raise InputError(
+                f"{self.source} is no tree, so it has no rules. Train 'tree' for one that has."
+            )
+        return text
 
     def deterministic(self) -> Self:
         twin = copy(self)

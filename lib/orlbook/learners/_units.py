@@ -59,10 +59,10 @@ class Units:
         codes = distinct(log.action, by_appearance=canonical).cpu().numpy()
         check_actions(log.source, n_actions=len(codes), n_rows=log.n_steps, by_network=True)
         labels = codes if log.action_labels is None else log.action_labels[codes]
-        return cls._discrete(encoder, log.action_space.names, labels, tuple(log.masks))
+        return cls.discrete(encoder, log.action_space.names, labels, tuple(log.masks))
 
     @classmethod
-    def _discrete(
+    def discrete(
         cls, encoder: Encoder | None, names: list[str], labels: np.ndarray, masks: tuple[Mask, ...]
     ) -> "Units":
         actions, governs = discrete_space(names, labels), governed(masks, labels) if masks else None
@@ -141,7 +141,7 @@ class Units:
             encoder = encoder_from(space, _archive.section(arrays, "encoder"))
         if "names" in actions:
             masks = tuple(Mask(**mask) for mask in header["masks"])
-            return cls._discrete(encoder, actions["names"], arrays["action_labels"], masks)
+            return cls.discrete(encoder, actions["names"], arrays["action_labels"], masks)
         low, high = (torch.tensor(arrays[name]) for name in ("action_low", "action_high"))
         return cls(encoder=encoder, actions=_space(actions, None), action_low=low, action_high=high)
 

@@ -54,6 +54,7 @@ _METHODS = {
     "mbpo": ("MBPO", _WINE),
     "mopo": ("MOPO", _TEAL),
     "morel": ("MOReL", _PURPLE),
+    "tree": ("policy tree", _FOREST),
 }
 
 RC: dict[Any, Any] = {
