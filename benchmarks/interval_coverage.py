@@ -1,13 +1,14 @@
 """Does the 95% interval cover the true value when the verdict is `reliable`?
 
-    python benchmarks/interval_coverage.py [--repeats 25] [--first 0] [--jobs 2] [--out FILE]
+    python benchmarks/interval_coverage.py [--hard] [--repeats 25] [--first 0] [--jobs 2]
 
-Every log comes from a fresh random problem whose value is known exactly. Rows are appended as they
-finish, and a second call resumes. The tables are printed in Markdown, and the exit status is 1 if a
-goal is missed.
+Every log comes from a fresh random problem whose value is known: a grid of small MDPs or, with
+`--hard`, the strata of `hard_logs.py`. Rows are appended as they finish, and a second call resumes.
+The tables are printed in Markdown, and the exit status is 1 if a goal is missed.
 """
 
 import argparse
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,10 +21,10 @@ import joblib
 import numpy as np
 import pandas as pd
 import torch
+from hard_logs import STRATA
 
 import orlbook
 from orlbook import mdp, ope, tasks
-from orlbook.ope._checks import variance_count
 
 HORIZONS, SIZES, REWARDS = (3, 10, 30, 100), (100, 1000, 10_000), ("dense", "rare")
 # The share of the target's probability that goes to one favorite action per state.
@@ -90,7 +91,7 @@ def measure(cell: Cell) -> list[dict[str, Any]]:
 
     values = ope.cross_fit_model(log, task.target, rng, gamma=task.gamma)
     dr = ope.doubly_robust(weights, values, gamma=task.gamma)
-    trusted = weights.ess() >= 30 and variance_count(log, dr) >= 8
+    trusted = weights.ess() >= 30 and ope.variance_count(log, dr) >= 8
     rows = [
         _row("normal DR, ESS rule", "reliable" if trusted else "caution", _normal(dr), truth),
         _row("normal PDIS, always", "reliable", _normal(pdis), truth),
@@ -100,6 +101,39 @@ def measure(cell: Cell) -> list[dict[str, Any]]:
         report = orlbook.evaluate(given, task.target, gamma=task.gamma, markov=how["markov"])
         rows.append(_row(mode, report.verdict, report.interval, truth))
     return [shared | row for row in rows]
+
+
+def hard_grid(repeats: range, only: str) -> Iterator[Cell]:
+    for repeat, name in product(repeats, STRATA):
+        if re.search(only, name):
+            yield name, 0, 0, "-", "-", repeat
+
+
+def measure_hard(cell: Cell) -> list[dict[str, Any]]:
+    name, repeat = cell[0], cell[-1]
+    problem = STRATA[name](np.random.default_rng([repeat, *name.encode()]))
+    report = orlbook.evaluate(problem.log, problem.policy, gamma=1, **problem.options)
+    value, error = report.estimates["dr"].value, report.estimates["dr"].std_error
+    plain = None if error is None else (value - 1.96 * error, value + 1.96 * error)
+    rows = [
+        _row("default", report.verdict, report.interval, problem.truth),
+        _row("normal DR, always", "reliable", plain, problem.truth),
+    ]
+    return [dict(zip(KEY, cell, strict=True)) | row for row in rows]
+
+
+def report_hard(rows: pd.DataFrame) -> bool:
+    ours, theirs = (rows[rows["mode"] == mode] for mode in ("default", "normal DR, always"))
+    shares = {
+        verdict: ours.verdict == verdict for verdict in ("reliable", "caution", "unsupported")
+    }
+    shares["reliable and wrong"] = shares["reliable"] & ~ours.covered
+    table = 100 * pd.DataFrame(shares).groupby(ours.problem, sort=False).mean()
+    table["DR wrong"] = 100 * (~theirs.covered).groupby(theirs.problem).mean()
+    table = table.round(1).add_suffix(" %")
+    table.insert(0, "logs", ours.groupby("problem").size())
+    show("By stratum", table)
+    return bool(table["reliable and wrong %"].max() <= 6)
 
 
 def _normal(estimate: ope.Estimate) -> tuple[float, float]:
@@ -145,7 +179,8 @@ def report(rows: pd.DataFrame) -> bool:
     share = 100 * (easy.verdict == "reliable").mean()
     print(f"\nEasy logs called reliable: {share:.1f}% of {len(easy)}")
     ours = by_mode.loc[list(MODES)]
-    return bool(ours["covered %"].min() >= 93 and ours["width / PDIS"].max() <= 1 and share >= 90)
+    enough = ours["reliable %"].min() >= 65 and share >= 90
+    return bool(enough and ours["covered %"].min() >= 94 and ours["width / PDIS"].max() <= 1)
 
 
 def main() -> int:
@@ -153,18 +188,25 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=25)
     parser.add_argument("--first", type=int, default=0, help="the first repeat's seed")
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--out", type=Path, default=Path("out/coverage.csv"))
+    parser.add_argument(
+        "--hard",
+        nargs="?",
+        const=".",
+        metavar="PATTERN",
+        help="the hard strata, or those that match",
+    )
+    parser.add_argument("--out", type=Path)
     args = parser.parse_args()
+    args.out = args.out or Path("out/coverage_hard.csv" if args.hard else "out/coverage.csv")
+    repeats = range(args.first, args.first + args.repeats)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     done = set(pd.read_csv(args.out)[KEY].itertuples(False, None)) if args.out.exists() else set()
-    cells = [
-        cell for cell in grid(range(args.first, args.first + args.repeats)) if cell not in done
-    ]
-    for rows in joblib.Parallel(args.jobs, return_as="generator")(
-        map(joblib.delayed(measure), cells)
-    ):
+    cells = hard_grid(repeats, args.hard) if args.hard else grid(repeats)
+    work = joblib.delayed(measure_hard if args.hard else measure)
+    jobs = (work(cell) for cell in cells if cell not in done)
+    for rows in joblib.Parallel(args.jobs, return_as="generator")(jobs):
         pd.DataFrame(rows).to_csv(args.out, mode="a", header=not args.out.exists(), index=False)
-    return int(not report(pd.read_csv(args.out)))
+    return int(not (report_hard if args.hard else report)(pd.read_csv(args.out)))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from orlbook.api import (
         Estimator,
         Evidence,
+        Improvement,
         Plan,
         Reason,
         Report,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         always,
         check_stability,
         evaluate,
+        improve,
         load_policy,
         plan_episodes,
         rank,
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Estimator",
     "Evidence",
+    "Improvement",
     "InputError",
     "Log",
     "Plan",
@@ -41,6 +44,7 @@ __all__ = [
     "always",
     "check_stability",
     "evaluate",
+    "improve",
     "load_policy",
     "plan_episodes",
     "rank",

@@ -2,8 +2,15 @@
 
 from orlbook.api._estimator import Estimator, Evidence
 from orlbook.api._evaluate import evaluate
+from orlbook.api._improve import improve
+from orlbook.api._improvement import Improvement
 from orlbook.api._plan import Plan, plan_episodes
-from orlbook.api._rank import rank, ranking as ranking, reports_on as reports_on
+from orlbook.api._rank import (
+    rank,
+    ranking as ranking,
+    reports_on as reports_on,
+    save_page as save_page,
+)
 from orlbook.api._reasons import Reason
 from orlbook.api._report import Report
 from orlbook.api._stability import Stability, check_stability
@@ -13,6 +20,7 @@ from orlbook.policies import always
 __all__ = [
     "Estimator",
     "Evidence",
+    "Improvement",
     "Plan",
     "Reason",
     "Report",
@@ -20,6 +28,7 @@ __all__ = [
     "always",
     "check_stability",
     "evaluate",
+    "improve",
     "load_policy",
     "plan_episodes",
     "rank",

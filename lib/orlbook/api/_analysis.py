@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -13,11 +14,12 @@ from orlbook import ope
 from orlbook._errors import InputError, check_positive
 from orlbook._limits import TooLargeError
 from orlbook.api._log_fits import LogFits, is_small
+from orlbook.api._reasons import in_python
 from orlbook.api._simulated import Simulated, simulate
 from orlbook.api._train import load_policy
 from orlbook.fitting import Regressor
 from orlbook.logs import Log, transitions
-from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, align
+from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, align, from_model, is_model
 
 # Each step of an episode costs a regression model one more fit.
 _SHORT, _SHORT_ROWS = 10, 200_000
@@ -49,6 +51,8 @@ class Analysis:
         self.deployment = "as given"
         if isinstance(policy, str | PathLike) and _is_saved_policy(Path(policy)):
             policy = load_policy(policy)
+        policy = from_model(policy, log) if is_model(policy) else policy
+        self.name = _name_of(policy)
         if isinstance(policy, Policy) and policy.deploys_mode:
             self.deployment = "stochastic" if stochastic else "deterministic"
             policy = policy if stochastic else policy.deterministic()
@@ -60,7 +64,11 @@ class Analysis:
                 f"{log.source}: give a policy (--policy FILE). Without one, the log needs the "
                 "columns 'target_prob' and 'behavior_prob', and q cannot be used."
             )
-        self.log, self.probs_estimated, self.notes = log, log.behavior_prob is None, list(log.notes)
+        self.log, self.probs_estimated, self.notes = (
+            log,
+            log.behavior_prob is None,
+            [in_python(note) for note in log.notes],
+        )
         self.q = None if q is None else self._aligned_q(q)
         if fits.behavior_model is not None and not self.probs_estimated:
             self.notes.append("behavior_model was not used: the log has its own probabilities.")
@@ -119,6 +127,14 @@ class Analysis:
     def weights(self) -> ope.Weights | None:
         raw = self.raw_weights
         return raw.clip(self.clip) if raw and self.clip else raw
+
+    @cached_property
+    def balance(self) -> pd.DataFrame | None:
+        if not (self.probs_estimated and self.raw_weights):
+            return None
+        log, rows = self.raw_weights.log, self.fits.logging_policy(self.log).checked
+        ratios = ope.log_ratios(log, self.target).exp_()
+        return ope.balance_table(log, ratios, rows)
 
     @cached_property
     def model(self) -> ope.ModelFit | None:
@@ -184,6 +200,15 @@ class Analysis:
         rows = np.where((states >= 0) & (states < table.shape[-2]), states, -1)
         table = torch.nn.functional.pad(table, (0, 0, 0, 1))[..., rows, :]
         return (table if actions is None else table[..., actions]).to(log.reward)
+
+
+def _name_of(policy: Any) -> str:
+    if policy is None:
+        return "the policy of the column 'target_prob'"
+    if isinstance(policy, Policy | str | PathLike):
+        return policy.source if isinstance(policy, Policy) else str(policy)
+    name = getattr(policy, "__name__", "<lambda>")
+    return "the policy" if name == "<lambda>" else f"the policy {name}"
 
 
 def _is_saved_policy(path: Path) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from orlbook import ope
 from orlbook.api import _verdict
 from orlbook.api._analysis import Analysis
-from orlbook.api._diagnostics import Diagnostics
+from orlbook.api._diagnostics import Diagnostics, pairing_of
 from orlbook.api._estimator import Estimator
 from orlbook.api._estimators import ESTIMATORS, WITNESSES, preferred
 from orlbook.api._reasons import Reason
@@ -79,6 +79,11 @@ def _judge(
         variance_count=ope.variance_count(analysis.log, estimate),
         disagreement=max((gap for gap in gaps if gap is not None), default=math.nan),
     )
+    if (pairing := pairing_of(estimator, analysis)) and own.std_error is not None:
+        d.expected_count = pairing.episodes
+        d.understatement = pairing.std_error / max(
+            own.std_error, 1e-12 * pairing.std_error or 1e-300
+        )
     reasons = list(_verdict.about_the_log(d, markov=markov))
     if weighted:
         reasons += _verdict.about_weights(d, all_zero=_all_zero(analysis))
@@ -89,7 +94,7 @@ def _judge(
     if own.value is None and not any(reason.fatal for reason in reasons):
         reasons.append(Reason("undefined", {"estimator": estimator.name}, fatal=True))
     if not any(reason.fatal for reason in reasons):
-        reasons += _verdict.about_the_interval(d, has_interval=own.interval is not None)
+        reasons += _verdict.about_the_interval(d, own.interval)
         reasons += _biases(estimator, analysis)
     return Choice(estimator, d, sorted(reasons, key=lambda reason: not reason.fatal))
 
@@ -122,11 +127,17 @@ def notes_on(choice: Choice, analysis: Analysis, table: Mapping[str, Value]) -> 
     d, notes = choice.diagnostics, list(analysis.notes)
     weighted = choice.estimator.rests_on == "weights"
     if analysis.probs_estimated and Reason("estimated_probs") not in choice.reasons:
+        model = analysis.fits.logging_policy(analysis.log).name
         notes.append(
-            "The logging probabilities were estimated from the states, with cross-fitting."
+            f"The logging probabilities were estimated from the states ({model}, cross-fitted)."
         )
     if choice.verdict == "unsupported":
         return notes
+    if d.reward_drift > _verdict.MAX_Z:
+        notes.append(
+            "The rewards change from the first episodes to the last. If those are in order of "
+            "time, the value is a mean over the logged period, and today's may differ."
+        )
     if not weighted or analysis.goes_beyond:
         ends = ope.transitions_for(analysis.log, gamma=analysis.gamma, horizon=analysis.horizon)
         notes += ends.assumptions

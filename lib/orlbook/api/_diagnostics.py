@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
+from orlbook import ope
 from orlbook.api._analysis import Analysis
+from orlbook.api._estimator import Estimator
 from orlbook.fitting import in_chunks
 from orlbook.ope import (
     ModelFit,
@@ -18,9 +21,10 @@ from orlbook.ope import (
     tail_index,
     target_table,
 )
-from orlbook.policies import DiscretePolicy
+from orlbook.policies import DiscretePolicy, Policy
 
 _THIN_COUNT = 10
+MAX_Z = 4.0
 
 
 @dataclass
@@ -49,12 +53,23 @@ class Diagnostics:
     calibration_error: float = math.nan
     history_effect: float = math.nan
     fqe_converged: bool | None = None
+    trained_on: float = 0.0
+    reward_tail: float = math.nan
+    reward_drift: float = math.nan
+    logger_drift: float = math.nan
+    unseen_effect: float = math.nan
+    scarce_mass: float = math.nan
+    imbalance: float = math.nan
+    imbalance_z: float = math.nan
+    hidden_pattern: float = math.nan
+    expected_count: float = math.nan
+    understatement: float = math.nan
     variance_count: float = math.nan
     disagreement: float = math.nan
 
 
 def diagnose(analysis: Analysis) -> Diagnostics:
-    """All but the last two fields, which depend on the estimator that is chosen.
+    """All but the last four fields, which depend on the estimator that is chosen.
 
     It comes after the estimates, and reports on whichever fits they needed.
     """
@@ -67,7 +82,12 @@ def diagnose(analysis: Analysis) -> Diagnostics:
         broken_links=broken_links(log),
         returns_vary=bool(returns.max() - returns.min() > 1e-9 * returns.abs().max()),
     )
+    found.reward_tail = ope.reward_tail(log.reward)
+    found.reward_drift = ope.drift(log, _surprises(analysis))
+    if isinstance(analysis.policy, Policy):
+        found.trained_on = analysis.policy._share_seen(analysis.fits.log)
     if analysis.behavior:
+        found.scarce_mass = analysis.behavior.scarce
         found.unfamiliar_mass = analysis.behavior.unsupported
         found.calibration_error = analysis.behavior.calibration_error
     if analysis.model:
@@ -89,9 +109,57 @@ def _measure_weights(found: Diagnostics, analysis: Analysis, weights: Weights) -
     found.max_weight = float(weights.log_final.max().exp())
     paid = weights.log_w[torch.minimum(log.first + step, log.last)].exp()
     found.mean_weight, found.mean_weight_error = _mean_and_error(paid)
-    found.mean_ratio, found.mean_ratio_error = _mean_and_error(
-        log_ratios(log, analysis.target).exp_()
-    )
+    ratios = log_ratios(log, analysis.target).exp_()
+    found.mean_ratio, found.mean_ratio_error = _mean_and_error(ratios)
+    if analysis.probs_estimated:
+        _measure_estimated(found, analysis, ratios)
+    elif log.discrete_actions:
+        share, forced, unseen = ope.unseen_shares(weights, ratios, analysis.gamma)
+        found.unseen_effect = unseen and 2 * unseen * float(
+            log.returns(analysis.gamma).std(correction=0)
+        )
+        if forced and not found.unsupported_risk >= (risk := -math.expm1(-forced)):
+            found.unsupported_mass, found.unsupported_risk = share, risk
+
+
+def _measure_estimated(found: Diagnostics, analysis: Analysis, ratios: torch.Tensor) -> None:
+    log = analysis.log
+    found.logger_drift = ope.drift(log, ratios - 1)
+    if not log.discrete_states:
+        fit = analysis.fits.logging_policy(log)
+        found.hidden_pattern = ope.hidden_pattern(log, fit, ratios, _surprises(analysis))
+    if (table := analysis.balance) is not None and len(table):
+        worst = table.iloc[int((table.after.abs() * (1 + 100 * (table.z.abs() > MAX_Z))).argmax())]
+        found.imbalance, found.imbalance_z = abs(float(worst.after)), abs(float(worst.z))
+
+
+def _surprises(analysis: Analysis) -> torch.Tensor:
+    """[R], the critic's residuals if one was fitted, or else each reward less its step's mean."""
+    if values := analysis.made("values"):
+        return values.residuals(analysis.gamma)
+    log = analysis.log
+    means = log._layout.sum_by_step(log._layout.shaped(log.reward)) / torch.bincount(log.t)
+    return means.index_select(0, log.t).neg_().add_(log.reward)
+
+
+def pairing_of(estimator: Estimator, analysis: Analysis) -> ope.Pairing | None:
+    """What the spread of this estimator would be, had its weights met other surprises."""
+    log, model = analysis.log, analysis.model
+    if estimator.rests_on == "weights" and analysis.weights:
+        shares = ope.row_shares(analysis.weights, analysis.gamma)
+    elif estimator.rests_on == "model" and model and analysis.values:
+        shares = (model.visits / model.counts.clamp(min=1))[log.states()[0], log.action]
+    else:
+        return None
+    return ope.pairing(log, shares, _surprises(analysis))
+
+
+def balance_tables(analysis: Analysis) -> dict[str, Any]:
+    """For a report: `overlap` and `balance`, where probabilities were estimated."""
+    if not (analysis.probs_estimated and analysis.log.discrete_actions):
+        return {"balance": analysis.balance}
+    fit = analysis.fits.logging_policy(analysis.log)
+    return {"balance": analysis.balance, "overlap": ope.overlap_table(analysis.log, fit)}
 
 
 def _mean_and_error(x: torch.Tensor) -> tuple[float, float]:

@@ -165,7 +165,9 @@ class Evaluation:
             except InputError as error:
                 rows[label]["reason"] = str(error)
                 continue
-            rows[label] |= report._row() | {"reason": report.reasons[0][0] if report.reasons else ""}
+            rows[label] |= report._row() | {
+                "reason": report.reasons[0][0] if report.reasons else ""
+            }
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(name)
         numbers = ["value", "low", "high", "difference", "difference_low", "difference_high"]
         table = table.reindex(columns=["episodes", "verdict", *numbers, "reason"])

@@ -76,17 +76,21 @@ def improve(
     shared: dict[str, Any] = {"markov": markov, "confidence": confidence, "device": device}
     whole = Evaluation(log, gamma=gamma, baseline=baseline, seed=seed, **shared, **models)
     whole = replace(whole, gamma=whole.discount)
-    recipes, rng = _recipes(candidates, log, whole.discount), np.random.default_rng([seed, 1])
+    recipes, rng = (
+        _recipes(candidates, log, whole.discount, models),
+        np.random.default_rng([seed, 1]),
+    )
     pile, count = deal(log, _LEAST_UNITS, rng)
     if count < _LEAST_UNITS:
         raise InputError(
-            f"{log.source} has {count} {'episodes' if log.group is None else 'groups'}, and a search "
-            f"with a test of its own needs at least {_LEAST_UNITS}."
+            f"{log.source} has {count} {'episodes' if log.group is None else 'groups'}, and a "
+            f"search with a test of its own needs at least {_LEAST_UNITS}."
         )
 
     def trained(name: str, part: Log) -> TrainedPolicy:
         algorithm, settings = recipes[name]
-        options = {"steps": steps, "seed": seed, "device": device, "progress": progress} | settings
+        usual = {"steps": steps, "seed": seed, "device": device, "progress": progress}
+        options: dict[str, Any] = usual | settings
         return train(algorithm, part, **options)
 
     trials: dict[str, Report | FloatingPointError] = {}
@@ -112,11 +116,13 @@ def improve(
         n_episodes_needed=needed,
         assumed_gain=gain,
         _n_episodes=log.n_episodes,
-        _table=_table(recipes, trials, name, report),
+        _table=_table(trials, name, report),
     )
 
 
-def _recipes(candidates: Any, log: Log, gamma: float) -> dict[str, _Recipe]:
+def _recipes(
+    candidates: Any, log: Log, gamma: float, models: Mapping[str, Any]
+) -> dict[str, _Recipe]:
     if candidates is None:
         candidates = ["iql", "td3bc"]
         if log.discrete_actions:
@@ -124,14 +130,15 @@ def _recipes(candidates: Any, log: Log, gamma: float) -> dict[str, _Recipe]:
             candidates = ["constant", *(learned if log.state is not None else ())]
     if isinstance(candidates, str | type):
         candidates = [candidates]
-    wanted = candidates if isinstance(candidates, Mapping) else dict.fromkeys(candidates, {})
+    wanted = candidates if isinstance(candidates, Mapping) else {x: {} for x in candidates}
     recipes = {}
     for algorithm, own in wanted.items():
         constant = algorithm == "constant"
         kind = learner_for("tree" if constant else algorithm, log)
-        usual = {"gamma": 0.0 if log.max_length == 1 else gamma}
-        if "hidden_sizes" in kind.settings_type.__dataclass_fields__:
+        usual: dict[str, Any] = {"gamma": 0.0 if log.max_length == 1 else gamma}
+        if "hidden_sizes" in (known := kind.settings_type.__dataclass_fields__):
             usual = {"gamma": min(usual["gamma"], 0.99), **_NETWORK}
+        usual |= {name: x for name, x in models.items() if name in known and x is not None}
         settings = usual | ({"depth": 0} if constant else {}) | dict(own)
         recipes["constant" if constant else kind.name] = "tree" if constant else algorithm, settings
     if not recipes:
@@ -143,8 +150,12 @@ def _winner(trials: Mapping[str, Report | FloatingPointError]) -> str:
     """The first that is within a standard error of the one likeliest to pass the test."""
     reports = {name: x for name, x in trials.items() if isinstance(x, Report)}
     if not reports:
-        raise FloatingPointError(f"every candidate failed. The first: {next(iter(trials.values()))}")
-    valued = {name: x for name, x in reports.items() if x._headline and x.difference.std_error is not None}
+        raise FloatingPointError(
+            f"every candidate failed. The first: {next(iter(trials.values()))}"
+        )
+    valued = {
+        name: x for name, x in reports.items() if x._headline and x.difference.std_error is not None
+    }
     if not valued:
         return next(iter(reports))
 
@@ -165,7 +176,13 @@ def _winner(trials: Mapping[str, Report | FloatingPointError]) -> str:
 def _episodes_needed(report: Report, n_episodes: int) -> tuple[int | None, float | None]:
     """For a gain as estimated, or else for half the largest that the interval still allows."""
     gap = report.difference
-    if gap.value is None or gap.interval is None or not gap.std_error or gap.sign or gap.interval[1] <= 0:
+    if (
+        gap.value is None
+        or gap.interval is None
+        or not gap.std_error
+        or gap.sign
+        or gap.interval[1] <= 0
+    ):
         return None, None
     gain = max(gap.value, gap.interval[1] / 2) if gap.value < gap.std_error else gap.value
     z = NormalDist().inv_cdf((1 + report.confidence) / 2) + NormalDist().inv_cdf(_POWER)
@@ -173,11 +190,10 @@ def _episodes_needed(report: Report, n_episodes: int) -> tuple[int | None, float
     return int(float(f"{size:.2g}")), gain
 
 
-def _table(
-    recipes: Mapping[str, _Recipe], trials: Mapping[str, Any], winner: str, report: Report
-) -> pd.DataFrame:
+def _table(trials: Mapping[str, Any], winner: str, report: Report) -> pd.DataFrame:
     rows = [
-        {"candidate": name, "stage": "selection"} | (x._row() if isinstance(x, Report) else {"verdict": "failed"})
+        {"candidate": name, "stage": "selection"}
+        | (x._row() if isinstance(x, Report) else {"verdict": "failed"})
         for name, x in trials.items()
     ]
     rows.append({"candidate": winner, "stage": "test"} | report._row())

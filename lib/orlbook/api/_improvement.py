@@ -57,8 +57,9 @@ class Improvement:
             steps.append(f"Only a reliable estimate counts as shown. {report.reasons[0][1]}")
         if self.n_episodes_needed:
             steps.append(
-                f"About {self.n_episodes_needed:,} episodes, against {self._n_episodes:,} now, would "
-                f"show a gain of {number(float(f'{self.assumed_gain:.2g}'))} four times in five."
+                f"About {self.n_episodes_needed:,} episodes, against {self._n_episodes:,} now, "
+                f"would show a gain of {number(float(f'{self.assumed_gain:.2g}'))} four times in "
+                "five."
             )
         elif report.difference.interval and report.difference.interval[1] <= 0:
             steps.append(f"More data would not favor this candidate: keep {report.compared_with}.")
@@ -69,7 +70,7 @@ class Improvement:
 
         Returns:
             A row for each at the `stage` of `selection`, on part of the training half, and one for
-            the `test`. Only the last is evidence: the best of the others is flattered by the choice.
+            the `test`. Only the last is evidence: the choice flatters the best of the others.
         """
         return self._table.copy()
 
@@ -104,7 +105,11 @@ class Improvement:
 
     def _shown(self) -> dict[str, Any]:
         shown = self.report._shown() | {"finding": self.finding, "next_step": self.next_step}
-        return shown | {"rules": self._rules(), "search": self._search(), "candidates": self._rows()}
+        return shown | {
+            "rules": self._rules(),
+            "search": self._search(),
+            "candidates": self._rows(),
+        }
 
     def _search(self) -> str:
         tested = self.report.diagnostics["n_episodes"]
@@ -127,8 +132,15 @@ class Improvement:
         if rules := self._rules():
             title = "Policy" if self.policy else "The candidate, which was not shown to be better"
             lines += [title, textwrap.indent(rules.rstrip(), "  "), ""]
-        lines += [*textwrap.wrap(f"Verdict on the test: {report.verdict}. {self._search()}", 88), ""]
+        lines += [
+            *textwrap.wrap(f"Verdict on the test: {report.verdict}. {self._search()}", 88),
+            "",
+        ]
         why = [problem for problem, _ in report.reasons]
-        for title, sentences in ("Why", why), ("Next step", [self.next_step]), ("Notes", report.notes):
+        for title, sentences in (
+            ("Why", why),
+            ("Next step", [self.next_step]),
+            ("Notes", report.notes),
+        ):
             lines += [title, *map(bullet, sentences), ""] if any(sentences) else []
         return "\n".join([*lines, *columns(self._rows(), "")])

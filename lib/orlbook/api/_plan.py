@@ -50,7 +50,7 @@ def plan_episodes(
     pilot: LogLike,
     policy: Any = None,
     *,
-    gamma: float,
+    gamma: float | None = None,
     width: float,
     assurance: float = 0.95,
     **options: Any,
@@ -67,7 +67,7 @@ def plan_episodes(
     Args:
         pilot: A log like the one to come.
         policy: As for `evaluate`.
-        gamma: The discount.
+        gamma: The discount. It may be left out if every episode has one step.
         width: Of the interval, in units of return.
         assurance: The chance aimed at, that the new log's interval is narrow enough.
         options: Those of `evaluate`, such as `confidence` and `estimators`. Use the same later.

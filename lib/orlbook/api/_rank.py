@@ -2,22 +2,31 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from orlbook._errors import InputError
-from orlbook.api._evaluate import fits_of, report_on
+from orlbook._files import write_text
+from orlbook.api import _figures, _html
+from orlbook.api._evaluation import Evaluation
 from orlbook.api._report import Report
+from orlbook.api._text import table_rows
 from orlbook.logs import Log, LogLike, read_log
 from orlbook.ope import Bootstrap
 
-_OF_THE_LOG = ("seed", "device", "behavior_model")
-
 
 def rank(
-    log: LogLike, policies: Mapping[str, Any], *, gamma: float, **options: Any
+    log: LogLike,
+    policies: Mapping[str, Any],
+    *,
+    gamma: float | None = None,
+    report: str | PathLike[str] | None = None,
+    **options: Any,
 ) -> pd.DataFrame:
     """Evaluate each named policy, and order them by value. Unsupported ones come last, unranked.
 
@@ -28,14 +37,16 @@ def rank(
     Args:
         log: As for `evaluate`.
         policies: Names for anything that `evaluate` takes as a policy.
-        gamma: The discount.
+        gamma: The discount. It may be left out if every episode has one step.
+        report: A file for a page that shows the ranking, and each policy's own report.
         options: Those of `evaluate`.
 
     Returns:
         A row for each policy. The columns are `rank`, `verdict`, `estimator`, `value`, `low`,
-        `high`, `difference` (from the logged policy), and `gap_low` and `gap_high`: an interval for
-        how far the leader is ahead, paired by episode. Those intervals are widened to hold together
-        (Bonferroni), so a candidate with `gap_low` at or below zero may really be the better one.
+        `high`, `difference` (from the baseline, or else the logged policy), and `gap_low` and
+        `gap_high`: an interval for how far the leader is ahead, paired by episode. Those intervals
+        are widened to hold together (Bonferroni), so a candidate with `gap_low` at or below zero
+        may really be the better one.
 
     Raises:
         InputError: As `evaluate` does, with the name of the policy.
@@ -44,15 +55,17 @@ def rank(
         raise InputError("policies must map at least one name to a policy")
     log = read_log(log)
     reports = reports_on(log, policies, gamma=gamma, **options)
-    return ranking(log, reports, seed=options.get("seed", 0))
+    table = ranking(log, reports, seed=options.get("seed", 0))
+    if report is not None:
+        save_page(table, reports, Path(report))
+    return table
 
 
 def reports_on(log: Log, policies: Mapping[str, Any], **options: Any) -> dict[str, Report]:
-    shared = {name: options.pop(name) for name in _OF_THE_LOG if name in options}
-    fits, reports = fits_of(log, **shared), {}
+    evaluation, reports = Evaluation(log, **options), {}
     for name, policy in policies.items():
         try:
-            reports[name] = report_on(fits, policy, **options)
+            reports[name] = replace(evaluation.report(policy), policy=str(name))
         except InputError as error:
             raise InputError(f"while evaluating {name!r}: {error}") from error
     return reports
@@ -82,3 +95,33 @@ def ranking(log: Log, reports: Mapping[str, Report], *, seed: int) -> pd.DataFra
         map(row, names), pd.Index(names, name="policy"), ["rank", "verdict", "estimator", *numeric]
     )
     return table.astype({"rank": "Int64"} | dict.fromkeys(numeric, "float64"))
+
+
+def save_page(table: pd.DataFrame, reports: Mapping[str, Report], path: Path) -> None:
+    ordered = [reports[name] for name in table.index]
+    first, rows = ordered[0], pd.DataFrame([report._row() for report in ordered], table.index)
+    level, other = first._level, first.compared_with
+    finding = first.finding if first.estimator else "This log cannot value any of these policies."
+    if table["rank"].count() > 1:
+        close = [str(name) for name in table.index[1:] if table.gap_low[name] <= 0]
+        lead = f"is not clearly ahead of {', '.join(close)}" if close else "leads clearly"
+        finding = f"{first.policy} has the highest estimate, and {lead}. {finding}"
+    shown = rows.assign(
+        behind=table.value.iloc[0] - table.value,
+        behind_low=table.gap_low,
+        behind_high=table.gap_high,
+    )
+    cells = zip(["policy", *map(str, table.index)], table_rows(shown, level), strict=True)
+    gaps = _figures.differences_in(rows)
+    page = _html.render(
+        "page.html",
+        title=f"Ranking of {len(ordered)} policies: {first.source}",
+        body="ranking.html",
+        finding=finding,
+        next_step=first._advice(),
+        compared_with=other,
+        rows=[[name, *row] for name, row in cells],
+        figure=_figures.differences(gaps, other, level) if first.difference.interval else None,
+        each=[(x.policy, _html.render("report.html", **x._shown())) for x in ordered],
+    )
+    write_text(path, page)

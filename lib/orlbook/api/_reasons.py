@@ -1,5 +1,6 @@
 """Why an estimate is less than reliable: a code and its numbers, and the words made from them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from string import Formatter
@@ -19,7 +20,7 @@ _RATIO = (
 _WORDS = {
     "no_support": (
         "The policy takes actions without support: {share:share} of its decisions go to actions "
-        "that were never logged where it takes them.",
+        "that the logger never took, or could not take, in that situation.",
         _EXPLORE,
     ),
     "weak_support": (
@@ -32,6 +33,52 @@ _WORDS = {
         f"{_CHECK} {_EXPLORE}",
     ),
     "high_ratio": (_RATIO + " or the policy's are.", _CHECK),
+    "poor_overlap": (
+        "Overlap is poor: {share:share} of the policy's decisions go to actions that were very "
+        "unlikely for such a state, so few logged rows can speak for them.",
+        "Leave out the states in which the choice was all but settled, or log some choices there.",
+    ),
+    "trained_on_this_log": (
+        "The policy was trained on about {share:share} of these episodes. It has learned their "
+        "luck, so the value is too high.",
+        "For an honest figure, evaluate it on episodes that were held out from training. "
+        "orlbook.improve makes that split for you.",
+    ),
+    "confounded_by_time": (
+        "Both the choice of actions and the rewards change from the first episodes to the last, so "
+        "the estimated probabilities leave out a cause of both.",
+        "Add the date, or whatever the rows are sorted by, to the state.",
+    ),
+    "imbalance": (
+        "After weighting, the rows that follow the policy still differ from the others, by "
+        "{size:.2g} standard deviations in one column.",
+        "See the report's balance. Log the probabilities, or model them more flexibly.",
+    ),
+    "hidden_pattern": (
+        "The models of the logger and of the reward miss the same pattern in the states "
+        "(z = {z:.1f}), which biases the value.",
+        "Log the probabilities, or use more flexible models or better columns.",
+    ),
+    "lucky_draw": (
+        "The episodes that count most happened to hold no large surprise, although others did. Had "
+        "they met one as often, the interval would be about {factor:.2g} times as wide.",
+        "Log more episodes that follow the policy, or give reward_range= for a bound that holds "
+        "regardless.",
+    ),
+    "heavy_tail": (
+        "The rewards have a heavy tail (index {index:.2g}), so much of their mean may lie in "
+        "values too rare to be in this log.",
+        "Cap the reward or take its logarithm, or log more episodes.",
+    ),
+    "unseen_actions": (
+        "Some of the policy's actions were so unlikely to be logged that the log hardly shows "
+        "them. They could move the value by about {effect:.2g}.",
+        _EXPLORE,
+    ),
+    "few_differences": (
+        "The difference rests on one or two {units}, so its interval may be too narrow.",
+        "Log more {units} in which the two policies choose differently.",
+    ),
     "broken_links": (
         "In {share:share} of rows, 'next_state' is not the state of the next row, so steps may be "
         "missing or out of order.",
@@ -44,11 +91,11 @@ _WORDS = {
     "estimated_probs": (
         "The logging probabilities were estimated from the states. That is sound only if the "
         "state holds everything that the logging policy looked at, which no log can confirm.",
-        "Log the probabilities or, if you know the state to be complete, pass --markov.",
+        "Log the probabilities or, if you know the state to be complete, pass markov=True.",
     ),
     "zero_weights": (
         "No logged episode follows the policy to its end: every importance weight is zero.",
-        "Use shorter episodes or a softer policy; or, if the state is Markov, pass --markov.",
+        "Use shorter episodes or a softer policy; or, if the state is Markov, pass markov=True.",
     ),
     "small_sample": (
         "The effective sample size is {ess:.1f} of {n_episodes:,} episodes, and an interval needs "
@@ -66,7 +113,7 @@ _WORDS = {
     ),
     "not_converged": (
         "Fitted Q evaluation did not converge.",
-        "Lower gamma or, for networks, raise --steps.",
+        "Lower gamma or, for networks, raise steps=.",
     ),
     "not_markov": (
         "The state is not Markov: given the state and the action, outcomes still depend on the "
@@ -88,7 +135,7 @@ _WORDS = {
     ),
     "assumes_markov": (
         "The value rests on a fitted model, which is right only if the state is Markov.",
-        "If the state holds all that matters for the future, pass --markov.",
+        "If the state holds all that matters for the future, pass markov=True.",
     ),
     "leaves_the_log": (
         "In the model, {share:share} of the policy's steps leave what the log has shown: the "
@@ -99,7 +146,7 @@ _WORDS = {
     "no_interval": ("No interval could be formed for this estimate.", "Log more {units}."),
     "few_units": (
         "One or two {units} make up most of the variance, so the interval may be too narrow.",
-        "Log more {units}, or declare --reward-range for a bound that holds regardless.",
+        "Log more {units}, or give reward_range= for a bound that holds regardless.",
     ),
     "disagreement": (
         "Estimators that should agree are {z:.1f} standard errors apart.",
@@ -134,17 +181,20 @@ class Reason:
         code: What kind of problem it is, such as `no_support`. Programs should branch on this.
         numbers: The measurements behind it, by name.
         fatal: It leaves no headline value.
+        of_baseline: It is about the baseline, and not the policy.
     """
 
     code: str
     numbers: Mapping[str, Any] = field(default_factory=dict)
     _: KW_ONLY
     fatal: bool = False
+    of_baseline: bool = False
 
     @property
     def problem(self) -> str:
         """What is wrong, as a sentence."""
-        return _Words().format(_WORDS[self.code][0], **self.numbers)
+        words = _Words().format(_WORDS[self.code][0], **self.numbers)
+        return f"About the baseline: {words}" if self.of_baseline else words
 
     @property
     def next_step(self) -> str:
@@ -155,6 +205,19 @@ class Reason:
 class _Words(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         return percent(value) if format_spec == "share" else format(value, format_spec)
+
+
+def for_the_shell(advice: str) -> str:
+    """Advice is written for Python. This is the same for the command line."""
+    advice = re.sub(r'columns=\{"(\w+)": "(.*?)"\}', r"--column \1=\2", advice)
+    keyword = re.compile(r"(?<= )(markov|steps|reward_range)=(?:True)?(?=[ .,])")
+    advice = keyword.sub(lambda found: "--" + found[1].replace("_", "-"), advice)
+    return advice.replace("orlbook.improve", "`orlbook improve`")
+
+
+def in_python(note: str) -> str:
+    """The reader's notes name flags."""
+    return re.sub(r"--column (\w+)=(.*)\.$", r'columns={"\1": "\2"}.', note)
 
 
 def percent(share: float) -> str:

@@ -1,8 +1,9 @@
 """The result of an evaluation, and its plain forms: a dictionary, a table and text."""
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ from typing import Any
 import pandas as pd
 
 from orlbook._files import write_text
-from orlbook.api import _html
-from orlbook.api._reasons import Reason
-from orlbook.api._text import Value, bullet, columns, number, plain, span
+from orlbook.api import _figures, _html
+from orlbook.api._reasons import Reason, for_the_shell
+from orlbook.api._text import Value, bullet, columns, number, plain, records, span, table_rows
 from orlbook.ope import Estimate
 
 FORMAT_VERSION = 1
@@ -23,13 +24,22 @@ _SHOWN_DIAGNOSTICS = {
     "max_weight": "largest weight",
     "tail_index": "tail index (heavy above 0.5)",
     "variance_count": "units behind the variance",
+    "understatement": "expected spread, over that drawn",
+    "reward_tail": "reward tail (heavy above 0.5)",
     "unsupported_mass": "share without support",
     "unfamiliar_mass": "share with weak support",
     "unknown_mass": "share unknown to the ensemble",
     "calibration_error": "calibration error",
     "disagreement": "disagreement (std. errors)",
+    "imbalance": "largest imbalance after weighting",
     "fqe_converged": "FQE converged",
 }
+_TRUST = {
+    "reliable": "The estimate passed every check. That speaks for it, and not for the policy.",
+    "caution": "There is an estimate, and a reason why it may be off by more than its interval.",
+    "unsupported": "Any number would mislead, so none is given.",
+}
+_TABLES = ("subgroups", "overlap", "balance")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -42,7 +52,13 @@ class Report:
         estimates: Every estimator's `value`, `interval` and `std_error`. The verdict speaks only
             for the headline.
         behavior: The logged policy's own value.
-        difference: The headline minus `behavior`, paired episode by episode.
+        baseline: That of the baseline, if one was given.
+        difference: The headline minus `baseline`, or else `behavior`, paired episode by episode.
+        subgroups: With `by`, a row for each subgroup: its verdict, value and difference.
+        overlap: If probabilities were estimated, their range for each action.
+        balance: If they were estimated, each column's imbalance before and after weighting.
+        policy: What was judged, in words.
+        compared_with: What `difference` is from, in words.
         lower_bound: Given a reward range, a bound that holds with probability `confidence`.
         diagnostics: The measurements behind the verdict, by name.
         findings: Each problem behind the verdict, the gravest first, as a code with numbers.
@@ -71,6 +87,12 @@ class Report:
     deployment: str
     _headline: Estimate | None = field(compare=False)
     findings: Sequence[Reason] = ()
+    baseline: Value | None = None
+    policy: str = "the policy"
+    compared_with: str = "the logged policy"
+    subgroups: pd.DataFrame | None = field(default=None, compare=False)
+    overlap: pd.DataFrame | None = field(default=None, compare=False)
+    balance: pd.DataFrame | None = field(default=None, compare=False)
     _ess_by_step: Sequence[float]
     _descriptions: Mapping[str, str] = field(default_factory=dict)
 
@@ -81,6 +103,29 @@ class Report:
     @property
     def interval(self) -> tuple[float, float] | None:
         return self.estimates[self.estimator].interval if self.estimator else None
+
+    @property
+    def finding(self) -> str:
+        """Whether the policy is better, in one sentence. `verdict` says whether to believe it."""
+        gap, other = self.difference, self.compared_with
+        if self.estimator is None:
+            asked = f"how {self.policy} compares with {other}"
+            asked = asked if self.baseline else f"what {self.policy} is worth"
+            return f"This log cannot tell {asked}."
+        subject = re.sub("^the ", "The ", self.policy)
+        if gap.value is None:
+            return f"{subject} is worth about {self._described(self.estimates[self.estimator])}."
+        if not gap.sign:
+            return (
+                f"{subject} was not shown to differ from {other}: the difference per episode is "
+                f"{self._described(gap)}."
+            )
+        low, high = sorted(map(abs, gap.interval or ()))
+        return (
+            f"{subject} {'is' if self.verdict == 'reliable' else 'appears'} "
+            f"{'better' if gap.sign > 0 else 'worse'} than {other}, by "
+            f"{self._described(Value(abs(gap.value), (low, high)))} per episode."
+        )
 
     @property
     def warnings(self) -> list[str]:
@@ -96,9 +141,14 @@ class Report:
         names = (
             *("verdict", "estimator", "value", "interval", "estimates", "behavior", "difference"),
             *("lower_bound", "diagnostics", "warnings"),
+            *("finding", "policy", "compared_with", "baseline"),
             *("source", "gamma", "horizon", "confidence", "deployment"),
         )
         shown = {name: plain(getattr(self, name)) for name in names}
+        for name in _TABLES:
+            table = getattr(self, name)
+            shown[name] = None if table is None else records(table.reset_index(names="name"))
+        shown["findings"] = [plain(vars(reason)) for reason in self.findings]
         next_step = self.reasons[0][1] if self.reasons else None
         return {"format_version": FORMAT_VERSION, **shown, "next_step": next_step}
 
@@ -121,26 +171,96 @@ class Report:
         Args:
             path: The file. Its folder is made if need be.
         """
-        rows = {**self.estimates, "behavior": self.behavior}
-        figures = _html.figures(rows, self._ess_by_step, level=self._level)
-        write_text(Path(path), _html.render("page.html", **self._shown(), figures=figures))
+        title, parts = f"Evaluation of {self.policy}", self._shown() | {"figures": self._figures()}
+        write_text(Path(path), _html.render("page.html", title=title, body="report.html", **parts))
 
     def _repr_html_(self) -> str:
         return _html.render("report.html", **self._shown())
 
     def _shown(self) -> dict[str, Any]:
         parts = {"summary": self._summary(), "estimand": self._estimand(), "rows": self._rows()}
-        return {"report": self, **parts, "checks": self._checks(), "level": self._level}
+        tones = {1: "better", -1: "worse"} if self.verdict == "reliable" else {}
+        words = {
+            "finding": self.finding,
+            "trust": _TRUST[self.verdict],
+            "next_step": self._advice(),
+        }
+        looks = {"level": self._level, "tone": tones.get(self.difference.sign, "")}
+        tables = {name: self._table(name) for name in _TABLES}
+        return {"report": self, "checks": self._checks(), **parts, **words, **looks, **tables}
+
+    def _figures(self) -> dict[str, tuple[str, str]]:
+        """An unsupported policy gets no picture of its estimates."""
+        drawn = {}
+        if len(self._ess_by_step) > 1:
+            drawn["sizes"] = _figures.effective_sizes(self._ess_by_step)
+        if self.estimator:
+            drawn["estimates"] = _figures.estimates(
+                {**self.estimates, "behavior": self.behavior}, self._level
+            )
+        if self.estimator and self.difference.interval:
+            gaps = {"all episodes": self.difference}
+            if self.subgroups is not None:
+                gaps |= _figures.differences_in(self.subgroups, f"{self.subgroups.index.name}: ")
+            drawn["comparison"] = _figures.differences(gaps, self.compared_with, self._level)
+        return drawn
+
+    def _advice(self) -> str:
+        if self.reasons:
+            return " ".join(dict.fromkeys(step for _, step in self.reasons))
+        if self.difference.sign < 0:
+            return f"Keep {self.compared_with}."
+        if self.difference.sign > 0:
+            return (
+                "If the policy was chosen without looking at this log, try it live, and keep "
+                "logging. If it was the best of several, confirm it on other episodes first."
+            )
+        return "If a difference within this interval would matter, log more episodes."
+
+    def _table(self, name: str) -> list[list[str]]:
+        if (table := getattr(self, name)) is None:
+            return []
+        if name == "balance":
+            table = table.iloc[(-table.before.abs()).to_numpy().argsort(kind="stable")[:20]]
+        rows = table_rows(table.drop(columns="reason", errors="ignore"), self._level)
+        return [
+            [str(x), *row] for x, row in zip([table.index.name, *table.index], rows, strict=True)
+        ]
+
+    def _row(self) -> dict[str, Any]:
+        """This report as one row of a table."""
+        ends = (*(self.interval or (None, None)), *(self.difference.interval or (None, None)))
+        own = dict(zip(("value", "low", "high"), (self.value, *ends[:2]), strict=True))
+        gap = {
+            "difference": self.difference.value,
+            "difference_low": ends[2],
+            "difference_high": ends[3],
+        }
+        return {"verdict": self.verdict, **own, **gap}
+
+    def _for_the_shell(self) -> "Report":
+        """With the command's flags in its advice, in place of Python's keywords."""
+        reasons = [(problem, for_the_shell(step)) for problem, step in self.reasons]
+        return replace(self, reasons=reasons, notes=[for_the_shell(note) for note in self.notes])
+
+    def _number(self, value: float) -> str:
+        return number(value, self.interval)
+
+    def _described(self, row: Value) -> str:
+        return f"{number(row.value, row.interval)} ({self._level} interval {span(row.interval)})"
 
     def __repr__(self) -> str:
         lines = [f"Verdict: {self.verdict.upper()}", *columns(self._summary(), ""), ""]
-        lines += [*textwrap.wrap(self._estimand(), 88), ""]
+        lines += [*textwrap.wrap(self.finding, 88), "", *textwrap.wrap(self._estimand(), 88), ""]
+        lines += [*columns(rows, ""), ""] if (rows := self._table("subgroups")) else []
         for title, sentences in ("Why", map(" ".join, self.reasons)), ("Notes", self.notes):
             if wrapped := [bullet(sentence) for sentence in sentences]:
                 lines += [title, *wrapped, ""]
         header = ("", "", "value", f"{self._level} interval")
-        rows = [(f"{'*' if n == self.estimator else ' '} {n}", *row) for n, *row in self._rows()]
-        lines += [*columns([header, *rows], ""), "", *columns(self._checks(), "  ")]
+        if not self.estimator:
+            lines.append("None of these values can be trusted, however narrow its interval.")
+        marked = [(f"{'*' if n == self.estimator else ' '} {n}", *row) for n, *row in self._rows()]
+        lines += [*columns([header, *marked], ""), "", *columns(self._checks(), "  ")]
         return "\n".join(lines)
 
     @property
@@ -165,15 +285,17 @@ class Report:
 
     def _summary(self) -> list[tuple[str, str]]:
         def described(row: Value) -> str:
-            return f"{number(row.value)}  ({self._level} interval {span(row.interval)})"
+            return self._described(row).replace(" (", "  (")
 
         lines = [("Policy", "no value: the log cannot support one")]
         if self.estimator:
             lines = [
                 ("Policy", f"{described(self.estimates[self.estimator])}, by {self.estimator}")
             ]
-        for title, row in ("Logged policy", self.behavior), ("Difference", self.difference):
-            if row.value is not None:
+        rows = {"Baseline": self.baseline, "Logged policy": self.behavior}
+        rows["Policy - baseline" if self.baseline else "Difference"] = self.difference
+        for title, row in rows.items():
+            if row and row.value is not None:
                 lines.append((title, described(row)))
         if self.lower_bound is not None:
             lines.append(("Lower bound", f"{number(self.lower_bound)}  ({self._level}, one-sided)"))
@@ -181,12 +303,17 @@ class Report:
 
     def _rows(self) -> list[tuple[str, str, str, str]]:
         return [
-            (name, self._descriptions.get(name, ""), number(row.value), span(row.interval))
+            (
+                name,
+                self._descriptions.get(name, ""),
+                number(row.value, row.interval),
+                span(row.interval),
+            )
             for name, row in self.estimates.items()
         ]
 
     def _checks(self) -> list[tuple[str, str]]:
         shown = (
-            (title, plain(self.diagnostics[name])) for name, title in _SHOWN_DIAGNOSTICS.items()
+            (title, plain(self.diagnostics.get(name))) for name, title in _SHOWN_DIAGNOSTICS.items()
         )
         return [(title, number(value)) for title, value in shown if value is not None]

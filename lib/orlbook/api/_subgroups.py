@@ -35,11 +35,16 @@ def _values(log: Log, by: Any) -> tuple[pd.Series, bool]:
         space = log.state_space
         if space is None or (place := find_header(by, space.names, "by")) is None:
             hint = suggest(by, space.names) if space else "It has none."
-            raise InputError(f"by names a column of the state, and {log.source} lacks {by!r}. {hint}")
+            raise InputError(
+                f"by names a column of the state, and {log.source} lacks {by!r}. {hint}"
+            )
         values = space.to_frame(log.states()[0][log.first]).iloc[:, place]
         return values, space.columns[place].labels is not None or space.discrete
     if isinstance(by, pd.Series) and log.episode_labels is not None:
-        if not by.index.is_unique or ((places := positions(log.episode_labels, by.index.to_numpy())) < 0).any():
+        if (
+            not by.index.is_unique
+            or ((places := positions(log.episode_labels, by.index.to_numpy())) < 0).any()
+        ):
             raise InputError("by must be indexed by the episodes' names, with each of them once")
         by = by.iloc[places]
     if np.shape(by) != (log.n_episodes,):

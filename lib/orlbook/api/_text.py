@@ -1,10 +1,13 @@
 """A number with its interval, and the plain forms of numbers: text, and values fit for JSON."""
 
+import json
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -15,17 +18,59 @@ class Value:
     interval: tuple[float, float] | None = None
     std_error: float | None = None
 
+    @property
+    def sign(self) -> int:
+        """1 if the whole interval is above zero, -1 if it is below, and otherwise 0."""
+        low, high = self.interval or (0, 0)
+        return 1 if low > 0 else -1 if high < 0 else 0
 
-def number(value: float | bool | None) -> str:
-    if value is None:
+
+def number(value: float | bool | None, interval: tuple[float, float] | None = None) -> str:
+    """To four digits, or to as many as it takes to show two of the interval's width."""
+    if value is None or math.isnan(value):
         return "n/a"
     if isinstance(value, bool):
         return "yes" if value else "no"
+    width = interval[1] - interval[0] if interval else math.inf
+    if 1e-11 * abs(value) < width < math.inf and value:
+        decimals = 1 - math.floor(math.log10(width))
+        if decimals + math.floor(math.log10(abs(value))) >= 4:
+            return f"{value:,.{max(decimals, 0)}f}"
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def span(interval: tuple[float, float] | None) -> str:
-    return " to ".join(map(number, interval)) if interval else "n/a"
+    if interval is None or math.isnan(interval[0]):
+        return "n/a"
+    return " to ".join(number(end, interval) for end in interval)
+
+
+def table_rows(table: pd.DataFrame, level: str) -> list[list[str]]:
+    """A header and rows of text. `low` and `high`, or `NAME_low` and `NAME_high`, become one."""
+    shown = {}
+    for name in table.columns:
+        stem = "" if name == "value" else f"{name}_"
+        if f"{stem}low" in table:
+            values, low, high = (
+                table[x].astype(float) for x in (name, f"{stem}low", f"{stem}high")
+            )
+            ends = list(zip(low, high, strict=True))
+            shown[name] = list(map(number, values, ends))
+            shown[f"{stem}interval"] = list(map(span, ends))
+        elif not name.endswith(("_low", "_high")) and name not in ("low", "high"):
+            shown[name] = [_cell(x) for x in table[name]]
+    header = [f"{level} interval" if x.endswith("interval") else x.replace("_", " ") for x in shown]
+    return [header, *map(list, zip(*shown.values(), strict=True))]
+
+
+def _cell(x: Any) -> str:
+    if pd.isna(x) or isinstance(x, float):
+        return "n/a" if pd.isna(x) else f"{x:.3g}"
+    return f"{x:,}" if isinstance(x, int) else str(x)
+
+
+def records(table: pd.DataFrame) -> Any:
+    return json.loads(table.to_json(orient="records", double_precision=15))
 
 
 def bullet(sentence: str) -> str:

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from orlbook.api._diagnostics import Diagnostics
+from orlbook.api._diagnostics import MAX_Z, Diagnostics
 from orlbook.api._reasons import Reason
 
 MIN_ESS, HOPELESS_ESS = 30, 5
-MIN_VARIANCE_COUNT = 3
+# So many episodes show what surprises are possible, and half the effective size will then do.
+MANY_EPISODES = 100
+MIN_VARIANCE_COUNT, MIN_DIFFERENCE_COUNT = 1.25, 2
 MAX_THIN_MASS, HOPELESS_THIN_MASS = 0.02, 0.25
-MAX_Z = 4.0
+MAX_UNDERSTATEMENT, ENOUGH_EXPECTED = 2.0, 8
+MAX_TAIL, ENOUGH_FOR_A_TAIL = 0.5, 30
 
 
 def verdict_of(reasons: Sequence[Reason]) -> str:
@@ -23,9 +26,18 @@ def about_the_log(d: Diagnostics, *, markov: bool) -> Iterator[Reason]:
         yield Reason("no_support", {"share": d.unsupported_mass}, fatal=d.unsupported_risk >= 0.01)
     elif d.unfamiliar_mass >= 0.02:
         yield Reason("weak_support", {"share": d.unfamiliar_mass}, fatal=d.unfamiliar_mass >= 0.2)
-    elif d.behavior_prob == "logged" and _is_off(d.mean_ratio, d.mean_ratio_error, 6, 0.01):
+    elif d.behavior_prob == "estimated" and d.scarce_mass >= 0.03:
+        yield Reason("poor_overlap", {"share": d.scarce_mass})
+    # A mean of 1 leaves a chance of at most 1 in 1,000 for such a value, whatever its spread.
+    off = d.mean_ratio > 1000 or _is_off(d.mean_ratio, d.mean_ratio_error, 6, 0.01)
+    explained = d.mean_ratio < 1 and (d.unsupported_risk >= 1e-3 or d.unfamiliar_mass >= 0.02)
+    if d.behavior_prob == "logged" and off and not explained:
         code = "low_ratio" if d.mean_ratio < 1 else "high_ratio"
-        yield Reason(code, {"mean": d.mean_ratio}, fatal=d.mean_ratio < 0.95)
+        yield Reason(code, {"mean": d.mean_ratio}, fatal=not 0.95 <= d.mean_ratio <= 2)
+    if d.trained_on:
+        yield Reason("trained_on_this_log", {"share": d.trained_on})
+    if d.behavior_prob == "estimated" and d.logger_drift > 3 and d.reward_drift > 2:
+        yield Reason("confounded_by_time", {"z": d.logger_drift})
     if d.broken_links > 0.01:
         yield Reason("broken_links", {"share": d.broken_links})
     if not d.returns_vary:
@@ -36,15 +48,21 @@ def about_the_log(d: Diagnostics, *, markov: bool) -> Iterator[Reason]:
 
 def about_weights(d: Diagnostics, *, all_zero: bool) -> Iterator[Reason]:
     """What counts against an estimator that reweights whole histories."""
+    needed = MIN_ESS // 2 if d.n_episodes >= MANY_EPISODES else MIN_ESS
+    mean, error = d.mean_weight, d.mean_weight_error
     if all_zero:
         yield Reason("zero_weights", fatal=True)
-    elif d.ess_when_paid < MIN_ESS:
-        numbers = {"ess": d.ess_when_paid, "n_episodes": d.n_episodes, "needed": MIN_ESS}
+    elif d.ess_when_paid < needed:
+        numbers = {"ess": d.ess_when_paid, "n_episodes": d.n_episodes, "needed": needed}
         yield Reason("small_sample", numbers, fatal=d.ess_when_paid < HOPELESS_ESS)
-    elif _is_off(d.mean_weight, d.mean_weight_error, 3, 0.05):
+    elif _is_off(mean, error, 6, 0.05) or _is_off(mean, error, 3, 0.5):
         yield Reason("mean_weight", {"mean": d.mean_weight})
     if d.behavior_prob == "estimated" and d.calibration_error > 0.05:
         yield Reason("miscalibrated", {"error": d.calibration_error})
+    if d.imbalance > 0.1 and d.imbalance_z > MAX_Z:
+        yield Reason("imbalance", {"size": d.imbalance})
+    if abs(d.hidden_pattern) > 3:
+        yield Reason("hidden_pattern", {"z": d.hidden_pattern})
 
 
 def about_the_model(d: Diagnostics, *, critic: str, markov: bool) -> Iterator[Reason]:
@@ -68,14 +86,26 @@ def about_the_ensemble(d: Diagnostics) -> Iterator[Reason]:
     yield Reason("network_bias")
 
 
-def about_the_interval(d: Diagnostics, *, has_interval: bool) -> Iterator[Reason]:
+def about_the_interval(d: Diagnostics, interval: tuple[float, float] | None) -> Iterator[Reason]:
     units = "episodes" if d.n_groups is None else "groups"
-    if not has_interval:
+    if interval is None:
         yield Reason("no_interval", {"units": units})
     elif d.variance_count < MIN_VARIANCE_COUNT:
         yield Reason("few_units", {"units": units, "count": d.variance_count})
+    elif d.understatement > MAX_UNDERSTATEMENT and d.expected_count < ENOUGH_EXPECTED:
+        yield Reason("lucky_draw", {"factor": d.understatement})
+    elif d.reward_tail > MAX_TAIL and d.variance_count < ENOUGH_FOR_A_TAIL:
+        yield Reason("heavy_tail", {"index": d.reward_tail})
+    elif d.unseen_effect > (interval[1] - interval[0]) / 4:
+        yield Reason("unseen_actions", {"effect": d.unseen_effect})
     if d.disagreement > MAX_Z:
         yield Reason("disagreement", {"z": d.disagreement})
+
+
+def about_the_difference(d: Diagnostics, count: float) -> Iterator[Reason]:
+    if count < MIN_DIFFERENCE_COUNT:
+        units = "episodes" if d.n_groups is None else "groups"
+        yield Reason("few_differences", {"units": units, "count": count})
 
 
 def _is_off(mean: float, error: float, n_errors: float, least: float) -> bool:

@@ -3,21 +3,29 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from orlbook._errors import InputError
-from orlbook.cli._options import add_log_options, read_log_option
+from orlbook.cli._options import (
+    add_log_options,
+    add_question_options,
+    policy_option,
+    read_log_option,
+)
 
 _PASSED_ON = (
     *("gamma", "estimators", "horizon", "markov", "stochastic", "reward_range"),
-    *("confidence", "clip", "steps", "seed", "device"),
+    *("confidence", "clip", "steps", "seed", "device", "by"),
 )
 
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser("evaluate", help="estimate what a policy is worth, with a verdict")
     add_log_options(parser)
+    add_question_options(parser)
     option = parser.add_argument
     option(
         "--policy",
@@ -27,9 +35,8 @@ def add_parser(commands: Any) -> None:
         help="a table of state, action and prob, an .npy array, a trained policy's folder or "
         "always:LABEL; repeat it to rank several. Without it the column target_prob is used",
     )
-    option("--gamma", type=float, required=True, metavar="G", help="the discount, from 0 to 1")
-    option("--json", action="store_true", help="print JSON")
     option("--report", type=Path, metavar="FILE.html", help="also write a page with plots")
+    option("--by", metavar="COLUMN", help="also give results by this column of the state")
     option("--estimators", nargs="+", metavar="NAME", help="default: is wis pdis pdwis dm dr wdr")
     option("--q", type=Path, metavar="FILE.npy", help="a fixed Q table for dm, dr and wdr")
     option(
@@ -38,7 +45,6 @@ def add_parser(commands: Any) -> None:
         default="episode",
         help="value an episode as logged (the default), or go on past time limits",
     )
-    option("--markov", action="store_true", help="vouch that the state holds all that matters")
     option("--stochastic", action="store_true", help="value a trained policy's sampled actions")
     option(
         "--reward-range",
@@ -47,20 +53,15 @@ def add_parser(commands: Any) -> None:
         metavar=("LOW", "HIGH"),
         help="of one step; adds a high-confidence lower bound",
     )
-    option("--confidence", type=float, default=0.95, help="default: 0.95")
     option("--clip", type=float, metavar="CAP", help="cap the importance weights")
     option("--steps", type=int, metavar="N", help="gradient steps for neural estimators")
-    option("--seed", type=int, default=0, metavar="N", help="default: 0")
-    option("--device", default="cpu", help="auto, cpu or cuda; default: cpu")
     parser.set_defaults(handler=_evaluate)
 
 
 def _evaluate(args: Namespace) -> int:
-    from orlbook.api import evaluate, ranking, reports_on
+    from orlbook.api import evaluate, ranking, reports_on, save_page
     from orlbook.policies import read_array
 
-    if args.report and len(args.policy) > 1:
-        raise InputError("--report describes one policy: give --policy once")
     if args.report and args.report.suffix.lower() not in (".html", ".htm"):
         raise InputError(
             f"--report writes a web page, so its name must end in .html: {args.report}"
@@ -68,25 +69,25 @@ def _evaluate(args: Namespace) -> int:
     log = read_log_option(args)
     options = {name: getattr(args, name) for name in _PASSED_ON}
     options["q"] = args.q and read_array(args.q)
-    policies = {path: _policy(path, args) for path in args.policy or [None]}
+    options["baseline"] = policy_option(args.baseline, args)
+    policies = {path: policy_option(path, args) for path in args.policy or [None]}
     if len(policies) > 1:
-        reports = reports_on(log, policies, **options)
-        _print_ranking(ranking(log, reports, seed=args.seed), reports, as_json=args.json)
+        reports = {k: x._for_the_shell() for k, x in reports_on(log, policies, **options).items()}
+        table = ranking(log, reports, seed=args.seed)
+        _write(args.report, partial(save_page, table, reports))
+        _print_ranking(table, reports, as_json=args.json)
         return 0
-    report = evaluate(log, *policies.values(), **options)
-    if args.report:  # first, so that a closed pipe cannot lose it
-        report.save_html(args.report)
-        print(f"Wrote {args.report}", file=sys.stderr)
+    report = evaluate(log, *policies.values(), **options)._for_the_shell()
+    _write(args.report, report.save_html)
     print(json.dumps(report.to_dict(), indent=2, allow_nan=False) if args.json else report)
     return 0
 
 
-def _policy(path: str | None, args: Namespace) -> Any:
-    from orlbook.policies import read_policy
-
-    if path is None or not Path(path).is_file() or Path(path).suffix in (".npy", ".npz"):
-        return path
-    return read_policy(path, encoding=args.encoding)
+def _write(page: Path | None, save: Callable[[Path], None]) -> None:
+    """Before anything is printed, so that a closed pipe cannot lose it."""
+    if page:
+        save(page)
+        print(f"Wrote {page}", file=sys.stderr)
 
 
 def _print_ranking(table: Any, reports: Any, *, as_json: bool) -> None:
@@ -96,8 +97,13 @@ def _print_ranking(table: Any, reports: Any, *, as_json: bool) -> None:
         print(json.dumps({"ranking": rows, "reports": details}, indent=2))
         return
     shown = table.astype({"rank": float}).reset_index()
+    for name in "value", "low", "high":
+        shown[name] = [
+            reports[x]._number(y) for x, y in zip(shown.policy, shown[name], strict=True)
+        ]
     print(shown.to_string(index=False, na_rep="n/a", float_format="{:.4g}".format))
-    print("\ndifference: from the logged policy. gap: how far the leader is ahead.")
+    other = next(iter(reports.values())).compared_with
+    print(f"\ndifference: from {other}. gap: how far the leader is ahead.")
     for name, report in reports.items():
         for warning in report.warnings:
             print(f"{name}: {warning}")

@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from orlbook._files import write_text
-from orlbook.cli._options import add_log_options, add_question_options, policy_option, read_log_option
+from orlbook.cli._options import (
+    add_log_options,
+    add_question_options,
+    policy_option,
+    read_log_option,
+)
 
 _PASSED_ON = ("candidates", "gamma", "markov", "confidence", "steps", "seed", "device")
 
@@ -37,13 +42,17 @@ def _improve(args: Namespace) -> int:
     result = improve(log, baseline=policy_option(args.baseline, args), progress=True, **options)
     result = replace(result, report=result.report._for_the_shell())
     if (saved := args.out / "policy.npz").exists():
-        aside = next(x for i in range(1, 10**6) if not (x := args.out / f"earlier_{i}.npz").exists())
+        aside = next(
+            x for i in range(1, 10**6) if not (x := args.out / f"earlier_{i}.npz").exists()
+        )
         print(f"Moved the folder's earlier policy to {saved.rename(aside)}", file=sys.stderr)
     if result.policy is not None:
         result.policy.save(args.out)
     text = json.dumps(result.to_dict(), indent=2, allow_nan=False)
     write_text(args.out / "result.json", text + "\n")
     result.save_html(args.out / "report.html")
-    print(f"Wrote {'the policy and ' * bool(result.policy)}its report to {args.out}", file=sys.stderr)
+    print(
+        f"Wrote {'the policy and ' * bool(result.policy)}its report to {args.out}", file=sys.stderr
+    )
     print(text if args.json else result)
     return 0

@@ -2,7 +2,8 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from orlbook._errors import InputError
 
@@ -81,3 +82,24 @@ def show_notes(log: "Log") -> None:
     """Print what the reader skipped or assumed, to standard error."""
     for note in log.notes:
         print(f"Note: {note}", file=sys.stderr)
+
+
+def add_question_options(parser: ArgumentParser) -> None:
+    """What `evaluate` and `improve` both take."""
+    option = parser.add_argument
+    option("--baseline", metavar="POLICY", help="compare with this, in place of the logged policy")
+    option("--gamma", type=float, metavar="G", help="the discount, unless episodes have one step")
+    option("--markov", action="store_true", help="vouch that the state holds all that matters")
+    option("--confidence", type=float, default=0.95, help="default: 0.95")
+    option("--json", action="store_true", help="print JSON")
+    option("--seed", type=int, default=0, metavar="N", help="default: 0")
+    option("--device", default="cpu", help="auto, cpu or cuda; default: cpu")
+
+
+def policy_option(text: str | None, args: Namespace) -> Any:
+    """A table is read here, with the log's options. `evaluate` opens every other form."""
+    from orlbook.policies import read_policy
+
+    if text is None or not Path(text).is_file() or Path(text).suffix in (".npy", ".npz"):
+        return text
+    return read_policy(text, encoding=args.encoding, decimal=args.decimal)

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from orlbook._errors import InputError
-from orlbook.cli._options import add_log_options, read_log_option
+from orlbook.cli._options import add_log_options, read_log_option, show_notes
 
 _OWN_OPTIONS = ("algorithm", "log", "steps", "seed", "device", "out", "resume", "progress")
 
@@ -52,6 +52,7 @@ def _train(args: argparse.Namespace) -> int:
     learners_called(args.algorithm)
     settings = {name: _value(name, text) for name, text in args.settings}
     log = read_log_option(args)
+    show_notes(log)
     policy = train(
         args.algorithm,
         log,

@@ -3,8 +3,8 @@
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cached_property
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,8 +19,8 @@ from orlbook._limits import MAX_SEEDS, check_network
 from orlbook._progress import progress_bar
 from orlbook.fitting import GraphTrainer, Trainer, resolve_device, use_bfloat16
 from orlbook.learners._algorithms import learner_for
-from orlbook.learners._fingerprint import fingerprint
 from orlbook.learners._direct import DirectLearner
+from orlbook.learners._fingerprint import fingerprint
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._multiplier import Multiplier
 from orlbook.learners._noise import Noise

@@ -26,10 +26,11 @@ from orlbook.ope._doubly_robust import direct_method, doubly_robust, magic, weig
 from orlbook.ope._estimate import Bootstrap, Estimate
 from orlbook.ope._fqe import linear_fqe, tabular_fqe
 from orlbook.ope._hazards import (
+    Pairing as Pairing,
     drift as drift,
-    effective_groups as effective_groups,
     pairing as pairing,
     reward_tail as reward_tail,
+    row_shares as row_shares,
     unseen_shares as unseen_shares,
 )
 from orlbook.ope._horizon import (

@@ -11,7 +11,7 @@ from orlbook.logs import Log
 from orlbook.ope._behavior import LoggingPolicy
 
 LOW_PROB = 0.02
-_MOST_LABELS, _MOST_SHOWN = 12, 30
+_MOST_LABELS = 12
 
 
 def overlap_table(log: Log, fit: LoggingPolicy) -> pd.DataFrame:
@@ -30,14 +30,16 @@ def overlap_table(log: Log, fit: LoggingPolicy) -> pd.DataFrame:
     return table.sort_index()
 
 
-def balance_table(log: Log, ratios: Tensor, wanted: Tensor, rows: Tensor) -> pd.DataFrame:
+def balance_table(log: Log, ratios: Tensor, rows: Tensor) -> pd.DataFrame:
     """How far the rows that count for the target are from all rows, in standard deviations.
 
-    `before` weights each of `rows` by the target's probability `wanted` alone, and `after` by the
+    `before` weights each of `rows` by the target's probability alone, and `after` by the
     ratio to the logger's too, which should remove the difference. `z` is that of `after`.
     """
     names, x = _covariates(log, rows)
     x = ratio(x - x.mean(0), x.std(0, correction=0))
+    assert log.behavior_prob is not None
+    wanted = ratios * log.behavior_prob
     before, after = (ratio(w, w.sum()) for w in (wanted[rows].double(), ratios[rows].double()))
     table = {"before": before @ x, "after": after @ x, "z": _scores(after, x)}
     return pd.DataFrame(
@@ -69,23 +71,18 @@ def _scores(share: Tensor, x: Tensor) -> Tensor:
 
 
 def _covariates(log: Log, rows: Tensor) -> tuple[list[str], Tensor]:
-    space, state = log.state_space, log.states()[0][rows].double().reshape(len(rows), -1)
-    assert space is not None
-    names, columns = [], []
-    for column, x in zip(space.columns, state.T, strict=False):
-        gaps = x.isnan()
-        if column.kind == "label":
-            codes, counts = x[~gaps].unique(return_counts=True)
-            for code in (
-                codes[counts.argsort(descending=True, stable=True)[:_MOST_LABELS]].long().tolist()
-            ):
-                label = code if column.labels is None else column.labels[code]
-                names.append(f"{column.name} = {label}")
-                columns.append((x == code).double())
+    """Each number, and a flag for each of the commonest labels and for gaps."""
+    assert log.state_space is not None
+    frame, found = log.state_space.to_frame(log.states()[0][rows]), {}
+    for i, column in enumerate(log.state_space.columns):
+        x = frame.iloc[:, i]
+        if column.labels is None and column.kind == "number":
+            found[column.name] = x.fillna(x.mean()).fillna(0)
         else:
-            names.append(column.name)
-            columns.append(torch.where(gaps, x.nanmean().nan_to_num(0), x))
-        if gaps.any():
-            names.append(f"{column.name} is missing")
-            columns.append(gaps.double())
-    return names, torch.stack(columns, 1)
+            commonest = x.value_counts().index[: 1 if x.nunique() == 2 else _MOST_LABELS]
+            found |= {f"{column.name} = {label}": x == label for label in commonest}
+        if x.hasnans:
+            found[f"{column.name} is missing"] = x.isna()
+    return list(found), torch.tensor(
+        pd.DataFrame(found, frame.index).to_numpy(float), device=log.device
+    )

@@ -23,7 +23,7 @@ from orlbook.ope._values import target_table
 from orlbook.policies import DiscretePolicy, Policy, as_policy
 
 _BINS, _CHECKED_ROWS = 10, 20_000
-_RARE_ACTION, _RARE_DENSITY = 0.005, 0.005
+_RARE_ACTION, _RARE_DENSITY, _SCARCE = 0.005, 0.005, 0.04
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +38,14 @@ class BehaviorFit:
         unsupported: The target's share of actions that the logging policy, as estimated, all but
             never takes: under 0.5% in probability, or less dense than 99.5% of logged actions.
             With discrete states, the share on actions never logged in their state.
+        scarce: Its share of discrete actions that are under a twenty-fifth as likely as they would
+            be if all were equally so: under 2% among two.
     """
 
     log: Log
     calibration_error: float
     unsupported: float
+    scarce: float = 0.0
 
 
 def estimate_behavior(
@@ -82,7 +85,7 @@ class LoggingPolicy:
 
     Attributes:
         probs: [R], of each logged action.
-        predicted: [n, A], of every logged action in the `checked` rows, unless it was by counting.
+        predicted: [n, A], of every logged action in the `checked` rows.
         name: Of the model.
     """
 
@@ -101,7 +104,10 @@ class LoggingPolicy:
         self.data, self.checked, self._counted = data, checked, log.is_tabular and model is None
         if self._counted:
             self.name = "counts"
-            self.probs, self.calibration_error = _by_counting(data, folds, checked)
+            self.probs, self.predicted = _by_counting(data, folds, checked)
+            some = self.predicted.any(-1)
+            known = self.predicted[some], data.action[checked[some]]
+            self.calibration_error = _misplaced(*known) if some.any() else 1.0
             return
         self.name, repeats = "a network" if model is None else "your model", 1
         if model is None and choose and log.discrete_actions:
@@ -130,24 +136,28 @@ class LoggingPolicy:
     @torch.no_grad()
     def against(self, log: Log, target: Policy, rng: np.random.Generator) -> BehaviorFit:
         """`log` has the same rows as the one that was fitted, numbered for `target`."""
-        state = log.states()[0][self.checked]
+        state, scarce = log.states()[0][self.checked], log.reward.new_zeros(())
+        least = _SCARCE / max(self.data.n_actions, 1)
         if self._counted:
             table = target_table(log, target)
             pair = torch.add(log.action, log.states()[0], alpha=table.shape[1])
             counts = torch.bincount(pair, minlength=table.numel()).view_as(table).to(table)
-            share = counts.sum(-1) @ (table * (counts == 0)).sum(-1) / log.n_steps
+            visits = counts.sum(-1)
+            lacking = counts == 0, counts < least * visits[:, None]
+            share, scarce = (visits @ (table * x).sum(-1) / log.n_steps for x in lacking)
         elif isinstance(target, DiscretePolicy):
             wanted = target.probs(state)[:, log.action[self.data.examples]]
-            share = (1 - (wanted * (self.predicted >= _RARE_ACTION)).sum(-1)).mean().clamp(min=0)
+            backed = ((wanted * (self.predicted >= x)).sum(-1) for x in (_RARE_ACTION, least))
+            share, scarce = ((1 - x.mean()).clamp(min=0) for x in backed)
         else:
             chosen = target.sample(state, rng).to(log.action)
             rare = self._log_probs[self.checked].quantile(_RARE_DENSITY)
             share = (self._fits[0].log_prob(self.checked, chosen).mean(0) < rare).double().mean()
         fitted = replace(log, behavior_prob=self.probs)
-        return BehaviorFit(fitted, self.calibration_error, float(share))
+        return BehaviorFit(fitted, self.calibration_error, float(share), float(scarce))
 
 
-def _by_counting(data: LoggedChoices, folds: Folds, checked: Tensor) -> tuple[Tensor, float]:
+def _by_counting(data: LoggedChoices, folds: Folds, checked: Tensor) -> tuple[Tensor, Tensor]:
     distinct, (state,) = compact(data.log.states()[0])
     shape, fold = (folds.count, len(distinct), data.n_actions), folds.of_row.long()
     check_table("Counting the logged actions", math.prod(shape))
@@ -158,9 +168,7 @@ def _by_counting(data: LoggedChoices, folds: Folds, checked: Tensor) -> tuple[Te
     # Weights divide by this. With k of n rows, (n + 1) / (k + 1) is all but unbiased for 1 / p,
     # whereas n / k is too large on average, and the excess would compound over an episode.
     probs = ((outside + 1) / (totals + 1)).flatten()[cell]
-    checked = checked[totals[fold[checked], state[checked], 0] > 0]
-    predicted = ratio(outside, totals)[fold[checked], state[checked]]
-    return probs, _misplaced(predicted, data.action[checked]) if len(checked) else 1.0
+    return probs, ratio(outside, totals)[fold[checked], state[checked]]
 
 
 def _misplaced(probs: Tensor, action: Tensor) -> float:

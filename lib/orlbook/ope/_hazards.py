@@ -16,43 +16,45 @@ from orlbook.ope._weights import Weights
 
 _CERTAIN = 1 - 1e-6
 _DRAWS_TO_BE_SEEN = 2.0
-_STRETCHES = (2, 6, 20)
+_STRETCHES, _ENOUGH = (2, 6, 20), 200_000
 
 
 class Pairing(NamedTuple):
     """What to expect if any logged surprise could have met any weight of its step.
 
     Attributes:
-        count: How many episodes the variance would then rest on, as in `variance_count`.
+        episodes: How many the variance would then rest on, as in `variance_count`.
         std_error: The standard error that the surprises would then cause.
-        largest: How far one episode with the largest of both would move the estimate.
     """
 
-    count: float
+    episodes: float
     std_error: float
-    largest: float
 
 
-def pairing(weights: Weights, surprises: Tensor, gamma: float) -> Pairing:
-    """`surprises` [R] are the rewards less what was expected, or a critic's residuals."""
-    log, size = weights.log, float(surprises.abs().max())
-    share = weights.log_totals.index_select(0, log.t).neg_().add_(weights.log_w).exp_()
-    share = log.discounted(share.nan_to_num_(0), gamma)
-    largest = float(share.max())
-    if not size or not largest:
-        return Pairing(log.n_episodes, 0.0, 0.0)
-    a, b, rows = share.div_(largest).square_(), (surprises / size).square_(), torch.bincount(log.t)
-
-    def moment() -> Tensor:
-        return (sum_by(a, log.t, log.max_length) * sum_by(b, log.t, log.max_length) / rows).sum()
-
-    second = moment()
-    a, b = a.square_(), b.square_()
-    count = float(ratio(second**2, moment()))
-    return Pairing(count, largest * size * float(second.sqrt()), largest * size)
+def row_shares(weights: Weights, gamma: float) -> Tensor:
+    """[R], how far one more unit of each row's reward would move a weighted estimate."""
+    log = weights.log
+    share = weights.log_totals.sub(torch.arange(log.max_length).to(log.reward).xlogy(gamma))
+    return share.index_select(0, log.t).neg_().add_(weights.log_w).exp_().nan_to_num_(0)
 
 
-def unseen_shares(weights: Weights, log_ratios: Tensor, gamma: float) -> tuple[float, float, float]:
+def pairing(log: Log, shares: Tensor, surprises: Tensor) -> Pairing:
+    """`surprises` are rewards less what was expected, or a critic's residuals. Both are used up."""
+    largest, size = float(shares.max()), float(surprises.norm(torch.inf))
+    if not (0 < size < math.inf and 0 < largest < math.inf):
+        return Pairing(log.n_episodes, 0.0)
+    layout, rows = log._layout, torch.bincount(log.t)
+    parts = layout.shaped(shares.div_(largest)), layout.shaped(surprises.div_(size))
+
+    def next_moment() -> Tensor:
+        weight, surprise = (layout.sum_by_step(x.square_()) for x in parts)
+        return (weight * surprise / rows).sum()
+
+    second, fourth = next_moment(), next_moment()
+    return Pairing(float(ratio(second**2, fourth)), largest * size * float(second.sqrt()))
+
+
+def unseen_shares(weights: Weights, ratios: Tensor, gamma: float) -> tuple[float, float, float]:
     """How much of a target over discrete actions goes where the logger could not, or hardly, go.
 
     A row with the probability p leaves the room 1 - p for all other actions, of which the target
@@ -67,7 +69,7 @@ def unseen_shares(weights: Weights, log_ratios: Tensor, gamma: float) -> tuple[f
         t > 0, weights.log_w[rows - 1] - weights.log_totals[t - 1], -math.log(log.n_episodes)
     )
     reach = before.exp().nan_to_num(0) * gamma ** t.to(prob)
-    wanted = reach * (1 - prob * log_ratios[rows].exp()).clamp(min=0)
+    wanted = reach * (1 - prob * ratios[rows]).clamp(min=0)
     room = (1 - prob).clamp(min=0)
     order = (room / wanted).nan_to_num(torch.inf).argsort()
     tight = order[room[order].cumsum(0) <= _DRAWS_TO_BE_SEEN]
@@ -81,18 +83,12 @@ def reward_tail(values: Tensor) -> float:
 
     Values that repeat, such as clicks and prices, are taken to be bounded, and count once.
     """
+    values = values[:: 1 + len(values) // _ENOUGH]
     sizes = (values - values.median()).abs()
     largest = sizes.topk(min(len(sizes), 5000)).values
     top = largest[largest > 0].unique_consecutive()
     count = int(min(len(top) / 4, 1.5 * float((sizes > 0).sum()) ** 0.5))
     return float((top[:count] / top[count]).log().mean()) if count >= 5 else math.nan
-
-
-def effective_groups(log: Log) -> float:
-    """(sum of sizes)^2 / sum of squared sizes: the number of groups, less for unequal ones."""
-    assert log.group is not None
-    sizes = log.group.unique(return_counts=True)[1].double()
-    return float(sizes.sum() ** 2 / sizes.square().sum())
 
 
 def drift(log: Log, surprises: Tensor) -> float:
@@ -106,14 +102,10 @@ def drift(log: Log, surprises: Tensor) -> float:
         x = x - (sum_by(x, unit, len(distinct)) / torch.bincount(unit))[unit]
     x, scores = x - x.mean(), [0.0]
     for parts in (parts for parts in _STRETCHES if len(x) >= 10 * parts and x.any()):
-        stretch = torch.arange(len(x), device=x.device) * parts // len(x)
-        chi = float(
-            ratio(
-                sum_by(x, stretch, parts) ** 2,
-                sum_by(x**2, stretch, parts).clamp(min=float(x.square().sum()) / parts),
-            ).sum()
-        )
-        free = parts - 1
+        stretches = x.tensor_split(parts)
+        totals = torch.stack([part.sum() for part in stretches])
+        spreads = torch.stack([part @ part for part in stretches])
+        chi, free = float((totals**2 / spreads.clamp(min=spreads.mean())).sum()), parts - 1
         # Wilson and Hilferty's cube root makes a chi-squared nearly normal.
         scores.append(((chi / free) ** (1 / 3) - 1 + 2 / (9 * free)) / math.sqrt(2 / (9 * free)))
     return max(scores)

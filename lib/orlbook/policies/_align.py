@@ -20,6 +20,7 @@ from orlbook.fitting import in_chunks
 from orlbook.logs import Log, Space, positions
 from orlbook.policies._always import PREFIX, always
 from orlbook.policies._functions import from_function
+from orlbook.policies._models import from_model, is_model
 from orlbook.policies._policy import DiscretePolicy, Policy, TabularPolicy
 from orlbook.policies._tables import read_array, read_policy
 from orlbook.policies._views import ContinuousView, DiscreteView, states_for, with_masks_in_states
@@ -36,9 +37,9 @@ def align(log: Log, policy: Any) -> tuple[Log, Policy]:
 
     Args:
         log: Any log.
-        policy: An [S, A] array, a table or its path, a function, or a `Policy`. It must cover every
-            state in which a decision was logged; in one that is only ever arrived at, a table is
-            taken to be uniform.
+        policy: An [S, A] array, a table or its path, a function, a scikit-learn-style model, or a
+            `Policy`. It must cover every state in which a decision was logged; in one that is
+            only ever arrived at, a table is taken to be uniform.
 
     Returns:
         The log, with `notes` on what did not fit, and the policy. With discrete states and actions
@@ -86,6 +87,8 @@ def _coerce(policy: Any, log: Log) -> Policy:
         return _ArrayPolicy(read_array(Path(policy)), str(policy))
     if isinstance(policy, pd.DataFrame | str | PathLike):
         return read_policy(policy)
+    if is_model(policy):
+        return from_model(policy, log).deterministic()
     if callable(policy):
         return from_function(policy, log)
     return _ArrayPolicy(policy, "the policy array")

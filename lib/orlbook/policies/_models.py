@@ -43,7 +43,9 @@ class _Classifier(DiscretePolicy):
         x = _inputs(self._model, self.state_space.to_frame(state), self.state_space)
         if self._greedy:
             codes = positions(np.asarray(self._model.predict(x)), self.action_labels)
-            return one_hot(torch.as_tensor(codes), len(self.action_labels)).to(state.device).double()
+            return (
+                one_hot(torch.as_tensor(codes), len(self.action_labels)).to(state.device).double()
+            )
         if not hasattr(self._model, "predict_proba"):
             raise InputError(f"{self.source} has no predict_proba, so it cannot be sampled")
         return torch.tensor(np.asarray(self._model.predict_proba(x), float), device=state.device)
