@@ -174,20 +174,13 @@ def _winner(trials: Mapping[str, Report | FloatingPointError]) -> str:
 
 
 def _episodes_needed(report: Report, n_episodes: int) -> tuple[int | None, float | None]:
-    """For a gain as estimated, or else for half the largest that the interval still allows."""
+    """For a gain as estimated, but no less than one standard error."""
     gap = report.difference
-    if (
-        gap.value is None
-        or gap.interval is None
-        or not gap.std_error
-        or gap.sign
-        or gap.interval[1] <= 0
-    ):
+    if gap.value is None or not gap.std_error or gap.sign:
         return None, None
-    gain = max(gap.value, gap.interval[1] / 2) if gap.value < gap.std_error else gap.value
+    gain = max(gap.value, gap.std_error)
     z = NormalDist().inv_cdf((1 + report.confidence) / 2) + NormalDist().inv_cdf(_POWER)
-    size = n_episodes * (z * gap.std_error / gain) ** 2
-    return int(float(f"{size:.2g}")), gain
+    return int(float(f"{n_episodes * (z * gap.std_error / gain) ** 2:.2g}")), gain
 
 
 def _table(trials: Mapping[str, Any], winner: str, report: Report) -> pd.DataFrame:

@@ -29,8 +29,7 @@ class Improvement:
         report: Its one test, on the held-out episodes.
         n_episodes_needed: If the test was open, about how large a log would show a gain of
             `assumed_gain` four times in five. Otherwise None.
-        assumed_gain: The estimated gain or, if that is under one standard error, half the largest
-            that the interval allows.
+        assumed_gain: The estimated gain, or one standard error if that is more.
     """
 
     policy: TrainedPolicy | None
@@ -61,7 +60,7 @@ class Improvement:
                 f"would show a gain of {number(float(f'{self.assumed_gain:.2g}'))} four times in "
                 "five."
             )
-        elif report.difference.interval and report.difference.interval[1] <= 0:
+        elif report.difference.sign < 0:
             steps.append(f"More data would not favor this candidate: keep {report.compared_with}.")
         return " ".join(steps)
 

@@ -25,7 +25,7 @@ _SHOWN_DIAGNOSTICS = {
     "tail_index": "tail index (heavy above 0.5)",
     "variance_count": "units behind the variance",
     "understatement": "expected spread, over that drawn",
-    "reward_tail": "reward tail (heavy above 0.5)",
+    "reward_tail": "reward tail (heavy above 0.6)",
     "unsupported_mass": "share without support",
     "unfamiliar_mass": "share with weak support",
     "unknown_mass": "share unknown to the ensemble",
