@@ -59,6 +59,12 @@ def test_a_measurement_stays_a_number_however_it_is_spelled(stored):
     assert log.state[:, 0].tolist() == log.action[:, 0].tolist() == list(map(float, doses))
 
 
+def test_a_frame_of_arrow_types_keeps_long_ids():
+    frame = pd.DataFrame({"episode": [2**60, 2**60 + 1], "action": 0, "reward": 0.5})
+    log = read_log(frame.convert_dtypes(dtype_backend="pyarrow"))
+    assert log.episode_labels.tolist() == [2**60, 2**60 + 1]
+
+
 def test_true_and_false_in_a_csv_are_one_and_zero(read):
     log = read("state,action,reward\nTrue,false,TRUE\nFalse,true,FALSE\n")
     assert (log.state.tolist(), log.action.tolist()) == ([1, 0], [0, 1])
@@ -190,6 +196,11 @@ def test_a_row_of_totals_is_refused(stored, column):
         InputError, match=f"column '{column}'.*'Total' seems to open a row of totals"
     ):
         read_log(table)
+
+
+def test_a_row_of_totals_is_found_above_other_footers(read):
+    with pytest.raises(InputError, match="row 3: 'TOTAL:' seems to open a row of totals"):
+        read("action,reward\n0,1\nTOTAL:,1\nMedian,1\n\n")
 
 
 def test_a_label_may_be_called_total(read):

@@ -115,6 +115,14 @@ def test_next_states_share_the_coding_and_keep_their_gaps(read):
     np.testing.assert_equal(log.next_state[:2].numpy(), [[NAN, 0], [3, 1]])
 
 
+def test_a_blank_in_a_column_of_lists_is_a_next_state_not_given(saved):
+    frame = pd.DataFrame({"state": [[1, 2], [3, None]], "next_state": [None, [5, 6]]})
+    for suffix in "frame", "parquet", "jsonl":
+        log = read_log(saved(frame.assign(action=0, reward=0), suffix))
+        np.testing.assert_equal(log.state.numpy(), [[1, 2], [3, NAN]])
+        assert (log.has_next.tolist(), log.state_columns) == ([False, True], None)
+
+
 def test_several_columns_make_one_discrete_action(stored):
     log = read_log(stored(**OFFERS), columns=COLUMNS | {"action": ["offer", "days"]})
     assert log.action_labels.tolist() == [["Free gift", 7], ["call", 7], ["none", 7], ["none", 14]]
@@ -161,13 +169,32 @@ def test_a_mask_of_an_action_never_logged_is_kept():
     assert offers({"allowed_-7": 0}, action="days").masks == (Mask(-7, "allowed_-7"),)
 
 
-def test_a_column_that_cannot_be_a_mask_is_passed_over():
-    for log in (
-        offers({"allowed_amount": 9.5}),
-        offers({"allowed_1": 1, "days": 0.5}, action="days"),
-    ):
-        assert log.masks == ()
-        assert "is not used as a mask" in log.notes[0]
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"allowed_amount": 9.5},
+        {"allowed_to_drive": [True, None, False, True]},
+        {"allowed_actions": [[1], [0, 1], [1], [1]]},
+        {"allowed_1": 1, "offer": 0.5},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_a_column_that_cannot_be_a_mask_is_passed_over(changes):
+    log = offers(changes)
+    assert log.masks == ()
+    assert "is not used as a mask" in log.notes[0]
+
+
+@pytest.mark.parametrize("twin", ["Café", "café.", "cafe\u0301"])
+def test_labels_that_look_alike_are_noted(twin):
+    log = offers({"offer": ["café", twin, "tea", "tea"]})
+    assert len(log.action_labels) == 3
+    assert "read as two labels" in log.notes[0]
+
+
+def test_a_word_after_the_last_row_leaves_flags_as_flags(read):
+    log = read("episode,state,next_state,action,reward\n1,True,False,0,0\n1,False,END,0,0\n")
+    assert (log.state.tolist(), log.state_labels) == ([1, 0], None)
 
 
 def test_next_allowed_may_be_blank_where_nothing_follows(read):
@@ -194,6 +221,7 @@ MISTAKES = [
     ({"changes": {"days": ["7", "7", "NA", "7"]}, "action": ["offer", "days"]}, "row 2: 'NA'"),
     ({"allowed_none": "has_phone"}, "'has_phone', row 1: the action 'none' was taken"),
     ({"allowed_call": "days"}, "'days', row 0: 7 is neither true nor false"),
+    ({"changes": {"allowed_call": [1, None, 1, 1]}}, "'allowed_call', row 1: the value is missing"),
     ({"allowed_call": "vip"}, "'vip', row 2: the value is missing"),
     ({"allowed_1": "has_phone", "action": ["days", "spend"]}, "the actions are continuous"),
     ({"changes": {"allowed_call": 1, "Allowed CALL": 1}}, "both say whether 'call' is allowed"),

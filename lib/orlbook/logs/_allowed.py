@@ -35,9 +35,11 @@ def read_masks(
         try:
             if not logged:
                 raise _NoMaskError("the actions are continuous")
-            if name not in mapped and (len(parts) > 1 or not _is_flags(table, column, following)):
-                raise _NoMaskError("it does not hold true and false")
+            if len(parts) > 1:
+                raise _NoMaskError(f"{name} is {len(parts)} columns, not one")
             key = _target(name.split("allowed_", 1)[1], logged, headers)
+            if name not in mapped:
+                _require_flags(table, column, following or key[1] in logged[key[0]].tolist())
         except _NoMaskError as why:
             if name in mapped:
                 raise InputError(f"{table.source}: {column.name!r} is no mask: {why}.") from None
@@ -78,9 +80,14 @@ def _logged(actions: Coded) -> list[np.ndarray]:
     return [pd.unique(own) for own in actions.labels.reshape(len(actions.labels), -1).T]
 
 
-def _is_flags(table: Table, column: pd.Series, may_be_blank: bool) -> bool:
-    values = table.floats(column, flags=True)[~table.gaps(column)]
-    return bool(np.isin(values, (0, 1)).all()) and (may_be_blank or len(values) > 0)
+def _require_flags(table: Table, column: pd.Series, gaps_matter: bool) -> None:
+    """Gaps in the mask of a logged action get their own message later."""
+    try:
+        values = table.floats(column, flags=True)[~table.gaps(column) if gaps_matter else ...]
+    except InputError:
+        values = np.array([np.nan])
+    if not np.isin(values, (0, 1)).all():
+        raise _NoMaskError("it does not hold true or false in every row")
 
 
 def _target(text: str, logged: list[np.ndarray], headers: list[str]) -> tuple[int, Any]:

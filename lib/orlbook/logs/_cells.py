@@ -58,7 +58,7 @@ def shows_decimal(text: pd.Series, mark: str) -> bool:
     whole, sure = r"\d{1,3}([^\d" + mark + r"]\d{3})+|0|\d{4,}", r"\d{1,2}|\d{4,}"
     number = rf"\s*[-+−]?(({whole})[{mark}]\d+|\d+[{mark}]({sure}))([eE][-+]?\d+|\s*%)?\s*"
     text = text[text.str.contains(mark, regex=False, na=False)]
-    return any(part.str.fullmatch(number).any() for part in (text.iloc[:100], text))
+    return any(part.str.fullmatch(number).any() for part in (text.iloc[:100], text) if len(part))
 
 
 def parse(text: pd.Series, decimal: str | None) -> np.ndarray:
@@ -94,6 +94,14 @@ def compact(column: pd.Series) -> pd.Series:
         narrow = np.min_scalar_type(min(int(column.min()), -abs(int(column.max())) - 1))
         return column.astype(narrow if known == len(column) else narrow.name.title())
     return column.copy()
+
+
+def as_flags(column: pd.Series) -> pd.Series:
+    """A column of True and False, in any case, as what they stand for. Any other is unchanged."""
+    if column.dtype != TEXT or column.iloc[:1].str.match(r"[^tTfF]").any():
+        return column
+    text = trimmed(column).str.lower()
+    return (text == "true") if text.dropna().isin(("true", "false")).all() else column
 
 
 def joined(pieces: Sequence[pd.Series]) -> pd.Series:

@@ -1,6 +1,7 @@
 """From chunks of rows to the table of the columns that we use."""
 
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from orlbook._errors import InputError
 from orlbook._limits import check_size
-from orlbook.logs._cells import TEXT, compact, joined, shows_decimal, trimmed
+from orlbook.logs._cells import TEXT, as_flags, compact, is_numeric, joined, shows_decimal, trimmed
 from orlbook.logs._labels import plain
 from orlbook.logs._schema import Schema, mask_name
 from orlbook.logs._table import Table
@@ -50,8 +51,8 @@ def gather(
     table.unused = [name for i, name in enumerate(names) if i not in pieces]
     whole = {i: joined(pieces.pop(i)).rename(names[i]) for i in list(pieces)}
     for name, positions in found.items():
-        parts = [_as_flags(whole[i]) if untyped else whole[i] for i in positions]
-        listed = [isinstance(part.iloc[0], list | tuple | np.ndarray) for part in parts]
+        parts = [as_flags(whole[i]) if untyped else whole[i] for i in positions]
+        listed = [_holds_lists(part) and not mask_name(name) for part in parts]
         if any(listed) or re.fullmatch(rf"{plain(name)}\d+", plain(headers[positions[0]])):
             table.vectors.add(name)
         if listed != [True]:
@@ -76,20 +77,19 @@ def _blank_rows(chunk: pd.DataFrame, witness: int) -> np.ndarray:
     return blank
 
 
-def _as_flags(column: pd.Series) -> pd.Series:
-    """True and False, in any case, as what they stand for."""
-    if column.dtype != TEXT or not column[:9].dropna().str.lower().isin(("true", "false")).all():
-        return column
-    text = trimmed(column).str.lower()
-    return (text == "true") if text.dropna().isin(("true", "false")).all() else column
+def _holds_lists(column: pd.Series) -> bool:
+    first = column.iloc[0 if is_numeric(column) else column.notna().argmax()]
+    return isinstance(first, list | tuple | np.ndarray) and len(first) > 0
 
 
 def _spread(table: Table, column: pd.Series) -> list[pd.Series]:
-    """A column whose cells are lists, as one column per entry."""
-    size = len(column.iloc[0])
-    ragged = (column.str.len().fillna(-1) != size) | (size == 0)
+    """A column whose cells are lists, as one column per entry. A blank is a gap in each."""
+    column = column.astype(object)
+    lists = column.dropna()
+    size = len(lists.iloc[0])
+    ragged = column.notna() & (column.str.len() != size)
     table.reject(column, ragged, f"{{}} does not have {size} entries, as the first row has.")
-    entries = pd.DataFrame(column.tolist())
+    entries = pd.DataFrame(lists.tolist(), lists.index).reindex(column.index)
     return [entries[i].rename(f"{column.name}[{i}]") for i in entries]
 
 
@@ -108,19 +108,20 @@ def has_decimal_commas(columns: Mapping[str, list[pd.Series]], *, untyped: bool 
 def _reject_totals(
     table: Table, tail: pd.DataFrame, found: Mapping[str, list[int]], schema: Schema
 ) -> None:
-    """A last row that opens with a word such as Total, which no row above it has."""
-    cells = trimmed(tail.iloc[-1].astype(object))
-    i = int(cells.notna().argmax())
-    column, word = tail.iloc[:, i], cells.iloc[i]
-    may_be_label = i in (*found.get("state", ()), *found["action"])
-    if not re.fullmatch(_TOTAL if may_be_label else f"{_TOTAL}|mean|average", plain(word)):
-        return
+    """One of the last rows opens with a word such as Total, which no other row has."""
     used = {name: [tail.columns[j] for j in own] for name, own in found.items()}
-    settled = [table.kinds, *schema.kinds_of(used).values()]
-    if (trimmed(column) == word).sum() > 1 or any(x.get(column.name) == "label" for x in settled):
-        return
-    problem = f"{word!r} seems to open a row of totals, not a decision. Delete the row"
-    problem += f", or keep it with --kind {column.name}=label or kinds=." if may_be_label else "."
-    if pd.isna(cells.iloc[j := found["action"][0]]):
-        table.fail(tail.iloc[:, j], -1, f"the value is missing, and {problem}")
-    table.fail(column, -1, problem)
+    declared = ChainMap(table.kinds, *schema.kinds_of(used).values())
+    for row, cells in enumerate(tail.iloc[-3:].astype(object).to_numpy(), -min(len(tail), 3)):
+        filled = trimmed(pd.Series(cells, dtype=object)).notna()
+        column, word = tail.iloc[:, i := filled.argmax()], cells[i]
+        label = i in (*found.get("state", ()), *found["action"])
+        if (
+            re.fullmatch(_TOTAL + "|mean|average" * (not label), plain(word))
+            and (column == word).sum() == 1
+            and declared.get(column.name) != "label"
+        ):
+            problem = f"{word!r} seems to open a row of totals, not a decision. Delete the row"
+            problem += f", or keep it with --kind {column.name}=label or kinds=." if label else "."
+            if not filled[j := found["action"][0]]:
+                column, problem = tail.iloc[:, j], f"the value is missing, and {problem}"
+            table.fail(column, row, problem)

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
 from orlbook._errors import InputError
 from orlbook.logs import _keys
-from orlbook.logs._cells import Cells, is_numeric, joined, trimmed
+from orlbook.logs._cells import Cells, as_flags, compact, is_numeric, joined, trimmed
 from orlbook.logs._labels import plain
 from orlbook.logs._space import Column
 from orlbook.logs._table import Table
 
 # With more distinct numbers than this, a column is a measurement however they are spelled.
 MANY = 20
+_COMPARED = 10_000
 _PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
 
 
@@ -66,7 +68,8 @@ def code_states(
         cells = joined(sides) if after else sides[0]
         if after and not given.all():
             rows = np.arange(len(given))
-            cells = cells.iloc[np.concatenate([rows, rows + len(rows) * given])]
+            cells = compact(cells.iloc[np.concatenate([rows, rows + len(rows) * given])])
+            cells = as_flags(cells) if sides[0].dtype.kind == "b" else cells
         return _Feature(table, sides, cells)
 
     sides = [parts, after] if after else [parts]
@@ -189,6 +192,7 @@ def _understood(feature: _Feature, *, lone: bool) -> tuple[np.ndarray, Column]:
             kind = "label"
     if kind == "label":
         codes, labels = _keys.labeled(table, column)
+        _note_lookalikes(feature, labels)
         return np.where(codes < 0, np.nan, codes), Column(feature.name, kind="label", labels=labels)
     feature.reject(np.isinf(values), "{} is not a finite number.")
     return values, Column(feature.name, labels=spellings)
@@ -236,6 +240,19 @@ def _holds_labels(feature: _Feature, cells: Cells, *, lone: bool) -> bool:
     if lost.any():
         note(lost, "label", "number")
     return bool(lost.any() or (lone and not many and cells.matching(_keys.DECORATED).any()))
+
+
+def _note_lookalikes(feature: _Feature, labels: np.ndarray) -> None:
+    """Labels that differ only in case, a final stop or Unicode form are often meant as one."""
+    seen: dict[str, str] = {}
+    for label in map(str, labels[:_COMPARED]):
+        other = seen.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)
+        if other != label:
+            feature.table.notes.append(
+                f"The column {feature.name!r} holds both {other!a} and {label!a}, and they are "
+                "read as two labels."
+            )
+            return
 
 
 def _spellings(cells: Cells) -> np.ndarray:

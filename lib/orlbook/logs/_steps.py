@@ -45,11 +45,11 @@ def orders(table: Table, column: pd.Series, date_format: str | None) -> list[np.
     )
     whole = {layout: dates for layout, dates in readings.items() if not dates.hasnans}
     spans = {layout: dates.max() - dates.min() for layout, dates in whole.items()}
-    # 31/12/23 could start with its year, but is not read so if that scatters the dates more widely.
+    # 31/12/23 could start with its year, but is not read so if that scatters the dates far wider.
     return [
         dates.astype("int64").to_numpy()[cells.codes]
         for layout, dates in whole.items()
-        if not layout.startswith("%y") or spans[layout] == min(spans.values())
+        if not layout.startswith("%y") or spans[layout] / 3 <= min(spans.values())
     ]
 
 

@@ -83,7 +83,7 @@ class Table:
                     f"(column {column.name!r}) is read as a thousands separator."
                 )
         numbers = parse(written, decimal)
-        numbers[held] = distinct[held]
+        numbers[held] = distinct[held].tolist()
         return Cells(codes, text, numbers)
 
     def gaps(self, column: pd.Series) -> np.ndarray:

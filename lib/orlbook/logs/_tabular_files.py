@@ -19,7 +19,7 @@ import pandas as pd
 
 from orlbook._errors import InputError
 from orlbook._limits import TooLargeError, check_size
-from orlbook.logs._cells import TEXT, parse
+from orlbook.logs._cells import TEXT
 from orlbook.logs._gather import gather, has_decimal_commas
 from orlbook.logs._kinds import is_continuous
 from orlbook.logs._schema import Schema
@@ -193,7 +193,9 @@ def _spelling_matters(
     for name in {"state", "action"} & {*found}:
         for j, i in enumerate(found[name]):
             kind = settled.get(used[name][j], None if "reward" in found else "label")
-            if kind == "label" or not is_continuous(parse(sample[i].fillna(""), mark)):
+            cells = sample[i].str.replace(mark, ".", regex=False).to_numpy(object, na_value="")
+            numbers = pd.to_numeric(cells, errors="coerce")
+            if kind == "label" or not is_continuous(numbers):
                 text |= {i, *found.get(f"next_{name}", [])[j : j + 1]}
     return text | {i for i in found.get("t", ()) if sample[i].str.match(r"0\d").any()}
 
@@ -238,7 +240,7 @@ def _json(path: Path, schema: Schema, encoding: str) -> Table:
         text = "[" + ",\n".join(line for line in text.split("\n") if line.strip()) + "]"
     rows = json.loads(text)
     del text
-    if not all(isinstance(row, dict) for row in rows):
+    if not rows or not all(isinstance(row, dict) for row in rows):
         raise InputError(f"{path}: a JSON table has an object for each row.")
     frame = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1), dtype=object)
     return from_frame(frame, schema, str(path))
