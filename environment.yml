@@ -21,9 +21,11 @@ dependencies:
   - openpyxl>=3.1
   - pandas>=2.2
   - papermill>=2.6
+  - pillow>=10
   - platformdirs>=4
   - pyarrow>=16
   - pyyaml>=6
+  - scikit-learn>=1.7
   - scipy>=1.13
   - seaborn-base>=0.13
   - tqdm>=4.66

@@ -3,6 +3,7 @@ import importlib
 import os
 import subprocess
 import sys
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -13,11 +14,12 @@ PACKAGE = Path(orlbook.__file__).parent
 LAYERS = [
     {"mdp", "logs", "policies", "fitting"},
     {"tasks"},
-    {"ope", "shift", "learners", "model_based", "linear"},
+    {"ope", "shift", "learners", "model_based", "trees", "linear"},
     {"plots"},
     {"api"},
     {"cli", "book"},
 ]
+USES = {("model_based", "learners"), ("trees", "learners"), ("trees", "ope")}
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 PARTS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
 
@@ -39,7 +41,7 @@ def imported_parts(source):
 def violations(part, source):
     def allowed(other):
         if LEVEL.get(part) == LEVEL[other] == LEVEL["ope"]:
-            return other == part or (part, other) == ("model_based", "learners")
+            return other == part or (part, other) in USES
         return LEVEL[other] <= LEVEL.get(part, -1)
 
     return [other for other in imported_parts(source) if not allowed(other)]
@@ -70,6 +72,73 @@ def test_an_upward_import_is_caught(part, line):
     assert violations(part, line)
 
 
+def module_name(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+SOURCES = {module_name(path): path.read_text() for path in PACKAGE.rglob("*.py")}
+PACKAGES = {module_name(path) for path in PACKAGE.rglob("__init__.py")}
+
+
+def imports(source):
+    """Dotted names, wherever the import stands: in a function, or under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def trespasses(module, source):
+    """Private modules and names of other packages. Those beside `orlbook/__init__.py` serve all."""
+    home = module if module in PACKAGES else module.rpartition(".")[0]
+    owners = {name: name.partition("._")[0] for name in imports(source) if "._" in name}
+    return [name for name, owner in owners.items() if owner in PACKAGES - {home, "orlbook"}]
+
+
+def circle(sources):
+    def module_of(name):
+        return name if name in sources else name.rpartition(".")[0]
+
+    graph = {
+        module: {module_of(name) for name in imports(source)} & sources.keys() - {module}
+        for module, source in sources.items()
+    }
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_each_package_is_reached_through_its_front():
+    assert not {name: found for name, x in SOURCES.items() if (found := trespasses(name, x))}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from orlbook.logs._log import Log",
+        "from orlbook.logs import _log",
+        "def f():\n    import orlbook.tasks.control._rollouts",
+    ],
+)
+def test_a_reach_into_another_package_is_caught(line):
+    assert trespasses("orlbook.ope._fqe", line)
+    assert not trespasses("orlbook.ope._fqe", "from orlbook.ope._values import Values")
+
+
+def test_no_import_goes_in_a_circle():
+    assert circle(SOURCES) is None
+
+
+def test_a_circle_is_caught_even_if_only_types_close_it():
+    hidden = "if TYPE_CHECKING:\n    from orlbook.logs._log import Log"
+    assert "orlbook.logs._layout" in circle(SOURCES | {"orlbook.logs._layout": hidden})
+
+
 @pytest.mark.parametrize("part", PARTS)
 def test_every_public_name_exists_and_is_documented(part):
     module = importlib.import_module(f"orlbook.{part}")
@@ -81,7 +150,16 @@ def test_the_library_loads_no_jupyter_plotting_or_simulator_package():
     code = "import sys, orlbook; orlbook.evaluate, orlbook.read_log; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "torch" in loaded
-    heavy = {"matplotlib", "seaborn", "IPython", "papermill", "nbformat", "gymnasium", "mujoco"}
+    heavy = {
+        "matplotlib",
+        "seaborn",
+        "IPython",
+        "papermill",
+        "nbformat",
+        "gymnasium",
+        "mujoco",
+        "sklearn",
+    }
     assert not heavy & loaded
 
 

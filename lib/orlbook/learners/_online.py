@@ -7,6 +7,7 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook.fitting import GraphTrainer
+from orlbook.learners._direct import DirectLearner
 from orlbook.learners._run import Run, Score
 from orlbook.learners._settings import whole_number
 from orlbook.tasks.control import Simulator, Stream
@@ -30,12 +31,24 @@ def fine_tune(
     scratch, start the run on a short log of random actions, which also fixes the scaling.
 
     Args:
+        run: It goes on from where it is.
         simulator: A Gymnasium id, or a function that makes an environment.
+        steps: For each seed.
+        rng: For the simulator, and for the sampled actions.
+        round_length: Steps between two additions to the log.
         report_every: As in `Run.train`, but counted from the start of fine-tuning.
+        score: As in `Run.train`.
+        progress: Show a bar.
 
     Returns:
         The run's curves, those of its offline training included.
+
+    Raises:
+        InputError: If `report_every` is no multiple of `round_length`, the run takes no steps
+            or uses a CUDA graph or masks, or the simulator does not suit it.
     """
+    if isinstance(run._learner, DirectLearner):
+        raise InputError(f"{run._learner.name} takes no steps, so it cannot be fine-tuned")
     if isinstance(run._trainer, GraphTrainer):
         raise InputError("a CUDA graph cannot follow a log that grows: leave cuda_graph off")
     start, end = run.step, run.step + whole_number("steps", steps)

@@ -4,36 +4,65 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from orlbook._errors import InputError, check_gamma, check_positive, suggest
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Each learner adds its own. Weights and temperatures refer to rewards scaled to unit spread.
+class DirectSettings:
+    """The settings of a `DirectLearner`, which has no use for those of networks.
+
+    Subclass it as a frozen, keyword-only dataclass. A user's values are checked by their types.
+    An `int` is at least 1, unless its field has other `metadata={"least": ...}`.
 
     Attributes:
+        gamma: The discount.
+    """
+
+    gamma: float = 0.99
+
+    def __post_init__(self) -> None:
+        check_gamma(self.gamma)
+
+    @classmethod
+    def _parse(cls, algorithm: str, values: Mapping[str, Any]) -> Self:
+        hints = get_type_hints(cls)
+        known = {x.name: (hints[x.name], x.metadata.get("least", 1)) for x in fields(cls)}
+        for name in values.keys() - known.keys():
+            raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, known)}")
+        return cls(**{name: _convert(name, x, *known[name]) for name, x in values.items()})
+
+    def _described(self) -> dict[str, Any]:
+        """Fit for JSON. An object, such as a model, goes by the name of its class."""
+        values = {x.name: getattr(self, x.name) for x in fields(self)}
+        plain = Real | str | tuple | None
+        return {name: x if isinstance(x, plain) else type(x).__name__ for name, x in values.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(DirectSettings):
+    """Each learner adds its own. Weights and temperatures refer to rewards scaled to unit spread.
+
+    Subclass it as a frozen, keyword-only dataclass. A user's values are checked by their types.
+
+    Attributes:
+        hidden_sizes: The widths of every network's hidden layers.
+        batch_size: Transitions for each seed in each step.
+        learning_rate: Adam's.
+        gamma: The discount.
         polyak: The fraction of the way that a target network moves at each step.
     """
 
     hidden_sizes: tuple[int, ...] = (256, 256)
     batch_size: int = 256
     learning_rate: float = 1e-3
-    gamma: float = 0.99
     polyak: float = 0.02
 
     def __post_init__(self) -> None:
-        check_gamma(self.gamma)
+        super().__post_init__()
         check_positive(learning_rate=self.learning_rate, polyak=self.polyak)
         check_within(0, 1, polyak=self.polyak)
-
-    @classmethod
-    def parse(cls, algorithm: str, values: Mapping[str, Any]) -> Self:
-        types = {field.name: field.type for field in fields(cls)}
-        for name in values.keys() - types.keys():
-            raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, types)}")
-        return cls(**{name: _convert(name, x, types[name]) for name, x in values.items()})
 
 
 def check_within(low: float, high: float, **values: float) -> None:
@@ -48,9 +77,11 @@ def whole_number(name: str, value: Any, *, least: int = 1) -> int:
     return int(value)
 
 
-def _convert(name: str, value: Any, kind: Any) -> Any:
+def _convert(name: str, value: Any, kind: Any, least: int) -> Any:
+    if kind is Any:
+        return value
     if kind is int:
-        return whole_number(name, value)
+        return whole_number(name, value, least=least)
     if get_origin(kind) is tuple:
         if not isinstance(value, list | tuple):
             raise InputError(f"{name} must be a list such as [64, 64], got {value!r}")
@@ -60,8 +91,12 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
         if value not in choices:
             raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
         return choices[choices.index(value)]
+    if kind is str and isinstance(value, str):
+        return value
     if value is None and kind == float | None:
         return None
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number, got {value!r}")
+        raise InputError(
+            f"{name} must be {'text' if kind is str else 'a finite number'}, got {value!r}"
+        )
     return float(value)

@@ -5,7 +5,12 @@ The estimators take two ingredients, each computed once for a log: `Weights` fro
 A target is an [S, A] tensor or a `Policy`, numbered like the log; `policies.align` arranges that.
 """
 
-from orlbook.ope._behavior import BehaviorFit, estimate_behavior
+from orlbook.ope._balance import (
+    balance_table as balance_table,
+    hidden_pattern as hidden_pattern,
+    overlap_table as overlap_table,
+)
+from orlbook.ope._behavior import BehaviorFit, LoggingPolicy as LoggingPolicy, estimate_behavior
 from orlbook.ope._bounds import lower_bound
 from orlbook.ope._checks import (
     broken_links as broken_links,
@@ -15,15 +20,23 @@ from orlbook.ope._checks import (
     tail_index as tail_index,
     variance_count as variance_count,
 )
+from orlbook.ope._critics import FQEResult, model_fqe, neural_fqe
 from orlbook.ope._design import design_behavior, pdis_variance
 from orlbook.ope._doubly_robust import direct_method, doubly_robust, magic, weighted_dr
-from orlbook.ope._endings import (
-    Endings as Endings,
-    check_horizon as check_horizon,
-    find_endings as find_endings,
-)
 from orlbook.ope._estimate import Bootstrap, Estimate
-from orlbook.ope._fqe import FQEResult, linear_fqe, neural_fqe, tabular_fqe
+from orlbook.ope._fqe import linear_fqe, tabular_fqe
+from orlbook.ope._hazards import (
+    drift as drift,
+    effective_groups as effective_groups,
+    pairing as pairing,
+    reward_tail as reward_tail,
+    unseen_shares as unseen_shares,
+)
+from orlbook.ope._horizon import (
+    backups_needed as backups_needed,
+    check_horizon as check_horizon,
+    transitions_for as transitions_for,
+)
 from orlbook.ope._importance import ordinary_is, per_decision_is, per_decision_wis, weighted_is
 from orlbook.ope._marginal import (
     cop_td_fixed_point,
@@ -34,6 +47,7 @@ from orlbook.ope._marginal import (
 )
 from orlbook.ope._model import ModelFit, cross_fit_model, fit_model
 from orlbook.ope._mrdr import cross_fit_mrdr, mrdr
+from orlbook.ope._outcomes import Outcomes as Outcomes, action_scores
 from orlbook.ope._ratio_learning import cop_td, dual_dice, gen_dice, sampled_forward
 from orlbook.ope._selection import rank_correlation, regret
 from orlbook.ope._values import Values, table_values, target_table as target_table
@@ -47,6 +61,7 @@ __all__ = [
     "ModelFit",
     "Values",
     "Weights",
+    "action_scores",
     "cop_td",
     "cop_td_fixed_point",
     "cross_fit_model",
@@ -63,6 +78,7 @@ __all__ = [
     "lower_bound",
     "magic",
     "marginal_is",
+    "model_fqe",
     "mrdr",
     "neural_fqe",
     "ordinary_is",

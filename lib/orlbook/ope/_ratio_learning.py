@@ -19,9 +19,9 @@ from torch.nn.functional import softplus
 
 from orlbook._errors import InputError, check_positive
 from orlbook.fitting import Objective, Trainer, in_chunks
-from orlbook.logs import Log
-from orlbook.ope._endings import find_endings
+from orlbook.logs import Log, transitions
 from orlbook.ope._functions import RowFunction, Rows
+from orlbook.ope._horizon import transitions_for
 from orlbook.ope._weights import log_ratios
 from orlbook.policies import Policy, as_policy
 
@@ -49,6 +49,20 @@ def sampled_forward(
 
     With the old omega(s) held fixed, each row adds gamma rho omega(s) at s' and takes omega(s) from
     s, and each start adds 1 - gamma at s_0. At rest, inflow and outflow balance in every state.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        rng: For first weights and batches.
+        gamma: The discount.
+        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
+            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+
+    Returns:
+        [fits, R], the ratio on each row, for `ratio_estimate`.
+
+    Raises:
+        InputError: If gamma is not below 1, or no row has a next state.
     """
     game = _Game(log, target, rng, gamma, **options)
     network, rho = game.function(of_actions=False), log_ratios(log, target).exp().float()
@@ -77,8 +91,22 @@ def cop_td(
 
     It never sees the start distribution, so it values the target started from the log's own
     states: see `cop_td_fixed_point`. Needs the logged probabilities, and no terminations.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        rng: For first weights and batches.
+        gamma: The discount.
+        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
+            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+
+    Returns:
+        [fits, R], the ratio on each row, for `ratio_estimate`.
+
+    Raises:
+        InputError: If an episode terminates, gamma is not below 1, or no row has a next state.
     """
-    if log.terminated[log.last].any():
+    if transitions(log, "infinite").stops.any():
         raise InputError("cop_td is for processes that never end, but some episodes terminate")
     game = _Game(log, target, rng, gamma, **options)
     network, rho = game.function(of_actions=False), log_ratios(log, target).exp().float()
@@ -107,6 +135,20 @@ def dual_dice(
     min_f max_zeta  E[(f(s, a) - gamma f(s', a')) zeta - zeta^2 / 2] - (1 - gamma) E[f(s_0, a_0)]
 
     At the saddle point zeta is omega(s, a).
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        rng: For first weights and batches.
+        gamma: The discount.
+        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
+            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+
+    Returns:
+        [fits, R], the ratio on each row, for `ratio_estimate`.
+
+    Raises:
+        InputError: If gamma is not below 1, or no row has a next state.
     """
     game = _Game(log, target, rng, gamma, **options)
     f, zeta_network = game.function(), game.function()
@@ -145,10 +187,25 @@ def gen_dice(
     At the saddle point tau is omega(s, a). We use the best u, E[tau] - 1, estimated on two halves
     of the batch so that its square is unbiased. The penalty allows gamma = 1, where the mean of
     tau r is the reward per step. It is dropped if episodes terminate, since E[tau] is then below 1.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        rng: For first weights and batches.
+        gamma: The discount.
+        penalty: The weight on E[tau] = 1.
+        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
+            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+
+    Returns:
+        [fits, R], the ratio on each row, for `ratio_estimate`.
+
+    Raises:
+        InputError: If no row has a next state, or gamma is 1 without a penalty.
     """
     game = _Game(log, target, rng, gamma, allow_undiscounted=True, **options)
     f, tau_network = game.function(), game.function()
-    penalty *= not log.terminated[log.last].any()
+    penalty *= not transitions(log, "infinite").stops.any()
     if gamma == 1 and not penalty:
         raise InputError("gamma = 1 needs a positive penalty, and episodes that never terminate")
 
@@ -184,14 +241,14 @@ class _Game:
     ) -> None:
         check_positive(steps=steps, batch_size=batch_size // 2, n_fits=n_fits)
         checked = 0.0 if allow_undiscounted and gamma == 1 else gamma
-        endings = find_endings(log, gamma=checked, horizon="infinite")
-        if not endings.known.any():
+        ends = transitions_for(log, gamma=checked, horizon="infinite")
+        if not ends.usable.any():
             raise InputError(f"{log.source} has no row with a next state")
-        self.data, self.known = Rows(log, as_policy(target), rng), endings.known
-        self.discount = gamma * (~endings.stops).float()
+        self.data, self.known = Rows(log, as_policy(target, log), rng), ends.usable
+        self.discount = gamma * (~ends.stops).float()
         # Termination shrinks the true ratio. Starts are weighted by `restart` in place of
         # 1 - gamma, which keeps the learned one near 1, and `play` scales it back.
-        self.restart = 1 - gamma * float((~endings.stops)[endings.known].double().mean())
+        self.restart = 1 - gamma * float((~ends.stops)[ends.usable].double().mean())
         self._mass = (1 - gamma) / self.restart if gamma < 1 else 1.0
         self._rng, self._steps, self.n_fits, self._batch_size = rng, steps, n_fits, batch_size
         self._hidden = (64, 64) if hidden_sizes is None and not log.is_tabular else hidden_sizes

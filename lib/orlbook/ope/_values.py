@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
-from orlbook.logs import Log
+from orlbook.logs import Log, transitions
 from orlbook.policies import Policy, TabularPolicy, as_policy
 
 
@@ -15,6 +15,7 @@ class Values:
     """Q-hat and V-hat = sum_a pi_e Q-hat, on each row.
 
     Attributes:
+        log: The rows.
         q: [R], at the logged state and action.
         v: [R], at the logged state.
         beyond: [N], V-hat after each episode's last row, for an infinite horizon only: zero after
@@ -28,7 +29,14 @@ class Values:
     beyond: Tensor | None = None
 
     def residuals(self, gamma: float) -> Tensor:
-        """[R], r_t + gamma V-hat(s_{t+1}) - Q-hat(s_t, a_t); zero where s_{t+1} is unknown."""
+        """The critic's Bellman errors.
+
+        Args:
+            gamma: The discount.
+
+        Returns:
+            [R], r_t + gamma V-hat(s_{t+1}) - Q-hat(s_t, a_t); zero where s_{t+1} is unknown.
+        """
         ahead = self.v.roll(-1)
         ahead[self.log.last] = 0 if self.beyond is None else self.beyond
         torch.add(self.log.reward, ahead, alpha=gamma, out=ahead).sub_(self.q)
@@ -40,7 +48,20 @@ class Values:
 def table_values(
     log: Log, target: Policy | Tensor, q: Tensor, *, horizon: str = "episode"
 ) -> Values:
-    """From a fixed table, [S, A] or [H, S, A] by step. It must not be fitted on this log."""
+    """A fixed table as a critic. It must not be fitted on this log.
+
+    Args:
+        log: Numbered like the target.
+        target: A policy or an [S, A] table.
+        q: [S, A], or [H, S, A] by step.
+        horizon: `episode` or `infinite`, as in `logs.transitions`.
+
+    Returns:
+        Its values on each row.
+
+    Raises:
+        InputError: If the log is not tabular, or q has another shape or is not finite.
+    """
     probs = target_table(log, target)
     if q.shape[-2:] != probs.shape or q.ndim > 3:
         raise InputError(f"q must be {list(probs.shape)}, or one per step; got {list(q.shape)}")
@@ -59,12 +80,12 @@ def table_values(
 def value_beyond(log: Log, next_v: Tensor) -> Tensor:
     """`Values.beyond`, from V-hat at the `next_state` of each episode's last row."""
     next_v = next_v.masked_fill(~log.has_next[log.last], torch.nan)
-    return next_v.masked_fill(log.terminated[log.last], 0)
+    return next_v.masked_fill(transitions(log, "infinite").stops[log.last], 0)
 
 
 def target_table(log: Log, target: Policy | Tensor) -> Tensor:
     """The target as an [S, A] tensor that the log's states and actions can index."""
-    policy = as_policy(target)
+    policy = as_policy(target, log)
     if not (log.is_tabular and isinstance(policy, TabularPolicy)):
         raise InputError("this method needs discrete states and actions, and a table as the target")
     n_states, n_actions = policy.table.shape
