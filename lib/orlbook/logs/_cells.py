@@ -83,17 +83,31 @@ def compact(column: pd.Series) -> pd.Series:
         column = column.astype(object)
     if column.dtype == object:
         column = column.convert_dtypes()
-    if column.dtype.type is str or (column.dtype.kind == "u" and (column >= 2**63).any()):
+    if column.dtype.kind == "u" and (column >= 2**63).any():
         column = column.astype(TEXT)
-        # A cast is slow to fail, so the first cells are tried first.
-        with suppress(ValueError):
-            column.iloc[:100].astype("int64[pyarrow]")
-            if not ((column != "0") & column.str.startswith(("0", "-0"), na=False)).any():
-                column = column.astype("int64[pyarrow]")
+    elif column.dtype.type is str:
+        column = _integers_or_text(column)
+    elif column.dtype in ("Float64", "boolean") and not column.hasnans:
+        return column.astype(column.dtype.numpy_dtype).copy()
     if column.dtype.kind == "i" and (known := column.count()):
         narrow = np.min_scalar_type(min(int(column.min()), -abs(int(column.max())) - 1))
         return column.astype(narrow if known == len(column) else narrow.name.title())
     return column.copy()
+
+
+def _integers_or_text(column: pd.Series) -> pd.Series:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    text = pa.array(column)
+    with suppress(pa.ArrowInvalid):
+        text[:100].cast(pa.int64())  # A cast is slow to fail, so a few cells go first.
+        whole = text.cast(pa.int64())
+        zero = pc.or_(pc.starts_with(text, "0"), pc.starts_with(text, "-0"))
+        if pc.max(pc.binary_length(text.filter(zero))).as_py() in (None, 1):
+            values = pd.arrays.ArrowExtensionArray(whole) if whole.null_count else whole.to_numpy()
+            return pd.Series(values, column.index, name=column.name)
+    return column.astype(TEXT)
 
 
 def as_flags(column: pd.Series) -> pd.Series:
