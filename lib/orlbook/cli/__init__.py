@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import orlbook
-from orlbook.cli import _chapters, _evaluate, _init, _inspect, _train
+from orlbook.cli import _chapters, _evaluate, _export, _init, _inspect, _train
 
 __all__ = ["main"]
 
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"orlbook {orlbook.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in _chapters, _init, _inspect, _evaluate, _train:
+    for module in _chapters, _init, _inspect, _evaluate, _train, _export:
         module.add_parser(commands)
     args = parser.parse_args(argv)
     try:

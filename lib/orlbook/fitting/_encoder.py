@@ -212,6 +212,9 @@ def _codes(column: Tensor) -> Tensor:
 
 
 def _places(codes: Tensor, known: Tensor) -> Tensor:
+    if torch.compiler.is_exporting():  # ONNX has no binary search
+        found, place = (codes[..., None] == known).float().max(-1)
+        return torch.where(found > 0, place, -1)
     ordered, origin = known.sort()
     place = torch.searchsorted(ordered, codes.contiguous()).clamp_(max=len(known) - 1)
     return torch.where(ordered[place] == codes, origin[place], -1)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from orlbook._limits import check_network, check_table
 from orlbook.fitting import _onednn
@@ -68,7 +69,7 @@ class MLP(nn.Module):
         layers: list[tuple[Any, Any]] = list(zip(weights, biases, strict=True))
         if self._bfloat16:
             layers[:-1] = [(weight.bfloat16(), bias.bfloat16()) for weight, bias in layers[:-1]]
-        if x.is_cpu and x.shape[1] > 2 * self._block_rows:
+        if x.is_cpu and not is_exporting() and x.shape[1] > 2 * self._block_rows:
             return torch.cat([_through(layers, part) for part in x.split(self._block_rows, 1)], 1)
         return _through(layers, x)
 
@@ -77,7 +78,8 @@ def _through(layers: Sequence[tuple[Tensor, Tensor]], x: Tensor) -> Tensor:
     for layer, (weight, bias) in enumerate(layers):
         x = x.relu_() if layer else x
         x = x if x.dtype == weight.dtype else x.to(weight.dtype)
-        x = (_onednn.layer if _onednn.pays(x, weight) else torch.baddbmm)(bias, x, weight)
+        fast = not is_exporting() and _onednn.pays(x, weight)
+        x = (_onednn.layer if fast else torch.baddbmm)(bias, x, weight)
     return x
 
 
@@ -163,5 +165,7 @@ def frozen_copy(network: Network) -> Network:
 
 def in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, *, dim: int = -1) -> Tensor:
     """`function(rows)` without gradients, a few thousand rows at a time, joined along `dim`."""
+    if is_exporting():  # an exported graph takes any number of rows, so it cannot count chunks
+        return function(rows)
     with torch.no_grad():
         return torch.cat([function(part) for part in rows.split(4096)], dim)

@@ -35,7 +35,7 @@ class BestDraw(nn.Module):
             mean, std = policy.mean[:, rows], policy.log_std[:, rows].exp()
             actions = (mean + std * self.draws[:, None, None]).tanh()
             chosen = self.critic(state[:, rows], actions).amin(0).argmax(0)
-            return actions.take_along_dim(chosen[None, ..., None], 0)[0]
+            return actions.gather(0, chosen[None, ..., None].expand_as(actions[:1]))[0]
 
         return in_chunks(best, torch.arange(state.shape[1], device=state.device), dim=1)
 

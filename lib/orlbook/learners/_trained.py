@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -18,7 +19,14 @@ from orlbook._sampling import normal, uniform
 from orlbook.learners._distributions import Categorical, Gaussian, Point, SquashedGaussian
 from orlbook.learners._heads import Head
 from orlbook.learners._units import Units
-from orlbook.policies import ContinuousPolicy, DiscretePolicy, Observations, Policy, most_likely
+from orlbook.policies import (
+    Blueprint,
+    ContinuousPolicy,
+    DiscretePolicy,
+    Observations,
+    Policy,
+    most_likely,
+)
 
 POLICY_FILE = "policy.npz"
 
@@ -90,10 +98,17 @@ class TrainedPolicy(Policy):
         encoder = self._units.encoder
         if encoder is None:
             return torch.zeros(len(observations))
-        state, space = super()._encode(observations), encoder.space
-        if not (space.is_named or space.is_mixed or len(encoder.gappy)) and state.isnan().any():
+        state = super()._encode(observations)
+        if not self._takes_gaps() and state.isnan().any():
             raise InputError(f"{self.source} was given a state that is not finite")
         return state
+
+    def _takes_gaps(self) -> bool:
+        coder = self._units.encoder
+        return not coder or coder.space.is_named or coder.space.is_mixed or len(coder.gappy) > 0
+
+    def _blueprint(self) -> Blueprint:
+        return replace(super()._blueprint(), takes_gaps=self._takes_gaps())
 
     def _novelties(self, state: Tensor) -> list[str]:
         encoder = self._units.encoder

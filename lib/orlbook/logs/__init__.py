@@ -2,7 +2,12 @@
 
 from orlbook.logs._conform import actions_in as actions_in, conform as conform
 from orlbook.logs._keys import keys as keys
-from orlbook.logs._labels import plain as plain, positions as positions
+from orlbook.logs._labels import (
+    FLAGS as FLAGS,
+    plain as plain,
+    positions as positions,
+    spelled as spelled,
+)
 from orlbook.logs._log import Log
 from orlbook.logs._masks import (
     Mask,

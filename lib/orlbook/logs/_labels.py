@@ -34,7 +34,7 @@ def positions(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     if all(numeric):
         found = _first(*(x.astype(int) if x.dtype == bool else x for x in sides))
     else:
-        found = _first(*(side.map(_spelled) for side in sides))
+        found = _first(*(side.map(spelled) for side in sides))
         if any(numeric):
             found = np.where(found < 0, _first(*map(_unique_numbers, sides)), found)
     return np.append(found, -1)[codes]
@@ -45,7 +45,7 @@ def _first(values: pd.Series, labels: pd.Series) -> np.ndarray:
     return np.append(kept.index, -1)[pd.Index(kept).get_indexer(values)]
 
 
-def _spelled(label: object) -> str:
+def spelled(label: object) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label).strip()
 
 

@@ -2,6 +2,7 @@
 
 from orlbook.policies._align import align
 from orlbook.policies._always import PREFIX as PREFIX, always, logged_actions as logged_actions
+from orlbook.policies._blueprint import Blueprint as Blueprint
 from orlbook.policies._functions import observations_of as observations_of
 from orlbook.policies._observations import Observations as Observations
 from orlbook.policies._policy import (

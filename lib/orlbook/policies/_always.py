@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError, suggest
-from orlbook.logs import Log, positions
+from orlbook.logs import Log, Mask, positions
+from orlbook.policies._blueprint import Blueprint
 from orlbook.policies._observations import Observations
 from orlbook.policies._policy import DiscretePolicy, GaussianPolicy, Policy
 
@@ -56,6 +57,13 @@ class _Always(DiscretePolicy):
 
     def _encode(self, observations: Observations) -> Tensor:
         return torch.zeros(len(observations), dtype=torch.long)
+
+    def _blueprint(self) -> Blueprint:
+        """With `otherwise`, it reads the masks that tell the two actions apart."""
+        first, last = self.action_labels.reshape(len(self.action_labels), -1)[[0, -1]].tolist()
+        pairs = enumerate(zip(first, last, strict=True))
+        usual = [Mask(x, f"allowed_{x}", column=i) for i, (x, other) in pairs if x != other]
+        return self._blueprint_over(None, self.masks or usual)
 
     def _for(self, log: Log) -> Policy:
         rows = [self._row(wish, log) for wish in self._wishes]

@@ -4,6 +4,9 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,19 @@ from torch import Tensor
 from orlbook._errors import InputError
 from orlbook._sampling import check_distributions, choose, normal
 from orlbook._segments import ratio
-from orlbook.logs import Log, Mask, Space, find_header, plain, positions
+from orlbook.logs import (
+    Log,
+    Mask,
+    Space,
+    discrete_space,
+    find_header,
+    governed,
+    permitted,
+    plain,
+    positions,
+)
+from orlbook.policies._blueprint import Blueprint
+from orlbook.policies._export import write_onnx
 from orlbook.policies._observations import Observations, as_batch, encode, permitted_actions
 
 
@@ -124,6 +139,43 @@ class Policy(ABC):
         actions = codes if self.action_labels is None else self.action_labels[codes]
         return actions[0] if single else actions
 
+    def export(self, path: str | PathLike[str]) -> None:
+        """Write one ONNX file that does what `act` does without sampling.
+
+        It has an input of shape [n] for each column that the policy reads, under that column's
+        name, and the output `action`. Labels are strings, with "" for a gap; numbers are doubles,
+        with NaN for a gap; masks are booleans. The metadata `inputs` describes each.
+
+        Args:
+            path: The file, such as `policy.onnx`. Its folder is made if need be.
+
+        Raises:
+            InputError: If the extra `orlbook[onnx]` is missing, the policy is Python code that
+                cannot be traced, or the file cannot be written.
+        """
+        write_onnx(self._blueprint(), Path(path))
+
+    def _blueprint(self) -> Blueprint:
+        if self._reads_states and self.state_space is None:
+            raise InputError(
+                f"{self.source} cannot be exported, since it does not know which columns it reads. "
+                "Tables, trained policies and always() do."
+            )
+        return self._blueprint_over(self.state_space if self._reads_states else None, self.masks)
+
+    def _blueprint_over(self, space: Space | None, masks: Sequence[Mask]) -> Blueprint:
+        return Blueprint(
+            source=self.source,
+            space=space,
+            masks=masks,
+            decide=self._decider(masks),
+            action_labels=self.action_labels,
+            action_names=self.action_space.names if self.action_space else None,
+        )
+
+    def _decider(self, masks: Sequence[Mask]) -> Callable[..., Tensor]:
+        return self.mode
+
     def _for(self, log: Log) -> "Policy":
         """The policy that this one is on `log`."""
         return self
@@ -223,10 +275,19 @@ class DiscretePolicy(Policy):
         actions = self.action_labels
         actions = np.arange(self.probs(state[:1]).shape[1]) if actions is None else actions
         permitted = permitted_actions(batch, allowed, self.masks, actions, self.source)
-        if permitted is None:
-            return self
+        return self if permitted is None else _Fixed(self._confined(state, permitted))
+
+    def _confined(self, state: Tensor, permitted: Tensor) -> Tensor:
+        """As `_probs_among`, but even among the permitted actions where it wants none of them."""
         probs = self._probs_among(state, permitted)
-        return _Fixed(torch.where(probs.any(-1, True), probs, permitted / permitted.sum(-1, True)))
+        return torch.where(probs.any(-1, True), probs, permitted / permitted.sum(-1, True))
+
+    def _decider(self, masks: Sequence[Mask]) -> Callable[..., Tensor]:
+        if not masks:
+            return self.mode
+        assert self.action_labels is not None
+        governs = governed(masks, self.action_labels)
+        return lambda state, flags: self._confined(state, permitted(flags, governs)).argmax(-1)
 
 
 class ContinuousPolicy(Policy):
@@ -281,6 +342,12 @@ class TabularPolicy(DiscretePolicy):
                 f"{float(codes[outside][0]):.15g}."
             )
         return codes.long()
+
+    def _blueprint(self) -> Blueprint:
+        labels = np.arange(len(self.table)) if self.state_labels is None else self.state_labels
+        names = ["state"] if labels.ndim == 1 else [f"state_{i}" for i in range(labels.shape[1])]
+        space = discrete_space(names, labels) if self._reads_states else None
+        return replace(self._blueprint_over(space, self.masks), is_table=self._reads_states)
 
 
 class GaussianPolicy(ContinuousPolicy):
@@ -342,6 +409,9 @@ class _Greedy(DiscretePolicy):
 
     def _for(self, log: Log) -> Policy:
         return self._policy._for(log).deterministic()
+
+    def _blueprint(self) -> Blueprint:
+        return self._policy._blueprint()
 
 
 class _Fixed(DiscretePolicy):
