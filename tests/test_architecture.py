@@ -159,6 +159,8 @@ def test_the_library_loads_no_jupyter_plotting_or_simulator_package():
         "gymnasium",
         "mujoco",
         "sklearn",
+        "onnx",
+        "onnxruntime",
     }
     assert not heavy & loaded
 

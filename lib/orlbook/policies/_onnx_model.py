@@ -29,7 +29,9 @@ def model_of(policy: Blueprint) -> onnx.ModelProto:
     about: dict[str, Any] = {"columns": policy.action_names} if policy.action_names else {}
     if policy.action_labels is not None:
         labels = _typed(policy.action_labels)
-        decision, action = g.op("Gather", labels, decision), labels[action]
+        # Column by column: of a row of strings, onnxruntime's Gather copies only the first.
+        parts = [g.op("Gather", x, decision) for x in labels.reshape(len(labels), -1).T]
+        decision, action = parts[0] if labels.ndim == 1 else g.stack(parts), labels[action]
         about["labels"] = labels.tolist()
 
     shape = ["n" if names else 1, *action.shape[1:]]
