@@ -6,18 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from orlbook import ope
 from orlbook._errors import InputError, check_positive
 from orlbook._limits import TooLargeError
-from orlbook.api._log_fits import LogFits
+from orlbook.api._log_fits import LogFits, is_small
+from orlbook.api._reasons import in_python
 from orlbook.api._simulated import Simulated, simulate
 from orlbook.api._train import load_policy
 from orlbook.fitting import Regressor
 from orlbook.logs import Log, transitions
-from orlbook.policies import ContinuousPolicy, Policy, align
+from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, align, from_model, is_model
+
+# Each step of an episode costs a regression model one more fit.
+_SHORT, _SHORT_ROWS = 10, 200_000
 
 
 class Analysis:
@@ -46,9 +51,12 @@ class Analysis:
         self.deployment = "as given"
         if isinstance(policy, str | PathLike) and _is_saved_policy(Path(policy)):
             policy = load_policy(policy)
+        policy = from_model(policy, log) if is_model(policy) else policy
+        self.name = _name_of(policy)
         if isinstance(policy, Policy) and policy.deploys_mode:
             self.deployment = "stochastic" if stochastic else "deterministic"
             policy = policy if stochastic else policy.deterministic()
+        self.policy = policy
         if policy is not None:
             log, self.target = align(log, policy)
         elif log.target_prob is None or log.behavior_prob is None or q is not None:
@@ -56,7 +64,11 @@ class Analysis:
                 f"{log.source}: give a policy (--policy FILE). Without one, the log needs the "
                 "columns 'target_prob' and 'behavior_prob', and q cannot be used."
             )
-        self.log, self.probs_estimated, self.notes = log, log.behavior_prob is None, list(log.notes)
+        self.log, self.probs_estimated, self.notes = (
+            log,
+            log.behavior_prob is None,
+            [in_python(note) for note in log.notes],
+        )
         self.q = None if q is None else self._aligned_q(q)
         if fits.behavior_model is not None and not self.probs_estimated:
             self.notes.append("behavior_model was not used: the log has its own probabilities.")
@@ -82,10 +94,14 @@ class Analysis:
     def is_point_mass(self) -> bool:
         return isinstance(self.target, ContinuousPolicy) and not self.target.has_density
 
-    @property
+    @cached_property
     def critic(self) -> str:
         """What Q is fitted by: `counts`, a `regression` model or a `network`."""
-        if self._value_model is not None:
+        short = (
+            self.log.max_length <= _SHORT and self.log.n_steps * self.log.max_length <= _SHORT_ROWS
+        )
+        by_default = short and self.steps is None and not self.goes_beyond and is_small(self.log)
+        if self._value_model is not None or by_default:
             return "regression"
         return "counts" if self.model else "network"
 
@@ -113,6 +129,14 @@ class Analysis:
         return raw.clip(self.clip) if raw and self.clip else raw
 
     @cached_property
+    def balance(self) -> pd.DataFrame | None:
+        if not (self.probs_estimated and self.raw_weights):
+            return None
+        log, rows = self.raw_weights.log, self.fits.logging_policy(self.log).checked
+        ratios = ope.log_ratios(log, self.target).exp_()
+        return ope.balance_table(log, ratios, rows)
+
+    @cached_property
     def model(self) -> ope.ModelFit | None:
         if self.target is None or not self.log.is_tabular:
             return None
@@ -128,7 +152,9 @@ class Analysis:
         if target is None or not self.fits.can_cross_fit:
             return None
         options: dict[str, Any] = {"gamma": self.gamma, "horizon": self.horizon}
-        if self._value_model is not None:
+        if self.critic == "regression":
+            if log.max_length == 1 and isinstance(target, DiscretePolicy) and not self.goes_beyond:
+                return self.fits.outcomes(log, self._value_model).against(log, target)
             return ope.model_fqe(log, target, self._value_model, rng, **options)
         return (
             None
@@ -174,6 +200,15 @@ class Analysis:
         rows = np.where((states >= 0) & (states < table.shape[-2]), states, -1)
         table = torch.nn.functional.pad(table, (0, 0, 0, 1))[..., rows, :]
         return (table if actions is None else table[..., actions]).to(log.reward)
+
+
+def _name_of(policy: Any) -> str:
+    if policy is None:
+        return "the policy of the column 'target_prob'"
+    if isinstance(policy, Policy | str | PathLike):
+        return policy.source if isinstance(policy, Policy) else str(policy)
+    name = getattr(policy, "__name__", "<lambda>")
+    return "the policy" if name == "<lambda>" else f"the policy {name}"
 
 
 def _is_saved_policy(path: Path) -> bool:
