@@ -273,6 +273,14 @@ def test_a_head_that_cannot_be_traced_is_refused_quietly(choose, tmp_path, capfd
     assert list(tmp_path.iterdir()) == [file] and file.read_text() == "the old one"
 
 
+def test_a_column_without_a_header_is_refused(tmp_path):
+    policy = trained(
+        "bc", customers().rename(columns={"dose": ""}), state=["", "rate"], action="offer"
+    )
+    with pytest.raises(InputError, match="header is empty"):
+        policy.export(tmp_path / "policy.onnx")
+
+
 def test_python_functions_are_refused(tmp_path):
     log = read_log(
         customers().drop(columns="allowed_mail"), columns={"state": STATE, "action": "offer"}

@@ -8,6 +8,7 @@ import onnx
 import torch
 from onnx import helper
 
+from orlbook._errors import InputError
 from orlbook.logs import governed, spelled
 from orlbook.policies._blueprint import Blueprint
 from orlbook.policies._onnx_graph import Graph, element_type, model_around, type_name
@@ -17,6 +18,11 @@ from orlbook.policies._onnx_trace import trace
 
 def model_of(policy: Blueprint) -> onnx.ModelProto:
     names = [*(policy.space.names if policy.space else ()), *(x.name for x in policy.masks)]
+    if "" in names:
+        raise InputError(
+            f"{policy.source} cannot be exported: it reads a column whose header is empty, and an "
+            "ONNX input needs a name. Name the column, and train again."
+        )
     # Inputs and outputs share one set of names, and the user's come first.
     output = "action"
     while output in names:
