@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,13 +51,17 @@ def _candidates(linear: Any, quadratic: Any, n_rows: int, squares: list[int]) ->
     found = [Chosen("linear", linear, repeats)]
     found += [Chosen("quadratic", quadratic, repeats)] * bool(squares)
     boosted = _Boosted(classify=isinstance(linear, _Logistic))
-    return found + [Chosen("boosted trees", boosted, min(repeats, 2))] * (n_rows >= _ROWS_TO_BOOST)
+    twice = 1 + (repeats == 5)
+    return found + [Chosen("boosted trees", boosted, twice)] * (n_rows >= _ROWS_TO_BOOST)
 
 
 def _simplest(
     candidates: Sequence[Chosen], loss: Callable[..., np.ndarray], units: np.ndarray
 ) -> Chosen:
-    """The first that is within a standard error of the best. No seed plays a part in the choice."""
+    """The first that is within a standard error of the best. No seed plays a part in the choice.
+
+    After each of three folds, those that are two standard errors behind drop out.
+    """
     rng, (distinct, unit) = np.random.default_rng(0), np.unique(units, return_inverse=True)
     if len(candidates) == 1 or len(distinct) < 3:
         return candidates[0]
@@ -65,9 +70,15 @@ def _simplest(
     splits = [(rows[fold != k], rows[fold == k]) for k in np.unique(fold)]
     if len(splits) < 2:
         return candidates[0]
-    losses = np.array([np.concatenate([loss(x.model, *s) for s in splits]) for x in candidates])
-    excess = losses - losses[losses.mean(1).argmin()]
-    return candidates[int((excess.mean(1) <= excess.std(1) / len(rows) ** 0.5).argmax())]
+    losses = np.zeros((len(candidates), 0))
+    for split, errors in zip(splits, [2] * (len(splits) - 1) + [1], strict=True):
+        losses = np.hstack([losses, [loss(x.model, *split) for x in candidates]])
+        excess = losses - losses[losses.mean(1).argmin()]
+        close = excess.mean(1) <= errors * excess.std(1) / losses.shape[1] ** 0.5
+        candidates, losses = list(compress(candidates, close)), losses[close]
+        if len(candidates) == 1:
+            break
+    return candidates[0]
 
 
 def _curved(x: np.ndarray) -> list[int]:
@@ -132,7 +143,7 @@ class _Boosted:
             kind = ensemble.HistGradientBoostingClassifier
             held[np.unique(y, return_index=True)[1]] = False
         options = {"max_iter": 200, "max_leaf_nodes": 8, "max_bins": 63, "l2_regularization": 1}
-        model = kind(learning_rate=0.15, early_stopping=True, n_iter_no_change=6, **options)
+        model = kind(learning_rate=0.25, early_stopping=True, n_iter_no_change=4, **options)
         with _one_thread():
             self._fit = model.fit(x[~held], y[~held], X_val=x[held], y_val=y[held])
 
