@@ -86,3 +86,17 @@ def test_a_policy_on_plain_numbers_is_valued_alike_in_any_order(seed, customers,
     ):
         first, second = (orlbook.evaluate(log, policy, gamma=1, steps=30) for log in logs)
         np.testing.assert_allclose(first.to_frame(), second.to_frame(), rtol=1e-6)
+
+
+@CHANGES
+@pytest.mark.parametrize(("state", "masked"), [(STATE, True), (["plan"], False)])
+def test_no_tree_changes(change, state, masked, customers, read, tmp_path):
+    def own(frame, order=STATE):
+        return read(frame, [name for name in order if name in state], masked=masked)
+
+    frame, options = customers(), {"depth": 3, "prune": 0, "min_leaf": 3}
+    other, changed = change(frame, own, np.random.default_rng(0), tmp_path)
+    before = orlbook.train("tree", own(frame), **options).act(frame)
+    after = orlbook.train("tree", changed, **options).act(other)
+    assert len(set(before)) > 1
+    assert after.tolist() == [OFFERS[x] if change is renamed else x for x in before]
