@@ -95,6 +95,7 @@ def test_no_tree_changes(change, state, masked, customers, read, tmp_path):
         return read(frame, [name for name in order if name in state], masked=masked)
 
     frame, options = customers(), {"depth": 3, "prune": 0, "min_leaf": 3}
+    frame["spend"] += 2 * (frame.offer == "mail") * (frame.plan == "gold")
     other, changed = change(frame, own, np.random.default_rng(0), tmp_path)
     before = orlbook.train("tree", own(frame), **options).act(frame)
     after = orlbook.train("tree", changed, **options).act(other)

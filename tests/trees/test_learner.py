@@ -148,3 +148,13 @@ def test_a_direct_learner_of_ones_own(rng):
 
     frame = trial(5, rng)[0].assign(action=list("abbcb"))
     assert set(orlbook.train(Commonest, frame).act(frame)) == {"b"}
+
+
+@pytest.mark.parametrize("first", ["a", "b"])
+def test_a_tree_knows_its_training_rows(first, rng):
+    """Its actions are in their order of appearance, and a network's in that of the alphabet."""
+    frames = [trial(250, rng)[0].replace({"action": {0: "a", 1: "b"}}) for _ in range(2)]
+    frames[0].loc[0, "action"] = first
+    policy = orlbook.train("tree", frames[0])
+    seen, fresh = ({x.code for x in orlbook.evaluate(x, policy).findings} for x in frames)
+    assert "trained_on_this_log" in seen - fresh

@@ -51,7 +51,8 @@ def people(n, rng):
 
 def read(frame, state, action="offer"):
     masks = {"allowed_call": "has_phone"}
-    return orlbook.read_log(frame, columns={"state": state, "action": action} | masks)
+    kinds = {"nps": "number"} if "nps" in state else {}
+    return orlbook.read_log(frame, columns={"state": state, "action": action} | masks, kinds=kinds)
 
 
 @pytest.mark.parametrize("action", ["offer", ["offer", "size"]])
@@ -104,3 +105,21 @@ def test_a_network_has_no_rules(rng):
     log = read(people(50, rng).assign(reward=0), ["nps"])
     with pytest.raises(orlbook.InputError, match="bc policy is no tree"):
         orlbook.train("bc", log, steps=1, hidden_sizes=(4,)).rules()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("depth", [0, 4])
+def test_the_exported_tree_is_the_policy(depth, rng, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    frame, fresh = people(280, rng).assign(reward=rng.normal(size=280)), people(1000, rng)
+    frame["reward"] += 3 * (frame.offer == "mail") * frame.nps.isna()
+    log = read(frame, ["joined", "income", "nps", "plan"])
+    policy = orlbook.train("tree", log, depth=depth, prune=0, min_leaf=3)
+    for name, cut in re.findall(r"if (\w+) [<>] (.+):", policy.rules()):
+        near = np.nextafter(float(cut), [-np.inf, float(cut), np.inf])
+        fresh.loc[rng.integers(1000, size=200), name] = rng.choice(near, 200)
+    policy.export(tmp_path / "tree.onnx")
+    session = runtime.InferenceSession(tmp_path / "tree.onnx")
+    columns = fresh.assign(plan=fresh.plan.fillna(""))
+    inputs = {x.name: columns[x.name].to_numpy() for x in session.get_inputs()}
+    assert session.run(["action"], inputs)[0].tolist() == policy.act(fresh).tolist()

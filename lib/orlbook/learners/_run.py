@@ -207,7 +207,7 @@ class Run:
 
     @cached_property
     def _trained_on(self) -> np.ndarray:
-        log, actions = self._log, self._learner.replay.units.actions
+        log, actions = self._log, self._learner._units(0).actions
         action = actions_in(actions, log.action_space, log.action, reader="the run")
         return fingerprint(replace(log, action=action))
 

@@ -41,10 +41,10 @@ class Search:
         if depth == 1:
             return tree
         for test in self._first_splits(rows):
-            if self._beats(rival := self._polished(test, rows), tree, rows):
+            if self._beats(rival := self._polished(test, rows, 1), tree, rows):
                 tree = rival
         if depth > 2 and isinstance(tree, Fork):
-            deeper = self._grown(tree.test, rows, depth - 1)
+            deeper = self._polished(tree.test, rows, depth - 1)
             return deeper if self._beats(deeper, tree, rows) else tree
         return tree
 
@@ -62,16 +62,16 @@ class Search:
         toll = self._tolls[node.test.column] * len(rows) ** 0.5
         return self._worth(node.yes, yes) + self._worth(node.no, no) - toll
 
-    def _polished(self, test: Beyond | Among, rows: np.ndarray) -> Fork:
-        """By turns: the best splits under the first one, and the best first one above those."""
-        tree = self._grown(test, rows, 1)
+    def _polished(self, test: Beyond | Among, rows: np.ndarray, below: int) -> Fork:
+        """By turns: the best levels below the first split, and the best first split above them."""
+        tree = self._grown(test, rows, below)
         own = [x for x in self._features if x.column == test.column]
-        for _ in range(_POLISHES):
+        for _ in range(_POLISHES if below == 1 else 1):
             taken = [options_taken(side, self._table, rows) for side in (tree.no, tree.yes)]
             moved = self._stump(rows, self._scores[np.array(taken), rows], own)
             if isinstance(moved, Leaf) or moved.test == tree.test:
                 break
-            if not self._beats(rival := self._grown(moved.test, rows, 1), tree, rows):
+            if not self._beats(rival := self._grown(moved.test, rows, below), tree, rows):
                 break
             tree = rival
         return tree
