@@ -151,7 +151,7 @@ if getattr(target, "has_density", True):
 # %% [markdown]
 # The ratios must average 1. If they fall clearly short, your policy takes actions that the logger
 # never does, or the logged probabilities are wrong. An effective sample size in the hundreds is
-# comfortable; under about 30, no interval from these weights can be trusted.
+# comfortable; under about 15, no interval from these weights can be trusted.
 #
 # ## 3. Estimate, and read the verdict
 #
@@ -212,7 +212,8 @@ if simulated:
 #
 # Perhaps the log can suggest a better policy than yours. A learner will exploit every piece of luck
 # in the episodes that it sees, so those episodes can no longer judge it. We set half of them aside
-# first, and keep each group on one side.
+# first, and keep each group on one side. (`orlbook.improve` does this section and the next in one
+# call, with several learners.)
 #
 # The default learner is conservative Q-learning (chapter 6), which distrusts actions that were
 # rarely logged.

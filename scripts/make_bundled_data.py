@@ -1,4 +1,4 @@
-"""Remake the bundled copies of ICU-Sepsis, the Open Bandit Dataset and NHEFS from their packages.
+"""Remake the bundled data: ICU-Sepsis, the Open Bandit Dataset, NHEFS and the simulated offers.
 
 pip download --no-deps -d PACKAGES icu-sepsis==2.0.1 obp==0.4.1 causaldata==0.1.5
 python scripts/make_bundled_data.py PACKAGES
@@ -87,7 +87,27 @@ def nhefs(source: tarfile.TarFile, out: Path) -> None:
     people.to_csv(out / "nhefs.csv", index=False, float_format="%.10g", lineterminator="\n")
 
 
+def offers(out: Path) -> None:
+    """A simulated campaign. `data/README.md` states its truth."""
+    rng, n = np.random.default_rng(0), 4000
+    age, plan = rng.integers(18, 80, n), rng.choice(["basic", "gold", "trial"], n)
+    nps, has_phone = rng.integers(11, size=n), rng.random(n) < 0.8
+    choices = np.where(has_phone, 3, 2)
+    offer = np.array(["none", "mail", "call"])[rng.integers(choices)]
+    best = np.where(plan == "gold", "mail", np.where(age < 45, "call", "none"))
+    spend = rng.normal(30 + nps + 10 * (plan == "gold") + 6 * (offer == best), 8)
+    columns = {
+        "age": age,
+        "plan": plan,
+        "nps": pd.Series(nps, dtype="Int64").mask(rng.random(n) < 0.15),
+    }
+    columns |= {"has_phone": np.where(has_phone, "yes", "no"), "offer": offer}
+    columns |= {"behavior_prob": (1 / choices).round(6), "spend": spend.round(2)}
+    pd.DataFrame(columns).to_csv(out / "offers.csv", index=False, lineterminator="\n")
+
+
 if __name__ == "__main__":
+    offers(data_folder())
     packages = Path(sys.argv[1])
     icu_sepsis(zipfile.ZipFile(packages / "icu_sepsis-2.0.1-py3-none-any.whl"), data_folder())
     open_bandit(zipfile.ZipFile(packages / "obp-0.4.1-py3-none-any.whl"), data_folder())

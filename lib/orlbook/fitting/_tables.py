@@ -112,9 +112,10 @@ class _Ridge:
         self._squares, self._actions = squares, actions
 
     def fit(self, x: np.ndarray, y: np.ndarray) -> None:
-        from sklearn.linear_model import RidgeCV
+        from sklearn.linear_model import Ridge, RidgeCV
 
-        self._fit = RidgeCV(alphas=np.logspace(-2, 4, 7)).fit(self._design(x), y)
+        model = RidgeCV(alphas=np.logspace(-2, 4, 7)) if len(x) > 2 else Ridge()
+        self._fit = model.fit(self._design(x), y)
 
     def predict(self, x: np.ndarray) -> Any:
         return self._fit.predict(self._design(x))

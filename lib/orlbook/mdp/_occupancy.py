@@ -78,6 +78,7 @@ def visits(mdp: MDP, policy: Tensor, *, gamma: float = 1.0, horizon: int | None 
     """
     if horizon is None:
         return torch.linalg.solve(flow_matrix(mdp, policy, gamma).T, mdp.start)
+    check_gamma(gamma)
     marginals = state_marginals(mdp, policy, horizon=horizon)
     return _discounted_sum(marginals, gamma).masked_fill(mdp.terminal, 0)
 

@@ -1,5 +1,6 @@
 """What a user hands to `act`: a table, a record or an array; one state or many; and masks."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -47,6 +48,8 @@ def encode(batch: Observations, space: Space, reader: str) -> Tensor:
     if isinstance(batch, pd.DataFrame):
         return space.from_frame(batch, reader=reader)
     width = len(space.columns)
+    if batch.ndim > 2 and math.prod(batch.shape[1:]) == width:  # frames, flattened as logs are
+        batch = batch.reshape(len(batch), width)
     if batch.shape[1:] != (width,) and not (batch.ndim == 1 and (width == 1 or not len(batch))):
         shape = "whole numbers or labels, [n]" if space.discrete else f"states, [n, {width}]"
         raise InputError(f"{reader} takes a batch of {shape}, got {list(batch.shape)}")
