@@ -52,7 +52,7 @@ def headline_among(
     if not markov and _all_zero(analysis):
         return weighted
     if model.verdict == weighted.verdict == "unsupported":
-        further = [reason for reason in model.reasons if reason not in weighted.reasons]
+        further = [x for x in model.reasons if x.fatal and x not in weighted.reasons]
         return replace(weighted, reasons=weighted.reasons + further)
     if model.verdict == weighted.verdict:
         few = diagnostics.ess_when_paid < _verdict.MIN_ESS

@@ -44,7 +44,7 @@ def differences(rows: Mapping[str, Value], other: str, level: str) -> _Drawn:
             ylim=(len(rows) - 0.5, -0.5), xlabel="← worse     difference per episode     better →"
         )
 
-    caption = f"The difference from {other}, with its {level} interval. The dashed line is none."
+    caption = f"The difference from {other}, with its {level} interval. At zero they are equal."
     return caption, _png(draw, height=0.9 + 0.35 * len(rows))
 
 

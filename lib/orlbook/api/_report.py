@@ -178,7 +178,11 @@ class Report:
         return _html.render("report.html", **self._shown())
 
     def _shown(self) -> dict[str, Any]:
-        parts = {"summary": self._summary(), "estimand": self._estimand(), "rows": self._rows()}
+        parts = {
+            "summary": self._summary(plainly=True),
+            "estimand": self._estimand(),
+            "rows": self._rows(),
+        }
         tones = {1: "better", -1: "worse"} if self.verdict == "reliable" else {}
         words = {
             "finding": self.finding,
@@ -283,15 +287,14 @@ class Report:
             f"({d['n_steps']:,} steps{groups}) of {self.source}."
         )
 
-    def _summary(self) -> list[tuple[str, str]]:
+    def _summary(self, *, plainly: bool = False) -> list[tuple[str, str]]:
         def described(row: Value) -> str:
             return self._described(row).replace(" (", "  (")
 
         lines = [("Policy", "no value: the log cannot support one")]
         if self.estimator:
-            lines = [
-                ("Policy", f"{described(self.estimates[self.estimator])}, by {self.estimator}")
-            ]
+            method = "" if plainly else f", by {self.estimator}"
+            lines = [("Policy", described(self.estimates[self.estimator]) + method)]
         rows = {"Baseline": self.baseline, "Logged policy": self.behavior}
         rows["Policy - baseline" if self.baseline else "Difference"] = self.difference
         for title, row in rows.items():
