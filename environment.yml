@@ -7,6 +7,7 @@ dependencies:
   - pytorch-cpu>=2.10
   - gymnasium>=1.1
   - distributed>=2024.8
+  - filelock>=3.25
   - h5py>=3.11
   - imageio
   - ipykernel>=6.29
@@ -23,6 +24,7 @@ dependencies:
   - papermill>=2.6
   - pillow>=10
   - platformdirs>=4
+  - psutil>=6
   - pyarrow>=16
   - pyyaml>=6
   - scikit-learn>=1.7

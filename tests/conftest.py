@@ -1,5 +1,6 @@
 import json
 import os
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,6 +22,20 @@ EXACT = json.loads(Path(__file__).with_name("exact.json").read_text())
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def wait_for():
+    """Polls a condition, and returns its first true value. The deadline only ends a hung test."""
+
+    def wait(condition):
+        deadline = time.monotonic() + 300
+        while not (found := condition()):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return found
+
+    return wait
 
 
 @pytest.fixture

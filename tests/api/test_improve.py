@@ -116,4 +116,4 @@ def test_the_command_leaves_a_policy_only_when_one_was_shown(rng, tmp_path, caps
         assert printed == json.loads((tmp_path / "out/result.json").read_text())
         assert printed["improved"] == (tmp_path / "out/policy.npz").exists() == bool(gain)
         assert printed["finding"].split(".")[0] in (tmp_path / "out/report.html").read_text()
-    assert "if x" in orlbook.load_policy("out/earlier_1.npz").rules()
+    assert "if x" in orlbook.load_policy("out/earlier_1").rules()

@@ -14,7 +14,7 @@ from orlbook.api._rank import (
 from orlbook.api._reasons import Reason
 from orlbook.api._report import Report
 from orlbook.api._stability import Stability, check_stability
-from orlbook.api._train import load_policy, train
+from orlbook.api._train import load_policy, train, train_seeds as train_seeds
 from orlbook.policies import always
 
 __all__ = [

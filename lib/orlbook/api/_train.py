@@ -1,7 +1,7 @@
 """From a log to a trained policy, and from a saved policy back."""
 
-import sys
 from collections.abc import Sequence
+from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,21 +11,25 @@ import torch
 from orlbook import trees  # noqa: F401 (it enters its learner and its head in their tables)
 from orlbook._errors import InputError
 from orlbook._files import write_text
+from orlbook._folders import notice
 from orlbook.learners import (
+    CHECKPOINT_FILE,
+    CURVES_FILE,
+    POLICY_FILE,
     DirectLearner,
     Head,
     Learner,
     Run,
     TrainedPolicy,
+    clear_policy_folder,
+    holding_policy_folder,
     learners_called,
     load,
+    member_folders,
     whole_number,
 )
 from orlbook.logs import LogLike, read_log
 from orlbook.model_based import ModelRun
-
-CHECKPOINT_FILE = "checkpoint.npz"
-CURVES_FILE = "curves.csv"
 
 
 def train(
@@ -51,9 +55,10 @@ def train(
         seed: For the first weights and the batches, or a tree's folds.
         device: `cpu`, `cuda` or `auto`.
         out: A folder for a checkpoint as training goes, and for the policy and its curves at the
-            end. One that already holds a checkpoint needs `resume`.
-        resume: Go on from the checkpoint in `out`, if there is one, to the very policy that an
-            unbroken run would give.
+            end. One that already holds a checkpoint needs `resume`. A policy that it holds without
+            one is moved to `earlier_N` inside it, with a notice.
+        resume: Go on from the checkpoint in `out`, to the very policy that an unbroken run would
+            give. If there is none, a notice says so and training starts afresh.
         progress: Show a bar, and what was assumed about the ends of episodes.
         settings: Such as `hidden_sizes`, `batch_size`, `learning_rate`, `gamma`, `action_bounds`,
             and those of the algorithm. `tree` has only those of `trees.TreeSettings`.
@@ -63,29 +68,50 @@ def train(
 
     Raises:
         InputError: If the algorithm does not suit the log, a setting is unknown or out of range,
-            or `out` holds another run.
+            or `out` holds another run or cannot be written.
         FloatingPointError: If a loss stops being finite.
     """
-    learner = learners_called(algorithm)[0]
-    steps = whole_number("steps", steps, least=0 if issubclass(learner, DirectLearner) else 1)
     if "n_seeds" in settings:
         raise InputError(
-            "train returns one policy. For several seeds use orlbook.learners.Run, or "
-            "orlbook.model_based.ModelRun."
+            "train returns one policy. For several seeds use orlbook.learners.Run, "
+            "orlbook.model_based.ModelRun, or `orlbook train --n-seeds`."
         )
+    settings |= {"seed": seed, "device": device}
+    options: dict[str, Any] = {"steps": steps, "out": out, "resume": resume, "progress": progress}
+    (policy,) = train_seeds(algorithm, log, **options, **settings)
+    return policy
+
+
+def train_seeds(
+    algorithm: str | type[Learner],
+    log: LogLike,
+    *,
+    steps: int,
+    out: str | PathLike[str] | None,
+    resume: bool,
+    progress: bool,
+    **options: Any,
+) -> list[TrainedPolicy]:
+    """`train` with any options of `Run`. Several seeds are saved in `member_0`, `member_1`, ..."""
+    learner = learners_called(algorithm)[0]
+    steps = whole_number("steps", steps, least=0 if issubclass(learner, DirectLearner) else 1)
     if resume and out is None:
         raise InputError("resume needs `out`, the folder of the run to go on with")
     kind: Any = ModelRun if learner._needs_model else Run
-    run: Run = kind(algorithm, read_log(log), seed=seed, device=device, **settings)
+    run: Run = kind(algorithm, read_log(log), **options)
     for note in run.notes if progress else ():
-        print(f"Note: {note}", file=sys.stderr)
-    checkpoint = None if out is None else _prepare(run, Path(out), steps, resume=resume)
-    run.train(steps - run.step, checkpoint=checkpoint, progress=progress)
-    (policy,) = run.policies()
-    if out is not None:
-        write_text(Path(out) / CURVES_FILE, policy.curves.to_csv(index=False, lineterminator="\n"))
-        policy.save(out)
-    return policy
+        notice(note)
+    if out is None:
+        run.train(steps, progress=progress)
+        return run.policies()
+    with holding_policy_folder(folder := Path(out)):
+        _prepare(run, folder, steps, resume=resume)
+        run.train(steps - run.step, checkpoint=folder / CHECKPOINT_FILE, progress=progress)
+        policies = run.policies()
+        for i, policy in enumerate(policies):
+            policy.save(folder / f"member_{i}" if len(policies) > 1 else folder)
+        write_text(folder / CURVES_FILE, run.curves.to_csv(index=False, lineterminator="\n"))
+    return policies
 
 
 def load_policy(path: str | PathLike[str], *, heads: Sequence[type[Head]] = ()) -> TrainedPolicy:
@@ -101,22 +127,33 @@ def load_policy(path: str | PathLike[str], *, heads: Sequence[type[Head]] = ()) 
     Raises:
         InputError: If the file is missing or damaged, or has a head of an unknown kind.
     """
-    return load(Path(path), heads)
+    path = Path(path)
+    if not (path / POLICY_FILE).exists() and (members := member_folders(path)):
+        raise InputError(
+            f"{path} holds a policy for each seed. Name one, as in {path / members[0]}."
+        )
+    return load(path, heads)
 
 
-def _prepare(run: Run, folder: Path, steps: int, *, resume: bool) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"the folder {folder} cannot be made: {error.strerror}") from error
+def _prepare(run: Run, folder: Path, steps: int, *, resume: bool) -> None:
     checkpoint = folder / CHECKPOINT_FILE
-    if checkpoint.exists():
-        if not resume:
-            raise InputError(
-                f"{folder} already holds a run. Go on with it (--resume, or resume=True), or "
-                "choose another folder."
-            )
-        run.restore(checkpoint)
-        if run.step > steps:
-            raise InputError(f"the run in {folder} has taken {run.step:,} steps, past {steps:,}.")
-    return checkpoint
+    if not checkpoint.exists():
+        if resume:
+            notice(f"{folder} holds no checkpoint, so training starts afresh.{_meant(folder)}")
+        clear_policy_folder(folder)
+        return
+    if not resume:
+        raise InputError(
+            f"{folder} already holds a run. Go on with it (--resume, or resume=True), or "
+            "choose another folder."
+        )
+    run.restore(checkpoint)
+    if run.step > steps:
+        raise InputError(f"the run in {folder} has taken {run.step:,} steps, past {steps:,}.")
+
+
+def _meant(folder: Path) -> str:
+    """The run beside `folder` whose name is nearest to its own, as a question."""
+    runs = [path.parent.name for path in folder.parent.glob(f"*/{CHECKPOINT_FILE}")]
+    close = get_close_matches(folder.name, runs, n=1)
+    return f" Did you mean {folder.with_name(close[0])}?" if close else ""

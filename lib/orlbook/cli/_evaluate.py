@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orlbook._errors import InputError
+from orlbook._folders import make_writable
 from orlbook.cli._options import (
     add_log_options,
     add_question_options,
@@ -67,6 +68,8 @@ def _evaluate(args: Namespace) -> int:
             f"--report writes a web page, so its name must end in .html: {args.report}"
         )
     log = read_log_option(args)
+    if args.report:
+        make_writable(args.report.parent)
     options = {name: getattr(args, name) for name in _PASSED_ON}
     options["q"] = args.q and read_array(args.q)
     options["baseline"] = policy_option(args.baseline, args)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orlbook._files import write_text
+from orlbook._folders import make_writable
 from orlbook.cli._options import (
     add_log_options,
     add_question_options,
@@ -36,21 +37,20 @@ def add_parser(commands: Any) -> None:
 
 def _improve(args: Namespace) -> int:
     from orlbook.api import improve
+    from orlbook.learners import SEARCH_FILES, clear_policy_folder, holding_policy_folder
 
     log, options = read_log_option(args), {name: getattr(args, name) for name in _PASSED_ON}
-    args.out.mkdir(parents=True, exist_ok=True)
+    make_writable(args.out)
     result = improve(log, baseline=policy_option(args.baseline, args), progress=True, **options)
     result = replace(result, report=result.report._for_the_shell())
-    if (saved := args.out / "policy.npz").exists():
-        aside = next(
-            x for i in range(1, 10**6) if not (x := args.out / f"earlier_{i}.npz").exists()
-        )
-        print(f"Moved the folder's earlier policy to {saved.rename(aside)}", file=sys.stderr)
-    if result.policy is not None:
-        result.policy.save(args.out)
     text = json.dumps(result.to_dict(), indent=2, allow_nan=False)
-    write_text(args.out / "result.json", text + "\n")
-    result.save_html(args.out / "report.html")
+    summary, page = (args.out / name for name in SEARCH_FILES)
+    with holding_policy_folder(args.out):
+        clear_policy_folder(args.out)
+        if result.policy is not None:
+            result.policy.save(args.out)
+        write_text(summary, text + "\n")
+        result.save_html(page)
     print(
         f"Wrote {'the policy and ' * bool(result.policy)}its report to {args.out}", file=sys.stderr
     )

@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -9,7 +10,10 @@ import yaml
 from orlbook._errors import InputError
 from orlbook.cli._options import add_log_options, read_log_option, show_notes
 
-_OWN_OPTIONS = ("algorithm", "log", "steps", "seed", "device", "out", "resume", "progress")
+_OWN_OPTIONS = (
+    *("algorithm", "log", "steps", "seed", "n_seeds"),
+    *("device", "out", "resume", "progress"),
+)
 
 
 def add_parser(commands: Any) -> None:
@@ -31,6 +35,13 @@ def add_parser(commands: Any) -> None:
         "--steps", type=int, default=20_000, metavar="N", help="updates (default: %(default)s)"
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="(default: %(default)s)")
+    parser.add_argument(
+        "--n-seeds",
+        type=int,
+        default=1,
+        metavar="N",
+        help="independent learners in one batched model, saved in DIR/member_0, DIR/member_1, ...",
+    )
     parser.add_argument("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
     parser.add_argument("--resume", action="store_true", help="go on from the checkpoint in DIR")
     parser.add_argument(
@@ -46,30 +57,37 @@ def add_parser(commands: Any) -> None:
 
 
 def _train(args: argparse.Namespace) -> int:
-    from orlbook.api import train
+    from orlbook.api import train_seeds
     from orlbook.learners import learners_called
 
     learners_called(args.algorithm)
     settings = {name: _value(name, text) for name, text in args.settings}
     log = read_log_option(args)
     show_notes(log)
-    policy = train(
+    policies = train_seeds(
         args.algorithm,
         log,
         steps=args.steps,
         seed=args.seed,
+        n_seeds=args.n_seeds,
         device=args.device,
         out=args.out,
         resume=args.resume,
+        progress=True,
         **settings,
     )
-    length = f" for {steps:,} steps" if (steps := policy.info["steps"]) else ""
+    length = f" for {steps:,} steps" if (steps := policies[0].info["steps"]) else ""
     print(f"Trained {args.algorithm}{length} on {log.n_steps:,} rows.")
-    for name, value in policy.curves.iloc[-1].drop(["step", "member"]).items():
-        print(f"  {name:<18} {value:.4g}")
-    with suppress(InputError):
-        print(f"\n{policy.rules()}\n")
-    print(f"The policy is in {args.out}. Evaluate it on episodes that it was not trained on.")
+    several = len(policies) > 1
+    for i, policy in enumerate(policies):
+        if several:
+            print(Path(args.out, f"member_{i}"))
+        for name, value in policy.curves.iloc[-1].drop(["step", "member"]).items():
+            print(f"  {name:<18} {value:.4g}")
+        with suppress(InputError):
+            print(f"\n{policy.rules()}\n")
+    saved, it = ("policies are", "each") if several else ("policy is", "it")
+    print(f"The {saved} in {args.out}. Evaluate {it} on episodes that it was not trained on.")
     return 0
 
 

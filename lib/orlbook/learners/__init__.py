@@ -12,6 +12,15 @@ from orlbook.learners._algorithms import (
 )
 from orlbook.learners._cql import log_integral_exp
 from orlbook.learners._direct import DirectLearner
+from orlbook.learners._folder import (
+    CHECKPOINT_FILE as CHECKPOINT_FILE,
+    CURVES_FILE as CURVES_FILE,
+    POLICY_FILE as POLICY_FILE,
+    SEARCH_FILES as SEARCH_FILES,
+    clear_policy_folder as clear_policy_folder,
+    holding_policy_folder as holding_policy_folder,
+    member_folders as member_folders,
+)
 from orlbook.learners._heads import HEADS as HEADS, Head
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._loading import load as load

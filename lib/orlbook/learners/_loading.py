@@ -9,8 +9,9 @@ import pandas as pd
 
 from orlbook import _archive
 from orlbook._errors import InputError
+from orlbook.learners._folder import POLICY_FILE
 from orlbook.learners._heads import HEADS, ActorHead, BestDrawHead, Head
-from orlbook.learners._trained import POLICY_FILE, TrainedPolicy, assemble
+from orlbook.learners._trained import TrainedPolicy, assemble
 from orlbook.learners._units import Units
 
 

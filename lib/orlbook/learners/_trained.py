@@ -15,9 +15,11 @@ from torch.special import ndtr, ndtri
 
 from orlbook import _archive
 from orlbook._errors import InputError
+from orlbook._files import replacing
 from orlbook._sampling import normal, uniform
 from orlbook.learners._distributions import Categorical, Gaussian, Point, SquashedGaussian
 from orlbook.learners._fingerprint import overlap
+from orlbook.learners._folder import POLICY_FILE, History, holding_policy_folder, make_room
 from orlbook.learners._heads import Head
 from orlbook.learners._units import Units
 from orlbook.logs import Log, actions_in
@@ -29,8 +31,6 @@ from orlbook.policies import (
     Policy,
     most_likely,
 )
-
-POLICY_FILE = "policy.npz"
 
 
 class TrainedPolicy(Policy):
@@ -99,6 +99,9 @@ class TrainedPolicy(Policy):
     def save(self, directory: str | PathLike[str]) -> None:
         """Write the policy, for `orlbook.load_policy`.
 
+        Another run's policy, checkpoint and curves are first moved to `earlier_N` in the folder,
+        with a notice. If a run is training there, this waits for it to end.
+
         Args:
             directory: It gets the file `policy.npz`, and is made if need be.
 
@@ -112,7 +115,15 @@ class TrainedPolicy(Policy):
         header = {"heads": heads, "units": about_units, "greedy": self._greedy, "info": self.info}
         arrays = _archive.nest(**weights, units=units, curves=curves)
         arrays |= {} if self._trained_on is None else {"trained_on": self._trained_on}
-        _archive.save(Path(directory) / POLICY_FILE, "policy", header, arrays)
+        folder = Path(directory)
+        try:
+            with holding_policy_folder(folder), replacing(folder / POLICY_FILE) as new_file:
+                _archive.write(new_file, "policy", header, arrays)
+                make_room(folder, new_file, History(self.info, self.curves))
+        except OSError as error:
+            raise InputError(
+                f"{folder / POLICY_FILE} cannot be written: {error.strerror}"
+            ) from error
 
     def _encode(self, observations: Observations) -> Tensor:
         encoder = self._units.encoder
