@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,7 @@ def workplace(tmp_path, monkeypatch):
     main(["init", str(tmp_path)])
     monkeypatch.chdir(tmp_path)
     # `orlbook run` reads and checks its files and parameters, and stops before a kernel starts.
-    monkeypatch.setattr(_chapters, "_execute", lambda jobs, args: ())
+    monkeypatch.setattr(_chapters, "_executor", lambda jobs, args: nullcontext(lambda jobs: ()))
 
 
 def run_command(line):

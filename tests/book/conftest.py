@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from orlbook.book._chapters import Chapter
@@ -76,3 +79,15 @@ def book(make_book, tmp_path, monkeypatch):
     """
     monkeypatch.chdir(tmp_path)
     return make_book(tmp_path)
+
+
+@pytest.fixture
+def probes(tmp_path, monkeypatch):
+    """Two chapters in the current folder that import no torch, so their kernels start quickly."""
+    monkeypatch.chdir(tmp_path)
+    for name in "01_probe", "02_probe":
+        chapter = Chapter(tmp_path, name)
+        for path in chapter.source, chapter.preset("default"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        shutil.copy(Path(__file__).with_name("saved") / "probe.py", chapter.source)

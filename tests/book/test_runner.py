@@ -14,7 +14,6 @@ from orlbook.cli import main
 
 
 def run(*arguments):
-    # Joblib reuses its workers, which would stay in the folder of an earlier test.
     command = [sys.executable, "-m", "orlbook", "run", *arguments]
     return subprocess.run(command, capture_output=True, text=True)
 
@@ -36,6 +35,8 @@ def test_list_shows_names_and_titles(book, capsys):
         (["--params", "smok"], "smoke"),
         (["01_frist"], "01_first"),
         (["--jobs", "0"], "jobs"),
+        (["--timeout", "0"], "timeout"),
+        (["--reuse-stale"], "for sweeps"),
         (["--out", "notebooks"], "replace the chapters"),
     ],
 )

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -35,14 +34,6 @@ chapter,seed,name,value
 def sweep(book, text, names=(), **overrides):
     Path("sweep.yaml").write_text(text)
     return read_sweep(Path("sweep.yaml"), book[0].book, names, overrides)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 300
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
 
 
 def test_the_grid_is_a_product_over_the_preset_and_the_fixed_parameters(book):
@@ -104,7 +95,7 @@ def test_a_sweep_keeps_false_claims_and_repeats_only_what_failed(book, capsys):
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path, wait_for):
     """The scheduler's address. Each worker has a folder of its own, with no book in it."""
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
@@ -120,7 +111,9 @@ def cluster(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_cluster_loses_nothing_to_a_killed_worker_or_an_interruption(book, cluster, tmp_path):
+def test_a_cluster_loses_nothing_to_a_killed_worker_or_an_interruption(
+    book, cluster, tmp_path, wait_for
+):
     gate, command = tmp_path / "gate", [*RUN, "--scheduler", cluster]
     text = f"chapters: 1\nparameters: {{gate: '{gate}'}}\ngrid:\n  seed: "
 

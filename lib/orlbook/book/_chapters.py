@@ -2,25 +2,33 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jupytext
+import nbformat
 from nbformat import NotebookNode
 
 from orlbook._errors import InputError, suggest
+from orlbook._folders import notice
 
 PRESETS = ("smoke", "default", "paper")
 LONG_RUNS = "benchmarks/half_cheetah"
 _SOURCES = "notebooks/[0-9][0-9]_*.py"
+_ADDED_BY_PAPERMILL = {"injected-parameters", "papermill-error-cell-tag"}
 
 
 @dataclass(frozen=True)
 class Chapter:
-    """`book` is a folder that holds `notebooks/` and `params/`."""
+    """`book` is a folder that holds `notebooks/` and `params/`. A `copy` runs for the source."""
 
     book: Path
     name: str
+    copy: Path | None = None
+
+    @property
+    def file(self) -> Path:
+        return self.copy or self.source
 
     @property
     def source(self) -> Path:
@@ -40,11 +48,19 @@ class Chapter:
 
     def read(self) -> NotebookNode:
         """The unexecuted notebook, with cell ids that are the same on every read."""
-        notebook = jupytext.read(self.source)
-        notebook.metadata.pop("jupytext", None)
+        try:
+            notebook = jupytext.read(self.file)
+        except (ValueError, AttributeError, nbformat.ValidationError) as error:
+            raise InputError(f"{self.file} cannot be read as a notebook: {error}") from error
+        for key in "jupytext", "papermill", "orlbook":
+            notebook.metadata.pop(key, None)
+        notebook.nbformat_minor = nbformat.v4.nbformat_minor
+        notebook.cells = [x for x in notebook.cells if _ADDED_BY_PAPERMILL.isdisjoint(_tags(x))]
         for number, cell in enumerate(notebook.cells):
             cell.id = f"cell-{number}"
             cell.metadata = {k: v for k, v in cell.metadata.items() if k in ("tags", "jupyter")}
+            if cell.cell_type == "code":
+                cell.outputs, cell.execution_count = [], None
         return notebook
 
 
@@ -76,3 +92,39 @@ def choose_chapters(book: Path, names: Sequence[str]) -> list[Chapter]:
             raise InputError(f"there is no chapter {name!r}. {suggest(name, chapters)}")
         chosen |= matches
     return [chapter for name, chapter in chapters.items() if name in chosen or not names]
+
+
+def named_chapters(book: Path, names: Sequence[str]) -> list[Chapter]:
+    """As `choose_chapters`, but where a name is a notebook's file, that file is what runs."""
+    files = [Path(name) for name in names if Path(name).suffix in (".py", ".ipynb")]
+    return [
+        _as_named(chapter, [x for x in files if chapter in choose_chapters(book, [str(x)])])
+        for chapter in choose_chapters(book, names)
+    ]
+
+
+def _as_named(chapter: Chapter, files: Sequence[Path]) -> Chapter:
+    versions = []
+    for file in files:
+        if found := next((x for x in (file, chapter.source.parent / file) if x.is_file()), None):
+            versions.append(replace(chapter, copy=found))
+        else:
+            notice(f"there is no file {file}. It is taken for the chapter {chapter.source}.")
+    if not versions:
+        return chapter
+    first, *others = versions
+    for other in others:
+        if _cells(other) != _cells(first):
+            notice(f"{other.file} differs from {first.file}, and is not run: a chapter runs once.")
+    if _cells(first) == _cells(chapter):
+        return chapter
+    notice(f"{first.file} differs from {chapter.source}. It runs as it is, since it was named.")
+    return first
+
+
+def _cells(chapter: Chapter) -> list[tuple[str, str, list[str]]]:
+    return [(cell.cell_type, cell.source, _tags(cell)) for cell in chapter.read().cells]
+
+
+def _tags(cell: NotebookNode) -> list[str]:
+    return cell.metadata.get("tags", [])

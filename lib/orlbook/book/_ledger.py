@@ -1,60 +1,86 @@
-"""Which runs of a sweep have finished. Each has a small JSON record, written when it ends."""
+"""An output folder while a command writes to it.
 
-import json
-from collections.abc import Mapping
-from dataclasses import replace
+It holds either chapters or one sweep, and its summaries list every run that it holds. Any other
+run, and any that would be overwritten, is set aside with a notice.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from orlbook._errors import InputError
-from orlbook._files import write_text
-from orlbook.book._outputs import FORMAT_VERSION, FalseClaimError
-from orlbook.book._results import Record, record_of, save_notebook, summarize
+from orlbook._folders import (
+    holding,
+    move,
+    new_earlier_folder,
+    notice,
+)
+from orlbook.book._earlier import Shelf
+from orlbook.book._layout import (
+    LOCK,
+    SUMMARIES,
+    files_of_sweep_run,
+)
+from orlbook.book._provenance import Present
+from orlbook.book._records import (
+    Record,
+    chapters_in,
+    sweep_runs_in,
+)
 from orlbook.book._runner import Job, Outcome
-from orlbook.book._sweeps import Sweep
+from orlbook.book._summaries import mixed, summaries_follow_from
 
 
-class Ledger:
-    """The summaries list this sweep's runs alone, in the grid's order, however they finished."""
+class Ledger(ABC):
+    """What chapters and sweeps share. Use it inside `open`."""
 
-    def __init__(self, sweep: Sweep, out: Path) -> None:
-        self._sweep, self._out = sweep, out
-        paths = {job.name: self._path(job) for job in sweep.jobs}
-        self._records = {name: _read(path) for name, path in paths.items() if path.exists()}
-        self._summarize()
+    def __init__(self, jobs: Sequence[Job], out: Path, revision: Mapping[str, Any]) -> None:
+        self.jobs, self._out, self._revision = jobs, out, revision
+        self._shelf = Shelf(out)
 
-    def unfinished(self) -> list[Job]:
-        """Those that never ended, and those that failed."""
-        done = {name for name, record in self._records.items() if record["error"] is None}
-        return [job for job in self._sweep.jobs if job.name not in done]
+    @contextmanager
+    def open(self) -> Iterator[list[Job]]:
+        """Lock the folder and make room in it. Yields the jobs that are still to be run."""
+        with holding(self._out, LOCK):
+            self._present = Present()
+            chapters = chapters_in(self._out)
+            runs = sweep_runs_in(self._out, {job.name for job in self.jobs})
+            if not summaries_follow_from(self._out, [*chapters.values(), *runs.values()]):
+                move(SUMMARIES, self._out, earlier := new_earlier_folder(self._out))
+                notice(f"the summaries in {self._out} are not of its runs. Moved to {earlier}.")
+            jobs = self._make_room(chapters, runs)
+            self._summarize()
+            try:
+                yield jobs
+            finally:
+                self._summarize()
+                self._remark()
 
-    def store(self, outcome: Outcome, revision: Mapping[str, Any]) -> tuple[Outcome, Path]:
-        # A point of the grid may equal a preset. Its false claim is a finding like any other's.
-        if outcome.error and outcome.error.startswith(FalseClaimError.__name__):
-            outcome = replace(outcome, error=None)
-        path = self._path(outcome.job)
-        saved = save_notebook(outcome, path.parent, revision)
-        record = record_of(outcome.notebook, saved.relative_to(self._out).as_posix())
-        write_text(path, json.dumps(record, indent=1) + "\n")
-        self._records[outcome.job.name] = record
-        self._summarize()
-        return outcome, saved
+    @abstractmethod
+    def store(self, outcome: Outcome) -> tuple[Outcome, Path]:
+        """Save a run, and renew the summaries. Returns the outcome as judged, and its notebook."""
 
-    def _path(self, job: Job) -> Path:
-        return self._out / "runs" / f"{job.name}.json"
+    @abstractmethod
+    def _make_room(self, chapters: dict[str, Record], runs: dict[str, Record]) -> list[Job]:
+        """Set aside what this command would mix with its own runs. Returns the jobs to run."""
 
+    @abstractmethod
+    def _listed(self) -> list[Record]:
+        """The folder's runs, in the order of the summaries."""
+
+    @abstractmethod
     def _summarize(self) -> None:
-        records = [self._records[job.name] for job in self._sweep.jobs if job.name in self._records]
-        if records:
-            summarize(self._out, records, latest=records[-1], varied=self._sweep.varied)
+        """Write the summaries."""
+
+    def _shelve(self, runs: Iterable[str]) -> Path:
+        return self._shelf.take(file for run in runs for file in files_of_sweep_run(run))
+
+    def _remark(self) -> None:
+        """Say what a reader of the summaries would not expect."""
+        if names := mixed([record for record in self._listed() if record["error"] is None]):
+            notice(f"the runs in {self._out} did not all use the same {', '.join(names)}.")
 
 
-def _read(path: Path) -> Record:
-    try:
-        record = json.loads(path.read_bytes())
-        newer = record["format_version"] > FORMAT_VERSION
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{path} is damaged. Delete it to repeat that run.") from error
-    if newer:
-        raise InputError(f"{path} was written by a newer orlbook. Upgrade orlbook.")
-    return record
+def count_runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count} runs"

@@ -7,6 +7,7 @@ So files are read as plain text, and each value is converted by the parameter's 
 import ast
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -23,17 +24,19 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 def declared(chapter: Chapter) -> Declared:
     """The annotation and the default of each name in the cell tagged `parameters`."""
     cells = [c for c in chapter.read().cells if "parameters" in c.metadata.get("tags", ())]
-    found = {}
-    for line in (line for cell in cells for line in ast.parse(cell.source).body):
-        match line:
-            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
-                found[name] = ast.unparse(line.annotation), ast.literal_eval(value)
-            case _:
-                raise InputError(
-                    f"{chapter.source}: write the parameter {ast.unparse(line)!r} as "
-                    "`name: type = literal`"
-                )
-    return found
+    try:
+        lines = [line for cell in cells for line in ast.parse(cell.source).body]
+    except SyntaxError as error:
+        raise InputError(f"{chapter.file}: the parameters cell is not Python: {error}") from error
+    return dict(_declaration(line, chapter.file) for line in lines)
+
+
+def _declaration(line: ast.stmt, file: Path) -> tuple[str, tuple[str, Any]]:
+    match line:
+        case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+            with suppress(ValueError):
+                return name, (ast.unparse(line.annotation), ast.literal_eval(value))
+    raise InputError(f"{file}: write the parameter {ast.unparse(line)!r} as `name: type = literal`")
 
 
 def read_file(path: Path) -> dict[str, Any]:

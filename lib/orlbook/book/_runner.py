@@ -1,22 +1,24 @@
-"""Running notebooks side by side through papermill, on this machine or on a Dask cluster."""
+"""Running one notebook through papermill, in a kernel that can be stopped at any moment."""
 
 import logging
-import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import joblib
 import nbformat
 import papermill
 from nbformat import NotebookNode
 
-from orlbook._errors import InputError
-from orlbook.book._kernel import KERNEL_OPTIONS, kernel_threads
+from orlbook.book._kernel import KERNEL_OPTIONS, ThisInterpreter
+from orlbook.book._processes import kill_tree
 from orlbook.book._provenance import machine
+
+_EXITED = "SystemExit: a cell ended the notebook early"
 
 
 @dataclass(frozen=True)
@@ -38,62 +40,93 @@ class Outcome:
     error: str | None
 
 
-def run_here(jobs: Sequence[Job], *, at_once: int) -> Iterator[Outcome]:
-    """Outcomes in the order they finish. One job's failure does not stop the others."""
-    calls = (joblib.delayed(_execute)(job, i % at_once) for i, job in enumerate(jobs))
-    with joblib.parallel_config("loky", inner_max_num_threads=kernel_threads()):
-        workers = max(min(at_once, len(jobs)), 1)
-        yield from joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)(calls)
+# Gives outcomes in the order they finish. One job's failure does not stop the others.
+Executor = Callable[[Sequence[Job]], Iterator[Outcome]]
 
 
-def run_on_cluster(jobs: Sequence[Job], *, scheduler: str) -> Iterator[Outcome]:
-    """As `run_here`. Each worker thread runs one kernel, and a lost worker's job is run again."""
-    try:
-        from distributed import Client, KilledWorker, as_completed
-    except ImportError as error:
-        raise InputError('--scheduler needs Dask: pip install ".[cluster]"') from error
-    try:
-        client = Client(scheduler, timeout=10)
-    except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from error
-    with client:
-        if not client.nthreads():
-            print(f"Waiting for a worker to join {scheduler}", file=sys.stderr)
-        # Dask would take a bare notebook for a collection of tasks, so it goes inside the function.
-        pending = {client.submit(_Call(job), key=f"{job.name}-{client.id}"): job for job in jobs}
-        for future in as_completed(pending):
-            job = pending.pop(future)
-            try:
-                yield future.result()
-            except KilledWorker:
-                yield Outcome(job, job.notebook, 0, {}, "every worker that ran it died")
+def lost(job: Job, error: str) -> Outcome:
+    """The outcome of a job whose worker gave none."""
+    return Outcome(job, job.notebook, 0, {}, error)
 
 
-@dataclass(frozen=True)
-class _Call:
-    job: Job
-
-    def __call__(self) -> Outcome:
-        return _execute(self.job, 0)
-
-
-def _execute(job: Job, line: int) -> Outcome:
+def execute(
+    job: Job,
+    *,
+    timeout: float | None,
+    bar_line: int | None = None,
+    abandoned: Callable[[], bool] = lambda: False,
+) -> Outcome:
+    """Run a job to its end, for at most `timeout` seconds, or until it is `abandoned`."""
     # Papermill's own reading of the parameters cell misses some names; they are checked already.
     logging.getLogger("papermill").setLevel(logging.ERROR)
-    bar = sys.stderr.isatty() and {"desc": job.name, "position": line, "leave": False}
-    if not bar:
-        print(f"{job.name}: started", file=sys.stderr, flush=True)
-    began, error, values = time.monotonic(), None, dict(job.parameters)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"{job.name}.ipynb")
+    bar = bar_line is not None and {"desc": job.name, "position": bar_line, "leave": False}
+    # Read first: an input that changes while the job runs must not pass for the one it used.
+    inputs, began, values = machine(job.parameters), time.monotonic(), dict(job.parameters)
+
+    def reason_to_stop() -> str | None:
+        if timeout is not None and time.monotonic() - began > timeout:
+            return f"TimeoutError: it was stopped after {timeout:g} s"
+        return "it was abandoned" if abandoned() else None
+
+    with tempfile.TemporaryDirectory() as folder, _watched(reason_to_stop) as (manager, reasons):
+        path, error = Path(folder, f"{job.name}.ipynb"), None
         nbformat.write(job.notebook, path)
+        options = KERNEL_OPTIONS | {"kernel_manager_class": manager, "progress_bar": bar}
+        options["on_cell_executed"] = _stop_at_exit
         try:
-            papermill.execute_notebook(
-                path, path, values, language="python", progress_bar=bar, **KERNEL_OPTIONS
-            )
+            papermill.execute_notebook(path, path, values, language="python", **options)
         except papermill.PapermillExecutionError as failure:
             error = f"{failure.ename}: {failure.evalue}"
+        except _ExitAskedError:
+            error = _EXITED
         except Exception as failure:  # a kernel that dies, or never starts
-            error = f"{type(failure).__name__}: {failure}"
+            error = reasons[0] if reasons else f"{type(failure).__name__}: {failure}"
         notebook = nbformat.read(path, as_version=4)
-    return Outcome(job, notebook, time.monotonic() - began, machine(values), error)
+    return Outcome(job, notebook, time.monotonic() - began, inputs, error or _early_exit(notebook))
+
+
+def _early_exit(notebook: NotebookNode) -> str | None:
+    """Papermill takes `sys.exit()` for success, and skips the remaining cells."""
+    stopped = any(cell.metadata.get("papermill", {}).get("exception") for cell in notebook.cells)
+    return _EXITED if stopped else None
+
+
+class _ExitAskedError(Exception):
+    pass
+
+
+def _stop_at_exit(*, execute_reply: Mapping[str, Any], **_: Any) -> None:
+    """IPython's `exit()` raises nothing: the kernel goes on for a moment, and then ends."""
+    if any(x["source"] == "ask_exit" for x in execute_reply["content"].get("payload", ())):
+        raise _ExitAskedError
+
+
+@contextmanager
+def _watched(
+    reason_to_stop: Callable[[], str | None],
+) -> Iterator[tuple[type[ThisInterpreter], list[str]]]:
+    """A manager whose kernel is killed once there is a reason, and a list that gets the reason.
+
+    An interrupt would not do: a cell may catch it, or be deep in compiled code.
+    """
+    pids: list[int] = []
+    reasons: list[str] = []
+    ended = threading.Event()
+
+    class Watched(ThisInterpreter):
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+            await super().start_kernel(**options)
+            pids.append(self.provisioner.pid)  # type: ignore[union-attr]
+
+    def watch() -> None:
+        while not ended.wait(0.1):
+            if pids and (reason := reason_to_stop()):
+                reasons.append(reason)
+                kill_tree(pids[0])
+                return
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield Watched, reasons
+    finally:
+        ended.set()

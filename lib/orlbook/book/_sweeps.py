@@ -1,7 +1,5 @@
 """A sweep file: notebooks, and a grid of parameters to run them on."""
 
-import hashlib
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from orlbook._errors import InputError, suggest
-from orlbook.book._chapters import PRESETS, Chapter, choose_chapters
+from orlbook.book._chapters import PRESETS, Chapter, named_chapters
 from orlbook.book._parameters import check_names, declared, layered, read_file, resolve
+from orlbook.book._provenance import code_of, hash_of
 from orlbook.book._runner import Job
 
 _KEYS = ("chapters", "experiment", "preset", "parameters", "grid")
@@ -44,7 +43,7 @@ def read_sweep(path: Path, book: Path, names: Sequence[str], overrides: Mapping[
         raise InputError(f"{path}: `grid` must map each name to a list, as in `seed: [0, 1, 2]`")
     if (size := math.prod(map(len, grid.values()))) > _MAX_POINTS:
         raise InputError(f"{path}: the grid has {size:,} points; the limit is {_MAX_POINTS:,}")
-    chapters = choose_chapters(book, names) if names else _notebooks(spec, book, path)
+    chapters = named_chapters(book, names) if names else _notebooks(spec, book, path)
     declarations = [declared(chapter) for chapter in chapters]
     for origin, layer in (str(path), fixed | grid), ("-p", overrides):
         check_names(layer, declarations, origin)
@@ -52,13 +51,12 @@ def read_sweep(path: Path, book: Path, names: Sequence[str], overrides: Mapping[
     jobs: dict[str, Job] = {}
     for chapter, types in zip(chapters, declarations, strict=True):
         notebook, base = chapter.read(), _base(chapter, spec.get("preset"), path)
-        code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+        code = code_of(notebook)
         for point in product(*grid.values()):
             layers = (str(path), fixed | dict(zip(grid, point, strict=True))), ("-p", overrides)
             values = base | layered(types, layers)
             # The name tells a finished run from one whose code or parameters have since changed.
-            digest = hashlib.sha256(json.dumps([code, values], sort_keys=True).encode())
-            name = f"{chapter.source.stem}-{digest.hexdigest()[:10]}"
+            name = f"{chapter.source.stem}-{hash_of([code, values])[:10]}"
             jobs[name] = Job(name, chapter.name, notebook, values)
     return Sweep(list(jobs.values()), list(grid))
 
@@ -68,7 +66,7 @@ def _notebooks(spec: Mapping[str, Any], book: Path, path: Path) -> list[Chapter]
         names = spec.get("chapters")
         if not names:
             raise InputError(f"{path}: say what to run, as in `chapters: [02]`")
-        return choose_chapters(book, list(map(str, names if isinstance(names, list) else [names])))
+        return named_chapters(book, list(map(str, names if isinstance(names, list) else [names])))
     known = sorted(source.stem for source in book.glob("notebooks/experiments/*.py"))
     if (name := str(spec["experiment"])) not in known:
         raise InputError(f"{path}: there is no experiment {name!r}. {suggest(name, known)}")

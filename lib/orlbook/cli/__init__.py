@@ -20,7 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         The exit status: 0, 1 for a failed run, 2 for a mistake in the input, or 130 after Ctrl-C.
 
     Raises:
-        SystemExit: With 0 after `--help` or `--version`, and with 2 if `argv` cannot be parsed.
+        SystemExit: With 0 after `--help` or `--version`, with 2 if `argv` cannot be parsed, and
+            with 143 if `run` is sent SIGTERM.
     """
     parser = argparse.ArgumentParser(
         prog="orlbook", description="A workbook, and tools, for offline reinforcement learning."

@@ -1,15 +1,18 @@
 """`orlbook list` and `orlbook run`."""
 
+import signal
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orlbook._errors import InputError, check_positive
 
 if TYPE_CHECKING:
-    from orlbook.book import Job, Outcome
+    from orlbook.book import Executor, Job, Ledger, Outcome
 
 
 def add_parser(commands: Any) -> None:
@@ -19,7 +22,7 @@ def add_parser(commands: Any) -> None:
 
     parser = commands.add_parser("run", help="execute chapters and gather their results")
     parser.add_argument(
-        "chapters", nargs="*", metavar="CHAPTER", help="name or number; default all"
+        "chapters", nargs="*", metavar="CHAPTER", help="name, number or file; default all"
     )
     parser.add_argument(
         "--params",
@@ -41,6 +44,14 @@ def add_parser(commands: Any) -> None:
         "--jobs", type=int, metavar="N", help="notebooks at once; default one a core"
     )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    parser.add_argument(
+        "--timeout", type=float, metavar="SECONDS", help="fail a notebook that runs for longer"
+    )
+    parser.add_argument(
+        "--reuse-stale",
+        action="store_true",
+        help="in a sweep, keep finished runs although the library or their data have changed",
+    )
     parser.set_defaults(handler=_run)
 
 
@@ -58,60 +69,81 @@ def _list(args: Namespace) -> int:
 
 
 def _run(args: Namespace) -> int:
-    from orlbook.book import SUMMARIES, find_book, is_sweep
+    from orlbook.book import SUMMARIES, SchedulerLostError, find_book, is_sweep
 
-    book = find_book()
+    book, sweep = find_book(), is_sweep(args.params)
     if args.out.resolve() == (book / "notebooks").resolve():
         raise InputError("--out must not be the notebooks folder: that would replace the chapters")
-    status = 0
-    for outcome, path in (_sweep if is_sweep(args.params) else _chapters)(args, book):
-        _announce(outcome, path)
-        status |= outcome.error is not None
+    ledger, status = (_sweep if sweep else _chapters)(args, book), 0
+    # The executor comes first, so that a scheduler that does not answer leaves the folder as it is.
+    with _exiting_on_sigterm(), _executor(ledger.jobs, args) as execute, ledger.open() as jobs:
+        if sweep:
+            total = len(ledger.jobs)
+            print(f"{total} runs, {total - len(jobs)} already done", file=sys.stderr)
+        try:
+            for outcome, path in map(ledger.store, execute(jobs)):
+                _announce(outcome, path)
+                status |= outcome.error is not None
+        except SchedulerLostError as error:
+            print(f"orlbook: error: {error}", file=sys.stderr)
+            status = 1
     print(*(args.out / name for name in SUMMARIES), sep="\n")
     return status
 
 
-def _chapters(args: Namespace, book: Path) -> Iterator[tuple["Outcome", Path]]:
-    from orlbook.book import Job, choose_chapters, resolve, revision, store
+def _chapters(args: Namespace, book: Path) -> "Ledger":
+    from orlbook.book import ChapterLedger, Job, named_chapters, resolve, revision
 
-    chapters = choose_chapters(book, args.chapters)
+    if args.reuse_stale:
+        raise InputError("--reuse-stale is for sweeps: a chapter is always run again")
+    chapters = named_chapters(book, args.chapters)
     if not args.chapters:  # a file named after a chapter is for that chapter
         chapters = [c for c in chapters if Path(args.params).name.startswith(c.name)] or chapters
     pairs = zip(chapters, resolve(chapters, args.params, dict(args.overrides)), strict=True)
-    jobs, code = [Job(c.name, c.name, c.read(), values) for c, values in pairs], revision(book)
-    for outcome in _execute(jobs, args):
-        yield outcome, store(outcome, args.out, code)
+    jobs = [Job(c.name, c.name, c.read(), values) for c, values in pairs]
+    return ChapterLedger(jobs, args.out, revision(book))
 
 
-def _sweep(args: Namespace, book: Path) -> Iterator[tuple["Outcome", Path]]:
-    from orlbook.book import Ledger, read_sweep, revision
+def _sweep(args: Namespace, book: Path) -> "Ledger":
+    from orlbook.book import SweepLedger, read_sweep, revision
 
     sweep = read_sweep(Path(args.params), book, args.chapters, dict(args.overrides))
-    code, ledger = revision(book), Ledger(sweep, args.out)
-    jobs = ledger.unfinished()
-    outcomes = _execute(jobs, args)
-    print(f"{len(sweep.jobs)} runs, {len(sweep.jobs) - len(jobs)} already done", file=sys.stderr)
-    for outcome in outcomes:
-        yield ledger.store(outcome, code)
+    return SweepLedger(sweep, args.out, revision(book), reuse_stale=args.reuse_stale)
 
 
-def _execute(jobs: Sequence["Job"], args: Namespace) -> Iterator["Outcome"]:
+def _executor(jobs: Sequence["Job"], args: Namespace) -> AbstractContextManager["Executor"]:
     import joblib
 
     from orlbook.book import kernel_threads, run_here, run_on_cluster
 
     at_once = max(joblib.cpu_count() // kernel_threads(), 1) if args.jobs is None else args.jobs
     check_positive(jobs=at_once)
-    # On a cluster, only the workers know which devices they have.
-    devices = set() if args.scheduler else {job.parameters.get("device", "cpu") for job in jobs}
-    for device in devices - {"cpu", "auto"}:
+    if args.timeout is not None:
+        check_positive(timeout=args.timeout)
+    if args.scheduler:  # only its workers know which devices they have
+        return run_on_cluster(scheduler=args.scheduler, timeout=args.timeout)
+    for device in {job.parameters.get("device", "cpu") for job in jobs} - {"cpu", "auto"}:
         from orlbook.fitting import resolve_device
 
         resolve_device(device)
-    args.out.mkdir(parents=True, exist_ok=True)
-    if args.scheduler:
-        return run_on_cluster(jobs, scheduler=args.scheduler)
-    return run_here(jobs, at_once=at_once)
+    return run_here(at_once=at_once, timeout=args.timeout)
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Python's default ends the process on the spot, with no chance to stop what it started."""
+
+    def leave(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _announce(outcome: "Outcome", path: Path) -> None:

@@ -46,7 +46,7 @@ def _improve(args: Namespace) -> int:
     text = json.dumps(result.to_dict(), indent=2, allow_nan=False)
     summary, page = (args.out / name for name in SEARCH_FILES)
     with holding_policy_folder(args.out):
-        clear_policy_folder(args.out)
+        clear_policy_folder(args.out, for_search=True)
         if result.policy is not None:
             result.policy.save(args.out)
         write_text(summary, text + "\n")

@@ -39,10 +39,11 @@ def member_folders(folder: Path) -> list[str]:
     return sorted(name for name in saved if _MEMBER.fullmatch(name))
 
 
-def clear_policy_folder(folder: Path) -> None:
+def clear_policy_folder(folder: Path, *, for_search: bool = False) -> None:
     """Set aside whatever an earlier run or search left, for one that starts from nothing."""
     names = [POLICY_FILE, CHECKPOINT_FILE, CURVES_FILE, *member_folders(folder)]
-    _set_aside(folder, [*names, *(SEARCH_FILES if _search(folder) is not None else ())])
+    searched = for_search or _search(folder) is not None
+    _set_aside(folder, [*names, *(SEARCH_FILES if searched else ())])
 
 
 def make_room(folder: Path, new_file: Path, new: History) -> None:
