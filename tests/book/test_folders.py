@@ -117,9 +117,9 @@ def test_a_sweep_runs_again_after_a_change_to_the_library_unless_told_not_to(run
     library.write_text("x = 2")
     assert "the library has changed" in run(*sweep([0]), "--reuse-stale")
     assert run.ran == []
-    assert "the same orlbook's sources" in run(*sweep([0, 1]), "--reuse-stale")
+    assert "the same library" in run(*sweep([0, 1]), "--reuse-stale")
     marks = pd.read_csv("out/results.csv").groupby("seed").outdated.count()
-    assert marks.tolist() == [2, 0] and manifest()["mixed"] == ["orlbook's sources"]
+    assert marks.tolist() == [2, 0] and manifest()["mixed"] == ["library"]
 
     run(*sweep([0, 1]))
     assert run.ran == [0] and manifest()["sources_hash"] != before

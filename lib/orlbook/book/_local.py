@@ -1,19 +1,15 @@
 """Running notebooks side by side on this machine, in workers that end with the command."""
 
 import os
-import signal
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
 
-import psutil
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-from orlbook.book._processes import kill_tree
+from orlbook._processes import become_worker
 from orlbook.book._runner import Executor, Job, Outcome, execute, lost
 
 
@@ -62,7 +58,9 @@ class _Worker:
         self._pool.shutdown(kill_workers=True)
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(), self._scratch))
+        return ProcessPoolExecutor(
+            1, initializer=become_worker, initargs=(os.getpid(), self._scratch)
+        )
 
 
 def _outcome(job: Job, future: Future[Outcome]) -> Outcome:
@@ -72,17 +70,3 @@ def _outcome(job: Job, future: Future[Outcome]) -> Outcome:
         return lost(job, "the worker that ran it died, perhaps for want of memory")
     except Exception as failure:
         return lost(job, f"{type(failure).__name__}: {failure}")
-
-
-def _serve(command: int, scratch: str) -> None:
-    """Set a worker up. Ctrl-C is for the command to act on, which also removes `scratch`."""
-
-    def follow_the_command() -> None:
-        while (parent := psutil.Process().parent()) and parent.pid == command:
-            time.sleep(0.5)
-        kill_tree(os.getpid())
-
-    tempfile.tempdir = scratch
-    signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGTERM, lambda *_: kill_tree(os.getpid()))
-    threading.Thread(target=follow_the_command, daemon=True).start()

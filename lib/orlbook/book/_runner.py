@@ -14,8 +14,8 @@ import nbformat
 import papermill
 from nbformat import NotebookNode
 
+from orlbook._processes import kill_tree
 from orlbook.book._kernel import KERNEL_OPTIONS, ThisInterpreter
-from orlbook.book._processes import kill_tree
 from orlbook.book._provenance import machine
 
 _EXITED = "SystemExit: a cell ended the notebook early"

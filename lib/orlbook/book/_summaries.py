@@ -60,7 +60,7 @@ def mixed(records: Sequence[Record]) -> list[str]:
     """The sources, packages and data files of which these runs did not all use one version."""
     seen = defaultdict(set)
     for record in records:
-        used = {"orlbook's sources": record.get("sources_hash")}
+        used = {"library": record.get("sources_hash")}
         used |= record.get("versions", {}) | record.get("data_hashes", {})
         for name, version in used.items():
             seen[name].add(version)
