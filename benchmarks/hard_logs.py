@@ -189,6 +189,20 @@ def forced_in_some_rows(rng: Rng) -> Problem:
 
 
 @stratum
+def never_offered_to_a_segment(rng: Rng) -> Problem:
+    """One or two columns mark those who never get the third action, which would harm them."""
+    n, share, kind = _size(rng, 500, 5000), 10 ** rng.uniform(-1.8, -0.6), rng.integers(3)
+    frame = pd.DataFrame(rng.random((n, 3))).add_prefix("state_")
+    barred = frame.iloc[:, : 1 + (kind == 2)].max(axis=1) < share ** (0.5 if kind == 2 else 1)
+    if kind == 0:
+        frame["state_0"] = np.where(barred, "trial", "paid")
+    scores = rng.uniform(0, 2) * frame.state_2.to_numpy()[:, None] * rng.normal(size=3)
+    action, prob = _draw(rng, softmax(scores - 1e9 * np.outer(barred, [0, 0, 1]), 1))
+    log = frame.assign(action=action, reward=rng.normal(0.3 * (action == 2)), behavior_prob=prob)
+    return Problem(log, orlbook.always(2), 0.3 * (1 - share) - 2 * share)
+
+
+@stratum
 def rounded_probabilities(rng: Rng) -> Problem:
     problem, digits = _ordinary(rng, rng.uniform(0.5, 3)), int(rng.integers(1, 3))
     rounded = problem.log.behavior_prob.round(digits).clip(10.0**-digits)
@@ -240,7 +254,7 @@ def estimated_by_misspecified_models(rng: Rng) -> Problem:
 @stratum
 def few_groups(rng: Rng) -> Problem:
     """Clinics of very different sizes, each with its own level and its own effect."""
-    sizes = 1 + rng.lognormal(4, rng.uniform(0, 1.3), _size(rng, 3, 60)).astype(int)
+    sizes = 1 + rng.lognormal(4, rng.uniform(0, 2), _size(rng, 3, 60)).astype(int)
     clinic = np.repeat(np.arange(len(sizes)), sizes)
     level, effect = rng.normal(0, 0.7, len(sizes)), rng.exponential(0.7, len(sizes))
     action = rng.integers(2, size=len(clinic))

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import orlbook
-from orlbook import always, evaluate
+from orlbook import always, evaluate, ope
 
 
 def codes(report):
@@ -145,3 +146,70 @@ def test_a_policy_knows_the_episodes_that_it_was_trained_on(n, coarse, rng, tmp_
     if not coarse:
         assert seen(pd.concat([old[: n // 100], new]), policy) == pytest.approx(0.01, abs=0.004)
     assert (tmp_path / "policy.npz").stat().st_size < 150_000
+
+
+@pytest.mark.parametrize("change", ["cents", "cost", "digits", "pairs"])
+def test_training_rows_are_known_in_another_guise(change, rng):
+    old = noise(rng, 1000, coarse=False)
+    policy = orlbook.train("cql", old, steps=2, hidden_sizes=(4,), progress=False)
+    log = {
+        "cents": old.assign(reward=100 * old.reward),
+        "cost": old.assign(reward=old.reward - 0.01),
+        "digits": old.round(6),
+        "pairs": old.assign(episode=old.index // 2),
+    }[change]
+    report = evaluate(log, policy, gamma=1, estimators=["wis"])
+    assert report.diagnostics["trained_on"] > 0.95 and report.verdict != "reliable"
+
+
+def offers(rng, n, *, barred, uneven=False):
+    frame = pd.DataFrame({"age": rng.uniform(20, 80, n), "plan": rng.choice(["a", "b", "c"], n)})
+    probs = rng.uniform(1, 2, (n, 3)) if uneven else np.ones((n, 3))
+    probs[barred(frame), 2] = 0
+    probs /= probs.sum(1, keepdims=True)
+    action = (rng.random((n, 1)) > probs.cumsum(1)[:, :2]).sum(1)
+    return frame.assign(
+        action=action, reward=rng.normal(size=n), behavior_prob=probs[frame.index, action]
+    )
+
+
+@pytest.mark.parametrize("n", [3000, 50_000])
+@pytest.mark.parametrize("barred", [lambda x: x.age < 24, lambda x: (x.plan == "b") & (x.age > 68)])
+def test_a_segment_that_was_never_offered_the_action_is_found(barred, n, rng):
+    frame = offers(rng, n, barred=barred)
+    log = orlbook.read_log(frame, columns={"state": ["age", "plan"]})
+    report = evaluate(log, always(2), estimators=["wis"])
+    assert report.verdict == "unsupported" and "no_support" in codes(report)
+    assert report.diagnostics["unsupported_mass"] == pytest.approx(barred(frame).mean(), rel=0.25)
+    careful = evaluate(log, lambda x: np.where(barred(x), 0, 2), estimators=["wis"])
+    assert careful.verdict == evaluate(log, always(1), estimators=["wis"]).verdict == "reliable"
+
+
+@pytest.mark.parametrize("state", [["age", "band"], "band"])
+def test_a_hole_that_the_probabilities_cannot_prove_still_withholds_trust(state, rng):
+    frame = offers(rng, 3000, barred=lambda x: x.age < 24, uneven=True)
+    frame["band"] = np.where(frame.age < 24, "young", "older")
+    report = evaluate(
+        orlbook.read_log(frame, columns={"state": state}), always(2), estimators=["wis"]
+    )
+    assert report.verdict == "caution" and "unseen_actions" in codes(report)
+
+
+def test_groups_of_very_unequal_size_are_covered(rng):
+    missed = 0
+    for _ in range(400):
+        group = np.repeat(np.arange(12), 1 + rng.lognormal(2, 1.5, 12).astype(int))
+        reward = rng.normal(rng.normal(size=12)[group], 0.5)
+        log = orlbook.Log(
+            offsets=torch.arange(len(group) + 1),
+            action=torch.zeros(len(group), dtype=torch.long),
+            reward=torch.tensor(reward),
+            terminated=torch.ones(len(group), dtype=torch.bool),
+            truncated=torch.zeros(len(group), dtype=torch.bool),
+            group=torch.tensor(group),
+        )
+        low, high = ope.Bootstrap(log, rng, n_resamples=300).interval(
+            ope.Estimate.of_mean(log.reward)
+        )
+        missed += not low <= 0 <= high
+    assert missed <= 28  # 5% and two standard errors; without the allowance about 55 miss

@@ -117,3 +117,17 @@ def test_the_command_leaves_a_policy_only_when_one_was_shown(rng, tmp_path, caps
         assert printed["improved"] == (tmp_path / "out/policy.npz").exists() == bool(gain)
         assert printed["finding"].split(".")[0] in (tmp_path / "out/report.html").read_text()
     assert "if x" in orlbook.load_policy("out/earlier_1.npz").rules()
+
+
+def test_the_one_test_is_not_spent_on_the_baseline(rng):
+    frame = table(rng, 1200, 0)
+    log = read(frame.assign(reward=frame.reward + 0.4 * (frame.action == "wait")))
+    options = {"baseline": orlbook.always("wait")}
+    result = improve(log, candidates={"constant": {}, "bc": {"steps": 2}}, **options)
+    assert result.name == "bc" and result.policy is None
+    assert "acts just as" in improve(log, candidates=["constant"], **options).next_step
+
+
+def test_the_least_log_gets_an_answer(rng):
+    result = improve(read(table(rng, 12, 0)), steps=5)
+    assert result.policy is None and result.next_step

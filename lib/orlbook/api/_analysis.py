@@ -51,7 +51,8 @@ class Analysis:
         self.deployment = "as given"
         if isinstance(policy, str | PathLike) and _is_saved_policy(Path(policy)):
             policy = load_policy(policy)
-        policy = from_model(policy, log) if is_model(policy) else policy
+        if foreign := is_model(policy):
+            policy = from_model(policy, log)
         self.name = _name_of(policy)
         if isinstance(policy, Policy) and policy.deploys_mode:
             self.deployment = "stochastic" if stochastic else "deterministic"
@@ -70,6 +71,11 @@ class Analysis:
             [in_python(note) for note in log.notes],
         )
         self.q = None if q is None else self._aligned_q(q)
+        if foreign:
+            self.notes.append(
+                "Nothing can tell which rows this model was fitted on. If it saw these rewards, "
+                "the value is too high: evaluate it on rows that were held out."
+            )
         if fits.behavior_model is not None and not self.probs_estimated:
             self.notes.append("behavior_model was not used: the log has its own probabilities.")
 

@@ -115,11 +115,16 @@ def _measure_weights(found: Diagnostics, analysis: Analysis, weights: Weights) -
         _measure_estimated(found, analysis, ratios)
     elif log.discrete_actions:
         share, forced, unseen = ope.unseen_shares(weights, ratios, analysis.gamma)
-        found.unseen_effect = unseen and 2 * unseen * float(
-            log.returns(analysis.gamma).std(correction=0)
-        )
+        if not found.unseen_effect >= (effect := _effect_of(unseen, analysis)):
+            found.unseen_effect = effect
         if forced and not found.unsupported_risk >= (risk := -math.expm1(-forced)):
             found.unsupported_mass, found.unsupported_risk = share, risk
+
+
+def _effect_of(decisions: float, analysis: Analysis) -> float:
+    """What so many unknown decisions an episode could add, at two spreads of the return each."""
+    log, gamma = analysis.log, analysis.gamma
+    return decisions and 2 * decisions * float(log.returns(gamma).std(correction=0))
 
 
 def _measure_estimated(found: Diagnostics, analysis: Analysis, ratios: torch.Tensor) -> None:
@@ -188,15 +193,21 @@ def _measure_support(found: Diagnostics, analysis: Analysis) -> None:
     if model:
         visits = model.visits
         lacking = ruled_out(log, model.counts, target_table(log, target))
+        wanted, closed = ope.holes_in_counts(model.counts, visits), 0.0
     else:
         state = log.states()[0]
         discounts = log.discounted(torch.ones_like(log.reward), analysis.gamma)
 
-        def wanted(rows: torch.Tensor) -> torch.Tensor:
+        def wishes(rows: torch.Tensor) -> torch.Tensor:
             return discounts[None, rows] @ target.probs(state[rows]).to(discounts)
 
         rows = torch.arange(log.n_steps, device=log.device)
-        visits = in_chunks(wanted, rows, dim=0).sum(0) / log.n_episodes
+        visits = in_chunks(wishes, rows, dim=0).sum(0) / log.n_episodes
         lacking = torch.bincount(log.action, minlength=len(visits)) == 0
-    found.unsupported_mass = float(visits[lacking].sum() / visits.sum())
-    found.unsupported_risk = -math.expm1(-float(visits[lacking].sum()))
+        wanted = closed = 0.0
+        if not log.discrete_states:
+            wanted, closed = ope.holes_among_features(log, target, analysis.gamma)
+    closed += float(visits[lacking].sum())
+    found.unsupported_mass = min(closed / float(visits.sum()), 1.0)
+    found.unsupported_risk = -math.expm1(-closed)
+    found.unseen_effect = _effect_of(wanted, analysis)

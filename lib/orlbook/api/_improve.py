@@ -153,6 +153,8 @@ def _winner(trials: Mapping[str, Report | FloatingPointError]) -> str:
         raise FloatingPointError(
             f"every candidate failed. The first: {next(iter(trials.values()))}"
         )
+    # A candidate that is the baseline has no loss to fear, and no gain to show.
+    reports = {name: x for name, x in reports.items() if not x._is_the_baseline} or reports
     valued = {
         name: x for name, x in reports.items() if x._headline and x.difference.std_error is not None
     }

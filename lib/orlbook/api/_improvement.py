@@ -62,6 +62,8 @@ class Improvement:
             )
         elif report.difference.sign < 0:
             steps.append(f"More data would not favor this candidate: keep {report.compared_with}.")
+        elif report._is_the_baseline:
+            steps.append(f"The best candidate acts just as {report.compared_with} does: keep that.")
         return " ".join(steps)
 
     def to_frame(self) -> pd.DataFrame:

@@ -71,8 +71,8 @@ _WORDS = {
         "Cap the reward or take its logarithm, or log more episodes.",
     ),
     "unseen_actions": (
-        "Some of the policy's actions were so unlikely to be logged that the log hardly shows "
-        "them. They could move the value by about {effect:.2g}.",
+        "In some situations the policy takes actions that the log never, or hardly ever, shows "
+        "there. They could move the value by about {effect:.2g}.",
         _EXPLORE,
     ),
     "few_differences": (

@@ -231,6 +231,10 @@ class Report:
             [str(x), *row] for x, row in zip([table.index.name, *table.index], rows, strict=True)
         ]
 
+    @property
+    def _is_the_baseline(self) -> bool:
+        return self.difference.value == self.difference.std_error == 0
+
     def _row(self) -> dict[str, Any]:
         """This report as one row of a table."""
         ends = (*(self.interval or (None, None)), *(self.difference.interval or (None, None)))

@@ -15,7 +15,7 @@ def subgroups_of(log: Log, by: Any) -> tuple[str, dict[str, np.ndarray]]:
     """A title, and the episodes of each subgroup. A number with many values is cut in quarters."""
     values, is_label = _values(log, by)
     if not is_label and values.nunique() > _MOST_VALUES:
-        quarter = pd.qcut(values, 4, labels=False, duplicates="drop")
+        quarter = np.ceil(4 * values.rank() / values.count())  # equal values stay together
         ranges = values.groupby(quarter).agg(["min", "max"])
         names = [f"{low:.6g} to {high:.6g}" for low, high in ranges.to_numpy()]
         codes = ranges.index.get_indexer(quarter)
@@ -40,12 +40,17 @@ def _values(log: Log, by: Any) -> tuple[pd.Series, bool]:
             )
         values = space.to_frame(log.states()[0][log.first]).iloc[:, place]
         return values, space.columns[place].labels is not None or space.discrete
-    if isinstance(by, pd.Series) and log.episode_labels is not None:
+    if log.episode_labels is not None:
+        # Reading sorts the episodes, so neither an order nor a table's row numbers would say which.
+        named = isinstance(by, pd.Series) and (by.index.name or by.index.dtype.kind not in "iu")
         if (
-            not by.index.is_unique
+            not (named and by.index.is_unique)
             or ((places := positions(log.episode_labels, by.index.to_numpy())) < 0).any()
         ):
-            raise InputError("by must be indexed by the episodes' names, with each of them once")
+            raise InputError(
+                "by is a column of the state, or a Series indexed by the episodes' names, with "
+                'each of them once, such as frame.groupby("episode")["segment"].first()'
+            )
         by = by.iloc[places]
     if np.shape(by) != (log.n_episodes,):
         raise InputError(

@@ -1,42 +1,57 @@
 """Telling whether a log holds episodes that a policy was trained on, without keeping them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
+from torch import Tensor
 
 from orlbook.logs import Log
 
-_KEPT = 8192
+_KEPT = 4096
 _LEAST_Z = 4.0
 
 
 def fingerprint(log: Log) -> np.ndarray:
-    """[K, 2]: the least hashes among those of the episodes, each with its count.
+    """[K, 2]: the least hashes of episodes with their counts, and of decisions with minus theirs.
 
     Any part of a large log has its share of them, so an overlap of a few thousandths still shows.
+    A decision is a rounded state and action. It outlasts another unit of reward, or another
+    division into episodes, but tells logs apart only if few decisions are alike.
     """
-    hashes, counts = np.unique(_hashes(log), return_counts=True)
-    return np.column_stack([hashes, counts])[:_KEPT]
+    episodes, decisions = (
+        np.column_stack(np.unique(hashes(log), return_counts=True))[:_KEPT]
+        for hashes in (_of_episodes, _of_decisions)
+    )
+    telling = len(decisions) >= 0.95 * decisions[:, 1].sum()
+    return np.vstack([episodes, decisions * [1, -1]]) if telling else episodes
 
 
 def overlap(trained_on: np.ndarray, log: Log) -> float:
-    """About what share of the log's episodes are in the fingerprint; 0 if chance explains them.
+    """About what share of the log is in the fingerprint; 0 if chance explains it.
 
     `log` is in the columns and the codes of the one that was fingerprinted.
     """
-    limit = trained_on[-1, 0] if len(trained_on) == _KEPT else np.iinfo(np.int64).max
-    here = _hashes(log)
-    here = here[here <= limit]
-    keys, place = np.unique(np.concatenate([trained_on[:, 0], here]), return_inverse=True)
-    old = np.bincount(place[: len(trained_on)], trained_on[:, 1], len(keys))
-    new = np.bincount(place[len(trained_on) :], minlength=len(keys))
-    if not (shared := np.minimum(old, new).sum()):
-        return 0.0
-    identical = (old == new).all() and len(keys) > 2 and len(here) >= 30
-    return (
-        float(shared / len(here))
-        if identical or _never_alike(log, old, new) or _z(old, new) > _LEAST_Z
-        else 0.0
-    )
+    episodes, decisions = trained_on[trained_on[:, 1] > 0], trained_on[trained_on[:, 1] < 0]
+    old, new = _counts(episodes, _of_episodes(log))
+    identical = (old == new).all() and len(old) > 2 and new.sum() >= 30
+    share = _share(old, new, certain=identical or _never_alike(log, old, new))
+    if len(decisions):
+        share = max(share, _share(*_counts(decisions, _of_decisions(log)), certain=False))
+    return share
+
+
+def _counts(kept: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How often each hash occurs in either log, among those small enough to have been kept."""
+    hashes = hashes[hashes <= kept[-1, 0]] if len(kept) == _KEPT else hashes
+    keys, place = np.unique(np.concatenate([kept[:, 0], hashes]), return_inverse=True)
+    old = np.bincount(place[: len(kept)], abs(kept[:, 1]), len(keys))
+    return old, np.bincount(place[len(kept) :], minlength=len(keys))
+
+
+def _share(old: np.ndarray, new: np.ndarray, *, certain: bool) -> float:
+    shared = np.minimum(old, new).sum()
+    return float(shared / new.sum()) if shared and (certain or _z(old, new) > _LEAST_Z) else 0.0
 
 
 def _never_alike(log: Log, old: np.ndarray, new: np.ndarray) -> bool:
@@ -59,14 +74,24 @@ def _z(old: np.ndarray, new: np.ndarray) -> float:
     return float(-(pairs / n).sum() / variance**0.5)
 
 
-def _hashes(log: Log) -> np.ndarray:
-    """[N]. Numbers count to seven digits, so that a trip through a text file changes nothing."""
-    total = log.t.cpu().numpy().astype(np.uint64)
-    for x in log.state, log.action, log.reward:
-        for column in () if x is None else x.reshape(log.n_steps, -1).T:
+def _of_episodes(log: Log) -> np.ndarray:
+    """[N], from every bit of the numbers as float32."""
+    rows = _joined(log.t.cpu().numpy(), (log.state, log.action, log.reward), dropped_bits=0)
+    return _mixed(np.add.reduceat(rows, log.first.cpu().numpy())).view(np.int64)
+
+
+def _of_decisions(log: Log) -> np.ndarray:
+    """[R], from numbers to between three and four digits, which a trip through text keeps."""
+    return _joined(np.zeros(log.n_steps), (log.state, log.action), dropped_bits=12).view(np.int64)
+
+
+def _joined(start: np.ndarray, parts: Iterable[Tensor | None], *, dropped_bits: int) -> np.ndarray:
+    total, half = start.astype(np.uint64), (1 << dropped_bits) >> 1
+    for x in parts:
+        for column in () if x is None else x.reshape(len(total), -1).T:
             values = (column.to(torch.float32).nan_to_num(-2.5) + 0.0).cpu().contiguous().numpy()
-            total = _mixed(total + values.view(np.uint32))
-    return _mixed(np.add.reduceat(total, log.first.cpu().numpy())).view(np.int64)
+            total = _mixed(total + ((values.view(np.uint32) + half) >> dropped_bits))
+    return total
 
 
 def _mixed(x: np.ndarray) -> np.ndarray:

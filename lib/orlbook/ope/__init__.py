@@ -33,6 +33,10 @@ from orlbook.ope._hazards import (
     row_shares as row_shares,
     unseen_shares as unseen_shares,
 )
+from orlbook.ope._holes import (
+    holes_among_features as holes_among_features,
+    holes_in_counts as holes_in_counts,
+)
 from orlbook.ope._horizon import (
     backups_needed as backups_needed,
     check_horizon as check_horizon,

@@ -74,7 +74,9 @@ class Bootstrap:
     they are dealt into a thousand blocks first, so the cost does not grow with the log.
 
     The interval is the bootstrap-t (Efron, 1979), which follows the skew of importance weights,
-    and on neither side narrower than Student's.
+    and on neither side narrower than Student's. A large group pulls the estimate towards itself,
+    and so hides its own deviation. The spread and the degrees of freedom allow for that (Bell and
+    McCaffrey, 2002), as if a group's episodes all moved together (Imbens and Kolesár, 2016).
 
     Args:
         log: The episodes that the estimates come from. Only their number and groups matter.
@@ -99,6 +101,14 @@ class Bootstrap:
         self._tail = (1 - confidence) / 2
         self._block, self._n = deal(log, _MAX_BLOCKS, rng)
         self._sizes = torch.bincount(self._block).double()
+        share = self._sizes / self._sizes.sum()
+        self._shown, self._free = 1 - 1 / self._n + torch.zeros_like(share), self._n - 1.0
+        if log.group is not None and self._n > 1:
+            # The covariance of the groups' deviations, if each one's mean has a variance of 1.
+            covariance = torch.eye(self._n).to(share) - share - share[:, None] + share @ share
+            self._shown = covariance.diagonal().clone()
+            scale = share / self._shown.sqrt()
+            self._free = float((share @ share / (scale[:, None] * covariance * scale).norm()) ** 2)
         self._counts = self._sizes.new_zeros(n_resamples, self._n)
         for counts in self._counts.split(256):  # all the draws at once would double the memory
             draws = torch.as_tensor(rng.integers(self._n, size=counts.shape), device=log.device)
@@ -130,11 +140,11 @@ class Bootstrap:
         spread = self._spread(totals)
         if not math.isfinite(value + spread + estimate.fit_error):
             return None
-        below = above = self._student(self._n)
+        below = above = self._student(self._free)
         if spread > 0:
             low, high = self._quantiles(totals / spread)
             below, above = max(below, high), max(above, -low)
-        fit = estimate.fit_error and estimate.fit_error * self._student(estimate.n_fits)
+        fit = estimate.fit_error and estimate.fit_error * self._student(estimate.n_fits - 1)
         return value - math.hypot(below * spread, fit), value + math.hypot(above * spread, fit)
 
     def _totals(self, estimate: Estimate) -> Tensor:
@@ -144,12 +154,12 @@ class Bootstrap:
     def _spread(self, totals: Tensor) -> float:
         if self._n < 2:
             return math.nan
-        return float(totals.norm() / self._sizes.sum()) * math.sqrt(self._n / (self._n - 1))
+        return float((totals / self._shown.sqrt()).norm() / self._sizes.sum())
 
-    def _student(self, n: int) -> float:
+    def _student(self, free: float) -> float:
         from scipy import special
 
-        return float(special.stdtrit(n - 1, 1 - self._tail))
+        return float(special.stdtrit(free, 1 - self._tail))
 
     def _quantiles(self, x: Tensor) -> list[float]:
         """Of a resample's mean over its own standard error; `x` has a standard error of 1."""

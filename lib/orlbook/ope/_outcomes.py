@@ -56,7 +56,7 @@ class Outcomes:
         if model is None:
             some, size = data.some_rows(), data.encoder.size
             x, actions = self._inputs(some), slice(size, size + data.n_actions)
-            chosen = choose_regressor(x, y[some.cpu()], data.units(some), actions)
+            chosen = choose_regressor(x, y[some.cpu().numpy()], data.units(some), actions)
             self.name, model, repeats = chosen
         check_model("value_model", model, "fit", "predict")
         self.q = torch.zeros(log.n_steps, data.n_actions, dtype=torch.float64, device=log.device)
@@ -66,7 +66,7 @@ class Outcomes:
             for fold in range(folds.count):
                 others = folds.outside(fold)
                 others = others[:: 1 + len(others) // _LEARNED_ROWS]
-                fit = fitted(model, self._inputs(others), y[others.cpu()])
+                fit = fitted(model, self._inputs(others), y[others.cpu().numpy()])
                 self.q[folds.rows(fold)] += self._predict(fit, folds.rows(fold)) / repeats
                 if repeat == 0:
                     self._by_fold.append(self._predict(fit, self._compared))
