@@ -11,7 +11,7 @@ import workloads as w
 from torch.utils.flop_counter import FlopCounterMode
 
 from orlbook import Log, learners, ope, policies
-from orlbook.fitting import Objective, Trainer, _onednn
+from orlbook.fitting import CompiledTrainer, Objective, Trainer, _onednn
 from orlbook.ope._critics import _Networks
 
 
@@ -33,12 +33,15 @@ def learner(workload: w.Workload) -> Callable[[int], None]:
         critic = _Networks(log, target, rng, w.GAMMA, "infinite", max(workload.n_seeds, 2))
         critic.build(sizes, rng)
         objective = Objective("FQE", critic.bellman_loss, [*critic.network.parameters()], 1e-3)
-        trainer = Trainer([objective], critic.folds.sampler(w.BATCH, rng))
+        kind = CompiledTrainer if workload.compiled else Trainer
+        trainer = kind([objective], critic.folds.sampler(w.BATCH, rng))
     else:
         options = {"hidden_sizes": sizes, "batch_size": w.BATCH, "n_seeds": workload.n_seeds}
         if workload.kind == "cql" and not workload.discrete:
             options |= {"n_action_samples": 10, "learn_entropy_weight": True}
-        run = learners.Run(workload.kind, log, precision=workload.precision, **options)
+        run = learners.Run(
+            workload.kind, log, precision=workload.precision, compile=workload.compiled, **options
+        )
         trainer = run._trainer
 
     def work(updates: int) -> None:

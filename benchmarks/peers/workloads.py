@@ -24,6 +24,8 @@ class Workload:
     discrete: bool = False
     precision: str = "float32"
     n_seeds: int = 1
+    compiled: bool = False
+    peer: str = "theirs.py"
 
 
 WORKLOADS = {

@@ -4,6 +4,7 @@ from orlbook.fitting._choices import (
     ActionClassifier as ActionClassifier,
     LoggedChoices as LoggedChoices,
 )
+from orlbook.fitting._compiled import CompiledTrainer as CompiledTrainer
 from orlbook.fitting._density import ActionDensity as ActionDensity
 from orlbook.fitting._devices import resolve_device
 from orlbook.fitting._encoder import (
@@ -37,6 +38,7 @@ from orlbook.fitting._regression import (
     least_squares,
     mean_outer as mean_outer,
 )
+from orlbook.fitting._supply import supplied
 from orlbook.fitting._tables import (
     choose_classifier as choose_classifier,
     choose_regressor as choose_regressor,
@@ -52,4 +54,5 @@ __all__ = [
     "Trainer",
     "least_squares",
     "resolve_device",
+    "supplied",
 ]

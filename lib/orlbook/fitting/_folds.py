@@ -8,6 +8,7 @@ from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook.fitting._networks import in_chunks
+from orlbook.fitting._supply import supplied
 from orlbook.logs import Log
 
 _TOO_FEW = "cross-fitting needs usable rows in at least two episodes, or groups"
@@ -56,12 +57,12 @@ class Folds:
         if sizes.max() == len(pool):
             raise InputError(_TOO_FEW)
 
-        def sample() -> Tensor:
+        def draw() -> Tensor:
             # Counting on from the end of its own fold, a member reaches every other row once.
             draws = rng.integers(len(pool) - sizes, size=(self.count, batch_size))
             return pool[torch.as_tensor((draws + sizes.cumsum(0)) % len(pool), device=pool.device)]
 
-        return sample
+        return lambda: supplied(draw, (self.count, batch_size), torch.long, pool.device)
 
     def held_out(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
         """[n, ...] from a `function` of rows that returns [members, n, ...]."""

@@ -121,19 +121,27 @@ class Trainer:
             yield self._step()
 
     def _step(self) -> dict[str, Tensor]:
-        batch, losses = self._sample(), {}
-        progress = min(self.step / self._decay_steps, 1) if self._decay_steps else 0
-        for objective, optimizer in zip(self._objectives, self._optimizers, strict=True):
-            if self.step % objective.every:
-                continue
+        due = tuple(i for i, x in enumerate(self._objectives) if not self.step % x.every)
+        losses = self._update(due)
+        self.step += 1
+        return {self._objectives[i].name: loss for i, loss in zip(due, losses, strict=True)}
+
+    def _update(self, due: tuple[int, ...]) -> Sequence[Tensor]:
+        batch, losses = self._sample(), []
+        for i in due:
+            objective = self._objectives[i]
             loss = objective.loss(batch)
             # Asking for these gradients alone skips those of every other network in the loss.
-            gradients = torch.autograd.grad(loss.sum(), objective.parameters)
-            rate = objective.learning_rate * (1 + math.cos(math.pi * progress)) / 2
-            optimizer.step(gradients, rate)
-            losses[objective.name] = loss.detach()
-        with torch.no_grad():
-            for slow, fast in zip(self._slow, self._fast, strict=True):
-                slow.lerp_(fast, self._polyak)
-        self.step += 1
+            self._descend(i, torch.autograd.grad(loss, objective.parameters, torch.ones_like(loss)))
+            losses.append(loss.detach())
+        if self._slow:
+            with torch.no_grad():
+                torch._foreach_lerp_(self._slow, self._fast, self._polyak)
         return losses
+
+    def _descend(self, i: int, gradients: Sequence[Tensor]) -> None:
+        self._optimizers[i].step(gradients, self._rate(i))
+
+    def _rate(self, i: int) -> float:
+        progress = min(self.step / self._decay_steps, 1) if self._decay_steps else 0
+        return self._objectives[i].learning_rate * (1 + math.cos(math.pi * progress)) / 2

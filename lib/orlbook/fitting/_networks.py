@@ -63,10 +63,22 @@ class MLP(nn.Module):
         Returns:
             [members, n, outputs].
         """
-        x = x.expand(self.members, -1, -1)
+        return self.leading(x.expand(self.members, -1, -1))
+
+    def leading(self, x: Tensor) -> Tensor:
+        """Run only the first k networks.
+
+        Args:
+            x: [k, n, inputs].
+
+        Returns:
+            [k, n, outputs].
+        """
         # Indexing a ParameterList costs as much as a small layer, so read its table directly.
         weights, biases = (x._parameters.values() for x in (self.weights, self.biases))
         layers: list[tuple[Any, Any]] = list(zip(weights, biases, strict=True))
+        if len(x) < self.members:
+            layers = [(weight[: len(x)], bias[: len(x)]) for weight, bias in layers]
         if self._bfloat16:
             layers[:-1] = [(weight.bfloat16(), bias.bfloat16()) for weight, bias in layers[:-1]]
         if x.is_cpu and not is_exporting() and x.shape[1] > 2 * self._block_rows:

@@ -2,7 +2,7 @@
 
 Torch's default products leave AVX-512 unused on AMD processors. Its public routes to oneDNN copy
 away the gain at our batch sizes, so this one calls the operator that `torch.compile` emits.
-`torch.backends.mkldnn.enabled = False` turns it off.
+`torch.backends.mkldnn.enabled = False` turns it off. Compiled steps use `_layer.cpp` instead.
 """
 
 from typing import Any
@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
+
+from orlbook.fitting._supply import is_tracing
 
 AVAILABLE = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _PROCESSOR = getattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": ""})()["cpu_name"]
@@ -22,6 +24,7 @@ def pays(x: Tensor, weight: Tensor) -> bool:
     return (
         _PAYS
         and min(x.shape[1], *weight.shape[1:]) >= _SMALLEST
+        and not is_tracing()
         and x.is_cpu
         and x.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)

@@ -30,6 +30,10 @@ class ContinuousCritic(_Copies):
         pairs = torch.cat([state[:, None].expand(-1, k, -1, -1), action.transpose(0, 1)], -1)
         return self._outputs(pairs.flatten(1, 2))[..., 0].unflatten(2, (k, -1)).transpose(1, 2)
 
+    def first(self, state: Tensor, action: Tensor) -> Tensor:
+        """[M, B] values by the first copy, without the work of the others."""
+        return self.net.leading(torch.cat([state, action], -1))[..., 0]
+
     def expected(self, state: Tensor, policy: Any, noise: Noise) -> Tensor:
         """[M, B], E_{a ~ policy} min_j Q_j(s, a), from one draw."""
         return self(state, policy.sample(noise)).amin(0)

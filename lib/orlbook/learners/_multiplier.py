@@ -19,11 +19,13 @@ class Multiplier(nn.Module):
     logarithm along that violation, so it grows while the constraint is broken.
     """
 
+    violation: Tensor
+
     def __init__(self, initial: float, members: int, *, learned: bool = True) -> None:
         super().__init__()
         start = math.log(initial) if initial else -math.inf
         self.log_weight = nn.Parameter(torch.full((members,), start), requires_grad=learned)
-        self.violation = torch.zeros(members)
+        self.register_buffer("violation", torch.zeros(members), persistent=False)
 
     @property
     def weight(self) -> Tensor:
@@ -32,7 +34,7 @@ class Multiplier(nn.Module):
 
     def charge(self, violation: Tensor) -> Tensor:
         """[M], the weight times the violation."""
-        self.violation = violation.detach()
+        self.violation.copy_(violation.detach())
         return self.weight * violation
 
     def lagrangian(self, loss: Tensor, violation: Tensor) -> Tensor:

@@ -1,8 +1,12 @@
 """The randomness inside a training step."""
 
+from collections.abc import Callable, Sized
+
 import numpy as np
 import torch
 from torch import Tensor
+
+from orlbook.fitting import supplied
 
 
 class Noise:
@@ -14,11 +18,23 @@ class Noise:
         self.generator.manual_seed(int(rng.integers(2**63)))
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device=self.device)
+        return self._draw(torch.randn, shape)
 
     def uniform(self, *shape: int) -> Tensor:
         """On [-1, 1], the range of scaled actions."""
-        return 2 * torch.rand(shape, generator=self.generator, device=self.device) - 1
+        return 2 * self._draw(torch.rand, shape) - 1
 
     def integers(self, high: int, *shape: int) -> Tensor:
-        return torch.randint(high, shape, generator=self.generator, device=self.device)
+        return self.places(range(high), *shape)
+
+    def places(self, among: Sized, *shape: int) -> Tensor:
+        """Integers below the length that `among` has at the time, even in a compiled step."""
+        return self._draw(lambda *x, **how: torch.randint(len(among), *x, **how), shape, torch.long)
+
+    def _draw(
+        self, law: Callable[..., Tensor], shape: tuple[int, ...], dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        def source() -> Tensor:
+            return law(shape, generator=self.generator, device=self.device)
+
+        return supplied(source, shape, dtype, self.device)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
-from orlbook.fitting import GraphTrainer
+from orlbook.fitting import CompiledTrainer, GraphTrainer
 from orlbook.learners._direct import DirectLearner
 from orlbook.learners._run import Run, Score
 from orlbook.learners._settings import whole_number
@@ -56,6 +56,9 @@ def fine_tune(
     if whole_number("report_every", report_every) % length:
         raise InputError(f"report_every must be a multiple of round_length, {length}")
     streams = [Stream(simulator, rng) for _ in run.policies()]
+    run._learner.replay.reserve(steps)
+    if isinstance(run._trainer, CompiledTrainer):
+        run._trainer.tensors_moved()
     rounds = []
     with run._bar(end, progress) as reached:
         while size := min(length, end - run.step):

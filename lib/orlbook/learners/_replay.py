@@ -7,6 +7,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from orlbook._errors import InputError
 from orlbook._segments import take
@@ -68,7 +69,8 @@ class Replay:
     policies exactly as r does, with or without termination.
 
     The rows are the usable ones of the log's `stationary` transitions, or all of them if the
-    learner never `bootstraps`.
+    learner never `bootstraps`. Each is one row of one float32 table, since drawing it takes a fetch
+    from memory for each place in which it lies.
     """
 
     def __init__(
@@ -76,26 +78,31 @@ class Replay:
     ) -> None:
         self.units, self._gamma, self._bootstraps = units, gamma, bootstraps
         self.assumptions: tuple[str, ...] = ()
-        self._logs, self._columns = [log], self._transitions(log)
-        reward, discount = self._columns["reward"], self._columns["discount"].double()
+        self._logs, (columns, self._last) = [log], self._transitions(log)
+        reward, discount = columns["reward"], columns["discount"].double()
         leak = float(1 - discount.mean())
         self.offset = float(reward.mean()) / leak if leak else 0.0
         spread = float((reward - self.offset * (1 - discount)).std(correction=0))
         self.scale = spread if spread > 1e-9 * abs(self.offset) else 1.0
-        self._scale_rewards(self._columns)
+        self._table, self._layout, start = self._joined(columns), {}, 0
+        for name, x in columns.items():
+            place = start if x.ndim == 1 else slice(start, start + x.shape[1])
+            self._layout[name], start = (place, x.dtype), start + x[0].numel()
+        self._length = self._filled = self._n_logged = len(reward)
         self._rows = torch.arange(len(reward), device=log.device).expand(members, -1)
 
     def __len__(self) -> int:
-        return self._rows.shape[1]
+        return self._length
 
     def to(self, device: torch.device) -> "Replay":
-        self._columns = {name: x.to(device) for name, x in self._columns.items()}
+        self._table, self._last = self._table.to(device), self._last.to(device)
         self._rows, self.units = self._rows.to(device), self.units.to(device)
         return self
 
     def sample(self, size: int, noise: Noise) -> Batch:
         """Uniform draws with replacement, independent for each seed."""
-        return self._batch(self._rows.gather(1, noise.integers(len(self), len(self._rows), size)))
+        places, shared = noise.places(self, len(self._rows), size), self._n_logged
+        return self._batch(places if len(self._table) == shared else self._rows.gather(1, places))
 
     def spread(self, size: int) -> Batch:
         """Rows scattered evenly by the golden ratio, which no episode length is in step with."""
@@ -104,7 +111,7 @@ class Replay:
 
     def whole(self) -> Batch:
         """Every row once, in the log's order, as if for one seed."""
-        return self._batch(self._rows[:1])
+        return self._batch(self._rows[:1, : len(self)])
 
     def segments(self, rows: Tensor, length: int) -> Batch:
         """Up to `length` logged steps from each row, folded into one transition.
@@ -113,13 +120,19 @@ class Replay:
         discount is gamma to the number of steps taken, or zero if the episode terminated.
         """
         steps = torch.arange(length, device=rows.device)
-        last = torch.minimum(rows + length - 1, self._columns["last"][rows])
+        last = torch.minimum(rows + length - 1, self._last[rows])
         ahead = rows[..., None] + steps
-        rewards = self._columns["reward"][torch.minimum(ahead, last[..., None])]
+        rewards = self._column("reward", self._table)[torch.minimum(ahead, last[..., None])]
         total = (self._gamma**steps * rewards * (ahead <= last[..., None])).sum(-1)
-        discount = self._gamma ** (last - rows) * self._columns["discount"][last]
-        state, next_state = self._states("state", rows), self._states("next_state", last)
-        return Batch(state, self._take("action", rows), total, next_state, discount, rows)
+        first, final = self._batch(rows), self._batch(last)
+        discount = self._gamma ** (last - rows) * final.discount
+        return Batch(first.state, first.action, total, final.next_state, discount, rows)
+
+    def reserve(self, size: int) -> None:
+        """Make room for `size` more rows for each seed, so that `extend` moves no tensor."""
+        if (lacking := len(self) + size - self._rows.shape[1]) > 0:
+            self._rows, rows = pad(self._rows, (0, lacking)), lacking * len(self._rows)
+            self._table, self._last = pad(self._table, (0, 0, 0, rows)), pad(self._last, (0, rows))
 
     def extend(self, logs: Sequence[Log]) -> None:
         """Add one log for each seed, which only that seed will draw from. The units stay."""
@@ -131,18 +144,15 @@ class Replay:
             conform(log, space, units.actions, reader="the run") if space else log for log in logs
         )
         parts = [self._transitions(log.to(device)) for log in fitting]
-        if len(parts) != len(self._rows) or len({len(part["reward"]) for part in parts}) > 1:
+        if len(parts) != len(self._rows) or len({len(last) for _, last in parts}) > 1:
             raise InputError(f"give {len(self._rows)} logs of the same length, one for each seed")
-        start, size = len(self._columns["reward"]), len(parts[0]["reward"])
-        for i, part in enumerate(parts):
-            self._scale_rewards(part)
-            part["last"] += start + i * size
-        self._columns = {
-            name: torch.cat([column, *(part[name] for part in parts)])
-            for name, column in self._columns.items()
-        }
-        added = torch.arange(start, start + len(parts) * size, device=self._rows.device)
-        self._rows = torch.cat([self._rows, added.view(-1, size)], 1)
+        self.reserve(size := len(parts[0][1]))
+        for own, (columns, last) in zip(self._rows, parts, strict=True):
+            added = torch.arange(self._filled, self._filled + size, device=device)
+            self._table[added], self._last[added] = self._joined(columns), last + self._filled
+            own[len(self) : len(self) + size] = added
+            self._filled += size
+        self._length += size
         self._logs += logs
         vars(self).pop("fingerprint", None)
 
@@ -162,23 +172,27 @@ class Replay:
         return digest.hexdigest()
 
     def _batch(self, rows: Tensor) -> Batch:
-        action, reward, discount = (self._take(x, rows) for x in ("action", "reward", "discount"))
-        state, next_state = self._states("state", rows), self._states("next_state", rows)
+        part = take(self._table, rows)
+        action, reward, discount = (self._column(x, part) for x in ("action", "reward", "discount"))
+        state, next_state = self._states("state", part), self._states("next_state", part)
         return Batch(state, action, reward, next_state, discount, rows)
 
-    def _take(self, name: str, rows: Tensor) -> Tensor:
-        return take(self._columns[name], rows)
+    def _column(self, name: str, part: Tensor) -> Tensor:
+        place, dtype = self._layout[name]
+        return part[..., place] if dtype.is_floating_point else part[..., place].to(dtype)
 
-    def _states(self, name: str, rows: Tensor) -> Tensor:
+    def _states(self, name: str, part: Tensor) -> Tensor:
         if (governs := self.units.governs) is None:
-            return self.units.inputs(self._take(name, rows))
-        allowed = self._take(f"{name}_allowed", rows)
-        return self.units.inputs(self._take(name, rows), permitted(allowed, governs))
+            return self.units.inputs(self._column(name, part))
+        allowed = self._column(f"{name}_allowed", part)
+        return self.units.inputs(self._column(name, part), permitted(allowed, governs))
 
-    def _scale_rewards(self, columns: dict[str, Tensor]) -> None:
-        columns["reward"] = self.scaled_reward(columns["reward"], columns["discount"])
+    def _joined(self, columns: dict[str, Tensor]) -> Tensor:
+        reward = self.scaled_reward(columns["reward"], columns["discount"])
+        return torch.column_stack([x.float() for x in (columns | {"reward": reward}).values()])
 
-    def _transitions(self, log: Log) -> dict[str, Tensor]:
+    def _transitions(self, log: Log) -> tuple[dict[str, Tensor], Tensor]:
+        """The columns, and for each row the last one of its episode."""
         found = transitions(log, "stationary", gamma=self._gamma * self._bootstraps)
         keep, self.assumptions = found.usable, found.assumptions if self._bootstraps else ()
         state, next_state = (log.reward, log.reward) if log.state is None else log.states()
@@ -191,12 +205,11 @@ class Replay:
             "reward": log.reward[keep].double(),
             "next_state": self.units.pack_states(next_state[keep]),
             "discount": self._gamma * (~ends).float(),
-            "last": closes.nonzero()[:, 0][closes.cumsum(0) - closes.long()],
         }
         if log.allowed is not None:
             columns["state_allowed"] = log.allowed[keep]
             columns["next_state_allowed"] = next_masks(log)[0][keep]
-        return columns
+        return columns, closes.nonzero()[:, 0][closes.cumsum(0) - closes.long()]
 
     def _actions(self, log: Log) -> Tensor:
         if (known := self.units.actions.labels) is None:

@@ -17,7 +17,7 @@ from orlbook import _archive
 from orlbook._errors import InputError
 from orlbook._limits import MAX_SEEDS, check_network
 from orlbook._progress import progress_bar
-from orlbook.fitting import GraphTrainer, Trainer, resolve_device, use_bfloat16
+from orlbook.fitting import CompiledTrainer, GraphTrainer, Trainer, resolve_device, use_bfloat16
 from orlbook.learners._algorithms import learner_for
 from orlbook.learners._direct import DirectLearner
 from orlbook.learners._fingerprint import fingerprint
@@ -43,6 +43,7 @@ class _Plan(NamedTuple):
     action_bounds: Any
     precision: str
     cuda_graph: bool
+    compile: bool
 
 
 class Run:
@@ -63,6 +64,8 @@ class Run:
         precision: `bfloat16` computes the hidden layers in that type. It is faster on wide networks
             if the processor supports it, and much slower if not. The policy acts in float32.
         cuda_graph: Record an update once and replay it. This has never run on a GPU.
+        compile: Turn the whole update into machine code, which is worth its half minute on a long
+            run. It needs a C++ compiler. Either mode resumes the other's checkpoints.
         settings: Those of the algorithm.
 
     Attributes:
@@ -84,13 +87,15 @@ class Run:
         action_bounds: Any = None,
         precision: str = "float32",
         cuda_graph: bool = False,
+        compile: bool = False,
         **settings: Any,
     ) -> None:
         kind, place = self._learner_for(algorithm, log), resolve_device(device)
         chosen = kind.settings_type._parse(kind.name, settings)
         seed, members = whole_number("seed", seed, least=0), whole_number("n_seeds", n_seeds)
         check_within(1, MAX_SEEDS, n_seeds=members)
-        self._plan = _Plan(kind, chosen, seed, members, place, action_bounds, precision, cuda_graph)
+        how = precision, cuda_graph, compile
+        self._plan = _Plan(kind, chosen, seed, members, place, action_bounds, *how)
         self._unconstrained = False
         self._start(log)
         self._members, self._records = members, list[dict[str, float]]()
@@ -219,7 +224,7 @@ class Run:
         return kind
 
     def _start(self, log: Log) -> None:
-        kind, settings, seed, members, device, bounds, precision, cuda_graph = self._plan
+        kind, settings, seed, members, device, bounds, *_ = self._plan
         rng, units = np.random.default_rng(seed), Units.fit(log, bounds)
         hidden = getattr(settings, "hidden_sizes", ())
         if not issubclass(kind, DirectLearner):
@@ -231,7 +236,7 @@ class Run:
         self._log, self.notes = log, replay.assumptions
         workshop = Workshop(replay.to(device), hidden, members, rng, Noise(rng, device))
         self._learner = self._build(kind, settings, workshop).to(device)
-        self._trainer = _trainer(self._learner, precision=precision, cuda_graph=cuda_graph)
+        self._trainer = _trainer(self._learner, self._plan)
 
     def _drop_constraints(self, checkpoint: str | PathLike[str]) -> None:
         """A run begun in format 1 read neither masks nor declared bounds, and goes on so."""
@@ -287,10 +292,15 @@ class Run:
             self._records.append({"step": self.step, "member": i} | row)
 
 
-def _trainer(learner: Learner, *, precision: str, cuda_graph: bool) -> Trainer:
+def _trainer(learner: Learner, plan: _Plan) -> Trainer:
+    precision, cuda_graph = plan.precision, plan.cuda_graph
+    if plan.compile not in (True, False):
+        raise InputError(f"compile must be True or False, got {plan.compile!r}")
     if isinstance(learner, DirectLearner):
-        if cuda_graph or precision != "float32":
-            raise InputError(f"precision and cuda_graph are for networks, not for {learner.name}")
+        if cuda_graph or plan.compile or precision != "float32":
+            raise InputError(
+                f"compile, precision and cuda_graph are for networks, not for {learner.name}"
+            )
         return Trainer([], learner.sample)
     if precision not in ("float32", "bfloat16"):
         raise InputError(f"precision must be 'float32' or 'bfloat16', got {precision!r}")
@@ -298,6 +308,11 @@ def _trainer(learner: Learner, *, precision: str, cuda_graph: bool) -> Trainer:
         use_bfloat16(learner)
     parts = learner.objectives(), learner.sample
     options: dict[str, Any] = {"targets": learner._targets(), "polyak": learner.settings.polyak}
+    if plan.compile:
+        if cuda_graph:
+            raise InputError("choose one of compile and cuda_graph")
+        ours = type(learner).__module__.startswith("orlbook.")
+        return CompiledTrainer(*parts, untried=None if ours else learner, **options)
     if not cuda_graph:
         return Trainer(*parts, **options)
     if learner.noise.device.type != "cuda":

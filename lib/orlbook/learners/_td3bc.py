@@ -58,7 +58,7 @@ class TD3BC(Learner):
 
     def actor_loss(self, batch: Batch) -> Tensor:
         action = self.actor(batch.state).mode
-        q = self.critic(batch.state, action)[0] + self.replay.offset / self.replay.scale
+        q = self.critic.first(batch.state, action) + self.replay.offset / self.replay.scale
         weight = self.settings.q_weight / q.detach().abs().mean(-1)
         return (action - batch.action).square().mean((-2, -1)) - weight * q.mean(-1)
 

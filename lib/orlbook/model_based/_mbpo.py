@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import check_positive
+from orlbook.fitting import supplied
 from orlbook.learners import SAC, Batch, SACSettings, Workshop, check_within
 from orlbook.logs import Log
 from orlbook.model_based._ensemble import Ensemble, Prediction
@@ -78,14 +79,9 @@ class MBPO(SAC):
         return reward, terminated
 
     def sample(self) -> Batch:
-        settings = self.settings
-        finished, since = divmod(self._batches_drawn, settings.rollout_every)
-        self._batches_drawn += 1
-        if since == 0:
-            self.imagined.split(self._round, 1)[finished % _ROUNDS_KEPT].copy_(self.imagine())
-        n_real = round(settings.real_share * settings.batch_size)
-        filled = min(finished + 1, _ROUNDS_KEPT) * self._round
-        rows = self.noise.integers(filled, len(self.imagined), settings.batch_size - n_real)
+        n_real = round(self.settings.real_share * self.settings.batch_size)
+        shape = len(self.imagined), self.settings.batch_size - n_real
+        rows = supplied(lambda: self._imagined_rows(shape), shape, torch.long, self.noise.device)
         drawn = self.imagined.take_along_dim(rows[..., None], 1).split(self._widths, -1)
         real = self.replay.sample(n_real, self.noise)
         columns = (
@@ -122,6 +118,14 @@ class MBPO(SAC):
 
     def set_extra_state(self, state: Tensor) -> None:
         self._batches_drawn = int(state)
+
+    def _imagined_rows(self, shape: tuple[int, int]) -> Tensor:
+        """Draws among the imagined transitions, after a new round of them if one is due."""
+        finished, since = divmod(self._batches_drawn, self.settings.rollout_every)
+        self._batches_drawn += 1
+        if since == 0:
+            self.imagined.split(self._round, 1)[finished % _ROUNDS_KEPT].copy_(self.imagine())
+        return self.noise.integers(min(finished + 1, _ROUNDS_KEPT) * self._round, *shape)
 
     def _step(self, packed: Tensor, scaled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From [M, B, .] network inputs to [M, B, .] rewards, packed next states and endings."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from orlbook._errors import check_positive
 from orlbook.fitting import (
+    CompiledTrainer,
     Folds,
     LoggedChoices,
     Objective,
@@ -64,6 +65,7 @@ def neural_fqe(
     batch_size: int = 256,
     learning_rate: float = 3e-3,
     n_folds: int = 5,
+    compile: bool = False,
 ) -> FQEResult:
     """FQE with networks and a squared loss, for any kind of state and action.
 
@@ -81,6 +83,7 @@ def neural_fqe(
         batch_size: Rows for each network in each step.
         learning_rate: Adam's first one. It falls to zero.
         n_folds: How many networks there are, each trained outside one fold.
+        compile: Turn the update into machine code, as for `learners.Run`.
 
     Returns:
         The estimate, and each row's values for doubly robust estimators.
@@ -96,11 +99,11 @@ def neural_fqe(
     check_positive(steps=steps, batch_size=batch_size)
     sample = critic.folds.sampler(batch_size, rng, critic.usable)
     parameters = list(critic.network.parameters())
-    Trainer([Objective("return", critic.return_loss, parameters, learning_rate)], sample).run(
-        steps // 6
-    )
+    start = Trainer([Objective("return", critic.return_loss, parameters, learning_rate)], sample)
     objective = Objective("FQE", critic.bellman_loss, parameters, learning_rate)
-    trainer, history = Trainer([objective], sample, decay_steps=steps), []
+    trainer = (CompiledTrainer if compile else Trainer)([objective], sample, decay_steps=steps)
+    start.run(steps // 6)  # too short to repay a compilation of its own
+    history = []
     for block in np.array_split(np.arange(steps), min(n_iterations, steps)):
         critic.frozen.load_state_dict(critic.network.state_dict())
         trainer.run(len(block))

@@ -1,0 +1,47 @@
+"""The one door through which Python's changing values enter a compiled step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor
+
+Source = Callable[[], Tensor]
+StandIn = Callable[[Source, Sequence[int], torch.dtype, torch.device], Tensor]
+_STAND_IN: ContextVar[StandIn | None] = ContextVar("stand_in", default=None)
+
+
+def supplied(
+    source: Source, shape: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """A tensor that Python makes anew for each step, such as a random draw or a scheduled weight.
+
+    Eager code simply calls `source`. A compiled step runs no Python, so all its sources are called
+    just before it, in the same order. A source must therefore use nothing that the step computes.
+
+    Args:
+        source: Makes the tensor.
+        shape: The tensor's, which must not change.
+        dtype: Likewise.
+        device: Likewise.
+
+    Returns:
+        What `source` gives.
+    """
+    stand_in = _STAND_IN.get()
+    return source() if stand_in is None else stand_in(source, shape, dtype, device)
+
+
+def is_tracing() -> bool:
+    """Whether a step is being recorded for the compiler, and not run."""
+    return _STAND_IN.get() is not None
+
+
+@contextmanager
+def tracing(stand_in: StandIn) -> Iterator[None]:
+    token = _STAND_IN.set(stand_in)
+    try:
+        yield
+    finally:
+        _STAND_IN.reset(token)
