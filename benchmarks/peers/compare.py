@@ -1,4 +1,4 @@
-"""Speed and memory beside d3rlpy and SCOPE-RL: `make bench [WORKLOADS="SAC CQL"]`.
+"""Speed and memory beside JAX, d3rlpy and SCOPE-RL: `make bench [WORKLOADS="SAC CQL"]`.
 
 Each side runs in a process of its own, on one thread and the same data. They take turns, round by
 round, and the ratio is the median over rounds of their CPU time over ours. Linux only.
@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -16,13 +17,14 @@ from typing import Any
 import numpy as np
 from workloads import WORKLOADS
 
-COLUMNS = "Work", "Theirs, ms", "Ours, ms", "Ratio", "Range", "Goal", "Peak MB", "Of the limit"
+COLUMNS = "Work", "Beside", "Theirs, ms", "Ours, ms", "Ratio", "Range", "Goal", "Peak MB", "Wait, s"
 
 
-def start(python: str, script: str, name: str) -> subprocess.Popen:
+def start(python: str, script: str, name: str, cache: str) -> subprocess.Popen:
     command = [python, str(Path(__file__).with_name(script)), name]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, text=True, **pipes)
+    env = os.environ | {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_CACHE_DIR": cache}
+    return subprocess.Popen(command, env=env, text=True, **pipes)
 
 
 def reply(side: Any, *, ask: bool = True) -> dict[str, Any]:
@@ -34,24 +36,33 @@ def reply(side: Any, *, ask: bool = True) -> dict[str, Any]:
 
 
 def compare(name: str, peers: str, n_rounds: int) -> list[str]:
-    workload = WORKLOADS[name]
+    workload, jax = WORKLOADS[name], WORKLOADS[name].peer == "JAX"
     if workload.precision == "bfloat16" and "bf16" not in Path("/proc/cpuinfo").read_text():
-        return [name, "", "", "no bfloat16 here", "", f"{workload.goal:g}", "", ""]
-    with start(peers, "theirs.py", name) as theirs, start(sys.executable, "ours.py", name) as ours:
-        their_facts, facts = reply(theirs, ask=False), reply(ours, ask=False)
-        if facts["answer"]:
-            np.testing.assert_allclose(facts["answer"], their_facts["answer"], rtol=1e-6)
-        rounds = [(reply(theirs), reply(ours)) for _ in range(n_rounds)]
-    ratios = [workload.n_seeds * a["seconds"] / b["seconds"] for a, b in rounds]
-    slow, fast = (median(x["seconds"] for x in side) for side in zip(*rounds, strict=True))
+        return [name, workload.peer, "", "", "no bfloat16 here", "", "", "", ""]
+    with tempfile.TemporaryDirectory() as cache:
+        waits = []
+        if workload.compiled:
+            with start(sys.executable, "ours.py", name, cache) as first:
+                waits.append(reply(first, ask=False)["ready"])
+        with (
+            start(peers, "in_jax.py" if jax else "theirs.py", name, cache) as theirs,
+            start(sys.executable, "ours.py", name, cache) as ours,
+        ):
+            their_facts, facts = reply(theirs, ask=False), reply(ours, ask=False)
+            if facts["answer"]:
+                np.testing.assert_allclose(facts["answer"], their_facts["answer"], rtol=1e-6)
+            rounds = [(reply(theirs), reply(ours)) for _ in range(n_rounds)]
+    ratios = [a["seconds"] / b["seconds"] for a, b in rounds]
+    sides = zip(*rounds, strict=True)
     return [
         name,
-        *(f"{1000 * seconds:,.1f}" for seconds in (slow, fast)),
-        f"{median(ratios):.1f}",
-        f"{min(ratios):.1f}–{max(ratios):.1f}",
-        f"{workload.goal:g}",
+        workload.peer,
+        *(f"{1000 * median(x['seconds'] for x in side):,.2f}" for side in sides),
+        f"{median(ratios):.2f}",
+        f"{min(ratios):.2f}–{max(ratios):.2f}",
+        f"{workload.goal:g}" if workload.goal else "",
         " / ".join(f"{x['peak'] / 1e6:,.0f}" for x in rounds[-1]),
-        f"{facts['product_seconds'] / fast:.0%}" if facts["product_seconds"] else "",
+        f"{waits[0]:.0f} / {facts['ready']:.0f}" if waits else "",
     ]
 
 

@@ -1,4 +1,4 @@
-"""Where do our workloads spend their time? `python benchmarks/peers/hotspots.py SAC CQL`."""
+"""Where do eager workloads spend their time? `python benchmarks/peers/hotspots.py "SAC 256"`."""
 
 import argparse
 from functools import partial

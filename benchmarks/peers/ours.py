@@ -1,17 +1,14 @@
 """One workload in orlbook. Started by `compare.py`."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
-from unittest.mock import patch
 
 import numpy as np
 import torch
 import workloads as w
-from torch.utils.flop_counter import FlopCounterMode
 
 from orlbook import Log, learners, ope, policies
-from orlbook.fitting import CompiledTrainer, Objective, Trainer, _onednn
+from orlbook.fitting import CompiledTrainer, Objective, Trainer
 from orlbook.ope._critics import _Networks
 
 
@@ -71,25 +68,9 @@ def estimators(workload: w.Workload) -> Callable[[int], list[float] | None]:
     return lambda repeats: [None, *(once() for _ in range(repeats))][-1]
 
 
-def product_seconds(workload: w.Workload, work: Callable[[int], object]) -> float | None:
-    """What one update's matrix products alone would take, at this machine's best rate."""
-    if workload.kind in ("estimates", "intervals"):
-        return None
-    # The counter does not know oneDNN's operator.
-    with FlopCounterMode(display=False) as counter, patch.object(_onednn, "_PAYS", False):
-        work(2)
-    x, times = torch.randn(1, 512, 512).to(getattr(torch, workload.precision)), []
-    product = _onednn.product if _onednn.pays(x, x) else torch.bmm
-    for _ in range(30):
-        began = time.process_time()
-        product(x, x)
-        times.append(time.process_time() - began)
-    return counter.get_total_flops() / 2 * min(times) / (2 * 512**3)
-
-
 def build(workload: w.Workload) -> Callable[[int], object]:
     return (estimators if workload.kind in ("estimates", "intervals") else learner)(workload)
 
 
 if __name__ == "__main__":
-    w.serve(build, product_seconds=product_seconds)
+    w.serve(build)

@@ -1,11 +1,12 @@
 """The data and sizes that both sides are given, and the protocol by which they are timed."""
 
 import json
+import os
 import resource
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,30 +20,44 @@ class Workload:
 
     kind: str
     repeats: int
-    goal: float
+    goal: float | None = None
     width: int = 256
     discrete: bool = False
     precision: str = "float32"
     n_seeds: int = 1
     compiled: bool = False
-    peer: str = "theirs.py"
+    peer: str = "d3rlpy"
+
+
+def _beside_jax(name: str, kind: str) -> dict[str, Workload]:
+    small = Workload(kind, 300, 1.2, width=64, compiled=True, peer="JAX")
+    return {
+        f"{name} 64, compiled": small,
+        f"{name} 64, 8 seeds, compiled": replace(small, repeats=50, goal=1, n_seeds=8),
+        f"{name} 256, compiled": replace(small, repeats=50, goal=1, width=256),
+        f"{name} 64": replace(small, goal=0.55, compiled=False),
+    }
+
+
+def _both_modes(name: str, workload: Workload) -> dict[str, Workload]:
+    return {
+        f"{name}, compiled": replace(workload, compiled=True),
+        name: replace(workload, goal=None),
+    }
 
 
 WORKLOADS = {
-    "SAC": Workload("sac", 40, 2.4),
-    "CQL": Workload("cql", 6, 1.7),
-    "BEAR": Workload("bear", 20, 2),
-    "AWAC": Workload("awac", 40, 2),
-    "IQL": Workload("iql", 40, 2),
-    "TD3+BC": Workload("td3bc", 40, 2),
-    "SAC, bfloat16": Workload("sac", 40, 3, precision="bfloat16"),
-    "CQL, bfloat16": Workload("cql", 6, 3, precision="bfloat16"),
-    "discrete CQL": Workload("cql", 200, 7, width=64, discrete=True),
-    "discrete CQL, 8 seeds": Workload("cql", 200, 15, width=64, discrete=True, n_seeds=8),
-    "discrete FQE": Workload("fqe", 200, 7, width=64, discrete=True),
-    "discrete FQE, 8 seeds": Workload("fqe", 200, 15, width=64, discrete=True, n_seeds=8),
-    "six estimators": Workload("estimates", 2, 10),
-    "six intervals": Workload("intervals", 1, 15),
+    **_beside_jax("TD3+BC", "td3bc"),
+    **_beside_jax("IQL", "iql"),
+    **_both_modes("discrete CQL 64", Workload("cql", 200, 12, width=64, discrete=True)),
+    **_both_modes("discrete FQE 64", Workload("fqe", 200, 12, width=64, discrete=True)),
+    **_both_modes("SAC 256", Workload("sac", 30, 3)),
+    **_both_modes("CQL 256", Workload("cql", 4, 2.2)),
+    "BEAR 256, compiled": Workload("bear", 10, compiled=True),
+    "AWAC 256, compiled": Workload("awac", 30, compiled=True),
+    "SAC 256, bfloat16": Workload("sac", 30, precision="bfloat16"),
+    "six estimators": Workload("estimates", 2, 6, peer="SCOPE-RL"),
+    "six intervals": Workload("intervals", 1, peer="SCOPE-RL"),
 }
 
 
@@ -71,14 +86,14 @@ def bandit_rows() -> dict[str, np.ndarray]:
     }
 
 
-def serve(build: Callable[[Workload], Callable[[int], object]], **extra: Callable) -> None:
+def serve(build: Callable[[Workload], Callable[[int], object]]) -> None:
     """Warm up, then time one round for each line on standard input. Replies are JSON lines."""
     replies, sys.stdout = sys.stdout, sys.stderr
     workload = WORKLOADS[sys.argv[1]]
-    work = build(workload)
-    answer = work(min(workload.repeats, 4) if workload.kind != "intervals" else 0)
-    facts = {name: measure(workload, work) for name, measure in extra.items()}
-    print(json.dumps({"answer": answer, **facts}), file=replies, flush=True)
+    built, work = sum(os.times()[:4]), build(workload)
+    answer = work(workload.repeats if workload.kind != "intervals" else 0)
+    facts = {"answer": answer, "ready": sum(os.times()[:4]) - built}
+    print(json.dumps(facts), file=replies, flush=True)
     for _ in sys.stdin:
         began = time.process_time()
         work(workload.repeats)

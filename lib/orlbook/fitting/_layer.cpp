@@ -5,7 +5,7 @@
 // Each entry is summed in one order, whatever the number of threads.
 
 #include <torch/csrc/stable/library.h>
-#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
 
 #include <algorithm>
 #include <cstring>
@@ -30,14 +30,19 @@ typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 
 struct Matrix {
   float* data = nullptr;
-  int64_t down = 0, across = 0;
+  int64_t apart = 0, down = 0, across = 0;
 
   Matrix() = default;
-  Matrix(const Tensor& x, int64_t member)
-      : data(static_cast<float*>(x.data_ptr()) + member * x.stride(0)),
-        down(x.size(1) > 1 ? x.stride(1) : 0),
-        across(x.stride(2)) {}
+  explicit Matrix(const Tensor& x) : data(static_cast<float*>(x.data_ptr())) {
+    const auto strides = x.strides();
+    apart = strides[0], down = strides[1], across = strides[2];
+  }
   float* at(int64_t i, int64_t j) const { return data + i * down + j * across; }
+  Matrix from(int64_t member, int64_t i = 0, int64_t j = 0) const {
+    Matrix part = *this;
+    if (data) part.data = at(i, j) + member * apart;
+    return part;
+  }
 
   // Up to LANES entries of a row, and then zeros.
   Vector load(int64_t i, int64_t j, int64_t count) const {
@@ -113,22 +118,62 @@ const float* pack(const Matrix& weight, int64_t depth, int64_t columns) {
   return store.data()->entries;
 }
 
+// A single column, such as a critic's output or its gradient, would fill one lane of each vector.
+void column(const Pass& p, const float* weights) {
+  float* out = p.out.data;
+  if (p.x.across == 1) {
+    for (int64_t i = 0; i < p.rows; ++i) {
+      const float* x = p.x.at(i, 0);
+      float sum = p.start.data ? *p.start.at(i, 0) : 0;
+#pragma omp simd reduction(+ : sum)
+      for (int64_t k = 0; k < p.depth; ++k) sum += x[k] * weights[k];
+      out[i] = sum;
+    }
+    return;
+  }
+  for (int64_t i = 0; i < p.rows; ++i) out[i] = p.start.data ? *p.start.at(i, 0) : 0;
+  for (int64_t k = 0; k < p.depth; ++k) {
+    const float *x = p.x.at(0, k), weight = weights[k];
+#pragma omp simd
+    for (int64_t i = 0; i < p.rows; ++i) out[i] += x[i] * weight;
+  }
+}
+
+Tensor empty(int64_t members, int64_t rows, int64_t columns) {
+  const int64_t sizes[] = {members, rows, columns}, strides[] = {rows * columns, columns, 1};
+  AtenTensorHandle handle;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
+      3, sizes, strides, aoti_torch_dtype_float32(), aoti_torch_device_type_cpu(), 0, &handle));
+  return Tensor(handle);
+}
+
 // [M, n, k] times [M, k, m], with a bias of [M, 1, m], and zeros where the gate is not positive.
 Tensor layer(Tensor x, Tensor weight, std::optional<Tensor> bias, std::optional<Tensor> gate,
              bool relu) {
-  const int64_t members = x.size(0), rows = x.size(1), terms = x.size(2), columns = weight.size(2);
-  Tensor out = torch::stable::new_empty(x, {members, rows, columns});
+  const auto sizes = x.sizes();
+  const int64_t members = sizes[0], rows = sizes[1], terms = sizes[2], columns = weight.size(2);
+  Tensor out = empty(members, rows, columns);
+  const Matrix left(x), right(weight), result(out), gates = gate ? Matrix(*gate) : Matrix();
+  Matrix biases = bias ? Matrix(*bias) : Matrix();
+  biases.down = 0;
+  const bool single = columns == 1 && right.down == 1 && (left.across == 1 || left.down == 1);
   for (int64_t member = 0; member < members; ++member)
     for (int64_t k = 0; k < terms; k += DEPTH) {
       const bool last = k + DEPTH >= terms;
-      Matrix left(x, member), right(weight, member), result(out, member);
-      left.data = left.at(0, k), right.data = right.at(k, 0);
-      const Pass pass{left, k ? result : bias ? Matrix(*bias, member) : Matrix(),
-                      last && gate ? Matrix(*gate, member) : Matrix(), result,
+      const Pass pass{left.from(member, 0, k), (k ? result : biases).from(member),
+                      last ? gates.from(member) : Matrix(), result.from(member),
                       last && relu, rows, columns, std::min(DEPTH, terms - k)};
-      const float* panels = pack(right, pass.depth, columns);
-#pragma omp parallel for if (rows * columns * pass.depth >= WORTH_THREADS)
-      for (int64_t i = 0; i < rows; i += ROWS) strip(pass, panels, i);
+      if (single && !relu && !gate) {
+        column(pass, right.from(member, k).data);
+        continue;
+      }
+      const float* panels = pack(right.from(member, k), pass.depth, columns);
+      if (rows * columns * pass.depth < WORTH_THREADS) {
+        for (int64_t i = 0; i < rows; i += ROWS) strip(pass, panels, i);
+      } else {
+#pragma omp parallel for
+        for (int64_t i = 0; i < rows; i += ROWS) strip(pass, panels, i);
+      }
     }
   return out;
 }

@@ -132,7 +132,7 @@ class Trainer:
             objective = self._objectives[i]
             loss = objective.loss(batch)
             # Asking for these gradients alone skips those of every other network in the loss.
-            self._descend(i, torch.autograd.grad(loss, objective.parameters, torch.ones_like(loss)))
+            self._descend(i, torch.autograd.grad(loss.sum(), objective.parameters))
             losses.append(loss.detach())
         if self._slow:
             with torch.no_grad():

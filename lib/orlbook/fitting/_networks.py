@@ -12,6 +12,7 @@ from torch.compiler import is_exporting
 
 from orlbook._limits import check_network, check_table
 from orlbook.fitting import _onednn
+from orlbook.fitting._supply import is_tracing
 
 Network = TypeVar("Network", bound=nn.Module)
 # On a CPU, a large batch goes through in blocks whose activations fit the cache. Whole, they would
@@ -48,6 +49,7 @@ class MLP(nn.Module):
         self.members, self._bfloat16 = members, False
         self._block_rows = max(_BLOCK_ENTRIES // (members * max(sizes)), 256)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        self._lists = self.weights, self.biases
         for layer, (n_in, n_out) in enumerate(pairwise(sizes), start=2):
             bound = n_in**-0.5 * (last_scale if layer == len(sizes) else 1)
             for store, rows in (self.weights, n_in), (self.biases, 1):
@@ -74,25 +76,37 @@ class MLP(nn.Module):
         Returns:
             [k, n, outputs].
         """
-        # Indexing a ParameterList costs as much as a small layer, so read its table directly.
-        weights, biases = (x._parameters.values() for x in (self.weights, self.biases))
+        # Reaching a ParameterList, and indexing it, each cost as much as a small layer.
+        weights, biases = (x._parameters.values() for x in self._lists)
         layers: list[tuple[Any, Any]] = list(zip(weights, biases, strict=True))
-        if len(x) < self.members:
-            layers = [(weight[: len(x)], bias[: len(x)]) for weight, bias in layers]
+        members, rows, _ = x.shape
+        if members < self.members:
+            layers = [(weight[:members], bias[:members]) for weight, bias in layers]
         if self._bfloat16:
             layers[:-1] = [(weight.bfloat16(), bias.bfloat16()) for weight, bias in layers[:-1]]
-        if x.is_cpu and not is_exporting() and x.shape[1] > 2 * self._block_rows:
-            return torch.cat([_through(layers, part) for part in x.split(self._block_rows, 1)], 1)
-        return _through(layers, x)
+        if is_exporting():
+            return _through(layers, x, torch.baddbmm)
+        layer = torch.baddbmm if is_tracing() or not x.is_cpu else _eager_layer
+        if x.is_cpu and rows > 2 * self._block_rows:
+            parts = x.split(self._block_rows, 1)
+            return torch.cat([_through(layers, part, layer) for part in parts], 1)
+        return _through(layers, x, layer)
 
 
-def _through(layers: Sequence[tuple[Tensor, Tensor]], x: Tensor) -> Tensor:
-    for layer, (weight, bias) in enumerate(layers):
-        x = x.relu_() if layer else x
-        x = x if x.dtype == weight.dtype else x.to(weight.dtype)
-        fast = not is_exporting() and _onednn.pays(x, weight)
-        x = (_onednn.layer if fast else torch.baddbmm)(bias, x, weight)
+def _through(
+    layers: Sequence[tuple[Tensor, Tensor]], x: Tensor, layer: Callable[..., Tensor]
+) -> Tensor:
+    for depth, (weight, bias) in enumerate(layers):
+        x = x.relu_() if depth else x
+        x = layer(bias, x if x.dtype == weight.dtype else x.to(weight.dtype), weight)
     return x
+
+
+def _eager_layer(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    members, _, outputs = weight.shape
+    if outputs == 1 and members > 1:  # a batched product with one column is several times slower
+        return (x * weight.mT).sum(-1, keepdim=True).add_(bias)
+    return (_onednn.layer if _onednn.pays(x, weight) else torch.baddbmm)(bias, x, weight)
 
 
 def use_bfloat16(model: nn.Module) -> None:

@@ -11,8 +11,6 @@ import torch
 from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
 
-from orlbook.fitting._supply import is_tracing
-
 AVAILABLE = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _PROCESSOR = getattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": ""})()["cpu_name"]
 _PAYS = AVAILABLE and "AMD" in _PROCESSOR and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -24,8 +22,6 @@ def pays(x: Tensor, weight: Tensor) -> bool:
     return (
         _PAYS
         and min(x.shape[1], *weight.shape[1:]) >= _SMALLEST
-        and not is_tracing()
-        and x.is_cpu
         and x.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)
     )
