@@ -1,17 +1,14 @@
 """One workload in orlbook. Started by `compare.py`."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
-from unittest.mock import patch
 
 import numpy as np
 import torch
 import workloads as w
-from torch.utils.flop_counter import FlopCounterMode
 
 from orlbook import Log, learners, ope, policies
-from orlbook.fitting import Objective, Trainer, _onednn
+from orlbook.fitting import CompiledTrainer, Objective, Trainer
 from orlbook.ope._critics import _Networks
 
 
@@ -33,12 +30,15 @@ def learner(workload: w.Workload) -> Callable[[int], None]:
         critic = _Networks(log, target, rng, w.GAMMA, "infinite", max(workload.n_seeds, 2))
         critic.build(sizes, rng)
         objective = Objective("FQE", critic.bellman_loss, [*critic.network.parameters()], 1e-3)
-        trainer = Trainer([objective], critic.folds.sampler(w.BATCH, rng))
+        kind = CompiledTrainer if workload.compiled else Trainer
+        trainer = kind([objective], critic.folds.sampler(w.BATCH, rng))
     else:
         options = {"hidden_sizes": sizes, "batch_size": w.BATCH, "n_seeds": workload.n_seeds}
         if workload.kind == "cql" and not workload.discrete:
             options |= {"n_action_samples": 10, "learn_entropy_weight": True}
-        run = learners.Run(workload.kind, log, precision=workload.precision, **options)
+        run = learners.Run(
+            workload.kind, log, precision=workload.precision, compile=workload.compiled, **options
+        )
         trainer = run._trainer
 
     def work(updates: int) -> None:
@@ -68,25 +68,9 @@ def estimators(workload: w.Workload) -> Callable[[int], list[float] | None]:
     return lambda repeats: [None, *(once() for _ in range(repeats))][-1]
 
 
-def product_seconds(workload: w.Workload, work: Callable[[int], object]) -> float | None:
-    """What one update's matrix products alone would take, at this machine's best rate."""
-    if workload.kind in ("estimates", "intervals"):
-        return None
-    # The counter does not know oneDNN's operator.
-    with FlopCounterMode(display=False) as counter, patch.object(_onednn, "_PAYS", False):
-        work(2)
-    x, times = torch.randn(1, 512, 512).to(getattr(torch, workload.precision)), []
-    product = _onednn.product if _onednn.pays(x, x) else torch.bmm
-    for _ in range(30):
-        began = time.process_time()
-        product(x, x)
-        times.append(time.process_time() - began)
-    return counter.get_total_flops() / 2 * min(times) / (2 * 512**3)
-
-
 def build(workload: w.Workload) -> Callable[[int], object]:
     return (estimators if workload.kind in ("estimates", "intervals") else learner)(workload)
 
 
 if __name__ == "__main__":
-    w.serve(build, product_seconds=product_seconds)
+    w.serve(build)

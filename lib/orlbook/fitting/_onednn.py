@@ -2,7 +2,7 @@
 
 Torch's default products leave AVX-512 unused on AMD processors. Its public routes to oneDNN copy
 away the gain at our batch sizes, so this one calls the operator that `torch.compile` emits.
-`torch.backends.mkldnn.enabled = False` turns it off.
+`torch.backends.mkldnn.enabled = False` turns it off. Compiled steps use `_layer.cpp` instead.
 """
 
 from typing import Any
@@ -22,7 +22,6 @@ def pays(x: Tensor, weight: Tensor) -> bool:
     return (
         _PAYS
         and min(x.shape[1], *weight.shape[1:]) >= _SMALLEST
-        and x.is_cpu
         and x.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)
     )
