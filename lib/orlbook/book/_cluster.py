@@ -1,5 +1,7 @@
 """Running notebooks on a Dask cluster."""
 
+import asyncio
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -48,8 +50,14 @@ def run_on_cluster(*, scheduler: str, timeout: float | None) -> Iterator[Executo
                 "unfinished. Those that finished are kept."
             ) from error
 
+    logging.getLogger("distributed.client").addFilter(_is_news)
     with client:
         yield outcomes
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A client that is closed while it seeks a lost scheduler logs that as an error of its own."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
 
 
 @dataclass(frozen=True)
