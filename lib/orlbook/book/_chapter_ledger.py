@@ -7,17 +7,9 @@ from nbformat import NotebookNode
 
 from orlbook._files import write_text
 from orlbook._folders import notice
-from orlbook.book._layout import (
-    notebook_file,
-)
+from orlbook.book._layout import notebook_file
 from orlbook.book._ledger import Ledger, count_runs
-from orlbook.book._records import (
-    Record,
-    has_findings,
-    read_notebook,
-    record_of,
-    stamp,
-)
+from orlbook.book._records import Record, has_findings, read_notebook, record_of, stamp
 from orlbook.book._runner import Job, Outcome
 from orlbook.book._summaries import summarize
 

@@ -10,24 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from orlbook._folders import (
-    holding,
-    move,
-    new_earlier_folder,
-    notice,
-)
+from orlbook._folders import holding, move, new_earlier_folder, notice
 from orlbook.book._earlier import Shelf
-from orlbook.book._layout import (
-    LOCK,
-    SUMMARIES,
-    files_of_sweep_run,
-)
+from orlbook.book._layout import LOCK, SUMMARIES, files_of_sweep_run
 from orlbook.book._provenance import Present
-from orlbook.book._records import (
-    Record,
-    chapters_in,
-    sweep_runs_in,
-)
+from orlbook.book._records import Record, chapters_in, sweep_runs_in
 from orlbook.book._runner import Job, Outcome
 from orlbook.book._summaries import mixed, summaries_follow_from
 

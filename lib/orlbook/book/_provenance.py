@@ -19,6 +19,7 @@ from orlbook.book._kernel import kernel_threads
 from orlbook.book._layout import LOCK, is_output
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+_SOURCE_SUFFIXES = (".py", ".cpp", ".html")
 
 
 def revision(book: Path) -> dict[str, Any]:
@@ -42,8 +43,8 @@ def machine(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def sources_hash() -> str:
-    """Of the library's Python files. A wheel, which also holds the chapters, gives a clone's."""
-    files = (path for path in _PACKAGE.rglob("*.py") if path.is_file())
+    """Of the library's source files. A wheel, which also holds the chapters, gives a clone's."""
+    files = (path for path in _files_in(_PACKAGE) if path.suffix in _SOURCE_SUFFIXES)
     return _hash_of_tree(_PACKAGE, (x for x in files if not x.is_relative_to(_PACKAGE / "_book")))
 
 

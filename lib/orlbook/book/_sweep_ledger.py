@@ -10,25 +10,12 @@ from typing import Any
 import nbformat
 
 from orlbook._files import write_text
-from orlbook._folders import (
-    earlier_folders,
-    make_writable,
-    notice,
-)
+from orlbook._folders import earlier_folders, make_writable, notice
 from orlbook.book._earlier import take_back
-from orlbook.book._layout import (
-    RUNS,
-    notebook_file,
-    record_file,
-)
+from orlbook.book._layout import RUNS, notebook_file, record_file
 from orlbook.book._ledger import Ledger, count_runs
 from orlbook.book._outputs import FalseClaimError
-from orlbook.book._records import (
-    Record,
-    record_of,
-    stamp,
-    sweep_runs_in,
-)
+from orlbook.book._records import Record, record_of, stamp, sweep_runs_in
 from orlbook.book._runner import Job, Outcome
 from orlbook.book._summaries import summarize
 from orlbook.book._sweeps import Sweep
