@@ -1,6 +1,7 @@
 """A policy's folder holds the files of one run, and keeps those of the runs before it."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -121,6 +122,36 @@ def test_the_command_trains_and_resumes_several_seeds(log, capsys):
     before = names("out")
     train().save("out")
     assert names("out/earlier_1") == before
+
+
+def test_a_run_whose_checkpoint_was_deleted_is_still_told_from_a_new_policy(capsys):
+    assert main(command("--n-seeds", "2")) == 0
+    Path("out/checkpoint.npz").unlink()
+    before = names("out")
+    shutil.copytree("out", "best")
+    orlbook.load_policy("out/member_1").save("best")
+    assert names("best") == [*before, "policy.npz"]
+    train("iql").save("out")
+    assert names("out/earlier_1") == before
+
+    Path("bare").mkdir()
+    shutil.copy("best/curves.csv", "bare")
+    train("iql").save("bare")
+    assert "bare/curves.csv does not hold this policy's curves" in capsys.readouterr().err
+    assert names("bare") == ["curves.csv", "policy.npz"]
+
+
+@pytest.mark.slow
+def test_compiling_without_a_compiler_is_an_error_that_leaves_the_run_alone(tmp_path):
+    train(out="out")
+    before = contents("out")
+    line = [sys.executable, "-m", "orlbook", *command("--resume", "--compile", steps=4)]
+    bare = os.environ | {"CXX": "no-compiler", "ORLBOOK_CACHE": str(tmp_path / "cache")}
+    done = subprocess.run(line, env=bare, capture_output=True, text=True)
+    assert done.returncode == 2 and "compile needs a C++ compiler" in done.stderr
+    assert contents("out") == before
+    with pytest.raises(orlbook.InputError, match="compile must be True or False"):
+        train(compile="yes")
 
 
 @pytest.mark.slow

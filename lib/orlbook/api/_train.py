@@ -42,6 +42,7 @@ def train(
     out: str | PathLike[str] | None = None,
     resume: bool = False,
     progress: bool = True,
+    compile: bool = False,
     **settings: Any,
 ) -> TrainedPolicy:
     """Learn a policy from a log alone. States, actions and rewards are scaled for you.
@@ -60,6 +61,8 @@ def train(
         resume: Go on from the checkpoint in `out`, to the very policy that an unbroken run would
             give. If there is none, a notice says so and training starts afresh.
         progress: Show a bar, and what was assumed about the ends of episodes.
+        compile: Turn the whole update into machine code, which is worth its half minute on a long
+            run. It needs a C++ compiler. A run begun in either mode resumes in the other.
         settings: Such as `hidden_sizes`, `batch_size`, `learning_rate`, `gamma`, `action_bounds`,
             and those of the algorithm. `tree` has only those of `trees.TreeSettings`.
 
@@ -68,7 +71,7 @@ def train(
 
     Raises:
         InputError: If the algorithm does not suit the log, a setting is unknown or out of range,
-            or `out` holds another run or cannot be written.
+            `out` holds another run or cannot be written, or `compile` finds no compiler.
         FloatingPointError: If a loss stops being finite.
     """
     if "n_seeds" in settings:
@@ -76,7 +79,7 @@ def train(
             "train returns one policy. For several seeds use orlbook.learners.Run, "
             "orlbook.model_based.ModelRun, or `orlbook train --n-seeds`."
         )
-    settings |= {"seed": seed, "device": device}
+    settings |= {"seed": seed, "device": device, "compile": compile}
     options: dict[str, Any] = {"steps": steps, "out": out, "resume": resume, "progress": progress}
     (policy,) = train_seeds(algorithm, log, **options, **settings)
     return policy

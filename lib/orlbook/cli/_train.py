@@ -12,7 +12,7 @@ from orlbook.cli._options import add_log_options, read_log_option, show_notes
 
 _OWN_OPTIONS = (
     *("algorithm", "log", "steps", "seed", "n_seeds"),
-    *("device", "out", "resume", "progress"),
+    *("device", "out", "resume", "progress", "compile"),
 )
 
 
@@ -45,6 +45,11 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
     parser.add_argument("--resume", action="store_true", help="go on from the checkpoint in DIR")
     parser.add_argument(
+        "--compile",
+        action="store_true",
+        help="compile the update, for a long run; needs a C++ compiler",
+    )
+    parser.add_argument(
         "-p",
         dest="settings",
         nargs=2,
@@ -74,6 +79,7 @@ def _train(args: argparse.Namespace) -> int:
         out=args.out,
         resume=args.resume,
         progress=True,
+        compile=args.compile,
         **settings,
     )
     length = f" for {steps:,} steps" if (steps := policies[0].info["steps"]) else ""

@@ -60,11 +60,15 @@ def make_room(folder: Path, new_file: Path, new: History) -> None:
             notice(f"{old_file} held this run at step {steps:,}, and is replaced.")
         else:
             leaving.append(POLICY_FILE)
+    members, other_curves = member_folders(folder), foreign(CURVES_FILE, _of_curves)
     if foreign(CHECKPOINT_FILE, _of_checkpoint):
-        leaving += [CHECKPOINT_FILE, *member_folders(folder)]
-    # Beside nothing of another run's, a file of this name is the user's own.
-    if leaving and foreign(CURVES_FILE, _of_curves):
+        leaving += [CHECKPOINT_FILE, *members]
+    elif other_curves and all(foreign(f"{name}/{POLICY_FILE}", _of_policy) for name in members):
+        leaving += members
+    if other_curves and leaving:
         leaving.append(CURVES_FILE)
+    elif other_curves:  # Beside nothing of another run's, it may be the user's own file.
+        notice(f"{folder / CURVES_FILE} does not hold this policy's curves. It is left as it is.")
     if (improved := _search(folder)) is not None and (replaced or not improved):
         leaving += SEARCH_FILES
     _set_aside(folder, leaving)
