@@ -126,6 +126,14 @@ def test_a_sweep_runs_again_after_a_change_to_the_library_unless_told_not_to(run
     assert "outdated" not in pd.read_csv("out/results.csv")
 
 
+def test_the_sources_hash_covers_all_that_runs_and_no_editors_copy(library):
+    hashes = [_provenance.sources_hash()]
+    for name in ".ipynb_checkpoints/module-checkpoint.py", "module.py~", "layer.cpp", "page.html":
+        write(library.parent / name, "text")
+        hashes.append(_provenance.sources_hash())
+    assert [hashes.index(x) for x in hashes] == [0, 0, 0, 3, 4]
+
+
 def test_data_that_changes_during_a_sweep_is_reported_and_then_made_good(run):
     write("log.csv", "1")
     arguments = sweep([0, 1], log_file="log.csv", action="Path(log_file).write_text('2')")
@@ -235,8 +243,19 @@ def test_the_file_that_was_named_runs(run, file, named):
     assert values("read") == [0]
 
 
-def test_a_named_file_that_is_absent_or_damaged_is_reported(run):
+def test_an_edited_parameter_that_the_preset_overrules_is_reported(run):
+    write("params/default/01_probe.yaml", "seed: 0")
+    notebook = jupytext.read("notebooks/01_probe.py")
+    notebook.cells[1].source = notebook.cells[1].source.replace("int = 0", "int = 5")
+    jupytext.write(notebook, "01_probe.ipynb")
+    assert "overrules seed = 5 in 01_probe.ipynb" in run("01_probe.ipynb") and run.ran == [0]
+    assert "overrules" not in run("01_probe.ipynb", "-p", "seed", 5) and run.ran == [5]
+
+
+def test_a_named_file_that_is_absent_damaged_or_of_another_kind_is_reported(run):
     assert "there is no file typo/01_probe.ipynb" in run("typo/01_probe.ipynb")
+    write("01_probe.md", "# Notes")
+    assert "01_probe.md is no .py or .ipynb file" in run("01_probe.md")
     write("notebooks/01_probe.ipynb", "{")
     assert "cannot be read as a notebook" in run("notebooks/01_probe.ipynb", status=2)
 

@@ -96,7 +96,7 @@ def choose_chapters(book: Path, names: Sequence[str]) -> list[Chapter]:
 
 def named_chapters(book: Path, names: Sequence[str]) -> list[Chapter]:
     """As `choose_chapters`, but where a name is a notebook's file, that file is what runs."""
-    files = [Path(name) for name in names if Path(name).suffix in (".py", ".ipynb")]
+    files = [Path(name) for name in names if Path(name).suffix]
     return [
         _as_named(chapter, [x for x in files if chapter in choose_chapters(book, [str(x)])])
         for chapter in choose_chapters(book, names)
@@ -106,7 +106,9 @@ def named_chapters(book: Path, names: Sequence[str]) -> list[Chapter]:
 def _as_named(chapter: Chapter, files: Sequence[Path]) -> Chapter:
     versions = []
     for file in files:
-        if found := next((x for x in (file, chapter.source.parent / file) if x.is_file()), None):
+        if file.suffix not in (".py", ".ipynb"):
+            notice(f"{file} is no .py or .ipynb file. It is taken for {chapter.source}.")
+        elif found := next((x for x in (file, chapter.source.parent / file) if x.is_file()), None):
             versions.append(replace(chapter, copy=found))
         else:
             notice(f"there is no file {file}. It is taken for the chapter {chapter.source}.")

@@ -6,8 +6,9 @@ So files are read as plain text, and each value is converted by the parameter's 
 
 import ast
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import yaml
 
 from orlbook._errors import InputError, suggest
+from orlbook._folders import notice
 from orlbook.book._chapters import PRESETS, Chapter
 
 Declared = dict[str, tuple[str, Any]]
@@ -68,9 +70,20 @@ def resolve(
         if params in PRESETS:
             origin, layer = str(chapter.preset(params)), read_file(chapter.preset(params))
             check_names(layer, [names], origin)
+            _say_overruled(chapter, layer.keys() - overrides.keys(), origin)
         defaults = {name: default for name, (_, default) in names.items()}
         resolved.append(defaults | layered(names, [(origin, layer), ("-p", overrides)]))
     return resolved
+
+
+def _say_overruled(chapter: Chapter, preset: Collection[str], origin: str) -> None:
+    """A default that was edited in a copy of the chapter is not what runs, if a preset sets it."""
+    if chapter.copy is None:
+        return
+    original = declared(replace(chapter, copy=None))
+    for name, (annotation, default) in declared(chapter).items():
+        if name in preset and original.get(name) != (annotation, default):
+            notice(f"{origin} overrules {name} = {default!r} in {chapter.copy}. Set it with -p.")
 
 
 def layered(names: Declared, layers: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
