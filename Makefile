@@ -11,8 +11,8 @@ NOTEBOOKS := $(sort $(if $(CHAPTERS),\
 	$(foreach name,$(CHAPTERS),$(wildcard notebooks/$(name)*.ipynb notebooks/0$(name)_*.ipynb)),\
 	$(wildcard notebooks/*.ipynb)))
 
-.PHONY: run test test-fast test-unit test-notebooks test-gpu lint setup lab notebooks html
-.PHONY: bench bench-gpu long-runs
+.PHONY: run test test-fast test-unit test-compiled test-notebooks test-gpu lint setup lab
+.PHONY: notebooks html bench bench-gpu long-runs
 .NOTPARALLEL:
 
 run: $(READY)
@@ -21,10 +21,13 @@ run: $(READY)
 test: lint test-unit test-notebooks
 
 test-fast: lint
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not compiled"
 
 test-unit: $(READY)
-	$(PYTEST)
+	$(PYTEST) -m "not compiled"
+
+test-compiled: $(READY)
+	$(PYTEST) -m compiled
 
 test-notebooks: $(READY)
 	$(PYTEST) --nbval --nbval-current-env --dist loadfile $(NOTEBOOKS)

@@ -37,7 +37,7 @@ def gather(folder: Path) -> None:
         part: [f"{n}. {names[n].title} <notebooks/{names[n].name}>" for n in numbers]
         for part, numbers in PARTS.items()
     }
-    manual = dict.fromkeys(re.findall(r"^\| \[[^]]+\]\((docs/\w+)\.md\)", readme, re.MULTILINE))
+    manual = dict.fromkeys(re.findall(r"^\| \[[^]]+\]\((docs/[\w-]+)\.md\)", readme, re.MULTILINE))
     contents |= {"Manual": list(manual), "Reference": ["claims", "bibliography", "api"]}
     trees = (
         "\n".join([f"\n```{{toctree}}\n:hidden:\n:caption: {part}", *pages, "```\n"])

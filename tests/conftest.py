@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -69,6 +70,14 @@ def ragged_task():
     behavior = tasks.random_policy(mdp, rng, concentration=20)
     target = 0.6 * behavior + 0.4 * tasks.random_policy(mdp, rng, concentration=0.5)
     return tasks.Task(mdp, behavior, target, gamma=0.9, horizon=8)
+
+
+@pytest.fixture
+def compiler(tmp_path, monkeypatch):
+    """Lets a test compile, into an empty cache."""
+    if not shutil.which(os.environ.get("CXX", "g++")):
+        pytest.skip("there is no C++ compiler")
+    monkeypatch.setenv("ORLBOOK_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture

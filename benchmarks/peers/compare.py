@@ -23,7 +23,11 @@ COLUMNS = "Work", "Beside", "Theirs, ms", "Ours, ms", "Ratio", "Range", "Goal", 
 def start(python: str, script: str, name: str, cache: str) -> subprocess.Popen:
     command = [python, str(Path(__file__).with_name(script)), name]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    env = os.environ | {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_CACHE_DIR": cache}
+    env = os.environ | {
+        "OMP_NUM_THREADS": "1",
+        "ORLBOOK_CACHE": cache,
+        "TORCHINDUCTOR_CACHE_DIR": cache,
+    }
     return subprocess.Popen(command, env=env, text=True, **pipes)
 
 

@@ -1,9 +1,15 @@
-"""Writing files so that a reader never sees half of one."""
+"""Where files are cached, and writing them so that a reader never sees half of one."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("ORLBOOK_CACHE") or user_cache_path("orlbook"))
 
 
 @contextmanager

@@ -23,7 +23,7 @@ def holds(condition, row):
     return row[name] > float(rest) if relation == ">" else row[name] < float(rest)
 
 
-def follow(rules, row):
+def follow(rules, row, holds=holds):
     masks = re.findall(r"^# .* = (.+) is allowed where (.+) is true\.$", rules, re.MULTILINE)
     forbidden = {literal_eval(action) for action, name in masks if not row[name]}
     lines = [line.split("  # ")[0] for line in rules.splitlines()]
@@ -32,6 +32,13 @@ def follow(rules, row):
         lines = [line.removeprefix("    ") for line in lines[start:]]
     choices = map(literal_eval, lines[0].split(" = ")[1].split(", or if not allowed "))
     return next(x for x in choices if not forbidden & set(x if isinstance(x, tuple) else [x]))
+
+
+def holds_clearly(condition, row):
+    """No training row lies on a threshold that it is held against."""
+    name, relation, rest = re.fullmatch(r"(.+?) (>|<|is not|is) (.+)", condition).groups()
+    assert relation not in "<>" or row[name] != float(rest)
+    return holds(condition, row)
 
 
 def people(n, rng):
@@ -68,8 +75,9 @@ def test_the_rules_are_the_policy(seed, action, tmp_path):
     assert rules == trained.rules()
     cuts = re.findall(r"if (\w+) [<>] (.+):", rules)
     assert len(cuts) > 3
+    for row in frame.to_dict("records"):
+        follow(rules, row, holds_clearly)
     for name, cut in cuts:
-        assert float(cut) not in set(frame[name])
         near = np.nextafter(float(cut), [-np.inf, float(cut), np.inf])
         fresh.loc[rng.integers(1500, size=300), name] = rng.choice(near, 300)
     for name in state:

@@ -25,17 +25,13 @@ class CompiledTrainer(Trainer):
         super().__init__(*args, **options)
         self._untried = untried
         self._programs: dict[tuple[int, ...], Callable[[], Sequence[Tensor]]] = {}
-        if self._objectives[0].parameters[0].is_cpu:
-            from orlbook.fitting._inductor import check_compiler
-
-            check_compiler()
 
     def tensors_moved(self) -> None:
         self._programs.clear()
 
     def _update(self, due: tuple[int, ...]) -> Sequence[Tensor]:
         if due not in self._programs:
-            from orlbook.fitting._inductor import compiled
+            from orlbook.fitting._programs import compiled
 
             self._programs[due] = compiled(partial(super()._update, due), self._untried)
         return self._programs[due]()

@@ -67,7 +67,8 @@ def capture(
     graph = torch.cuda.CUDAGraph()
     for generator in generators:
         graph.register_generator_state(generator)
-    with torch.cuda.graph(graph):
+    # Torch's default stream for this belongs to whichever device was first recorded on.
+    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
         outputs = work()
 
     def replay() -> Losses:

@@ -4,17 +4,13 @@
 // bias and the ReLU are each another pass. Here a tile of the result stays in registers throughout.
 // Each entry is summed in one order, whatever the number of threads.
 
-#include <torch/csrc/stable/library.h>
-#include <torch/csrc/stable/tensor.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
 
 #include <algorithm>
 #include <cstring>
-#include <optional>
 #include <vector>
 
 namespace {
-
-using torch::stable::Tensor;
 
 #if defined(__AVX512F__)
 constexpr int64_t LANES = 16;
@@ -33,8 +29,10 @@ struct Matrix {
   int64_t apart = 0, down = 0, across = 0;
 
   Matrix() = default;
-  explicit Matrix(const Tensor& x) : data(static_cast<float*>(x.data_ptr())) {
-    const auto strides = x.strides();
+  explicit Matrix(AtenTensorHandle x) {
+    int64_t* strides;
+    aoti_torch_get_data_ptr(x, reinterpret_cast<void**>(&data));
+    aoti_torch_get_strides(x, &strides);
     apart = strides[0], down = strides[1], across = strides[2];
   }
   float* at(int64_t i, int64_t j) const { return data + i * down + j * across; }
@@ -101,21 +99,29 @@ void strip(const Pass& p, const float* panels, int64_t i) {
   }
 }
 
+// Into panels. It reads in the order of memory, since what it reads is seldom in the cache.
 const float* pack(const Matrix& weight, int64_t depth, int64_t columns) {
   struct alignas(64) Row { float entries[WIDTH]; };
   thread_local std::vector<Row> store;
-  store.resize(std::max<size_t>(store.size(), depth * ((columns + WIDTH - 1) / WIDTH)));
-  Row* row = store.data();
-  for (int64_t j = 0; j < columns; j += WIDTH)
-    for (int64_t k = 0; k < depth; ++k, ++row) {
-      const float* from = weight.at(k, j);
-      if (j + WIDTH > columns) {
-        *row = {};
-        for (int64_t c = 0; c < columns - j; ++c) row->entries[c] = from[c * weight.across];
-      } else if (weight.across == 1) std::memcpy(row, from, sizeof(Row));
-      else for (int64_t c = 0; c < WIDTH; ++c) row->entries[c] = from[c * weight.across];
-    }
-  return store.data()->entries;
+  const int64_t whole = columns / WIDTH, panels = (columns + WIDTH - 1) / WIDTH;
+  store.resize(std::max<size_t>(store.size(), depth * panels));
+  Row* rows = store.data();
+  std::fill(rows + whole * depth, rows + panels * depth, Row{});
+  int64_t done = 0;
+  if (weight.across == 1) {
+    for (int64_t k = 0; k < depth; ++k)
+      for (int64_t panel = 0; panel < whole; ++panel)
+        std::memcpy(rows + panel * depth + k, weight.at(k, panel * WIDTH), sizeof(Row));
+    done = whole * WIDTH;
+  }
+  const int64_t down = weight.down;
+  for (int64_t j = done; j < columns; ++j) {
+    const float* from = weight.at(0, j);
+    Row* panel = rows + j / WIDTH * depth;
+#pragma GCC unroll 8
+    for (int64_t k = 0; k < depth; ++k) panel[k].entries[j % WIDTH] = from[k * down];
+  }
+  return rows->entries;
 }
 
 // A single column, such as a critic's output or its gradient, would fill one lane of each vector.
@@ -139,21 +145,20 @@ void column(const Pass& p, const float* weights) {
   }
 }
 
-Tensor empty(int64_t members, int64_t rows, int64_t columns) {
-  const int64_t sizes[] = {members, rows, columns}, strides[] = {rows * columns, columns, 1};
-  AtenTensorHandle handle;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
-      3, sizes, strides, aoti_torch_dtype_float32(), aoti_torch_device_type_cpu(), 0, &handle));
-  return Tensor(handle);
-}
+}  // namespace
 
 // [M, n, k] times [M, k, m], with a bias of [M, 1, m], and zeros where the gate is not positive.
-Tensor layer(Tensor x, Tensor weight, std::optional<Tensor> bias, std::optional<Tensor> gate,
-             bool relu) {
-  const auto sizes = x.sizes();
-  const int64_t members = sizes[0], rows = sizes[1], terms = sizes[2], columns = weight.size(2);
-  Tensor out = empty(members, rows, columns);
-  const Matrix left(x), right(weight), result(out), gates = gate ? Matrix(*gate) : Matrix();
+extern "C" AOTITorchError aoti_torch_cpu_layer(AtenTensorHandle x, AtenTensorHandle weight,
+                                               AtenTensorHandle* bias, AtenTensorHandle* gate,
+                                               int32_t relu, AtenTensorHandle* out) {
+  int64_t *shape, columns;
+  aoti_torch_get_sizes(x, &shape);
+  aoti_torch_get_size(weight, 2, &columns);
+  const int64_t members = shape[0], rows = shape[1], terms = shape[2];
+  const int64_t sizes[] = {members, rows, columns}, strides[] = {rows * columns, columns, 1};
+  const int32_t type = aoti_torch_dtype_float32(), device = aoti_torch_device_type_cpu();
+  if (auto error = aoti_torch_empty_strided(3, sizes, strides, type, device, 0, out)) return error;
+  const Matrix left(x), right(weight), result(*out), gates = gate ? Matrix(*gate) : Matrix();
   Matrix biases = bias ? Matrix(*bias) : Matrix();
   biases.down = 0;
   const bool single = columns == 1 && right.down == 1 && (left.across == 1 || left.down == 1);
@@ -175,9 +180,5 @@ Tensor layer(Tensor x, Tensor weight, std::optional<Tensor> bias, std::optional<
         for (int64_t i = 0; i < rows; i += ROWS) strip(pass, panels, i);
       }
     }
-  return out;
+  return AOTI_TORCH_SUCCESS;
 }
-
-}  // namespace
-
-STABLE_TORCH_LIBRARY_IMPL(orlbook, CPU, library) { library.impl("layer", TORCH_BOX(&layer)); }

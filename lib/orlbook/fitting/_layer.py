@@ -1,13 +1,13 @@
 """Putting the kernel of `_layer.cpp` in the place of a graph's float32 products on the CPU."""
 
-from functools import cache
 from importlib import resources
 from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._inductor.codecache import CppCodeCache
 
+SOURCE = resources.files(__package__).joinpath("_layer.cpp").read_text("utf-8")
+DECLARATION = SOURCE[SOURCE.index("AOTITorchError aoti_torch_cpu_layer") :].partition(" {")[0]
 aten = torch.ops.aten
 torch.library.define(
     "orlbook::layer",
@@ -21,19 +21,9 @@ def _(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     return x.new_empty(*x.shape[:2], weight.shape[2])
 
 
-class _Library(CppCodeCache):
-    cpp_compile_command_flags = {"include_pytorch": True, "shared": True}  # noqa: RUF012
-
-
-@cache
-def load() -> None:
-    """Build the kernel, unless torch's cache has it, and register it."""
-    source = resources.files(__package__).joinpath("_layer.cpp").read_text("utf-8")
-    _Library.load_async(source, extra_flags=["-ffp-contract=fast"])()
-
-
-def fuse_layers(graph: fx.Graph) -> None:
+def fuse_layers(module: fx.GraphModule) -> None:
     """A product takes in its bias, and the ReLU or the ReLU's slope that alone uses it."""
+    graph = module.graph
     for node in list(graph.nodes):
         if node.target not in (aten.bmm.default, aten.baddbmm.default) or node.kwargs:
             continue
@@ -57,3 +47,4 @@ def fuse_layers(graph: fx.Graph) -> None:
         last.replace_all_uses_with(fused)
         for old in dict.fromkeys([last, node]):
             graph.erase_node(old)
+    module.recompile()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from orlbook.fitting._supply import Source, tracing
 
@@ -38,17 +39,43 @@ class Trace:
         )
 
 
+class _Rehearsal(TorchDispatchMode):
+    """Tracing really does the arithmetic between a tensor and a number, such as `count.add_(1)`.
+
+    This keeps what was overwritten, and stops Python from reading a result as if it were constant.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.overwritten: list[tuple[Tensor, Tensor]] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten._local_scalar_dense.default:
+            raise RuntimeError("Python reads a tensor's value")
+        if func._schema.is_mutable and type(args[0]) in (Tensor, torch.nn.Parameter):
+            with _disable_current_modes():
+                self.overwritten.append((args[0].data, args[0].data.clone()))
+        return func(*args, **(kwargs or {}))
+
+
 def trace(work: Callable[[], Any]) -> Trace:
     """No tensor is changed, and no source is called."""
-    sources, forms = [], []
+    sources, forms, rehearsal = [], [], _Rehearsal()
 
     def stand_in(source: Source, *form: Any) -> Tensor:
         sources.append(source)
         forms.append(form)
         return _stand_in(*form)
 
-    with tracing(stand_in):
-        module = make_fx(work, tracing_mode="fake", _allow_non_fake_inputs=True)()
+    def rehearse() -> Any:
+        with tracing(stand_in), rehearsal:
+            return work()
+
+    try:
+        module = make_fx(rehearse, tracing_mode="fake", _allow_non_fake_inputs=True)()
+    finally:
+        for x, before in reversed(rehearsal.overwritten):
+            x.copy_(before)
     graph, tensors, inputs = module.graph, list[Tensor](), dict[Any, fx.Node]()
     held = graph.find_nodes(op="get_attr", sort=True)
     drawn = graph.find_nodes(op="call_function", target=torch.ops.orlbook.stand_in.default)

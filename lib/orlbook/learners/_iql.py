@@ -12,6 +12,7 @@ spread, not by the range of the returns. The temperature is the inverse of the p
 """
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -48,13 +49,14 @@ class IQL(Learner):
         super().__init__(settings, workshop)
         self.actor, self.critic = workshop.actor(), workshop.critic()
         self.value, self.target_critic = workshop.network(1), frozen_copy(self.critic)
+        self._scored = WeakKeyDictionary[Batch, Tensor]()
 
-    def advantage(self, batch: Batch) -> Tensor:
-        q = self.target_critic(batch.state, batch.action).amin(0)
-        return q - self.value(batch.state)[..., 0]
+    def advantage(self, batch: Batch, q: Tensor | None = None) -> Tensor:
+        return (self._target_q(batch) if q is None else q) - self.value(batch.state)[..., 0]
 
     def value_loss(self, batch: Batch) -> Tensor:
-        u = self.advantage(batch)
+        self._scored[batch] = self._target_q(batch)  # the actor's loss, next, needs the same
+        u = self.advantage(batch, self._scored[batch])
         return ((self.settings.expectile - (u < 0).float()).abs() * u.square()).mean(-1)
 
     def critic_loss(self, batch: Batch) -> Tensor:
@@ -64,7 +66,7 @@ class IQL(Learner):
 
     def actor_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():
-            advantage = self.advantage(batch)
+            advantage = self.advantage(batch, self._scored.pop(batch, None))
         policy, temperature = self.actor(batch.state), self.settings.temperature
         return weighted_cloning_loss(policy, batch.action, advantage, temperature=temperature)
 
@@ -74,3 +76,6 @@ class IQL(Learner):
             self.objective("actor", self.actor_loss),
             self.objective("critic", self.critic_loss),
         ]
+
+    def _target_q(self, batch: Batch) -> Tensor:
+        return self.target_critic(batch.state, batch.action).amin(0)

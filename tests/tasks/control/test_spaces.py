@@ -140,9 +140,11 @@ def test_what_does_not_fit_is_named(run, states, actions, chosen, cause):
 
 
 def test_a_policy_learns_a_dicts_actions_from_a_table_in_another_order(run):
-    table = pd.DataFrame({"state": 0, "move": [2, 2, 2, 0], "fire": [1, 1, 1, 0], "reward": 1.0})
+    """A stream draws its actions, so the policy has to be nearly sure of one."""
+    table = pd.DataFrame([(2, 1)] * 99 + [(0, 0)], columns=["move", "fire"])
+    table = table.assign(state=0, reward=1.0)
     log = orlbook.read_log(table, columns={"action": ["move", "fire"]}, kinds={"action": "label"})
-    policy = orlbook.train("bc", log, steps=50, hidden_sizes=(8,), progress=False)
+    policy = orlbook.train("bc", log, steps=50, hidden_sizes=(8,), learning_rate=0.1)
     env = Echo(Discrete(1), 0, Dict(fire=Discrete(2), move=Discrete(3)))
     run(env, policy)
     assert {"fire": 1, "move": 2} in env.taken

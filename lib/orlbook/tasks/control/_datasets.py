@@ -1,18 +1,17 @@
 """The workbook's own logs, collected from a seed and kept on disk."""
 
 import hashlib
-import os
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from orlbook._errors import InputError, check_positive, suggest
+from orlbook._files import cache_folder
 from orlbook._limits import check_size
 from orlbook.logs import Log, read_log
 from orlbook.tasks.control._logging_policies import find_task, logging_policy
@@ -54,10 +53,7 @@ def dataset(task: str, kind: str, *, n_steps: int = 100_000, seed: int = 0) -> L
     check_positive(n_steps=n_steps)
     check_size("the log asked for", rows=n_steps)
     n_episodes = -(-n_steps // find_task(task).episode_length)
-    from platformdirs import user_cache_path
-
-    folder = Path(os.environ.get("ORLBOOK_CACHE") or user_cache_path("orlbook"))
-    path = folder / f"{task}-{kind}-{n_episodes}-{seed}-{_recipe_hash(task)}.npz"
+    path = cache_folder() / f"{task}-{kind}-{n_episodes}-{seed}-{_recipe_hash(task)}.npz"
     try:
         log = read_log(path)
     except InputError:

@@ -1,51 +1,49 @@
-"""From a step in Python to machine code, by torch's compiler, which keeps it between processes."""
+"""From a step in Python to a program in machine code, which is kept between processes.
 
+A program goes by all that it was made from, so a process that finds it never imports the compiler.
+"""
+
+import ctypes
+import hashlib
+import platform
 from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch._inductor import exc, standalone_compile
-from torch._inductor.cpp_builder import get_cpp_compiler
 
 from orlbook._errors import InputError
-from orlbook.fitting import _layer
+from orlbook._files import cache_folder, replacing
+from orlbook.fitting import _building, _layer
 from orlbook.fitting._tracing import Trace, trace
 
 Work = Callable[[], Sequence[Tensor]]
-_ON_THE_CPU = {
-    "cpp_wrapper": True,  # no Python between two kernels
-    "max_pointwise_cat_inputs": 0,  # joining by copying is vectorized, and by choosing is not
-    "size_asserts": False,
-}
-
-
-def check_compiler() -> None:
-    try:
-        get_cpp_compiler()
-    except exc.InvalidCxxCompiler as error:
-        raise InputError(
-            "compile needs a C++ compiler, and none was found. Install g++ or clang++, or name one "
-            "in the environment variable CXX, or leave compile off."
-        ) from error
 
 
 def compiled(work: Work, untried: nn.Module | None) -> Work:
     """A function that does `work` again, on the same tensors."""
     step = trace(work) if untried is None else _checked_trace(work, untried)
-    module, tensors, sources, options = step.module, step.tensors, step.sources, {}
-    if tensors[0].is_cpu:
-        _layer.load()
-        _layer.fuse_layers(module.graph)
-        module.recompile()
-        options = _ON_THE_CPU
-    with torch.no_grad():
-        program = standalone_compile(
-            module,
-            [*tensors, *step.examples],
-            dynamic_shapes="from_example_inputs",
-            options={"config_patches": options},
-        )
-    return lambda: program(*tensors, *[source() for source in sources])
+    tensors, sources, device = step.tensors, step.sources, step.tensors[0].device
+    if device.type == "cpu":
+        _layer.fuse_layers(step.module)
+        ctypes.CDLL(_cached(".so", _building.kernel), ctypes.RTLD_GLOBAL)
+    forms = [(x.shape, x.stride(), x.dtype, x.device) for x in tensors + step.examples]
+    gpu = device.type == "cuda" and torch.cuda.get_device_name(device)
+    build = partial(_building.program, step)
+    path = _cached(".pt2", build, step.module.code, forms, torch.get_num_threads(), gpu)
+    run = torch._C._aoti.AOTIModelPackageLoader(path, "model", True, 1, -1).boxed_run
+    return lambda: run([*tensors, *[source() for source in sources]])
+
+
+def _cached(suffix: str, build: Callable[[Path], None], *made_from: object) -> str:
+    processor = getattr(torch.cpu, "get_capabilities", platform.node)()
+    key = repr((made_from, _layer.SOURCE, _building.OPTIONS, torch.__version__, processor))
+    path = cache_folder() / "compiled" / (hashlib.sha256(key.encode()).hexdigest()[:24] + suffix)
+    if not path.exists():
+        with _building.explained(path), replacing(path) as temporary:
+            build(temporary)
+    return str(path)
 
 
 def _checked_trace(work: Work, model: nn.Module) -> Trace:
