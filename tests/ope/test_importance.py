@@ -126,3 +126,22 @@ def test_episodes_of_one_length_give_the_same_results_without_an_index(rng, monk
     ragged = _layout.Ragged(log.episode, log.t, log.first, log.max_length)
     monkeypatch.setattr(type(log), "_layout", ragged)
     torch.testing.assert_close(fast, results())
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("size", [1, 5, 37])
+def test_the_size_of_a_block_changes_nothing(ragged, size, ragged_task, rng, monkeypatch):
+    task = ragged_task if ragged else tasks.graph(6, slip=0.2, reward_noise=1.0)
+    log = task.collect(50, rng)
+
+    def results():
+        weights = ope.importance_weights(log, task.target)
+        values = ope.table_values(log, task.target, task.mdp.mean_rewards, horizon="infinite")
+        estimates = [f(weights, gamma=0.9) for f in (ope.per_decision_is, ope.per_decision_wis)]
+        estimates += [f(weights, values, gamma=0.9) for f in (ope.doubly_robust, ope.weighted_dr)]
+        return weights.ess_by_step(), [(e.value, e.per_episode) for e in estimates]
+
+    whole = results()
+    monkeypatch.setattr(_layout, "_BLOCK_ROWS", size)
+    assert len(list(log._layout.blocks(log.reward))) > 3
+    torch.testing.assert_close(results(), whole, rtol=1e-12, atol=1e-12)

@@ -8,6 +8,7 @@ from orlbook.logs._labels import (
     positions as positions,
     spelled as spelled,
 )
+from orlbook.logs._layout import Block as Block
 from orlbook.logs._log import Log
 from orlbook.logs._masks import (
     Mask,

@@ -1,14 +1,37 @@
 """Sums over a log's episodes and steps. With episodes of one length, they need no index.
 
 `shaped` turns [R] values into a layout's own form, without a copy. The other methods take those.
+Long calculations go by `blocks` of whole episodes: fresh memory for an intermediate of a million
+rows costs more than the arithmetic, while a block's is reused and stays in the cache.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from orlbook._segments import logsumexp_by, running_sum, sum_by
+from orlbook._segments import running_sum, sum_by
+
+_BLOCK_ROWS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some consecutive episodes, and their own layout."""
+
+    rows: slice
+    episodes: slice
+    layout: "Ragged | Rectangular"
+
+    def of(self, x: Tensor) -> Tensor:
+        """Its part of [R] values, shaped."""
+        return self.layout.shaped(x[self.rows])
+
+
+def _block_rows(x: Tensor) -> int:
+    return _BLOCK_ROWS if x.is_cpu else len(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +53,24 @@ class Ragged:
     def sum_by_step(self, x: Tensor) -> Tensor:
         return sum_by(x, self.t, self.max_length)
 
-    def logsumexp_by_step(self, x: Tensor) -> Tensor:
-        return logsumexp_by(x, self.t, self.max_length)
+    def add_by_step_(self, totals: Tensor, x: Tensor) -> None:
+        totals.index_add_(0, self.t, x)
+
+    def max_by_step(self, x: Tensor) -> Tensor:
+        peaks = x.new_full((self.max_length,), -torch.inf)
+        for block in self.blocks(x):
+            peaks.scatter_reduce_(0, self.t[block.rows].long(), block.of(x), "amax")
+        return peaks
+
+    def blocks(self, x: Tensor) -> Iterator[Block]:
+        """For values on the device of [R] `x`."""
+        marks = torch.arange(0, len(x), _block_rows(x), device=x.device)
+        cuts = self.episode[marks].unique()
+        edges = [*zip(cuts.tolist(), self.first[cuts].tolist(), strict=True)]
+        for (a, start), (b, stop) in pairwise([*edges, (len(self.first), len(x))]):
+            rows = slice(start, stop)
+            part = self.episode[rows] - a, self.t[rows], self.first[a:b] - start, self.max_length
+            yield Block(rows, slice(a, b), Ragged(*part))
 
     def discounted_sums(self, x: Tensor, discounts: Tensor) -> Tensor:
         """[N], sum_t discounts[t] x_t."""
@@ -61,8 +100,16 @@ class Rectangular:
     def sum_by_step(self, x: Tensor) -> Tensor:
         return x.sum(0)
 
-    def logsumexp_by_step(self, x: Tensor) -> Tensor:
-        return x.logsumexp(0)
+    def add_by_step_(self, totals: Tensor, x: Tensor) -> None:
+        totals.add_(x.sum(0))
+
+    def max_by_step(self, x: Tensor) -> Tensor:
+        return x.amax(0)
+
+    def blocks(self, x: Tensor) -> Iterator[Block]:
+        size = max(_block_rows(x) // self.length, 1)
+        for a in range(0, len(x) // self.length, size):
+            yield Block(slice(a * self.length, (a + size) * self.length), slice(a, a + size), self)
 
     def discounted_sums(self, x: Tensor, discounts: Tensor) -> Tensor:
         return x @ discounts

@@ -9,7 +9,7 @@ from torch import Tensor
 from orlbook._errors import InputError
 from orlbook._segments import sum_by
 from orlbook.fitting import deal
-from orlbook.ope._importance import weighted_sums
+from orlbook.ope._importance import by_block, weighted_sums
 from orlbook.ope._weights import Weights
 
 _MAX_BLOCKS = 10_000
@@ -60,7 +60,7 @@ def lower_bound(
     floor = min(low, 0.0)  # an episode that has ended pays zero
     discounts = gamma ** torch.arange(log.max_length, device=log.device).to(log.reward)
     after_end = (discounts.sum() - discounts.cumsum(0)).clamp(min=0)[log.lengths - 1]
-    shifted = weighted_sums(weights, log.reward - floor, gamma)
+    shifted = weighted_sums(weights, by_block(log.reward - floor), gamma)
     shifted -= floor * weights.log_final.exp() * after_end
     block, n_blocks = deal(log, _MAX_BLOCKS, rng)
     x = sum_by(shifted.nan_to_num(0.0, posinf=0.0), block, n_blocks) * n_blocks / log.n_episodes

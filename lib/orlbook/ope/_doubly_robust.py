@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from orlbook.ope._estimate import Estimate
-from orlbook.ope._importance import normalized_sum, weighted_sums
+from orlbook.ope._importance import ByBlock, by_block, normalized_sum, weighted_sums
 from orlbook.ope._values import Values
 from orlbook.ope._weights import Weights
 
@@ -47,7 +47,7 @@ def doubly_robust(weights: Weights, values: Values, *, gamma: float) -> Estimate
     Raises:
         InputError: `gamma` is outside [0, 1].
     """
-    correction = weighted_sums(weights, values.residuals(gamma), gamma)
+    correction = weighted_sums(weights, _residuals(values, gamma), gamma)
     return Estimate.of_mean(correction.add_(direct_method(values).per_episode))
 
 
@@ -67,7 +67,7 @@ def weighted_dr(weights: Weights, values: Values, *, gamma: float) -> Estimate:
     Raises:
         InputError: `gamma` is outside [0, 1].
     """
-    return _corrected(weights, values, values.residuals(gamma), gamma)
+    return _corrected(weights, values, _residuals(values, gamma), gamma)
 
 
 def magic(weights: Weights, values: Values, *, gamma: float) -> Estimate:
@@ -94,7 +94,7 @@ def magic(weights: Weights, values: Values, *, gamma: float) -> Estimate:
     """
     log, residuals = weights.log, values.residuals(gamma)
     cuts = sorted({round(i * log.max_length / (_MAGIC_CUTS - 1)) for i in range(_MAGIC_CUTS)})
-    returns = [_corrected(weights, values, residuals * (log.t < j), gamma) for j in cuts]
+    returns = [_corrected(weights, values, by_block(residuals * (log.t < j)), gamma) for j in cuts]
     g = torch.stack([estimate.value for estimate in returns])
     per_episode = torch.stack([estimate.per_episode for estimate in returns])
     if not returns[-1].std_error.isfinite():
@@ -105,7 +105,11 @@ def magic(weights: Weights, values: Values, *, gamma: float) -> Estimate:
     return Estimate(blend @ g, per_episode[-1] + (blend @ g - g[-1]))
 
 
-def _corrected(weights: Weights, values: Values, residuals: Tensor, gamma: float) -> Estimate:
+def _residuals(values: Values, gamma: float) -> ByBlock:
+    return lambda block: block.layout.shaped(values._residuals(gamma, block.rows, block.episodes))
+
+
+def _corrected(weights: Weights, values: Values, residuals: ByBlock, gamma: float) -> Estimate:
     correction, direct = normalized_sum(weights, residuals, gamma), direct_method(values)
     return Estimate(direct.value + correction.value, direct.per_episode + correction.per_episode)
 

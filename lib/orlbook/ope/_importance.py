@@ -4,11 +4,17 @@ Each estimator targets the discounted return of an episode as the log delimits i
 last weight and G its discounted return.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from orlbook.logs import Block
 from orlbook.ope._estimate import Estimate
 from orlbook.ope._weights import Weights
+
+# Values on a log's rows, which need not all exist at once: given a block, its part of them, shaped.
+ByBlock = Callable[[Block], Tensor]
 
 
 def ordinary_is(weights: Weights, *, gamma: float) -> Estimate:
@@ -59,7 +65,7 @@ def per_decision_is(weights: Weights, *, gamma: float) -> Estimate:
     Raises:
         InputError: `gamma` is outside [0, 1].
     """
-    return Estimate.of_mean(weighted_sums(weights, weights.log.reward, gamma))
+    return Estimate.of_mean(weighted_sums(weights, by_block(weights.log.reward), gamma))
 
 
 def per_decision_wis(weights: Weights, *, gamma: float) -> Estimate:
@@ -79,25 +85,37 @@ def per_decision_wis(weights: Weights, *, gamma: float) -> Estimate:
     Raises:
         InputError: `gamma` is outside [0, 1].
     """
-    return normalized_sum(weights, weights.log.reward, gamma)
+    return normalized_sum(weights, by_block(weights.log.reward), gamma)
 
 
-def weighted_sums(weights: Weights, x: Tensor, gamma: float) -> Tensor:
+def by_block(x: Tensor) -> ByBlock:
+    return lambda block: block.of(x)
+
+
+def weighted_sums(weights: Weights, x: ByBlock, gamma: float) -> Tensor:
     """[N], sum_t gamma^t w_t x_t."""
-    log, layout = weights.log, weights.log._layout
-    terms = layout.shaped(weights.log_w.exp().mul_(x))
-    return layout.discounted_sums(terms, log._discounts(gamma, terms))
+    log = weights.log
+    discounts, sums = log._discounts(gamma, weights.log_w), weights.log_w.new_empty(log.n_episodes)
+    for block in log._layout.blocks(weights.log_w):
+        terms = block.of(weights.log_w).exp().mul_(x(block))
+        sums[block.episodes] = block.layout.discounted_sums(terms, discounts)
+    return sums
 
 
-def normalized_sum(weights: Weights, x: Tensor, gamma: float) -> Estimate:
+def normalized_sum(weights: Weights, x: ByBlock, gamma: float) -> Estimate:
     """sum_t gamma^t (sum_i w_t x_t / sum_i w_t), for `x` on the log's rows."""
-    log, layout, log_totals = weights.log, weights.log._layout, weights.log_totals
-    x, discounts = layout.shaped(x), log._discounts(gamma, x)
-    share = (layout.shaped(weights.log_w) - layout.at_step(log_totals)).exp_()
-    terms = share * x
-    means = layout.sum_by_step(terms)
-    torch.sub(x, layout.at_step(means), out=terms)
-    influence = layout.discounted_sums(terms.mul_(_leave_one_out(share)), discounts)
+    log, log_totals = weights.log, weights.log_totals
+    discounts, means = log._discounts(gamma, log_totals), torch.zeros_like(log_totals)
+    influence = means.new_empty(log.n_episodes)
+
+    def shares(block: Block) -> Tensor:
+        return (block.of(weights.log_w) - block.layout.at_step(log_totals)).exp_()
+
+    for block in log._layout.blocks(weights.log_w):
+        block.layout.add_by_step_(means, shares(block).mul_(x(block)))
+    for block in log._layout.blocks(weights.log_w):
+        pull = _leave_one_out(shares(block)).mul_(x(block) - block.layout.at_step(means))
+        influence[block.episodes] = block.layout.discounted_sums(pull, discounts)
 
     means *= discounts
     value = means.sum() if log_totals.isfinite().all() else means.new_tensor(torch.nan)

@@ -37,11 +37,15 @@ class Values:
         Returns:
             [R], r_t + gamma V-hat(s_{t+1}) - Q-hat(s_t, a_t); zero where s_{t+1} is unknown.
         """
-        ahead = self.v.roll(-1)
-        ahead[self.log.last] = 0 if self.beyond is None else self.beyond
-        torch.add(self.log.reward, ahead, alpha=gamma, out=ahead).sub_(self.q)
+        return self._residuals(gamma, slice(0, None), slice(0, None))
+
+    def _residuals(self, gamma: float, rows: slice, episodes: slice) -> Tensor:
+        """On the `rows` of those episodes."""
+        ahead, last = self.v[rows].roll(-1), self.log.last[episodes] - rows.start
+        ahead[last] = 0 if self.beyond is None else self.beyond[episodes]
+        torch.add(self.log.reward[rows], ahead, alpha=gamma, out=ahead).sub_(self.q[rows])
         if self.beyond is not None:
-            ahead[self.log.last[self.beyond.isnan()]] = 0
+            ahead[last[self.beyond[episodes].isnan()]] = 0
         return ahead
 
 
@@ -73,7 +77,10 @@ def table_values(
     v, (state, next_state) = (probs * q).sum(-1), log.states()
     row = state if q.ndim == 2 else torch.add(state, log.t, alpha=q.shape[1])
     beyond = value_beyond(log, v[next_state[log.last]]) if horizon == "infinite" else None
-    logged = q.flatten().index_select(0, torch.add(log.action, row, alpha=q.shape[-1]))
+    logged, entries = q.new_empty(log.n_steps), q.flatten()
+    for rows in (block.rows for block in log._layout.blocks(logged)):
+        places = torch.add(log.action[rows], row[rows], alpha=q.shape[-1])
+        torch.index_select(entries, 0, places, out=logged[rows])
     return Values(log, logged, v.flatten().index_select(0, row), beyond=beyond)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from orlbook._errors import InputError, check_positive
 from orlbook._segments import logsumexp_by
 from orlbook.logs import Log
-from orlbook.policies import Policy, as_policy
+from orlbook.policies import Policy, TabularPolicy, as_policy
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +71,12 @@ class Weights:
     def _log_sums(self, log_x: Tensor) -> Tensor:
         log, horizon = self.log, self.log.max_length
         ended = logsumexp_by(log_x[log.last], log.lengths, horizon + 1).logcumsumexp(0)
-        running = log._layout.logsumexp_by_step(log._layout.shaped(log_x))
-        return torch.logaddexp(running, ended[:-1])
+        peaks = log._layout.max_by_step(log._layout.shaped(log_x)).nan_to_num_(neginf=0)
+        running = torch.zeros_like(peaks)
+        for block in log._layout.blocks(log_x):
+            scaled = block.of(log_x) - block.layout.at_step(peaks)
+            block.layout.add_by_step_(running, scaled.exp_())
+        return torch.logaddexp(running.log_().add_(peaks), ended[:-1])
 
 
 def log_ratios(log: Log, target: Policy | Tensor | None = None) -> Tensor:
@@ -82,14 +86,18 @@ def log_ratios(log: Log, target: Policy | Tensor | None = None) -> Tensor:
             f"{log.source} has no 'behavior_prob' column, and importance weights need one. "
             "`estimate_behavior` can estimate it from the states."
         )
-    if target is not None:
-        with torch.no_grad():
-            log_target = as_policy(target, log).log_prob(log.states()[0], log.action)
-    elif log.target_prob is not None:
-        log_target = log.target_prob.log()
-    else:
-        raise InputError(f"{log.source} has no 'target_prob' column, so a policy is needed.")
-    return log.behavior_prob.log().neg_().add_(log_target)
+    ratios = log.behavior_prob.log().neg_()
+    if target is None:
+        if log.target_prob is None:
+            raise InputError(f"{log.source} has no 'target_prob' column, so a policy is needed.")
+        return ratios.add_(log.target_prob.log())
+    policy, state = as_policy(target, log), log.states()[0]
+    # A small table is quickest by blocks. Any other policy is asked once, for all the rows.
+    small = isinstance(policy, TabularPolicy) and policy.table.numel() < 2**13
+    with torch.no_grad():
+        for rows in [x.rows for x in log._layout.blocks(ratios)] if small else [slice(None)]:
+            ratios[rows].add_(policy.log_prob(state[rows], log.action[rows]))
+    return ratios
 
 
 def importance_weights(log: Log, target: Policy | Tensor | None = None) -> Weights:
