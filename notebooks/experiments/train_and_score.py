@@ -25,6 +25,7 @@ n_logged: int = 100000
 steps: int = 20000
 hidden_sizes: list[int] = [64, 64]
 n_test_episodes: int = 10
+compile: bool = False  # faster on a long run; it needs a C++ compiler
 
 # %%
 import zlib
@@ -45,7 +46,8 @@ record(logged_return=log.returns().mean(), log_crc32=zlib.crc32(log.state.numpy(
 
 # %%
 make = model_based.ModelRun if algorithm in ("mbpo", "mopo", "morel") else learners.Run
-run = make(algorithm, log, seed=seed, n_seeds=n_seeds, device=device, hidden_sizes=hidden_sizes)
+how = {"seed": seed, "n_seeds": n_seeds, "device": device, "compile": compile}
+run = make(algorithm, log, hidden_sizes=hidden_sizes, **how)
 last = run.train(steps).tail(n_seeds).set_index("member")
 returns = [
     control.rollout(task, policy, n_test_episodes, np.random.default_rng(1)).returns().mean().item()

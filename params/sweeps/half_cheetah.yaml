@@ -6,6 +6,7 @@ parameters:
   steps: 20000
   hidden_sizes: [64, 64]
   n_seeds: 3
+  compile: true
 grid:
   kind: [medium, mixed]
   algorithm: [bc, sac, bear, abm, awac, td3bc, iql, cql, mbpo, mopo, morel]

@@ -35,20 +35,22 @@ def test_a_learner_agrees_with_the_cpu_given_the_same_draws(make, device, monkey
     class HostNoise(_run.Noise):
         def __init__(self, rng, place):
             super().__init__(rng, torch.device("cpu"))
-            for name in "normal", "uniform", "integers":
-                draw = getattr(self, name)
-                setattr(self, name, lambda *args, draw=draw: draw(*args).to(place))
+            self.place = place
+
+        def _draw(self, *args):
+            return super()._draw(*args).to(self.place)
 
     monkeypatch.setattr(_run, "Noise", HostNoise)
     here, there = (make(device=name).train(10, **QUIET) for name in ("cpu", device))
     pd.testing.assert_frame_equal(here, there, rtol=1e-2, atol=1e-3)
 
 
-def test_a_graph_takes_the_steps_of_the_plain_loop(make, cuda):
-    plain, graphed = (
-        make(device=cuda, cuda_graph=on).train(36, report_every=18, **QUIET) for on in (False, True)
+@pytest.mark.parametrize("mode", ["cuda_graph", "compile"])
+def test_a_fast_mode_takes_the_steps_of_the_plain_loop(make, cuda, mode):
+    plain, fast = (
+        make(device=cuda, **{mode: on}).train(36, report_every=18, **QUIET) for on in (False, True)
     )
-    pd.testing.assert_frame_equal(plain, graphed, rtol=1e-3, atol=1e-4)
+    pd.testing.assert_frame_equal(plain, fast, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("algorithm", ["mbpo", "mopo", "morel"])
