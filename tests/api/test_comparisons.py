@@ -181,6 +181,17 @@ def test_heartsteps_within_its_mask(outside_data):
     assert report.behavior.value == pytest.approx(15.164, abs=5e-4)
 
 
+def test_a_suggestion_adds_the_published_share_of_steps(outside_data):
+    """Klasnja et al. (2019) found 14%, with p = 0.06."""
+    frame = pd.read_csv(outside_data / "heartsteps/decisions.csv").query("available == 1")
+    frame["before"], frame["reward"] = np.log(frame[["steps_before", "steps_after"]] + 0.5).T.values
+    columns = {"state": "before", "action": "send", "behavior_prob": "behaviour_prob"}
+    log = orlbook.read_log(frame, columns=columns, group="user")
+    gap = evaluate(log, always(1), baseline=always(0)).difference
+    assert np.exp(gap.value) == pytest.approx(1.14, abs=0.005)
+    assert gap.interval[0] == pytest.approx(0, abs=0.02)
+
+
 def test_no_rule_beats_the_best_arm_of_actg_175(outside_data):
     frame = pd.read_csv(outside_data / "actg175/ACTG175.txt", sep=" ").assign(behavior_prob=0.25)
     state = [
