@@ -61,7 +61,7 @@ def about_weights(d: Diagnostics, *, all_zero: bool) -> Iterator[Reason]:
         yield Reason("miscalibrated", {"error": d.calibration_error})
     if d.imbalance > 0.1 and d.imbalance_z > MAX_Z:
         yield Reason("imbalance", {"size": d.imbalance})
-    if abs(d.hidden_pattern) > 3:
+    if abs(d.hidden_pattern) > 2:
         yield Reason("hidden_pattern", {"z": d.hidden_pattern})
 
 

@@ -15,7 +15,7 @@ from orlbook.logs import Log
 from orlbook.policies import DiscretePolicy
 
 _SEARCHED_ENTRIES, _MOST_ROWS, _MOST_ACTIONS, _DEPTH = 2_000_000, 20_000, 10, 3
-_ATTEMPTS = 3
+_ATTEMPTS, _LEAVES = 3, 64
 # An absence counts if, at the action's usual rate, it would have a chance of exp(-15) or less.
 _SURPRISE = 15.0
 
@@ -40,7 +40,10 @@ def holes_in_counts(counts: Tensor, visits: Tensor) -> float:
 
 
 def holes_among_features(log: Log, target: DiscretePolicy, gamma: float) -> Holes:
-    """For each action, the leaves of a shallow tree in which no row of the log takes it."""
+    """For each action, the leaves of a shallow tree in which no row of the log takes it.
+
+    A segment too small to show so may still show in the other actions' logged probabilities.
+    """
     data = LoggedChoices(log)
     size = min(_MOST_ROWS, _SEARCHED_ENTRIES // data.encoder.size + 1, log.n_steps)
     # An even stride could fall in step with the episodes, which the golden ratio does not.
@@ -54,7 +57,33 @@ def holes_among_features(log: Log, target: DiscretePolicy, gamma: float) -> Hole
         for inside in _empty_leaves(data, own, log.action == action):
             mass = float(wish[inside].sum())
             wanted, closed = wanted + mass, closed + mass * _is_full(log, own[inside])
-    return Holes(wanted, closed)
+    return Holes(max(wanted, _crowded_out(data, log, rows, wishes)), closed)
+
+
+def _crowded_out(data: LoggedChoices, log: Log, rows: Tensor, wishes: Tensor) -> float:
+    """The wishes that no weight stands for, where the other actions leave unusually little room.
+
+    A logged probability has no noise, so a tree carries it to the rows that took another action.
+    With two actions the row's own probability says as much, and `unseen_shares` reads it.
+    """
+    from sklearn.tree import DecisionTreeRegressor
+
+    action, taken = log.action[rows], log.action[rows].unique().tolist()
+    if log.behavior_prob is None or not 2 < len(taken) <= _MOST_ACTIONS:
+        return 0.0
+    x, prob = data.inputs(rows).cpu().numpy(), log.behavior_prob[rows].double()
+    probs = torch.zeros_like(wishes)
+    for a in taken:
+        tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, random_state=0)
+        tree.fit(x[(action == a).cpu().numpy()], prob[action == a].cpu().numpy())
+        probs[:, a] = torch.as_tensor(tree.predict(x))
+    missing = 0.0
+    for a in taken:
+        room, takes = 1 - probs.sum(1) + probs[:, a], action == a
+        wish = wishes[:, a] * (room < takes.double().mean() / 3)
+        shown = (wish / prob)[takes].sum()
+        missing += float(wish.sum() - shown) if shown < wish.sum() / 2 else 0
+    return missing
 
 
 def _empty_leaves(data: LoggedChoices, rows: Tensor, takes: Tensor) -> list[Tensor]:
