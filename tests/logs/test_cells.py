@@ -282,3 +282,30 @@ def test_actg_175_reads_as_it_is(outside_data):
     means = [round(log.reward[log.action == arm].mean().item(), 1) for arm in range(4)]
     assert means == [336.1, 403.2, 372.0, 374.3]
     assert log.state.isnan().sum(0).tolist() == [0, 0, 797]
+
+
+@pytest.mark.parametrize("columns", [{}, {"state": "dose"}], ids=["unused", "state"])
+def test_a_decimal_comma_in_any_column_tells_what_a_point_means(read, columns):
+    text = "action;reward;dose\n0;1.200;0,5\n"
+    frame = pd.read_csv(io.StringIO(text), sep=";", dtype=str)
+    late = text.replace("0,5", "1") + "0;950;1\n" * 1100 + "0;950;0,5\n"
+    for log in (
+        read(text, columns=columns),
+        read(late, columns=columns),
+        read_log(frame, columns=columns),
+    ):
+        assert log.reward[0] == 1200
+        assert any("thousands separator" in note for note in log.notes)
+    assert read(text, decimal=".").reward.tolist() == [1.2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'action,reward,items\n0,1.200,"1,2"\n0,2.125,"1,2,3"\n',
+        'action,reward,behavior_prob,items\n0,1.200,0.5,"1,2"\n0,2.125,0.5,"3,4"\n',
+    ],
+    ids=["lists", "a point elsewhere"],
+)
+def test_commas_in_an_unused_column_need_not_be_decimal(read, text):
+    assert read(text).reward.tolist() == [1.2, 2.125]

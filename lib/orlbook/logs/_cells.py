@@ -11,6 +11,7 @@ import pandas as pd
 from orlbook.logs._labels import FLAGS
 
 TEXT = "string[pyarrow]"
+THOUSANDS = r"[-+]?\d+\.\d\d\d"
 _GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
 
 

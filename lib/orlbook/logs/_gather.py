@@ -9,7 +9,17 @@ import pandas as pd
 
 from orlbook._errors import InputError
 from orlbook._limits import check_size
-from orlbook.logs._cells import TEXT, as_flags, compact, is_numeric, joined, shows_decimal, trimmed
+from orlbook.logs._cells import (
+    TEXT,
+    THOUSANDS,
+    as_flags,
+    compact,
+    is_numeric,
+    joined,
+    parse,
+    shows_decimal,
+    trimmed,
+)
 from orlbook.logs._labels import plain
 from orlbook.logs._schema import Schema, mask_name
 from orlbook.logs._table import Table
@@ -24,22 +34,27 @@ def gather(
     source: str,
     *,
     untyped: bool = False,
+    points: bool = False,
     own_names: Mapping[str, str] | None = None,
 ) -> Table:
     """Keep the columns we use and the rows that are not blank.
 
     In an `untyped` file, such as a CSV, even flags and fractions can only be written as text.
+    `points`: a column that we use shows a decimal point, so the others' commas tell nothing.
     """
     found = schema.match(headers, source)
     names = [str((own_names or {}).get(str(header), header)).strip() for header in headers]
     pieces: dict[int, list[pd.Series]] = {i: [] for positions in found.values() for i in positions}
     rows, n_rows, n_blank, kinds, tail = [], 0, 0, {}, pd.DataFrame()
+    commas_elsewhere, witnesses = False, set() if points else {*range(len(headers))} - {*pieces}
+    witnesses |= set() if untyped else {*found.get("state", ())}
     for chunk in chunks:
         if (blank := _blank_rows(chunk, found.get("reward", found["action"])[0])).any():
             chunk, n_blank = chunk[~blank], n_blank + int(blank.sum())
         n_rows, tail = n_rows + len(chunk), chunk if len(chunk) else tail
         check_size(source, rows=n_rows, values=n_rows * len(pieces))
         rows.append(chunk.index)
+        commas_elsewhere = commas_elsewhere or any(_has_commas(chunk.iloc[:, i]) for i in witnesses)
         for i, parts in pieces.items():
             parts.append(compact(chunk.iloc[:, i]))
             if isinstance(chunk.dtypes.iloc[i], pd.CategoricalDtype):
@@ -62,7 +77,9 @@ def gather(
             for part, is_list in zip(parts, listed, strict=True)
             for entry in (_spread(table, part) if is_list else [part])
         ]
-    table.commas = has_decimal_commas(table.columns, untyped=untyped)
+    table.commas = has_decimal_commas(table.columns, untyped=untyped) or (
+        commas_elsewhere and any(_may_group(part, untyped=untyped) for part in whole.values())
+    )
     if "reward" in found:
         _reject_totals(table, tail.set_axis(names, axis=1), found, schema)
     if n_blank:
@@ -103,6 +120,23 @@ def has_decimal_commas(columns: Mapping[str, list[pd.Series]], *, untyped: bool 
         for part in parts
         if part.dtype in (TEXT, object)
     )
+
+
+def _has_commas(column: pd.Series) -> bool:
+    """Whether it holds numbers with decimal commas, and no list such as 1,2,3."""
+    if pd.api.types.infer_dtype(column) not in ("string", "mixed-integer"):
+        return False
+    if not shows_decimal(text := column.astype(TEXT), ","):
+        return False
+    text = trimmed(text).dropna().drop_duplicates()
+    return not np.isnan(parse(text[text.str.match(r"\d")], ",")).any()
+
+
+def _may_group(column: pd.Series, *, untyped: bool) -> bool:
+    """Whether a cell may be like 1.200. A CSV's fractions no longer show how they were written."""
+    if is_numeric(column):
+        return untyped and column.dtype.kind == "f"
+    return bool(column.astype(TEXT).str.fullmatch(THOUSANDS).any())
 
 
 def _reject_totals(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from orlbook._errors import InputError
-from orlbook.logs._cells import TEXT, Cells, is_numeric, parse, shows_decimal, trimmed
+from orlbook.logs._cells import TEXT, THOUSANDS, Cells, is_numeric, parse, shows_decimal, trimmed
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Table:
         if self.commas and not decimal:
             points = shows_decimal(written, ".") and not shows_decimal(written, ",")
             decimal = None if points else ","
-            if decimal and len(grouped := written[written.str.fullmatch(r"[-+]?\d+\.\d\d\d")]):
+            if decimal and len(grouped := written[written.str.fullmatch(THOUSANDS)]):
                 self.notes.append(
                     f"The table has decimal commas, so the point in {grouped.iloc[0]!r} "
                     f"(column {column.name!r}) is read as a thousands separator."

@@ -19,7 +19,7 @@ import pandas as pd
 
 from orlbook._errors import InputError
 from orlbook._limits import TooLargeError, check_size
-from orlbook.logs._cells import TEXT
+from orlbook.logs._cells import TEXT, shows_decimal
 from orlbook.logs._gather import gather, has_decimal_commas
 from orlbook.logs._kinds import is_continuous
 from orlbook.logs._schema import Schema
@@ -141,6 +141,7 @@ def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
     )
     found = schema.match(headers, str(path))
     sample = read(dtype=TEXT, nrows=1000)
+    points = any(shows_decimal(sample[i], ".") for own in found.values() for i in own)
 
     def chunks(decimal: str) -> Iterator[pd.DataFrame]:
         spelled = _spelling_matters(sample, headers, found, schema, decimal)
@@ -159,7 +160,7 @@ def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
                 yield chunk
 
     def table(decimal: str) -> Table:
-        return gather(chunks(decimal), headers, schema, str(path), untyped=True)
+        return gather(chunks(decimal), headers, schema, str(path), untyped=True, points=points)
 
     if schema.decimal:
         return table(schema.decimal)
