@@ -183,6 +183,35 @@ def test_a_year_that_may_come_first_needs_the_format(read):
         read(text, date_format="%Q")
 
 
+@pytest.mark.parametrize(
+    ("dates", "layout"),
+    [
+        (["12.2023", "01.2024"], "%m.%Y"),
+        (["12.2019", "1.2020"], "%m.%Y"),
+        (["2023.9", "2023.10"], "%Y.%m"),
+        (["31.01", "01.02"], "%d.%m"),
+        (["122023", "012024"], "%m%Y"),
+        (["31012024", "01022024"], "%d%m%Y"),
+    ],
+)
+def test_dates_that_are_numbers_too_need_the_format(read, dates, layout):
+    with pytest.raises(InputError, match="ambiguous.*--date-format"):
+        read(steps(dates))
+    assert read(steps(dates), date_format=layout).reward.tolist() == [0, 1]
+
+
+def test_months_that_pandas_took_for_fractions_are_not_reversed():
+    with pytest.raises(InputError, match="ambiguous"):
+        read_log(pd.DataFrame({"episode": 1, "t": [12.2019, 1.2020], "action": 0, "reward": 0}))
+
+
+@pytest.mark.parametrize(
+    "times", [["01.2024", "02.2024"], ["08.30", "09.15"], ["1.11", "1.5"], ["2023.25", "2023.5"]]
+)
+def test_fractions_with_one_likely_order_need_no_format(read, times):
+    assert read(steps(times)).reward.tolist() == [0, 1]
+
+
 def test_dates_written_as_digits_follow_the_format(read):
     assert read(steps(["01022024", "31012024"]), date_format="%d%m%Y").reward.tolist() == [1, 0]
 

@@ -171,8 +171,8 @@ def _step_order(
         rows = np.arange(len(episode))
         disputed = np.zeros(len(rows), bool)
         disputed[order] = rows[order] != rows[_sorted(episode, *other)]
-        problem = "{} could be year first, day first or month first, so the order is ambiguous. "
-        table.reject(parts[0], disputed, problem + DATE_FORMAT)
+        problem = "{} could be a number, or a date with the year first, day first or month first, "
+        table.reject(parts[0], disputed, f"{problem}so the order is ambiguous. {DATE_FORMAT}")
     same = np.diff(episode[order]) == 0
     moves = [np.diff(step[order]) for step in steps]
     if (repeated := np.logical_and.reduce([same, *(move == 0 for move in moves)])).any():

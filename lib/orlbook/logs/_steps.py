@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from orlbook._errors import InputError
-from orlbook.logs._cells import is_numeric
+from orlbook.logs._cells import TEXT, is_numeric
 from orlbook.logs._keys import narrowed
 from orlbook.logs._table import Table
 
@@ -21,6 +21,17 @@ _LAYOUTS = {
     f"{day.replace('%y', year)} {time}".strip()
     for day, year, time in product(_DAYS, ("%y", "%Y"), _TIMES)
 } - {""}
+# Dates that are numbers too: by a year of four digits, or by a zero that no number starts with.
+_YEAR = r"(19|20)\d\d"
+_AS_NUMBERS = {
+    "%m.%Y": rf"\d\d?\.{_YEAR}",
+    "%Y.%m": rf"{_YEAR}\.\d\d?",
+    "%d.%m": r"0\d\.\d\d",
+    "%m%Y": rf"0\d{_YEAR}",
+    "%d%m%Y": rf"0\d\d\d{_YEAR}",
+    "%m%d%Y": rf"0\d\d\d{_YEAR}",
+}
+SPELLED = "|".join([r"0\d.*", *_AS_NUMBERS.values()])
 
 
 def orders(table: Table, column: pd.Series, date_format: str | None) -> list[np.ndarray]:
@@ -30,10 +41,15 @@ def orders(table: Table, column: pd.Series, date_format: str | None) -> list[np.
     if column.dtype.kind in "iu" and not date_format:
         return [column.to_numpy(np.int64)]
     if is_numeric(column) and not date_format:
-        return [narrowed(table.numbers(column))]
+        numbers = table.numbers(column)
+        # As a float, 1.2020 has lost the end of its year.
+        months = numbers.max() < 13 and np.allclose(numbers % 1, 0.2, rtol=0, atol=0.01)
+        codes, distinct = pd.factorize(numbers if months else numbers[:0])
+        text = pd.Series(distinct).map("{:.4f}".format).astype(TEXT)
+        return [narrowed(numbers), *(dates[codes] for dates in _lookalikes(text))]
     cells = table.cells(column)
     if not date_format and np.isfinite(cells.numbers).all():
-        return [narrowed(cells.numbers)[cells.codes]]
+        return [x[cells.codes] for x in (narrowed(cells.numbers), *_lookalikes(cells.text))]
     readings = {date_format or "ISO8601": _dates(cells.text, date_format or "ISO8601")}
     if not date_format and readings["ISO8601"].hasnans:
         readings |= {layout: _dates(cells.text, layout) for layout in _layouts(cells.text[:1])}
@@ -51,6 +67,13 @@ def orders(table: Table, column: pd.Series, date_format: str | None) -> list[np.
         for layout, dates in whole.items()
         if not layout.startswith("%y") or spans[layout] / 3 <= min(spans.values())
     ]
+
+
+def _lookalikes(text: pd.Series) -> list[np.ndarray]:
+    """The ways in which a column of numbers, such as 12.2023 and 01.2024, is one of dates too."""
+    layouts = (x for x, sign in _AS_NUMBERS.items() if text.str.fullmatch(sign).any())
+    readings = (_dates(text, layout) for layout in layouts)
+    return [dates.astype("int64").to_numpy() for dates in readings if not dates.hasnans]
 
 
 def _layouts(first: pd.Series) -> list[str]:

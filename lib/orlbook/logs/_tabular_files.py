@@ -23,6 +23,7 @@ from orlbook.logs._cells import TEXT, shows_decimal
 from orlbook.logs._gather import gather, has_decimal_commas
 from orlbook.logs._kinds import is_continuous
 from orlbook.logs._schema import Schema
+from orlbook.logs._steps import SPELLED
 from orlbook.logs._table import Table
 
 _HEADER_WITHIN = 30
@@ -198,7 +199,7 @@ def _spelling_matters(
             numbers = pd.to_numeric(cells, errors="coerce")
             if kind == "label" or not is_continuous(numbers):
                 text |= {i, *found.get(f"next_{name}", [])[j : j + 1]}
-    return text | {i for i in found.get("t", ()) if sample[i].str.match(r"0\d").any()}
+    return text | {i for i in found.get("t", ()) if sample[i].str.fullmatch(SPELLED).any()}
 
 
 def _spreadsheet(path: Path, schema: Schema) -> Table:
