@@ -4,6 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 import orlbook
 from orlbook import InputError, model_based
@@ -188,3 +192,48 @@ def test_sizes_beyond_memory_are_refused_before_it_is_spent(doses, quick):
             orlbook.evaluate(frame, orlbook.always(3), gamma=1)
         with pytest.raises(InputError, match="an id"):
             quick("bc", frame)
+
+
+@pytest.fixture
+def campaigns(rng):
+    frame = pd.DataFrame({"x": rng.choice([-1.5, 1.5], 400), "allowed_sms": True})
+    frame["channel"], frame["discount"] = rng.choice(["mail", "sms"], 400), rng.choice([0, 10], 400)
+    wanted = pd.DataFrame({"channel": np.where(frame.x > 0, "sms", "mail"), "discount": "10"})
+    wanted.loc[frame.x < 0, "discount"] = "0"
+    frame["reward"] = (frame[list(wanted)].astype(str) == wanted).sum(axis=1)
+    return frame.assign(behavior_prob=0.25), wanted
+
+
+def test_a_classifier_has_an_output_for_each_action_column(campaigns):
+    frame, wanted = campaigns
+    columns = {"state": "x", "action": list(wanted)}
+    log = orlbook.read_log(frame, columns=columns)
+    soft = MultiOutputClassifier(LogisticRegression(C=0.01)).fit(frame[["x"]], wanted)
+    for model in DecisionTreeClassifier().fit(frame[["x"]], wanted), soft:
+        assert orlbook.evaluate(log, model, gamma=1, estimators=["wis"]).value == pytest.approx(2)
+    first, second = soft.predict_proba(frame[["x"]])
+    weights = np.where(frame.channel == "sms", *first.T[::-1])
+    weights *= np.where(frame.discount == 10, *second.T[::-1])
+    report = orlbook.evaluate(log, soft, gamma=1, estimators=["wis"], stochastic=True)
+    assert report.value == pytest.approx(np.average(frame.reward, weights=weights))
+
+    masked = orlbook.read_log(frame.assign(allowed_sms=frame.channel == "sms"), columns=columns)
+    masked, policy = align(masked, soft)
+    taken = masked.action_labels[policy.mode(masked.state)]
+    assert (taken[:, 0] == np.where((frame.x > 0) & (frame.channel == "sms"), "sms", "mail")).all()
+    assert (taken[:, 1].astype(str) == wanted.discount).all()
+
+    for outputs, message in (["discount", "channel"], "in that order"), ("channel", "predicts 1"):
+        with pytest.raises(InputError, match=message):
+            align(log, DecisionTreeClassifier().fit(frame[["x"]], wanted[outputs]))
+
+
+def test_a_multilabel_classifier_chooses_several_flags(campaigns):
+    frame, wanted = campaigns
+    frame = frame.assign(sms=frame.channel == "sms", cut=frame.discount == 10)
+    log = orlbook.read_log(frame, columns={"state": "x", "action": ["sms", "cut"]})
+    model = OneVsRestClassifier(LogisticRegression(C=1e4))
+    model.fit(frame[["x"]], (wanted == ["sms", "10"]).astype(int))
+    for stochastic in False, True:
+        report = orlbook.evaluate(log, model, gamma=1, estimators=["wis"], stochastic=stochastic)
+        assert report.value == pytest.approx(2, abs=0.01)
