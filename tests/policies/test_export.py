@@ -316,7 +316,15 @@ def test_a_table_over_pairs_of_labels(export):
 
 @pytest.mark.parametrize(
     ("action", "expected"),
-    [("007", "007"), (3, 3), (0.5, 0.5), (True, True), (("mail", 5), ["mail", "5"])],
+    [
+        ("007", "007"),
+        (3, 3),
+        (0.5, 0.5),
+        (True, True),
+        (("mail", 5), ["mail", "5"]),
+        ("mail,5", ["mail", "5"]),
+        (["mail, twice"], "mail, twice"),
+    ],
 )
 def test_always_has_no_input_and_one_row(action, expected, export):
     (got,) = export(always(action))({}).tolist()
@@ -327,6 +335,15 @@ def test_always_has_no_input_and_one_row(action, expected, export):
 def test_always_with_an_otherwise_reads_the_mask(export):
     policy = always("mail", otherwise="none")
     assert_agrees(export(policy), policy, customers())
+
+
+@traces
+@pytest.mark.parametrize("otherwise", ["none, hi", ("none", "hi")])
+def test_always_over_several_columns_reads_the_masks_of_their_values(export, otherwise):
+    policy, rows = always("call,hi", otherwise=otherwise), pd.DataFrame({"allowed_call": [1, 0]})
+    file = export(policy)
+    assert file.types == {"allowed_call": "bool"}
+    assert file(rows).tolist() == policy.act(rows).tolist() == [["call", "hi"], ["none", "hi"]]
 
 
 @traces

@@ -24,7 +24,8 @@ def always(action: Any, *, otherwise: Any = None) -> Policy:
 
     Args:
         action: One of the log's own labels or numbers; for several columns, one for each, as a
-            sequence or separated by commas. For continuous actions, the amount.
+            sequence or separated by commas. For continuous actions, the amount. `act` and `export`
+            have no log to go by, so give them one label that holds a comma as `["a, b"]`.
         otherwise: What to take where a mask forbids `action`. By default each action that is
             allowed there is equally likely.
 
@@ -40,9 +41,14 @@ class _Always(DiscretePolicy):
 
     def __init__(self, action: Any, otherwise: Any) -> None:
         self._wishes = [action] if otherwise is None else [action, otherwise]
-        self.action_labels = pd.Series(self._wishes, dtype=object).infer_objects().to_numpy()
-        if np.ndim(action):
-            self.action_labels = np.array([list(x) for x in self._wishes], dtype=object)
+        rows = [_row(wish, split=True) for wish in self._wishes]
+        if len(rows[0]) != len(rows[-1]):
+            rows = [_row(wish, split=False) for wish in self._wishes]
+        if len(rows[0]) != len(rows[-1]):
+            raise InputError(f"{action!r} and otherwise={otherwise!r} must have as many columns")
+        labels = np.array(rows, dtype=object)
+        lone = labels.shape[1] == 1
+        self.action_labels = pd.Series(labels[:, 0]).infer_objects().to_numpy() if lone else labels
         self.source = f"always({action!r})"
 
     def __repr__(self) -> str:
@@ -83,9 +89,7 @@ class _Always(DiscretePolicy):
 
     def _row(self, wish: Any, log: Log) -> list[Any]:
         names = log.action_space.names
-        row = wish.split(",") if isinstance(wish, str) and len(names) > 1 else wish
-        row = list(row) if np.ndim(row) else [row]
-        if len(row) != len(names):
+        if len(row := _row(wish, split=len(names) > 1)) != len(names):
             raise InputError(
                 f"an action of {log.source} has a value for each of {names}; got {wish!r}"
             )
@@ -96,6 +100,13 @@ class _Always(DiscretePolicy):
         policy = GaussianPolicy(lambda state: amounts.to(state.device).repeat(len(state), 1), 0.0)
         policy.source, policy._reads_states = self.source, False
         return policy
+
+
+def _row(wish: Any, *, split: bool) -> list[Any]:
+    """A value for each column of an action."""
+    if split and isinstance(wish, str) and "," in wish:
+        return [part.strip() for part in wish.split(",")]
+    return list(wish) if np.ndim(wish) else [wish]
 
 
 def logged_actions(log: Log) -> np.ndarray:
