@@ -101,7 +101,7 @@ def fresh(n=3000):
     frame["tier"] = frame.tier.map({1: 1, 2: "2.0", 30: "030"})
     odd = {
         "plan": ["gold", " pro plus  ", "BASIC", "  ", "pro"],
-        "zip": ["7", "100.0"],
+        "zip": ["7", 100.0],
         "tier": ["4", "top", "1e999"],
         "member": ["TRUE", " n", "1", "0.0"],
     }

@@ -149,12 +149,16 @@ class Units:
 def _described(space: Space | None) -> dict[str, Any] | None:
     if space is None:
         return None
-    return {"names": space.names} if space.discrete else {"columns": columns_to_json(space.columns)}
+    if space.discrete:
+        unlabeled = [replace(column, labels=None) for column in space.columns]
+        return {"names": space.names, "columns": columns_to_json(unlabeled)}
+    return {"columns": columns_to_json(space.columns)}
 
 
 def _space(described: Mapping[str, Any], labels: np.ndarray | None) -> Space:
     if "names" in described:
-        return discrete_space(described["names"], labels)
+        columns = columns_from_json(described.get("columns"))
+        return discrete_space(columns or described["names"], labels)
     return Space(columns_from_json(described["columns"]) or ())
 
 

@@ -1,5 +1,6 @@
 """The one log type, and its readers."""
 
+from orlbook.logs._cells import GAPS as GAPS
 from orlbook.logs._conform import actions_in as actions_in, conform as conform
 from orlbook.logs._keys import keys as keys
 from orlbook.logs._labels import (
@@ -7,6 +8,7 @@ from orlbook.logs._labels import (
     plain as plain,
     positions as positions,
     spelled as spelled,
+    spellings as spellings,
 )
 from orlbook.logs._log import Log
 from orlbook.logs._masks import (
@@ -15,6 +17,7 @@ from orlbook.logs._masks import (
     mask_flags as mask_flags,
     permitted as permitted,
 )
+from orlbook.logs._misread import check_loaded as check_loaded
 from orlbook.logs._nested import action_names as action_names, in_order as in_order
 from orlbook.logs._read import LogLike as LogLike, read_log
 from orlbook.logs._schema import Schema as Schema

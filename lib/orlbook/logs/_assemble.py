@@ -14,6 +14,7 @@ from orlbook.logs._allowed import next_flags, read_masks
 from orlbook.logs._keys import combined, keys
 from orlbook.logs._kinds import code_actions, code_states, next_given
 from orlbook.logs._log import Log
+from orlbook.logs._originals import state_columns
 from orlbook.logs._steps import DATE_FORMAT, orders
 from orlbook.logs._table import Table
 
@@ -239,7 +240,8 @@ def _states(table: Table, episodes: _Episodes) -> dict[str, Any]:
     fields = {"state": state, "next_state": next_state}
     if not (known := given | ~last).all():
         fields["next_known"] = known
-    return fields | {"state_labels": coded.labels, "state_columns": coded.columns}
+    columns = state_columns(table, coded, [parts, after] if after else [parts])
+    return fields | {"state_labels": coded.labels, "state_columns": columns}
 
 
 def _next_allowed(

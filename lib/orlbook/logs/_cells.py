@@ -12,7 +12,7 @@ from orlbook.logs._labels import FLAGS
 
 TEXT = "string[pyarrow]"
 THOUSANDS = r"[-+]?\d+\.\d\d\d"
-_GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
+GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Cells:
     @cached_property
     def gaps(self) -> np.ndarray:
         """The spellings that mark a missing value where they stand among numbers."""
-        return self.text.str.lower().isin(_GAPS).to_numpy(bool)
+        return self.text.str.lower().isin(GAPS).to_numpy(bool)
 
     @property
     def words(self) -> np.ndarray:

@@ -21,6 +21,7 @@ from orlbook.logs._cells import (
     trimmed,
 )
 from orlbook.logs._labels import plain
+from orlbook.logs._originals import with_cells_of
 from orlbook.logs._schema import Schema, mask_name
 from orlbook.logs._table import Table
 
@@ -48,6 +49,8 @@ def gather(
     rows, n_rows, n_blank, kinds, tail = [], 0, 0, {}, pd.DataFrame()
     commas_elsewhere, witnesses = False, set() if points else {*range(len(headers))} - {*pieces}
     witnesses |= set() if untyped else {*found.get("state", ())}
+    states = {*found.get("state", ()), *found.get("next_state", ())}
+    originals: dict[int, pd.Series] = {}
     for chunk in chunks:
         if (blank := _blank_rows(chunk, found.get("reward", found["action"])[0])).any():
             chunk, n_blank = chunk[~blank], n_blank + int(blank.sum())
@@ -57,6 +60,8 @@ def gather(
         commas_elsewhere = commas_elsewhere or any(_has_commas(chunk.iloc[:, i]) for i in witnesses)
         for i, parts in pieces.items():
             parts.append(compact(chunk.iloc[:, i]))
+            if i in states and not untyped and len(chunk):
+                originals[i] = with_cells_of(chunk.iloc[:, i], originals.get(i))
             if isinstance(chunk.dtypes.iloc[i], pd.CategoricalDtype):
                 kinds[names[i]] = "label"
     if not n_rows:
@@ -65,6 +70,10 @@ def gather(
     table.notes = schema.near_misses(headers, found)
     table.unused = [name for i, name in enumerate(names) if i not in pieces]
     whole = {i: joined(pieces.pop(i)).rename(names[i]) for i in list(pieces)}
+    table.is_text = untyped
+    table.originals = {
+        names[i]: with_cells_of(whole[i]) if untyped else originals[i] for i in states
+    }
     for name, positions in found.items():
         parts = [as_flags(whole[i]) if untyped else whole[i] for i in positions]
         listed = [_holds_lists(part) and not mask_name(name) for part in parts]

@@ -1,6 +1,7 @@
 """One entry point for every kind of log."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -84,7 +85,7 @@ def _open(source: LogLike, schema: Schema, encoding: str) -> Table | Log:
     path = Path(source)
     suffix = suffix_of(path)
     if suffix in TABLE_SUFFIXES and not path.is_dir():
-        return read_table(path, schema, encoding=encoding)
+        return replace(read_table(path, schema, encoding=encoding), suffix=suffix)
     with reading(path):
         if not path.is_dir() and suffix not in _array_files.SUFFIXES:
             known = ", ".join((*TABLE_SUFFIXES, *_array_files.SUFFIXES))

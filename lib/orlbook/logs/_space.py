@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError, suggest
-from orlbook.logs._labels import FLAGS, plain, positions
+from orlbook.logs._cells import TEXT, Cells, is_numeric, parse
+from orlbook.logs._labels import plain, positions
+from orlbook.logs._written import Written
 
 UNSEEN = -1
 
@@ -25,12 +27,14 @@ class Column:
         kind: `number` or `label`.
         labels: For a label, what each code stands for; None if codes stand for themselves. For a
             number, None unless it is a flag: then how the table wrote 0 and 1, as in no and yes.
+        written: The reader's own record of how the table wrote it. It plays no part in `==`.
     """
 
     name: str
     _: KW_ONLY
     kind: Literal["number", "label"] = "number"
     labels: np.ndarray | None = None
+    written: Written = field(default_factory=Written, repr=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Column) and self._key == other._key
@@ -55,21 +59,36 @@ class Column:
 
     def _codes(self, values: pd.Series, reader: str) -> np.ndarray:
         """Floats: NaN for a gap, and `UNSEEN` for a label that is not among ours."""
-        if values.dtype.kind not in "biuf":
-            values = values.astype(object)
-            values = values.mask(values.astype(str).str.strip() == "")
-        gaps = values.isna().to_numpy()
-        if self.kind == "label" and self.labels is not None:
-            return np.where(gaps, np.nan, positions(values.to_numpy(), self.labels))
-        numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan, copy=True)
-        if (words := np.isnan(numbers) & ~gaps).any():
-            numbers[words] = values[words].astype(str).str.strip().str.lower().map(FLAGS)
+        numbers, gaps = self._read(values)
         if (wrong := ~np.isfinite(numbers) & ~gaps).any():
             raise InputError(
                 f"{reader} takes numbers in the column {self.name!r}, and was given "
                 f"{values[wrong].tolist()[0]!r}, which is text or is not finite."
             )
         return numbers
+
+    def _read(self, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+        """The codes, with text read as the table's was; and which of the NaNs are gaps."""
+        gaps = values.isna().to_numpy(copy=True)
+        is_text = np.zeros(len(values), bool)
+        if not is_numeric(values):
+            values = values.astype(object)
+            is_text[:] = [isinstance(x, str) for x in values]
+        numbers = pd.to_numeric(values.mask(is_text), errors="coerce")
+        numbers = numbers.to_numpy(float, na_value=np.nan, copy=True)
+        if is_text.any():
+            codes, text = pd.factorize(values[is_text].astype(TEXT).str.strip())
+            cells = Cells(codes, pd.Series(text), parse(pd.Series(text), self.written.decimal))
+            flagged = cells.words & (self.kind == "number" or self.labels is None)
+            numbers[is_text] = np.where(flagged, cells.flags, cells.numbers)[codes]
+            gaps[is_text] = cells.gaps[codes]
+        if self.kind == "number" or self.labels is None:
+            return numbers, gaps
+        if self.labels.dtype.kind in "if" and is_text.any():
+            values = values.mask(is_text & (np.abs(numbers) < 2**53), numbers)
+        places = positions(values.to_numpy(), self.labels)
+        gaps &= places < 0
+        return np.where(gaps, np.nan, places), gaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,9 +166,12 @@ class Space:
             InputError: If a column is missing, or holds text where a number belongs.
         """
         parts = [frame.iloc[:, i] for i in self.find(list(frame.columns), reader=reader)]
+        if self.labels is not None and self.labels.ndim == 1:
+            lone = replace(self.columns[0], kind="label", labels=self.labels)
+            return torch.as_tensor(lone._codes(parts[0], reader)).nan_to_num(UNSEEN).long()
         if self.labels is not None:
             rows = np.column_stack([part.to_numpy(object) for part in parts])
-            return torch.as_tensor(positions(rows.reshape(-1, *self.labels.shape[1:]), self.labels))
+            return torch.as_tensor(positions(rows, self.labels))
         pairs = zip(self.columns, parts, strict=True)
         codes = torch.as_tensor(np.column_stack([x._codes(part, reader) for x, part in pairs]))
         if self.discrete and not (codes == codes.round()).all():
@@ -235,23 +257,26 @@ def space_of(
     if columns is None or len(columns) != width:
         single = discrete and width == 1
         columns = [Column(role if single else f"{role}_{i}") for i in range(width)]
-    return discrete_space([x.name for x in columns], labels) if discrete else Space(tuple(columns))
+    return discrete_space(columns, labels) if discrete else Space(tuple(columns))
 
 
-def discrete_space(names: Sequence[str], labels: np.ndarray | None) -> Space:
+def discrete_space(names: Sequence[str | Column], labels: np.ndarray | None) -> Space:
     parts = [labels] if labels is None or labels.ndim == 1 else map(pd.unique, labels.T)
-    pairs = zip(names, parts, strict=True)
-    columns = [Column(name, kind="label", labels=own) for name, own in pairs]
+    pairs = zip((x if isinstance(x, Column) else Column(x) for x in names), parts, strict=True)
+    columns = [replace(column, kind="label", labels=own) for column, own in pairs]
     return Space(tuple(columns), discrete=True, labels=labels)
 
 
 def columns_to_json(columns: Sequence[Column] | None) -> list[dict[str, Any]] | None:
-    return None if columns is None else [dict(vars(column)) for column in columns]
+    if columns is None:
+        return None
+    return [vars(column) | {"written": column.written.to_json()} for column in columns]
 
 
 def columns_from_json(items: Sequence[Mapping[str, Any]] | None) -> tuple[Column, ...] | None:
-    def column(name: str, kind: Any, labels: list[Any] | None) -> Column:
+    def column(name: str, kind: Any, labels: list[Any] | None, written: Any = None) -> Column:
         known = None if labels is None else pd.Series(labels, dtype=object).infer_objects()
-        return Column(name, kind=kind, labels=None if known is None else np.asarray(known))
+        own = None if known is None else np.asarray(known)
+        return Column(name, kind=kind, labels=own, written=Written.from_json(written or {}))
 
     return None if items is None else tuple(column(**item) for item in items)

@@ -25,6 +25,9 @@ class Table:
         decimal: The decimal mark, if the user gave one.
         commas: Whether some cell shows a decimal comma.
         unused: The file's other headers.
+        originals: The distinct cells of the states' Series, by name, before any was converted.
+        suffix: Of a file of rows. Empty for a DataFrame.
+        is_text: Whether that file can hold nothing but text, as a CSV.
     """
 
     source: str
@@ -37,6 +40,9 @@ class Table:
     decimal: str | None = None
     commas: bool = False
     unused: list[str] = field(default_factory=list)
+    originals: dict[str, pd.Series] = field(default_factory=dict)
+    suffix: str = ""
+    is_text: bool = False
     notes: list[str] = field(default_factory=list)
 
     def __contains__(self, name: str) -> bool:
@@ -73,18 +79,25 @@ class Table:
         held = np.zeros(len(text), bool)
         if column.dtype == object:
             held[:] = [isinstance(cell, float) for cell in distinct]
-        written, decimal = text.mask(held, ""), self.decimal
-        if self.commas and not decimal:
-            points = shows_decimal(written, ".") and not shows_decimal(written, ",")
-            decimal = None if points else ","
-            if decimal and len(grouped := written[written.str.fullmatch(THOUSANDS)]):
-                self.notes.append(
-                    f"The table has decimal commas, so the point in {grouped.iloc[0]!r} "
-                    f"(column {column.name!r}) is read as a thousands separator."
-                )
+        written = text.mask(held, "")
+        decimal = self.decimal_of(written)
+        if decimal != self.decimal and len(grouped := written[written.str.fullmatch(THOUSANDS)]):
+            self.notes.append(
+                f"The table has decimal commas, so the point in {grouped.iloc[0]!r} "
+                f"(column {column.name!r}) is read as a thousands separator."
+            )
         numbers = parse(written, decimal)
         numbers[held] = distinct[held].tolist()
         return Cells(codes, text, numbers)
+
+    def decimal_of(self, column: pd.Series) -> str | None:
+        """The mark in a column's text. One that shows only points keeps them among commas."""
+        if self.decimal or not self.commas:
+            return self.decimal
+        if column.dtype == object:
+            column = column[[isinstance(cell, str) for cell in column]]
+        text = column.astype(TEXT)
+        return None if shows_decimal(text, ".") and not shows_decimal(text, ",") else ","
 
     def gaps(self, column: pd.Series) -> np.ndarray:
         """The rows that are blank, or say NA or the like, in a column meant for numbers."""

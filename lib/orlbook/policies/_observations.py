@@ -11,7 +11,17 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError, suggest
-from orlbook.logs import Mask, Space, find_header, governed, mask_flags, permitted, plain, positions
+from orlbook.logs import (
+    Mask,
+    Space,
+    check_loaded,
+    find_header,
+    governed,
+    mask_flags,
+    permitted,
+    plain,
+    positions,
+)
 
 Observations: TypeAlias = pd.DataFrame | np.ndarray
 
@@ -46,6 +56,7 @@ def _is_record(row: pd.Series, space: Space | None) -> bool:
 
 def encode(batch: Observations, space: Space, reader: str) -> Tensor:
     if isinstance(batch, pd.DataFrame):
+        check_loaded(batch, space, reader)
         return space.from_frame(batch, reader=reader)
     width = len(space.columns)
     if batch.ndim > 2 and math.prod(batch.shape[1:]) == width:  # frames, flattened as logs are
@@ -57,7 +68,7 @@ def encode(batch: Observations, space: Space, reader: str) -> Tensor:
     plain_numbers = rows.dtype.kind == "f" and not (space.discrete or space.is_mixed)
     if plain_numbers and not np.isinf(rows).any():
         return torch.tensor(np.ascontiguousarray(rows))
-    return space.from_frame(pd.DataFrame(rows), reader=reader)
+    return encode(pd.DataFrame(rows), space, reader)
 
 
 def permitted_actions(

@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from onnx import helper
 
-from orlbook.logs import FLAGS, Column, Space, positions, spelled
+from orlbook.logs import FLAGS, GAPS, Column, Space, positions, spelled, spellings
 from orlbook.policies._onnx_graph import Graph, element_type, type_name
 
 # Short of what would overflow a double, which a runtime's parser takes for an error.
 _NUMBER = r"[-+]?(\d{1,99}(\.\d{0,99})?|\.\d{1,99})([eE][-+]?\d\d?)?"
 _EMPTY = np.array("", object)
+_GROUPS = 5
 
 
 class Inputs:
@@ -26,6 +28,7 @@ class Inputs:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._values: dict[str, str] = {}
+        self._digits: dict[str, str] = {}
         self.described: dict[str, dict[str, Any]] = {}
 
     def state(self, space: Space, *, takes_gaps: bool) -> str:
@@ -63,7 +66,10 @@ class Inputs:
         elif column.labels is not None and isinstance(column.labels[0], str):
             self._declare(column.name, object, kind="flag", **labels)
         else:
-            self._declare(column.name, float, kind="flag" if column.is_flag else "number")
+            dtype = object if column.written.is_text else float
+            self._declare(column.name, dtype, kind="flag" if column.is_flag else "number")
+        if column.written.is_text or (column.kind == "label" and column.written.decimal):
+            self._digits[column.name] = self._plain(column.name, column.written.decimal or ".")
 
     def _declare(self, name: str, dtype: type, **about: Any) -> None:
         value = helper.make_tensor_value_info(name, element_type(dtype), ["n"], about["kind"])
@@ -73,20 +79,38 @@ class Inputs:
 
     def _trimmed(self, text: str) -> str:
         """Splitting at no space gives one trimmed word a row, or none if every row is blank."""
+        return self._pieces(text, 1, maxsplit=0)[0]
+
+    def _pieces(self, text: str, count: int, **how: Any) -> list[str]:
+        """The first pieces of each row, blank where it has fewer."""
         g = self._graph
         blank = g.op("Unsqueeze", g.op("Expand", _EMPTY, g.op("Shape", text)), [1])
-        words = g.op("Concat", g.op("StringSplit", text, maxsplit=0), blank, axis=1)
-        return g.op("Gather", words, 0, axis=1)
+        words = g.op("Concat", g.op("StringSplit", text, **how), *[blank] * count, axis=1)
+        return [g.op("Gather", words, i, axis=1) for i in range(count)]
+
+    def _plain(self, name: str, mark: str) -> str:
+        """10% as 10.e-2, and 1.234,5 as 1234.5. Any other text is unchanged."""
+        g, text, other = self._graph, self._values[name], "." if mark == "," else ","
+        amount = self._trimmed(self._pieces(text, 1, delimiter="%")[0])
+        whole, fraction = self._pieces(amount, 2, delimiter=mark)
+        percent = g.op("RegexFullMatch", text, pattern=".*%")
+        power = g.op("Where", percent, np.array("e-2", object), _EMPTY)
+        parts = [*self._pieces(whole, _GROUPS + 1, delimiter=other), np.array(".", object)]
+        joined = reduce(partial(g.op, "StringConcat"), [*parts, fraction, power])
+        grouped = rf"[1-9]\d?\d?([{other}]\d\d\d){{1,{_GROUPS}}}"
+        fits = g.op("RegexFullMatch", text, pattern=rf"[-+]?({grouped}|\d*)([{mark}]\d*)? *%?")
+        return g.op("Where", fits, joined, text)
 
     def _coded(self, column: Column, *, takes_gaps: bool) -> str:
         """[n] doubles: a number, a flag or a label's code, and NaN for a gap."""
         g, name = self._graph, column.name
         if column.kind == "label" and column.labels is not None:
             codes = g.cast(self._position(name, column.labels), float)
-            return g.op("Where", self._is_blank(name), np.nan, codes)
+            gap = g.op("And", self._is_gap(name), g.op("Less", codes, 0.0))
+            return g.op("Where", gap, np.nan, codes)
         number = self._number(name)
         if self.described[name]["type"] == "string":
-            wrong = g.op("And", g.op("IsNaN", number), g.op("Not", self._is_blank(name)))
+            wrong = g.op("And", g.op("IsNaN", number), g.op("Not", self._is_gap(name)))
             g.refuse(wrong, f"the column {name} takes {'a flag' if column.is_flag else 'digits'}")
         else:
             wrong = g.op("IsInf", number)
@@ -112,10 +136,10 @@ class Inputs:
         return point
 
     def _position(self, name: str, labels: np.ndarray) -> str:
-        """As `positions` finds text: by its spelling or, among numbers, by what it parses to."""
+        """As `positions` finds text, or the number or date that was printed as this text."""
         g, known = self._graph, pd.Series(labels).infer_objects().dropna()
-        texts = known.map(spelled).drop_duplicates()
-        found = g.look_up(self._values[name], texts.to_numpy(object), texts.index.to_numpy(), -1)
+        places = spellings(labels)
+        found = g.look_up(self._values[name], places.index.to_numpy(object), places.to_numpy(), -1)
         if known.dtype.kind not in "biuf":
             return found
         numbers = known.astype(float).drop_duplicates(keep=False)
@@ -127,7 +151,7 @@ class Inputs:
 
     def _number(self, name: str, words: Iterable[str] = FLAGS) -> str:
         """[n] doubles. Text that is neither a number nor one of the flags' `words` is NaN."""
-        g, value = self._graph, self._values[name]
+        g, value = self._graph, self._digits.get(name, self._values[name])
         if self.described[name]["type"] != "string":
             return value
         is_number = g.op("RegexFullMatch", value, pattern=_NUMBER)
@@ -135,12 +159,13 @@ class Inputs:
         number = g.op("Where", is_number, g.cast(digits, float), np.nan)
         for flag in 0.0, 1.0:
             pattern = "|".join(re.escape(word) for word in words if FLAGS[word] == flag)
-            is_word = g.op("RegexFullMatch", value, pattern=f"(?i){pattern}")
+            is_word = g.op("RegexFullMatch", self._values[name], pattern=f"(?i){pattern}")
             number = g.op("Where", is_word, flag, number)
         return number
 
-    def _is_blank(self, name: str) -> str:
-        return self._graph.op("RegexFullMatch", self._values[name], pattern=r"\s*")
+    def _is_gap(self, name: str) -> str:
+        pattern = "|".join([r"(?i)\s*", *map(re.escape, GAPS)])
+        return self._graph.op("RegexFullMatch", self._values[name], pattern=pattern)
 
 
 def _texts(labels: np.ndarray) -> pd.Series:
