@@ -1,13 +1,22 @@
 """A policy and the table that it came from agree on every cell, however that was written."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
 
 import orlbook
 from orlbook import InputError, read_log
+from orlbook.logs import _originals, _tabular_files
+from orlbook.policies import align
+from orlbook.policies._functions import from_function
 
 DAYS = ["2024-01-31", "2024-02-01", "2024-03-01"]
 # Three cells of a column, and the kind that is declared for it.
@@ -140,3 +149,87 @@ def test_a_load_that_loses_labels_is_named(csv):
     policy, path = trained_on("None", "gold", "")
     with pytest.warns(UserWarning, match="'None'.*keep_default_na=False"):
         policy.act(pd.read_csv(path))
+
+
+def seen_in(log):
+    """The column `x`, as a function gets it for the log's own rows."""
+    seen = []
+
+    def rule(states):
+        seen.append(states.x)
+        return ["a"] * len(states)
+
+    from_function(rule, log).probs(log.state)
+    return seen[-1]
+
+
+@each_column
+@pytest.mark.parametrize("state", [["x"], ["x", "age"], ["x", "plan"]], ids=" ".join)
+def test_a_function_sees_the_cells_of_the_table(case, state, csv, tmp_path):
+    frame = table_of(case)[0]
+    for source, expected in (frame, frame), (csv(frame), pd.read_csv(csv(frame))):
+        log = log_of(source, case, state)
+        log.save(tmp_path / "log.npz")
+        for one in log, read_log(tmp_path / "log.npz"):
+            pd.testing.assert_series_equal(seen_in(one), expected.x)
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["yes and no", "digits", "integers as labels", "zip codes with a gap", "dates", "percentages"],
+)
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx", "json"])
+def test_a_function_sees_a_file_as_pandas_reads_it(case, suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr(_tabular_files, "_CHUNK_ROWS", 2)
+    path, name = tmp_path / f"log.{suffix}", suffix.replace("xlsx", "excel")
+    options = {"orient": "records", "date_format": "iso"} if suffix == "json" else {"index": False}
+    getattr(table_of(case, n=12)[0], f"to_{name}")(path, **options)
+    expected = getattr(pd, f"read_{name}")(path).x
+    pd.testing.assert_series_equal(seen_in(log_of(path, case, ["x", "plan"])), expected)
+
+
+@pytest.mark.parametrize("case", ["yes and no", "digits", "digits with a gap", "objects", "coded"])
+@pytest.mark.parametrize("state", [["x", "age"], ["plan", "x"]], ids=" ".join)
+def test_a_rule_and_a_pipeline_of_the_table_are_valued_as_they_act(case, state):
+    frame, best = table_of(case)
+    frame = frame.assign(behavior_prob=0.5, allowed_a=True)
+    coder = make_column_transformer((OneHotEncoder(), ["x"]))
+    pipeline = make_pipeline(coder, DecisionTreeClassifier()).fit(frame[state], best)
+    for policy in pipeline, lambda states: np.where(states.x == frame.x[0], "a", "b"):
+        report = orlbook.evaluate(log_of(frame, case, state), policy, gamma=1, estimators=["wis"])
+        assert report.value == pytest.approx(1)
+
+
+def test_a_regressor_gets_the_cells_of_the_table():
+    frame = table_of("yes and no")[0].assign(action=lambda t: 0.5 + (t.x == "yes"))
+    coder = make_column_transformer((OneHotEncoder(), ["x"]))
+    pipeline = make_pipeline(coder, LinearRegression()).fit(frame[["x", "age"]], frame.action)
+    log, policy = align(log_of(frame, "yes and no", ["x", "age"]), pipeline)
+    np.testing.assert_allclose(policy.mode(log.state)[:, 0], frame.action)
+
+
+def test_by_position_a_function_gets_numbers():
+    def rule(states):
+        assert isinstance(states, np.ndarray) and states[:, 0].dtype == float
+        assert states[["x", "age"]].x.isin(["yes", "no"]).all()
+        return np.where(states[:, 0] == 1, "a", "b")
+
+    log = log_of(table_of("yes and no")[0].assign(behavior_prob=0.5), "yes and no", ["x", "age"])
+    assert orlbook.evaluate(log, rule, gamma=1, estimators=["wis"]).value == pytest.approx(1)
+
+
+def test_a_label_that_only_a_next_state_holds_keeps_its_type():
+    frame = pd.DataFrame({"x": ["1", "2", "1"], "y": ["2", "3", None], "action": "a", "reward": 0})
+    log = read_log(frame, columns={"state": "x", "next_state": "y"})
+    assert seen_in(replace(log, state=log.next_state)).tolist() == ["2", "3", "1"]
+
+
+def test_what_cannot_be_kept(monkeypatch, tmp_path):
+    frame = table_of("digits", n=6)[0]
+    spellings = frame.assign(x=["Yes", "yes", "yes", "no", "no", "no"])
+    assert seen_in(log_of(spellings, "digits", ["x", "age"])).tolist() == ["yes"] * 3 + ["no"] * 3
+    bins = pd.cut(np.arange(6), [-1, 2, 5])
+    log_of(frame.assign(x=bins), "digits", ["x", "age"]).save(tmp_path / "log.npz")
+    assert seen_in(read_log(tmp_path / "log.npz")).tolist() == bins.astype(str).tolist()
+    monkeypatch.setattr(_originals, "MOST_CELLS", 2)
+    assert seen_in(log_of(frame, "digits", ["x", "age"])).tolist() == [1, 2, 3] * 2

@@ -28,6 +28,7 @@ from orlbook.logs._space import (
     columns_to_json as columns_to_json,
     discrete_space as discrete_space,
     find_header as find_header,
+    own_frame as own_frame,
 )
 from orlbook.logs._summary import summarize
 from orlbook.logs._tabular_files import (

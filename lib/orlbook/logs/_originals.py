@@ -55,8 +55,8 @@ def _noted(table: Table, column: Column, sides: Sequence[pd.Series]) -> Column:
     if cells.empty:
         if table.is_text:
             cells = cells.astype({"i": int, "b": bool}.get(cells.dtype.kind, float))
-        plain = cells.dtype == float or (table.suffix and sides[0].hasnans)
-        return replace(column, written=replace(column.written, cells=None if plain else cells))
+        widened = table.suffix and sides[0].hasnans  # pandas makes floats of such a file's integers
+        return replace(column, written=replace(column.written, cells=None if widened else cells))
     cells = cells.sort_index(ascending=False, kind="stable").reset_index(drop=True)
     for side in sides[1:]:
         later = table.originals.get(str(side.name), cells).dropna()
@@ -71,7 +71,7 @@ def _noted(table: Table, column: Column, sides: Sequence[pd.Series]) -> Column:
         own, values = own[kept].reset_index(drop=True), column._values(held[kept])
         ours = pd.Series(values).infer_objects()
         if is_numeric(own) and is_numeric(ours) and own.astype(float).equals(ours.astype(float)):
-            written = replace(written, cells=None if own.dtype == float else own.iloc[:0])
+            written = replace(written, cells=pd.Series(dtype=own.dtype))
         elif not own.equals(ours):
             written = replace(written, cells=own, values=values)
     return replace(column, written=written)

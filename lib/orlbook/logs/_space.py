@@ -135,7 +135,7 @@ class Space:
         return not self.discrete and any(column.kind == "label" for column in self.columns)
 
     def to_frame(self, x: Tensor) -> pd.DataFrame:
-        """The table's own values.
+        """The numbers and labels that points stand for.
 
         Args:
             x: Points of this space, [n] or [n, d].
@@ -235,6 +235,15 @@ class Space:
         )
 
 
+def own_frame(x: Tensor, space: Space) -> pd.DataFrame:
+    """As `Space.to_frame`, but with the cells and the types that the user's table has in pandas."""
+    frame = space.to_frame(x)
+    for i, column in enumerate(space.columns):
+        if column.written.cells is not None:
+            frame.isetitem(i, column.written.restored(frame.iloc[:, i]))
+    return frame
+
+
 def find_header(name: str, headers: Sequence[object], reader: str) -> int | None:
     """The position of a column: by its exact name or else whatever the case and spacing."""
     exact = [i for i, header in enumerate(headers) if header == name]
@@ -267,10 +276,12 @@ def discrete_space(names: Sequence[str | Column], labels: np.ndarray | None) -> 
     return Space(tuple(columns), discrete=True, labels=labels)
 
 
-def columns_to_json(columns: Sequence[Column] | None) -> list[dict[str, Any]] | None:
+def columns_to_json(
+    columns: Sequence[Column] | None, *, cells: bool = False
+) -> list[dict[str, Any]] | None:
     if columns is None:
         return None
-    return [vars(column) | {"written": column.written.to_json()} for column in columns]
+    return [vars(column) | {"written": column.written.to_json(cells=cells)} for column in columns]
 
 
 def columns_from_json(items: Sequence[Mapping[str, Any]] | None) -> tuple[Column, ...] | None:

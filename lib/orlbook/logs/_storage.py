@@ -21,7 +21,7 @@ def write(path: Path, fields: Mapping[str, Any]) -> None:
     """`fields` are the arguments of `Log`."""
     if path.suffix != ".npz":
         raise InputError(f"{path}: a log is saved as .npz. For other formats use `to_frame()`.")
-    header = {name: columns_to_json(fields[name]) for name in _COLUMNS}
+    header = {name: columns_to_json(fields[name], cells=True) for name in _COLUMNS}
     header |= {"masks": [asdict(mask) for mask in fields["masks"]], "notes": list(fields["notes"])}
     arrays = {name: x for name, x in fields.items() if isinstance(x, torch.Tensor | np.ndarray)}
     _archive.write(path, "log", header, arrays, compress=True)

@@ -12,7 +12,7 @@ from torch import Tensor
 from orlbook._errors import InputError, suggest
 from orlbook._sampling import check_distributions
 from orlbook.fitting import one_hot
-from orlbook.logs import Log, Space, positions
+from orlbook.logs import Log, Space, own_frame, positions
 from orlbook.policies._always import logged_actions
 from orlbook.policies._policy import DiscretePolicy, GaussianPolicy, Policy
 
@@ -22,13 +22,20 @@ _READER = "the policy function"
 
 def from_function(function: Function, log: Log) -> Policy:
     """For discrete actions it returns probabilities or labels; for continuous ones, the actions."""
-    state, space = log.states()[0], log.state_space
+    log.states()
+    space = log.state_space
     assert space is not None
+    return from_rule(lambda state: function(observations_of(state, space)), log)
+
+
+def from_rule(rule: Callable[[Tensor], Any], log: Log) -> Policy:
+    """As `from_function`, for one that takes the log's tensor of states."""
+    state, space = log.states()[0], log.state_space
     if log.discrete_actions:
-        return _FunctionPolicy(function, log, function(observations_of(state[:2], space)))
+        return _FunctionPolicy(rule, log, rule(state[:2]))
 
     def actions(state: Tensor) -> Tensor:
-        output = function(observations_of(state, space))
+        output = rule(state)
         if isinstance(output, pd.DataFrame) and len(log.action_space.columns) > 1:
             output = log.action_space.from_frame(output, reader=log.source)
         return _tensor(output, state)
@@ -56,10 +63,7 @@ class _FunctionPolicy(DiscretePolicy):
             )
 
     def probs(self, state: Tensor) -> Tensor:
-        output, labels = (
-            self._function(observations_of(state, self.state_space)),
-            self.action_labels,
-        )
+        output, labels = self._function(state), self.action_labels
         if self._gives_labels:
             return self._chosen(output, state)
         probs = _tensor(output, state)
@@ -106,31 +110,38 @@ class _FunctionPolicy(DiscretePolicy):
 def observations_of(x: Tensor, space: Space) -> np.ndarray | pd.DataFrame:
     """States or actions as a user's function gets them: a DataFrame if no array can hold them."""
     if space.is_mixed or (space.discrete and len(space.columns) > 1):
-        return space.to_frame(x)
+        return own_frame(x, space)
     values = x.cpu().numpy()
-    if space.labels is not None:
-        return space.labels[values]
-    if not space.is_named or values.ndim == 1:
-        return values.copy()
-    named = values.copy().view(_NamedArray)
-    named.space = space
+    values = values.copy() if space.labels is None else space.labels[values]
+    if not space.is_named:
+        return values
+    named = values.view(_NamedArray)
+    named._origin = x, space
     return named
 
 
 class _NamedArray(np.ndarray):
-    """[n, d] numbers whose columns also answer to their names: `x[:, 0]`, or `x["age"]`."""
+    """`x[:, 0]` gives the log's numbers, and `x["age"]` or `x.age` the table's own column."""
 
-    space: Space | None = None
+    _origin: tuple[Tensor, Space] | None = None
 
     def __getitem__(self, key: Any) -> Any:
         names = [key] if isinstance(key, str) else key
         by_name = isinstance(names, list) and names and all(isinstance(x, str) for x in names)
-        if not (by_name and self.space):
+        if not (by_name and self._origin):
             return np.asarray(self)[key]
-        for name in set(names) - set(self.space.names):
-            raise InputError(f"a state has no column {name!r}. {suggest(name, self.space.names)}")
-        places = [self.space.names.index(name) for name in names]
-        return np.asarray(self)[:, places[0] if isinstance(key, str) else places]
+        x, space = self._origin
+        for name in set(names) - set(space.names):
+            raise InputError(f"a state has no column {name!r}. {suggest(name, space.names)}")
+        if not space.discrete:
+            places = [space.names.index(name) for name in dict.fromkeys(names)]
+            x, space = x[:, places], Space(tuple(space.columns[i] for i in places))
+        return own_frame(x, space)[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if self._origin and name in self._origin[1].names:
+            return self[name]
+        raise AttributeError(f"the states are a NumPy array, with no attribute or column {name!r}")
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return np.asarray(array)[()] if return_scalar else np.asarray(array)

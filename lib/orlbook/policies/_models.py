@@ -6,15 +6,14 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook._limits import check_actions
 from orlbook.fitting import one_hot
-from orlbook.logs import Column, Log, Space, positions
-from orlbook.policies._functions import from_function
+from orlbook.logs import Column, Log, Space, own_frame, positions
+from orlbook.policies._functions import from_rule
 from orlbook.policies._policy import DiscretePolicy, Policy
 
 
@@ -29,7 +28,7 @@ def from_model(model: Any, log: Log) -> Policy:
     if log.discrete_actions and hasattr(model, "classes_"):
         return _Classifier(model, log.state_space, _classes(model, log))
     space = log.state_space
-    policy = from_function(lambda x: model.predict(_inputs(model, x, space)), log)
+    policy = from_rule(lambda x: model.predict(_inputs(model, x, space)), log)
     policy.source = _name(model)
     return policy
 
@@ -38,7 +37,7 @@ def _classes(model: Any, log: Log) -> list[np.ndarray]:
     """Those of each output. A model has one output for each column of the action, in its order."""
     space, columns = log.state_space, log.action_space.columns
     assert space is not None
-    guess = model.predict(_inputs(model, space.to_frame(log.states()[0][:1]), space))
+    guess = model.predict(_inputs(model, log.states()[0][:1], space))
     if (width := np.size(guess)) != len(columns):
         raise InputError(
             f"an action of {log.source} has the columns {log.action_space.names}, and "
@@ -88,7 +87,7 @@ class _Classifier(DiscretePolicy):
         return twin
 
     def _inputs(self, state: Tensor) -> Any:
-        return _inputs(self._model, self.state_space.to_frame(state), self.state_space)
+        return _inputs(self._model, state, self.state_space)
 
     def _chances(self, state: Tensor) -> Tensor:
         if not hasattr(self._model, "predict_proba"):
@@ -114,11 +113,9 @@ class _Classifier(DiscretePolicy):
         return torch.where(probs.any(-1, True), probs, one_hot(best, probs.shape[1]) * permitted)
 
 
-def _inputs(model: Any, states: Any, space: Space) -> Any:
+def _inputs(model: Any, state: Tensor, space: Space) -> Any:
     """The columns that the model was fitted on, if it remembers them, or else an array of all."""
-    frame = states
-    if not isinstance(states, pd.DataFrame):
-        frame = pd.DataFrame(np.asarray(states).reshape(len(states), -1), columns=space.names)
+    frame = own_frame(state, space)
     if (names := getattr(model, "feature_names_in_", None)) is not None:
         places = Space(tuple(map(Column, names))).find(space.names, reader=_name(model))
         return frame.iloc[:, places].set_axis(names, axis=1)
