@@ -233,3 +233,12 @@ def test_what_cannot_be_kept(monkeypatch, tmp_path):
     assert seen_in(read_log(tmp_path / "log.npz")).tolist() == bins.astype(str).tolist()
     monkeypatch.setattr(_originals, "MOST_CELLS", 2)
     assert seen_in(log_of(frame, "digits", ["x", "age"])).tolist() == [1, 2, 3] * 2
+
+
+@pytest.mark.parametrize("case", ["yes and no", "digits", "zip codes", "dates"])
+@pytest.mark.parametrize("name", ["state", "state_0"])
+def test_a_pipeline_gets_the_cells_of_a_state_under_our_own_name(case, name):
+    frame, best = table_of(case)
+    frame = frame.rename(columns={"x": name}).assign(behavior_prob=0.5)
+    pipeline = make_pipeline(OneHotEncoder(), DecisionTreeClassifier()).fit(frame[[name]], best)
+    assert orlbook.evaluate(frame, pipeline, gamma=1, estimators=["wis"]).value == pytest.approx(1)

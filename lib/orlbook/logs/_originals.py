@@ -22,15 +22,18 @@ def with_cells_of(column: pd.Series, earlier: pd.Series | None = None) -> pd.Ser
         return earlier
     if is_numeric(column):
         return pd.Series(dtype=column.dtype)
-    counts = np.ones(len(column))
+    counts = None
     if earlier is not None:
-        column, counts = pd.concat([earlier, column]), np.append(earlier.index, counts)
+        counts = np.append(earlier.index, np.ones(len(column)))
+        column = pd.concat([earlier, column])
     try:
         codes = pd.factorize(column, use_na_sentinel=False)[0]
     except (TypeError, NotImplementedError):  # Its cells are lists.
         return pd.Series(dtype=float)
-    first = np.flatnonzero(~pd.Series(codes).duplicated())[: MOST_CELLS + 1]
-    return column.iloc[first].set_axis(np.bincount(codes, counts)[codes[first]])
+    totals = np.bincount(codes, counts)
+    rows = np.empty(len(totals), np.intp)
+    rows[codes] = np.arange(len(codes))
+    return column.iloc[rows[: MOST_CELLS + 1]].set_axis(totals[: MOST_CELLS + 1])
 
 
 def state_columns(
@@ -38,6 +41,8 @@ def state_columns(
 ) -> tuple[Column, ...] | None:
     """Those of `coded`, knowing how they were written. Plain numbers without names have none."""
     bare = [Column(str(part.name)) for part in sides[0]]
+    if coded.values[0].ndim == 1:
+        bare = [replace(bare[0], kind="label", labels=coded.labels)]
     columns = tuple(
         _noted(table, column, own)
         for column, *own in zip(coded.columns or bare, *sides, strict=True)
