@@ -301,7 +301,9 @@ def test_a_table_gives_its_likeliest_action_and_refuses_other_states(states, exp
     policy = read_policy(pd.DataFrame(rows, columns=["state", "action", "prob"]))
     for form in policy, policy.deterministic():
         assert_agrees(file := export(form), policy, pd.DataFrame({"state": states[::-1] * 2}))
-    for state in "7", "", "low ?":
+    if "007" in states:
+        assert file({"state": [7]}) == policy.act([7]) == policy.act(["007"])
+    for state in "07", "", "low ?":
         with pytest.raises(Exception, match="the table has no row for a state"):
             file({"state": [states[0], state]})
 
