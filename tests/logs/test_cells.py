@@ -183,6 +183,35 @@ def test_a_year_that_may_come_first_needs_the_format(read):
         read(text, date_format="%Q")
 
 
+@pytest.mark.parametrize(
+    ("dates", "layout"),
+    [
+        (["12.2023", "01.2024"], "%m.%Y"),
+        (["12.2019", "1.2020"], "%m.%Y"),
+        (["2023.9", "2023.10"], "%Y.%m"),
+        (["31.01", "01.02"], "%d.%m"),
+        (["122023", "012024"], "%m%Y"),
+        (["31012024", "01022024"], "%d%m%Y"),
+    ],
+)
+def test_dates_that_are_numbers_too_need_the_format(read, dates, layout):
+    with pytest.raises(InputError, match="ambiguous.*--date-format"):
+        read(steps(dates))
+    assert read(steps(dates), date_format=layout).reward.tolist() == [0, 1]
+
+
+def test_months_that_pandas_took_for_fractions_are_not_reversed():
+    with pytest.raises(InputError, match="ambiguous"):
+        read_log(pd.DataFrame({"episode": 1, "t": [12.2019, 1.2020], "action": 0, "reward": 0}))
+
+
+@pytest.mark.parametrize(
+    "times", [["01.2024", "02.2024"], ["08.30", "09.15"], ["1.11", "1.5"], ["2023.25", "2023.5"]]
+)
+def test_fractions_with_one_likely_order_need_no_format(read, times):
+    assert read(steps(times)).reward.tolist() == [0, 1]
+
+
 def test_dates_written_as_digits_follow_the_format(read):
     assert read(steps(["01022024", "31012024"]), date_format="%d%m%Y").reward.tolist() == [1, 0]
 
@@ -282,3 +311,30 @@ def test_actg_175_reads_as_it_is(outside_data):
     means = [round(log.reward[log.action == arm].mean().item(), 1) for arm in range(4)]
     assert means == [336.1, 403.2, 372.0, 374.3]
     assert log.state.isnan().sum(0).tolist() == [0, 0, 797]
+
+
+@pytest.mark.parametrize("columns", [{}, {"state": "dose"}], ids=["unused", "state"])
+def test_a_decimal_comma_in_any_column_tells_what_a_point_means(read, columns):
+    text = "action;reward;dose\n0;1.200;0,5\n"
+    frame = pd.read_csv(io.StringIO(text), sep=";", dtype=str)
+    late = text.replace("0,5", "1") + "0;950;1\n" * 1100 + "0;950;0,5\n"
+    for log in (
+        read(text, columns=columns),
+        read(late, columns=columns),
+        read_log(frame, columns=columns),
+    ):
+        assert log.reward[0] == 1200
+        assert any("thousands separator" in note for note in log.notes)
+    assert read(text, decimal=".").reward.tolist() == [1.2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'action,reward,items\n0,1.200,"1,2"\n0,2.125,"1,2,3"\n',
+        'action,reward,behavior_prob,items\n0,1.200,0.5,"1,2"\n0,2.125,0.5,"3,4"\n',
+    ],
+    ids=["lists", "a point elsewhere"],
+)
+def test_commas_in_an_unused_column_need_not_be_decimal(read, text):
+    assert read(text).reward.tolist() == [1.2, 2.125]

@@ -101,7 +101,7 @@ def fresh(n=3000):
     frame["tier"] = frame.tier.map({1: 1, 2: "2.0", 30: "030"})
     odd = {
         "plan": ["gold", " pro plus  ", "BASIC", "  ", "pro"],
-        "zip": ["7", "100.0"],
+        "zip": ["7", 100.0],
         "tier": ["4", "top", "1e999"],
         "member": ["TRUE", " n", "1", "0.0"],
     }
@@ -301,7 +301,9 @@ def test_a_table_gives_its_likeliest_action_and_refuses_other_states(states, exp
     policy = read_policy(pd.DataFrame(rows, columns=["state", "action", "prob"]))
     for form in policy, policy.deterministic():
         assert_agrees(file := export(form), policy, pd.DataFrame({"state": states[::-1] * 2}))
-    for state in "7", "", "low ?":
+    if "007" in states:
+        assert file({"state": [7]}) == policy.act([7]) == policy.act(["007"])
+    for state in "07", "", "low ?":
         with pytest.raises(Exception, match="the table has no row for a state"):
             file({"state": [states[0], state]})
 
@@ -316,7 +318,15 @@ def test_a_table_over_pairs_of_labels(export):
 
 @pytest.mark.parametrize(
     ("action", "expected"),
-    [("007", "007"), (3, 3), (0.5, 0.5), (True, True), (("mail", 5), ["mail", "5"])],
+    [
+        ("007", "007"),
+        (3, 3),
+        (0.5, 0.5),
+        (True, True),
+        (("mail", 5), ["mail", "5"]),
+        ("mail,5", ["mail", "5"]),
+        (["mail, twice"], "mail, twice"),
+    ],
 )
 def test_always_has_no_input_and_one_row(action, expected, export):
     (got,) = export(always(action))({}).tolist()
@@ -327,6 +337,15 @@ def test_always_has_no_input_and_one_row(action, expected, export):
 def test_always_with_an_otherwise_reads_the_mask(export):
     policy = always("mail", otherwise="none")
     assert_agrees(export(policy), policy, customers())
+
+
+@traces
+@pytest.mark.parametrize("otherwise", ["none, hi", ("none", "hi")])
+def test_always_over_several_columns_reads_the_masks_of_their_values(export, otherwise):
+    policy, rows = always("call,hi", otherwise=otherwise), pd.DataFrame({"allowed_call": [1, 0]})
+    file = export(policy)
+    assert file.types == {"allowed_call": "bool"}
+    assert file(rows).tolist() == policy.act(rows).tolist() == [["call", "hi"], ["none", "hi"]]
 
 
 @traces

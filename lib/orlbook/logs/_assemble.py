@@ -14,6 +14,7 @@ from orlbook.logs._allowed import next_flags, read_masks
 from orlbook.logs._keys import combined, keys
 from orlbook.logs._kinds import code_actions, code_states, next_given
 from orlbook.logs._log import Log
+from orlbook.logs._originals import state_columns
 from orlbook.logs._steps import DATE_FORMAT, orders
 from orlbook.logs._table import Table
 
@@ -171,8 +172,8 @@ def _step_order(
         rows = np.arange(len(episode))
         disputed = np.zeros(len(rows), bool)
         disputed[order] = rows[order] != rows[_sorted(episode, *other)]
-        problem = "{} could be year first, day first or month first, so the order is ambiguous. "
-        table.reject(parts[0], disputed, problem + DATE_FORMAT)
+        problem = "{} could be a number, or a date with the year first, day first or month first, "
+        table.reject(parts[0], disputed, f"{problem}so the order is ambiguous. {DATE_FORMAT}")
     same = np.diff(episode[order]) == 0
     moves = [np.diff(step[order]) for step in steps]
     if (repeated := np.logical_and.reduce([same, *(move == 0 for move in moves)])).any():
@@ -239,7 +240,8 @@ def _states(table: Table, episodes: _Episodes) -> dict[str, Any]:
     fields = {"state": state, "next_state": next_state}
     if not (known := given | ~last).all():
         fields["next_known"] = known
-    return fields | {"state_labels": coded.labels, "state_columns": coded.columns}
+    columns = state_columns(table, coded, [parts, after] if after else [parts])
+    return fields | {"state_labels": coded.labels, "state_columns": columns}
 
 
 def _next_allowed(

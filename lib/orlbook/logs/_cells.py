@@ -11,7 +11,8 @@ import pandas as pd
 from orlbook.logs._labels import FLAGS
 
 TEXT = "string[pyarrow]"
-_GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
+THOUSANDS = r"[-+]?\d+\.\d\d\d"
+GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Cells:
     @cached_property
     def gaps(self) -> np.ndarray:
         """The spellings that mark a missing value where they stand among numbers."""
-        return self.text.str.lower().isin(_GAPS).to_numpy(bool)
+        return self.text.str.lower().isin(GAPS).to_numpy(bool)
 
     @property
     def words(self) -> np.ndarray:

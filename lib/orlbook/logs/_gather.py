@@ -9,8 +9,19 @@ import pandas as pd
 
 from orlbook._errors import InputError
 from orlbook._limits import check_size
-from orlbook.logs._cells import TEXT, as_flags, compact, is_numeric, joined, shows_decimal, trimmed
+from orlbook.logs._cells import (
+    TEXT,
+    THOUSANDS,
+    as_flags,
+    compact,
+    is_numeric,
+    joined,
+    parse,
+    shows_decimal,
+    trimmed,
+)
 from orlbook.logs._labels import plain
+from orlbook.logs._originals import with_cells_of
 from orlbook.logs._schema import Schema, mask_name
 from orlbook.logs._table import Table
 
@@ -24,24 +35,33 @@ def gather(
     source: str,
     *,
     untyped: bool = False,
+    points: bool = False,
     own_names: Mapping[str, str] | None = None,
 ) -> Table:
     """Keep the columns we use and the rows that are not blank.
 
     In an `untyped` file, such as a CSV, even flags and fractions can only be written as text.
+    `points`: a column that we use shows a decimal point, so the others' commas tell nothing.
     """
     found = schema.match(headers, source)
     names = [str((own_names or {}).get(str(header), header)).strip() for header in headers]
     pieces: dict[int, list[pd.Series]] = {i: [] for positions in found.values() for i in positions}
     rows, n_rows, n_blank, kinds, tail = [], 0, 0, {}, pd.DataFrame()
+    commas_elsewhere, witnesses = False, set() if points else {*range(len(headers))} - {*pieces}
+    witnesses |= set() if untyped else {*found.get("state", ())}
+    states = {*found.get("state", ()), *found.get("next_state", ())}
+    originals: dict[int, pd.Series] = {}
     for chunk in chunks:
         if (blank := _blank_rows(chunk, found.get("reward", found["action"])[0])).any():
             chunk, n_blank = chunk[~blank], n_blank + int(blank.sum())
         n_rows, tail = n_rows + len(chunk), chunk if len(chunk) else tail
         check_size(source, rows=n_rows, values=n_rows * len(pieces))
         rows.append(chunk.index)
+        commas_elsewhere = commas_elsewhere or any(_has_commas(chunk.iloc[:, i]) for i in witnesses)
         for i, parts in pieces.items():
             parts.append(compact(chunk.iloc[:, i]))
+            if i in states and not untyped and len(chunk):
+                originals[i] = with_cells_of(chunk.iloc[:, i], originals.get(i))
             if isinstance(chunk.dtypes.iloc[i], pd.CategoricalDtype):
                 kinds[names[i]] = "label"
     if not n_rows:
@@ -50,6 +70,10 @@ def gather(
     table.notes = schema.near_misses(headers, found)
     table.unused = [name for i, name in enumerate(names) if i not in pieces]
     whole = {i: joined(pieces.pop(i)).rename(names[i]) for i in list(pieces)}
+    table.is_text = untyped
+    table.originals = {
+        names[i]: with_cells_of(whole[i]) if untyped else originals[i] for i in states
+    }
     for name, positions in found.items():
         parts = [as_flags(whole[i]) if untyped else whole[i] for i in positions]
         listed = [_holds_lists(part) and not mask_name(name) for part in parts]
@@ -62,7 +86,9 @@ def gather(
             for part, is_list in zip(parts, listed, strict=True)
             for entry in (_spread(table, part) if is_list else [part])
         ]
-    table.commas = has_decimal_commas(table.columns, untyped=untyped)
+    table.commas = has_decimal_commas(table.columns, untyped=untyped) or (
+        commas_elsewhere and any(_may_group(part, untyped=untyped) for part in whole.values())
+    )
     if "reward" in found:
         _reject_totals(table, tail.set_axis(names, axis=1), found, schema)
     if n_blank:
@@ -103,6 +129,23 @@ def has_decimal_commas(columns: Mapping[str, list[pd.Series]], *, untyped: bool 
         for part in parts
         if part.dtype in (TEXT, object)
     )
+
+
+def _has_commas(column: pd.Series) -> bool:
+    """Whether it holds numbers with decimal commas, and no list such as 1,2,3."""
+    if pd.api.types.infer_dtype(column) not in ("string", "mixed-integer"):
+        return False
+    if not shows_decimal(text := column.astype(TEXT), ","):
+        return False
+    text = trimmed(text).dropna().drop_duplicates()
+    return not np.isnan(parse(text[text.str.match(r"\d")], ",")).any()
+
+
+def _may_group(column: pd.Series, *, untyped: bool) -> bool:
+    """Whether a cell may be like 1.200. A CSV's fractions no longer show how they were written."""
+    if is_numeric(column):
+        return untyped and column.dtype.kind == "f"
+    return bool(column.astype(TEXT).str.fullmatch(THOUSANDS).any())
 
 
 def _reject_totals(

@@ -19,10 +19,11 @@ import pandas as pd
 
 from orlbook._errors import InputError
 from orlbook._limits import TooLargeError, check_size
-from orlbook.logs._cells import TEXT
+from orlbook.logs._cells import TEXT, shows_decimal
 from orlbook.logs._gather import gather, has_decimal_commas
 from orlbook.logs._kinds import is_continuous
 from orlbook.logs._schema import Schema
+from orlbook.logs._steps import SPELLED
 from orlbook.logs._table import Table
 
 _HEADER_WITHIN = 30
@@ -141,6 +142,7 @@ def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
     )
     found = schema.match(headers, str(path))
     sample = read(dtype=TEXT, nrows=1000)
+    points = any(shows_decimal(sample[i], ".") for own in found.values() for i in own)
 
     def chunks(decimal: str) -> Iterator[pd.DataFrame]:
         spelled = _spelling_matters(sample, headers, found, schema, decimal)
@@ -159,7 +161,7 @@ def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
                 yield chunk
 
     def table(decimal: str) -> Table:
-        return gather(chunks(decimal), headers, schema, str(path), untyped=True)
+        return gather(chunks(decimal), headers, schema, str(path), untyped=True, points=points)
 
     if schema.decimal:
         return table(schema.decimal)
@@ -197,7 +199,7 @@ def _spelling_matters(
             numbers = pd.to_numeric(cells, errors="coerce")
             if kind == "label" or not is_continuous(numbers):
                 text |= {i, *found.get(f"next_{name}", [])[j : j + 1]}
-    return text | {i for i in found.get("t", ()) if sample[i].str.match(r"0\d").any()}
+    return text | {i for i in found.get("t", ()) if sample[i].str.fullmatch(SPELLED).any()}
 
 
 def _spreadsheet(path: Path, schema: Schema) -> Table:
