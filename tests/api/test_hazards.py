@@ -195,6 +195,15 @@ def test_a_hole_that_the_probabilities_cannot_prove_still_withholds_trust(state,
     assert report.verdict == "caution" and "unseen_actions" in codes(report)
 
 
+def test_a_segment_of_a_few_rows_shows_in_the_other_actions_probabilities(rng):
+    """Some twenty rows without the action would be no surprise in themselves."""
+    for barred, share in (lambda x: x.age < 22, 1 / 30), (lambda x: x.age < 0, 0):
+        frame = offers(rng, 600, barred=barred)
+        log = orlbook.read_log(frame, columns={"state": ["age", "plan"]})
+        effect = evaluate(log, always(2), estimators=["wis"]).diagnostics["unseen_effect"]
+        assert effect == pytest.approx(2 * share, rel=0.6)
+
+
 def test_groups_of_very_unequal_size_are_covered(rng):
     missed = 0
     for _ in range(400):

@@ -1,5 +1,7 @@
 import pytest
 
+from orlbook.cli import main
+
 
 @pytest.fixture(scope="module")
 def today(pin):
@@ -54,6 +56,15 @@ def test_a_breaking_signature_is_caught(new):
 def test_every_command_keeps_its_flags(release, today):
     for command, flags in release.flags.items():
         assert set(flags) <= set(today["flags"][command])
+
+
+def test_no_abbreviation_has_become_ambiguous(release, capsys):
+    for command, flags in release.flags.items():
+        for short in {flag[:end] for flag in flags for end in range(3, len(flag))}:
+            if sum(flag.startswith(short) for flag in [*flags, "--help"]) == 1:
+                with pytest.raises(SystemExit):
+                    main([command, short, "--no-such-flag"])
+                assert "ambiguous" not in capsys.readouterr().err
 
 
 def test_every_chapter_keeps_its_parameters(release, today):

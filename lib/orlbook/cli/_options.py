@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -94,6 +94,12 @@ def add_question_options(parser: ArgumentParser) -> None:
     option("--json", action="store_true", help="print JSON")
     option("--seed", type=int, default=0, metavar="N", help="default: 0")
     option("--device", default="cpu", help="auto, cpu or cuda; default: cpu")
+    keep_short_forms(parser, "device", "--d", "--de")
+
+
+def keep_short_forms(parser: ArgumentParser, name: str, *forms: str, **how: Any) -> None:
+    """Abbreviations that a release took, and that a later flag has made ambiguous."""
+    parser.add_argument(*forms, dest=name, default=SUPPRESS, help=SUPPRESS, **how)
 
 
 def policy_option(text: str | None, args: Namespace) -> Any:

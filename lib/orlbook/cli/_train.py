@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from orlbook._errors import InputError
-from orlbook.cli._options import add_log_options, read_log_option, show_notes
+from orlbook.cli._options import add_log_options, keep_short_forms, read_log_option, show_notes
 
 _OWN_OPTIONS = (
     *("algorithm", "log", "steps", "seed", "n_seeds"),
@@ -43,6 +43,8 @@ def add_parser(commands: Any) -> None:
         help="independent learners in one batched model, saved in DIR/member_0, DIR/member_1, ...",
     )
     parser.add_argument("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
+    keep_short_forms(parser, "device", "--d", "--de")
+    keep_short_forms(parser, "column", "--c", "--co", action="extend", nargs="+")
     parser.add_argument("--resume", action="store_true", help="go on from the checkpoint in DIR")
     parser.add_argument(
         "--compile",
