@@ -180,7 +180,7 @@ record(
 # - **The verdict.** `reliable` means that no check failed; in our tests, such intervals hold the
 #   truth about as often as they promise. `caution` gives a value and a reason to doubt it.
 #   `unsupported` gives no value, because any number would mislead. The verdict is about the
-#   *estimate*: a policy can be reliably bad.
+#   *estimate*: a policy can be reliably bad, and a reliable interval can be uselessly wide.
 # - **The difference** from the logged policy is usually the number that you want. It is computed
 #   episode by episode, so luck that the two share cancels. If its interval includes zero, the log
 #   has not shown that your policy is any better.
@@ -253,7 +253,8 @@ record(logged_on_held_out=held_out.returns(gamma).mean())
 # %% [markdown]
 # Be ready for a disappointment. A deterministic policy gives weight only to episodes in which the
 # logger happened to agree with it at *every* step. If episodes are long, those are few, and the
-# verdict says so. That is no fault of the learner: the log cannot tell.
+# report shows it: by an interval too wide to settle anything, or by a verdict that withholds trust.
+# That is no fault of the learner: the log cannot tell.
 #
 # It can often tell about a smaller step. Suppose that we follow the new policy only for a share
 # $\alpha$ of the decisions, and otherwise carry on as before. The probability of a logged action is

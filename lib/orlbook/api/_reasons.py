@@ -62,7 +62,7 @@ _WORDS = {
     "lucky_draw": (
         "The episodes that count most happened to hold no large surprise, although others did. Had "
         "they met one as often, the interval would be about {factor:.2g} times as wide.",
-        "Log more episodes that follow the policy, or give reward_range= for a bound that holds "
+        "Log more episodes that follow the policy. The lower bound from reward_range= holds "
         "regardless.",
     ),
     "heavy_tail": (
@@ -146,7 +146,7 @@ _WORDS = {
     "no_interval": ("No interval could be formed for this estimate.", "Log more {units}."),
     "few_units": (
         "One or two {units} make up most of the variance, so the interval may be too narrow.",
-        "Log more {units}, or give reward_range= for a bound that holds regardless.",
+        "Log more {units}. The lower bound from reward_range= holds regardless.",
     ),
     "disagreement": (
         "Estimators that should agree are {z:.1f} standard errors apart.",
