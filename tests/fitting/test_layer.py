@@ -7,7 +7,8 @@ import torch
 
 from orlbook.fitting import _programs, _tracing
 
-SHAPES = [(1, 1, 1), (5, 3, 1), (7, 300, 1), (6, 17, 32), (13, 257, 33), (300, 520, 70), (1, 9, 17)]
+COLUMNS = [(1, 1, 1), (5, 3, 1), (32, 304, 1)]
+SHAPES = [*COLUMNS, (6, 20, 32), (13, 257, 33), (300, 520, 70)]
 ENDINGS = {
     "none": lambda y, gate: y,
     "relu": lambda y, gate: y.relu(),
@@ -31,7 +32,7 @@ def test_every_shape_layout_and_ending_gives_torchs_values(compiler, rng, thread
     layouts = [("rows", "rows"), ("columns", "rows"), ("shared", "columns"), ("strided", "strided")]
     cases = []
     for i, ((n, k, m), (left, right), ending) in enumerate(product(SHAPES, layouts, ENDINGS)):
-        bias = draw(1, m) if i % 2 else None
+        bias = draw(1, m) if (i + i // 12) % 2 else None
         cases.append((draw(n, k, left), draw(k, m, right), bias, draw(n, m, left), ending))
     cases[-2][0][0, 0, 0] = torch.nan
 

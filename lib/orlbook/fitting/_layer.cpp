@@ -23,6 +23,7 @@ constexpr int64_t LANES = 4;
 constexpr int64_t ROWS = 6, WIDTH = 2 * LANES, DEPTH = 256;
 constexpr int64_t WORTH_THREADS = 1 << 22;
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 
 struct Matrix {
   float* data = nullptr;
@@ -74,6 +75,9 @@ inline void tile(const Pass& p, const float* panel, int64_t i, int64_t j) {
   }
   const Matrix start = p.start, gate = p.gate, out = p.out;
   const bool relu = p.relu;
+  Vector bias[VECTORS] = {};  // at an edge it is slow to load, and every row has the same
+  for (int v = 0; v < VECTORS && !WHOLE && start.data; ++v)
+    bias[v] = start.load(i, j + v * LANES, columns - v * LANES);
 #pragma GCC unroll 6
   for (int r = 0; r < ROWS; ++r)
 #pragma GCC unroll 2
@@ -81,7 +85,7 @@ inline void tile(const Pass& p, const float* panel, int64_t i, int64_t j) {
       if (r >= rows) continue;
       const int64_t column = j + v * LANES, left = columns - v * LANES;
       Vector y = sum[r][v], zero = {};
-      if (start.data) y += start.load(i + r, column, left);
+      if (start.data) y += WHOLE || start.down ? start.load(i + r, column, left) : bias[v];
       if (relu) y = y <= zero ? zero : y;  // so written, NaN stays NaN
       if (gate.data) y = gate.load(i + r, column, left) <= zero ? zero : y;
       float* place = out.at(i + r, column);
@@ -115,6 +119,17 @@ const float* pack(const Matrix& weight, int64_t depth, int64_t columns) {
     done = whole * WIDTH;
   }
   const int64_t down = weight.down;
+  for (; down == 1 && depth % 4 == 0 && done + 4 <= columns; done += 4) {
+    float* from = weight.at(0, done);
+    Row* panel = rows + done / WIDTH * depth;
+    for (int64_t k = 0, next = weight.across, j = done % WIDTH; k < depth; k += 4, from += 4) {
+      const Four a = *(Four*)from, b = *(Four*)(from + next);
+      const Four c = *(Four*)(from + 2 * next), d = *(Four*)(from + 3 * next);
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i)
+        *(Four*)(panel[k + i].entries + j) = Four{a[i], b[i], c[i], d[i]};
+    }
+  }
   for (int64_t j = done; j < columns; ++j) {
     const float* from = weight.at(0, j);
     Row* panel = rows + j / WIDTH * depth;
@@ -125,23 +140,29 @@ const float* pack(const Matrix& weight, int64_t depth, int64_t columns) {
 }
 
 // A single column, such as a critic's output or its gradient, would fill one lane of each vector.
-void column(const Pass& p, const float* weights) {
-  float* out = p.out.data;
-  if (p.x.across == 1) {
-    for (int64_t i = 0; i < p.rows; ++i) {
-      const float* x = p.x.at(i, 0);
-      float sum = p.start.data ? *p.start.at(i, 0) : 0;
-#pragma omp simd reduction(+ : sum)
-      for (int64_t k = 0; k < p.depth; ++k) sum += x[k] * weights[k];
-      out[i] = sum;
-    }
-    return;
+// These two run along whichever axis of x is dense, which must hold whole vectors.
+void column_by_rows(const Pass& p, const float* weights) {
+  for (int64_t i = 0; i < p.rows; ++i) {
+    const Vector* x = reinterpret_cast<const Vector*>(p.x.at(i, 0));
+    Vector sum = {};
+    for (int64_t k = 0; k < p.depth / LANES; ++k)
+      sum += x[k] * reinterpret_cast<const Vector*>(weights)[k];
+    Four quarter = {};
+#pragma GCC unroll 4
+    for (int64_t lane = 0; lane < LANES; lane += 4)
+      quarter += Four{sum[lane], sum[lane + 1], sum[lane + 2], sum[lane + 3]};
+    const float start = p.start.data ? *p.start.at(i, 0) : 0;
+    p.out.data[i] = start + ((quarter[0] + quarter[2]) + (quarter[1] + quarter[3]));
   }
-  for (int64_t i = 0; i < p.rows; ++i) out[i] = p.start.data ? *p.start.at(i, 0) : 0;
-  for (int64_t k = 0; k < p.depth; ++k) {
-    const float *x = p.x.at(0, k), weight = weights[k];
-#pragma omp simd
-    for (int64_t i = 0; i < p.rows; ++i) out[i] += x[i] * weight;
+}
+
+void column_by_terms(const Pass& p, const float* weights) {
+  for (int64_t i = 0; i < p.rows; ++i) p.out.data[i] = p.start.data ? *p.start.at(i, 0) : 0;
+  Vector* out = reinterpret_cast<Vector*>(p.out.data);
+  for (int64_t k = 0, count = p.rows / LANES; k < p.depth; ++k) {
+    const Vector* x = reinterpret_cast<const Vector*>(p.x.at(0, k));
+    const float weight = weights[k];
+    for (int64_t i = 0; i < count; ++i) out[i] += x[i] * weight;
   }
 }
 
@@ -161,15 +182,17 @@ extern "C" AOTITorchError aoti_torch_cpu_layer(AtenTensorHandle x, AtenTensorHan
   const Matrix left(x), right(weight), result(*out), gates = gate ? Matrix(*gate) : Matrix();
   Matrix biases = bias ? Matrix(*bias) : Matrix();
   biases.down = 0;
-  const bool single = columns == 1 && right.down == 1 && (left.across == 1 || left.down == 1);
+  const bool single = columns == 1 && right.down == 1 && !relu && !gate;
+  const bool by_rows = left.across == 1 && terms % LANES == 0;
+  const bool by_terms = left.down == 1 && rows % LANES == 0;
   for (int64_t member = 0; member < members; ++member)
     for (int64_t k = 0; k < terms; k += DEPTH) {
       const bool last = k + DEPTH >= terms;
       const Pass pass{left.from(member, 0, k), (k ? result : biases).from(member),
                       last ? gates.from(member) : Matrix(), result.from(member),
                       last && relu, rows, columns, std::min(DEPTH, terms - k)};
-      if (single && !relu && !gate) {
-        column(pass, right.from(member, k).data);
+      if (single && (by_rows || by_terms)) {
+        (by_rows ? column_by_rows : column_by_terms)(pass, right.from(member, k).data);
         continue;
       }
       const float* panels = pack(right.from(member, k), pass.depth, columns);

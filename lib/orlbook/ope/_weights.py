@@ -92,12 +92,21 @@ def log_ratios(log: Log, target: Policy | Tensor | None = None) -> Tensor:
             raise InputError(f"{log.source} has no 'target_prob' column, so a policy is needed.")
         return ratios.add_(log.target_prob.log())
     policy, state = as_policy(target, log), log.states()[0]
-    # A small table is quickest by blocks. Any other policy is asked once, for all the rows.
-    small = isinstance(policy, TabularPolicy) and policy.table.numel() < 2**13
     with torch.no_grad():
-        for rows in [x.rows for x in log._layout.blocks(ratios)] if small else [slice(None)]:
-            ratios[rows].add_(policy.log_prob(state[rows], log.action[rows]))
+        if not (
+            isinstance(policy, TabularPolicy) and _is_within(log.action, policy.table.shape[1])
+        ):
+            return ratios.add_(policy.log_prob(state, log.action))
+        entries, width = policy.table.to(log.device).log().flatten(), policy.table.shape[1]
+        for rows in (block.rows for block in log._layout.blocks(ratios)):
+            places = torch.add(log.action[rows], state[rows], alpha=width)
+            ratios[rows].add_(entries.index_select(0, places))
     return ratios
+
+
+def _is_within(codes: Tensor, size: int) -> bool:
+    low, high = codes.aminmax()
+    return bool(low >= 0 and high < size)
 
 
 def importance_weights(log: Log, target: Policy | Tensor | None = None) -> Weights:
