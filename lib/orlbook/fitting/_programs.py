@@ -28,6 +28,9 @@ def compiled(work: Work, untried: nn.Module | None) -> Work:
     if device.type == "cpu":
         _layer.fuse_layers(step.module)
         ctypes.CDLL(_cached(".so", _building.kernel), ctypes.RTLD_GLOBAL)
+        # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise each
+        # step of a large batch takes its pages from the system anew, which costs a fifth more.
+        torch.empty(31 << 20, dtype=torch.uint8)
     forms = [(x.shape, x.stride(), x.dtype, x.device) for x in tensors + step.examples]
     gpu = device.type == "cuda" and torch.cuda.get_device_name(device)
     build = partial(_building.program, step)
