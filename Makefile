@@ -12,7 +12,7 @@ NOTEBOOKS := $(sort $(if $(CHAPTERS),\
 	$(wildcard notebooks/*.ipynb)))
 
 .PHONY: run test test-fast test-unit test-compiled test-notebooks test-gpu lint setup lab
-.PHONY: notebooks html bench bench-gpu long-runs
+.PHONY: notebooks html bench bench-tables bench-gpu long-runs
 .NOTPARALLEL:
 
 run: $(READY)
@@ -42,6 +42,9 @@ bench-gpu:
 bench: $(READY) .venv-peers/.installed
 	$(BIN)/python benchmarks/peers/compare.py .venv-peers/bin/python $(WORKLOADS)
 
+bench-tables: $(READY) .venv-econml/.installed
+	$(BIN)/python benchmarks/tables/compare.py .venv-econml/bin/python
+
 long-runs: $(READY)
 	$(BIN)/orlbook run --params params/sweeps/half_cheetah.yaml --out $(OUT)/half_cheetah
 	cp $(OUT)/half_cheetah/results.csv $(OUT)/half_cheetah/manifest.json benchmarks/half_cheetah
@@ -70,6 +73,8 @@ $(READY): pyproject.toml constraints.txt
 
 # The peers pin versions that ours cannot share.
 .venv-peers/.installed: benchmarks/peers/requirements.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet --requirement $<
+.venv-econml/.installed: benchmarks/tables/requirements.txt
+.venv-peers/.installed .venv-econml/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $^
 	touch $@
