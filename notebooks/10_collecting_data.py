@@ -391,6 +391,11 @@ if n_pilot < min(n, 1000):  # a larger pilot is resampled in blocks, or is enoug
 print(plan)
 
 # %% [markdown]
+# A plan passes on any doubt about its pilot, and a designed log often raises one: its heaviest
+# weights met only dull rewards. In an ordinary log that is luck, and the interval is too narrow.
+# Here we arranged it, by seldom taking the actions that matter least, but the rows cannot show
+# which it was. The experiment below counts how often these intervals hold the truth.
+#
 # A plan is a prediction, so we can test it. Draw a pilot, make the plan, collect that many fresh
 # episodes, and measure the interval. Then do it all again, with and without the margin.
 
