@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from orlbook import ope, read_log, tasks
 from orlbook.logs import _layout
+from orlbook.policies import TabularPolicy
 
 ESTIMATORS = [ope.ordinary_is, ope.weighted_is, ope.per_decision_is, ope.per_decision_wis]
 
@@ -126,6 +127,16 @@ def test_episodes_of_one_length_give_the_same_results_without_an_index(rng, monk
     ragged = _layout.Ragged(log.episode, log.t, log.first, log.max_length)
     monkeypatch.setattr(type(log), "_layout", ragged)
     torch.testing.assert_close(fast, results())
+
+
+def test_a_table_with_its_own_log_prob_is_asked_for_it(ragged_task, rng):
+    class Certain(TabularPolicy):
+        def log_prob(self, state, action):
+            return torch.zeros(len(state), dtype=torch.float64)
+
+    log = ragged_task.collect(20, rng)
+    weights = ope.importance_weights(log, Certain(ragged_task.target))
+    torch.testing.assert_close(weights.log_w[log.first], -log.behavior_prob[log.first].log())
 
 
 @pytest.mark.parametrize("ragged", [False, True])

@@ -93,9 +93,7 @@ def log_ratios(log: Log, target: Policy | Tensor | None = None) -> Tensor:
         return ratios.add_(log.target_prob.log())
     policy, state = as_policy(target, log), log.states()[0]
     with torch.no_grad():
-        if not (
-            isinstance(policy, TabularPolicy) and _is_within(log.action, policy.table.shape[1])
-        ):
+        if not (isinstance(policy, TabularPolicy) and _is_a_lookup(policy, log.action)):
             return ratios.add_(policy.log_prob(state, log.action))
         entries, width = policy.table.to(log.device).log().flatten(), policy.table.shape[1]
         for rows in (block.rows for block in log._layout.blocks(ratios)):
@@ -104,9 +102,11 @@ def log_ratios(log: Log, target: Policy | Tensor | None = None) -> Tensor:
     return ratios
 
 
-def _is_within(codes: Tensor, size: int) -> bool:
-    low, high = codes.aminmax()
-    return bool(low >= 0 and high < size)
+def _is_a_lookup(policy: TabularPolicy, actions: Tensor) -> bool:
+    """Whether `log_prob` only reads the table, which is faster done by blocks of flat indices."""
+    low, high = actions.aminmax()
+    inherited = type(policy).log_prob is TabularPolicy.log_prob
+    return inherited and bool(low >= 0 and high < policy.table.shape[1])
 
 
 def importance_weights(log: Log, target: Policy | Tensor | None = None) -> Weights:
