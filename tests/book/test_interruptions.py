@@ -137,6 +137,14 @@ def test_a_cell_that_exits_fails_its_run(probes, capsys):
     assert len(json.loads(Path("out/manifest.json").read_text())["failed"]) == 3
 
 
+@pytest.mark.parametrize(("ending", "shown"), [("", False), ("; os._exit(1)", True)])
+def test_a_kernels_own_messages_are_shown_only_if_it_dies(ending, shown, start):
+    action = "import os, sys; sys.__stderr__.write('last ' + 'words'); sys.__stderr__.flush()"
+    action += "; import time; time.sleep(0.5)"
+    command = start("run", "1", "-p", "action", action + ending)
+    assert command.wait() == shown and ("last words" in command.messages()) == shown
+
+
 def test_a_run_that_would_never_end_fails_at_its_timeout(probes, capsys):
     stubborn = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); signal.pause()"
     assert main(["run", "1", "-p", "action", stubborn, "--timeout", "3"]) == 1

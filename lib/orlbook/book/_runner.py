@@ -1,6 +1,7 @@
 """Running one notebook through papermill, in a kernel that can be stopped at any moment."""
 
 import logging
+import sys
 import tempfile
 import threading
 import time
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import nbformat
 import papermill
@@ -68,7 +69,11 @@ def execute(
             return f"TimeoutError: it was stopped after {timeout:g} s"
         return "it was abandoned" if abandoned() else None
 
-    with tempfile.TemporaryDirectory() as folder, _watched(reason_to_stop) as (manager, reasons):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as chatter,
+        _watched(reason_to_stop, chatter) as (manager, reasons),
+    ):
         path, error = Path(folder, f"{job.name}.ipynb"), None
         nbformat.write(job.notebook, path)
         options = KERNEL_OPTIONS | {"kernel_manager_class": manager, "progress_bar": bar}
@@ -81,6 +86,8 @@ def execute(
             error = _EXITED
         except Exception as failure:  # a kernel that dies, or never starts
             error = reasons[0] if reasons else f"{type(failure).__name__}: {failure}"
+            chatter.seek(0)
+            sys.stderr.write("" if reasons else chatter.read())
         notebook = nbformat.read(path, as_version=4)
     return Outcome(job, notebook, time.monotonic() - began, inputs, error or _early_exit(notebook))
 
@@ -103,11 +110,13 @@ def _stop_at_exit(*, execute_reply: Mapping[str, Any], **_: Any) -> None:
 
 @contextmanager
 def _watched(
-    reason_to_stop: Callable[[], str | None],
+    reason_to_stop: Callable[[], str | None], chatter: IO[str]
 ) -> Iterator[tuple[type[ThisInterpreter], list[str]]]:
     """A manager whose kernel is killed once there is a reason, and a list that gets the reason.
 
-    An interrupt would not do: a cell may catch it, or be deep in compiled code.
+    An interrupt would not do: a cell may catch it, or be deep in compiled code. The kernel's own
+    standard error goes to `chatter`, which matters only if it dies: one that is shut down in good
+    order sometimes prints a traceback, when its threads close their sockets in the wrong order.
     """
     pids: list[int] = []
     reasons: list[str] = []
@@ -115,7 +124,7 @@ def _watched(
 
     class Watched(ThisInterpreter):
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-            await super().start_kernel(**options)
+            await super().start_kernel(**options, stderr=chatter)
             pids.append(self.provisioner.pid)  # type: ignore[union-attr]
 
     def watch() -> None:
