@@ -50,3 +50,27 @@ def test_every_shape_layout_and_ending_gives_torchs_values(compiler, rng, thread
     torch.set_num_threads(threads)
     results = list(_programs.compiled(work, None)())
     torch.testing.assert_close(results, work(), atol=2e-4, rtol=1e-4, equal_nan=True)
+
+
+@pytest.mark.slow
+def test_layer_norm_and_its_gradient_give_torchs_values(compiler, rng):
+    def draw(*shape):
+        return torch.as_tensor(rng.normal(size=shape)).float()
+
+    cases = [(100 + draw(2, n, k), draw(2, n, k)) for n, k in [(1, 1), (13, 64), (9, 33)]]
+    cases += [(draw(2, 32, 5).mT, draw(2, 5, 32)), (draw(2, 5, 32), draw(2, 1, 1).expand(2, 5, 32))]
+
+    def work():
+        results = []
+        for i, (x, gradient) in enumerate(cases):
+            x = x.detach().requires_grad_()
+            y = torch.layer_norm(x, x.shape[-1:])
+            y = y.relu() if i % 2 else y
+            results += [y.detach(), *torch.autograd.grad(y, x, gradient)]
+        return results
+
+    module = _tracing.trace(work).module
+    _programs._layer.fuse_layers(module)
+    assert module.code.count("orlbook.layer_norm") == 2 * len(cases) and "native" not in module.code
+    results = list(_programs.compiled(work, None)())
+    torch.testing.assert_close(results, work(), atol=2e-4, rtol=1e-4)

@@ -54,3 +54,16 @@ def test_bfloat16_stays_close_to_float32_and_returns_it(rng):
     for exact, rounded in zip(plain, outputs_and_gradients(net, x), strict=True):
         assert rounded.dtype == torch.float32
         assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.parametrize("k", [1.0, 1e6])
+def test_layer_norm_bounds_an_output_however_far_off_the_input(k, rng):
+    outputs = []
+    for layer_norm in False, True:
+        net = MLP((1, 4, 1), rng, layer_norm=layer_norm).requires_grad_(False)
+        for weight, values in zip(net.weights, ([1, -1, 1, -1], [1, 0, 1, 0]), strict=True):
+            weight.copy_(torch.tensor(values).view_as(weight))
+        for bias in net.biases:
+            bias.zero_()
+        outputs.append(net(torch.tensor([[k]])).item())
+    assert outputs == pytest.approx([2 * k, 2], rel=1e-4)

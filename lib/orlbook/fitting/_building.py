@@ -52,8 +52,7 @@ def kernel(path: Path) -> None:
 def program(step: Trace, path: Path) -> None:
     from torch._inductor import aoti_compile_and_package
 
-    shims = {torch.ops.orlbook.layer.default: [_layer.DECLARATION]}
-    options: dict[str, Any] = OPTIONS | {"aot_inductor.custom_ops_to_c_shims": shims}
+    options: dict[str, Any] = OPTIONS | {"aot_inductor.custom_ops_to_c_shims": _layer.DECLARATIONS}
     with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
         exported = torch.export.export(step.module, (*step.tensors, *step.examples))
         aoti_compile_and_package(exported, package_path=str(path), inductor_configs=options)

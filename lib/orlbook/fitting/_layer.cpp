@@ -2,11 +2,13 @@
 //
 // At a learner's sizes BLAS spends much of its time copying, on narrow outputs above all, and the
 // bias and the ReLU are each another pass. Here a tile of the result stays in registers throughout.
+// LayerNorm and its gradient, which stand between two layers, are here too.
 // Each entry is summed in one order, whatever the number of threads.
 
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -139,6 +141,14 @@ const float* pack(const Matrix& weight, int64_t depth, int64_t columns) {
   return rows->entries;
 }
 
+inline float total(Vector sum) {
+  Four quarter = {};
+#pragma GCC unroll 4
+  for (int64_t lane = 0; lane < LANES; lane += 4)
+    quarter += Four{sum[lane], sum[lane + 1], sum[lane + 2], sum[lane + 3]};
+  return (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
+}
+
 // A single column, such as a critic's output or its gradient, would fill one lane of each vector.
 // These two run along whichever axis of x is dense, which must hold whole vectors.
 void column_by_rows(const Pass& p, const float* weights) {
@@ -147,12 +157,7 @@ void column_by_rows(const Pass& p, const float* weights) {
     Vector sum = {};
     for (int64_t k = 0; k < p.depth / LANES; ++k)
       sum += x[k] * reinterpret_cast<const Vector*>(weights)[k];
-    Four quarter = {};
-#pragma GCC unroll 4
-    for (int64_t lane = 0; lane < LANES; lane += 4)
-      quarter += Four{sum[lane], sum[lane + 1], sum[lane + 2], sum[lane + 3]};
-    const float start = p.start.data ? *p.start.at(i, 0) : 0;
-    p.out.data[i] = start + ((quarter[0] + quarter[2]) + (quarter[1] + quarter[3]));
+    p.out.data[i] = (p.start.data ? *p.start.at(i, 0) : 0) + total(sum);
   }
 }
 
@@ -166,7 +171,69 @@ void column_by_terms(const Pass& p, const float* weights) {
   }
 }
 
+// LayerNorm's y = (x - mean) / spread; or, given the gradient g of y, that of x. Each stage takes
+// several rows, whose sums then do not wait for each other. Its unit T is a Vector or a float.
+template <typename T>
+void standardize(Matrix x, Matrix g, Matrix out, int64_t rows, int64_t width, float eps, bool relu) {
+  constexpr int64_t step = sizeof(T) / sizeof(float), group = 8;
+  auto in = [](const Matrix& m, int64_t i, int64_t j) {
+    T value;
+    std::memcpy(&value, m.at(i, j), sizeof(T));
+    return value;
+  };
+  auto mean_of = [&](auto term) {
+    T sum = {};
+    for (int64_t j = 0; j < width; j += step) sum += term(j);
+    if constexpr (step > 1) return total(sum) / width;
+    else return sum / width;
+  };
+  for (int64_t first = 0; first < rows; first += group) {
+    float mean[group], scale[group], level[group], slope[group];
+    const int64_t count = std::min(group, rows - first);
+    auto each = [&](auto work) { for (int64_t r = 0; r < count; ++r) work(r, first + r); };
+    each([&](int64_t r, int64_t i) { mean[r] = mean_of([&](int64_t j) { return in(x, i, j); }); });
+    each([&](int64_t r, int64_t i) {
+      auto square = [&](int64_t j) { const T gap = in(x, i, j) - mean[r]; return gap * gap; };
+      scale[r] = 1 / std::sqrt(mean_of(square) + eps);
+    });
+    auto y = [&](int64_t r, int64_t j) -> T { return (in(x, first + r, j) - mean[r]) * scale[r]; };
+    if (g.data) each([&](int64_t r, int64_t i) {
+      level[r] = mean_of([&](int64_t j) { return in(g, i, j); });
+      slope[r] = mean_of([&](int64_t j) { return in(g, i, j) * y(r, j); });
+    });
+    each([&](int64_t r, int64_t i) {
+      for (int64_t j = 0; j < width; j += step) {
+        T value = y(r, j), zero = {};
+        if (g.data) value = (in(g, i, j) - level[r] - value * slope[r]) * scale[r];
+        else if (relu) value = value <= zero ? zero : value;
+        std::memcpy(out.at(i, j), &value, sizeof(T));
+      }
+    });
+  }
+}
+
+AOTITorchError allocate(int64_t members, int64_t rows, int64_t columns, AtenTensorHandle* out) {
+  const int64_t sizes[] = {members, rows, columns}, strides[] = {rows * columns, columns, 1};
+  const int32_t type = aoti_torch_dtype_float32(), device = aoti_torch_device_type_cpu();
+  return aoti_torch_empty_strided(3, sizes, strides, type, device, 0, out);
+}
+
 }  // namespace
+
+// LayerNorm over the last axis of [M, n, k], with no gain or shift; or its gradient.
+extern "C" AOTITorchError aoti_torch_cpu_layer_norm(AtenTensorHandle x, AtenTensorHandle* gradient,
+                                                    double eps, int32_t relu,
+                                                    AtenTensorHandle* out) {
+  int64_t* shape;
+  aoti_torch_get_sizes(x, &shape);
+  if (auto error = allocate(shape[0], shape[1], shape[2], out)) return error;
+  const Matrix values(x), g = gradient ? Matrix(*gradient) : Matrix(), result(*out);
+  const bool dense = shape[2] % LANES == 0 && values.across == 1 && (!gradient || g.across == 1);
+  for (int64_t member = 0; member < shape[0]; ++member)
+    (dense ? standardize<Vector> : standardize<float>)(
+        values.from(member), g.from(member), result.from(member), shape[1], shape[2], eps, relu);
+  return AOTI_TORCH_SUCCESS;
+}
 
 // [M, n, k] times [M, k, m], with a bias of [M, 1, m], and zeros where the gate is not positive.
 extern "C" AOTITorchError aoti_torch_cpu_layer(AtenTensorHandle x, AtenTensorHandle weight,
@@ -176,9 +243,7 @@ extern "C" AOTITorchError aoti_torch_cpu_layer(AtenTensorHandle x, AtenTensorHan
   aoti_torch_get_sizes(x, &shape);
   aoti_torch_get_size(weight, 2, &columns);
   const int64_t members = shape[0], rows = shape[1], terms = shape[2];
-  const int64_t sizes[] = {members, rows, columns}, strides[] = {rows * columns, columns, 1};
-  const int32_t type = aoti_torch_dtype_float32(), device = aoti_torch_device_type_cpu();
-  if (auto error = aoti_torch_empty_strided(3, sizes, strides, type, device, 0, out)) return error;
+  if (auto error = allocate(members, rows, columns, out)) return error;
   const Matrix left(x), right(weight), result(*out), gates = gate ? Matrix(*gate) : Matrix();
   Matrix biases = bias ? Matrix(*bias) : Matrix();
   biases.down = 0;

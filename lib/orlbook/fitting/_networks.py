@@ -31,6 +31,8 @@ class MLP(nn.Module):
         rng: For the first weights, which are uniform within 1 / sqrt(fan-in).
         members: How many networks there are.
         last_scale: A factor on the first weights of the last layer.
+        layer_norm: Standardize each hidden layer over its units, before the ReLU, with no gain or
+            shift. An output is then within |w| sqrt(width) of its bias, however far off the input.
 
     Raises:
         InputError: If they would not fit in memory.
@@ -43,10 +45,11 @@ class MLP(nn.Module):
         *,
         members: int = 1,
         last_scale: float = 1.0,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         check_network(sizes, members=members)
-        self.members, self._bfloat16 = members, False
+        self.members, self.layer_norm, self._bfloat16 = members, layer_norm, False
         self._block_rows = max(_BLOCK_ENTRIES // (members * max(sizes)), 256)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         self._lists = self.weights, self.biases
@@ -85,18 +88,23 @@ class MLP(nn.Module):
         if self._bfloat16:
             layers[:-1] = [(weight.bfloat16(), bias.bfloat16()) for weight, bias in layers[:-1]]
         if is_exporting():
-            return _through(layers, x, torch.baddbmm)
+            return _through(layers, x, torch.baddbmm, self.layer_norm)
         layer = torch.baddbmm if is_tracing() or not x.is_cpu else _eager_layer
         if x.is_cpu and rows > 2 * self._block_rows:
             parts = x.split(self._block_rows, 1)
-            return torch.cat([_through(layers, part, layer) for part in parts], 1)
-        return _through(layers, x, layer)
+            return torch.cat([_through(layers, part, layer, self.layer_norm) for part in parts], 1)
+        return _through(layers, x, layer, self.layer_norm)
 
 
 def _through(
-    layers: Sequence[tuple[Tensor, Tensor]], x: Tensor, layer: Callable[..., Tensor]
+    layers: Sequence[tuple[Tensor, Tensor]],
+    x: Tensor,
+    layer: Callable[..., Tensor],
+    layer_norm: bool,
 ) -> Tensor:
     for depth, (weight, bias) in enumerate(layers):
+        if depth and layer_norm:  # the compiled kernel for this takes only float32
+            x = torch.layer_norm(x.float() if is_tracing() else x, x.shape[-1:])
         x = x.relu_() if depth else x
         x = layer(bias, x if x.dtype == weight.dtype else x.to(weight.dtype), weight)
     return x

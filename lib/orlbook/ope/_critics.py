@@ -65,6 +65,7 @@ def neural_fqe(
     batch_size: int = 256,
     learning_rate: float = 3e-3,
     n_folds: int = 5,
+    layer_norm: bool = True,
     compile: bool = False,
 ) -> FQEResult:
     """FQE with networks and a squared loss, for any kind of state and action.
@@ -83,6 +84,7 @@ def neural_fqe(
         batch_size: Rows for each network in each step.
         learning_rate: Adam's first one. It falls to zero.
         n_folds: How many networks there are, each trained outside one fold.
+        layer_norm: Standardize the hidden layers, which bounds Q at actions far from the log's.
         compile: Turn the update into machine code, as for `learners.Run`.
 
     Returns:
@@ -93,7 +95,7 @@ def neural_fqe(
         FloatingPointError: If the loss stops being finite.
     """
     critic = _Networks(log, as_policy(target, log), rng, gamma, horizon, n_folds)
-    critic.build(hidden_sizes, rng)
+    critic.build(hidden_sizes, rng, layer_norm=layer_norm)
     n_iterations = int(np.clip(2 * critic.reach, 20, 400))
     steps = max(1200, 30 * n_iterations) if steps is None else steps
     check_positive(steps=steps, batch_size=batch_size)
@@ -226,10 +228,17 @@ class _Critic(ABC):
 class _Networks(_Critic):
     """Q = center + scale * network(s, a, time), with both constants from the logged returns."""
 
-    def build(self, hidden_sizes: Sequence[int], rng: np.random.Generator) -> None:
+    def build(
+        self, hidden_sizes: Sequence[int], rng: np.random.Generator, *, layer_norm: bool
+    ) -> None:
         members, n_extra = self.folds.count, 3 * self.timed
         self.network = RowFunction(
-            self.data, rng, members=members, hidden_sizes=hidden_sizes, n_extra=n_extra
+            self.data,
+            rng,
+            members=members,
+            hidden_sizes=hidden_sizes,
+            n_extra=n_extra,
+            layer_norm=layer_norm,
         )
         self.frozen = frozen_copy(self.network)
 

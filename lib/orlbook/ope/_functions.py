@@ -74,6 +74,7 @@ class RowFunction(nn.Module):
     Args:
         hidden_sizes: None for a table, which starts at zero.
         n_extra: The number of further inputs that each call passes, such as the time.
+        layer_norm: As for `MLP`.
     """
 
     def __init__(
@@ -85,6 +86,7 @@ class RowFunction(nn.Module):
         hidden_sizes: Sequence[int] | None,
         of_actions: bool = True,
         n_extra: int = 0,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self._takes_actions = of_actions and not data.n_actions
@@ -95,7 +97,8 @@ class RowFunction(nn.Module):
             self.table = nn.Parameter(torch.zeros(members, n_states, n_out))
         else:
             n_in = data.encoder.size + n_extra + (self._takes_actions and data.action.shape[1])
-            self.network = MLP((n_in, *hidden_sizes, n_out), rng, members=members, last_scale=0.1)
+            sizes = n_in, *hidden_sizes, n_out
+            self.network = MLP(sizes, rng, members=members, last_scale=0.1, layer_norm=layer_norm)
         self.to(data.log.device)
 
     def at_state(self, data: Rows, rows: Tensor, side: int) -> Tensor:
