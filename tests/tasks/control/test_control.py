@@ -83,7 +83,7 @@ def test_a_log_follows_its_seed_and_is_collected_once(cache, monkeypatch):
     for path in cache.iterdir():
         path.write_bytes(b"damaged")
     assert torch.equal(control.dataset(PENDULUM, "medium", n_steps=200).action, first.action)
-    monkeypatch.delattr(_datasets, "_collect")
+    monkeypatch.delattr(_datasets, "_dealt")
     assert torch.equal(control.dataset(PENDULUM, "medium", n_steps=200).action, first.action)
 
 

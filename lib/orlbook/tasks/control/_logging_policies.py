@@ -12,6 +12,7 @@ from torch import Tensor
 from orlbook._errors import InputError, suggest
 from orlbook._sampling import uniform
 from orlbook.policies import ContinuousPolicy, GaussianPolicy
+from orlbook.tasks.control._sac_loggers import TASKS as SAC_TASKS, SACLogger
 
 
 @dataclass(frozen=True)
@@ -22,39 +23,45 @@ class Task:
 
 
 TASKS = {"Pendulum-v1": Task(200, 1, 2.0), "HalfCheetah-v5": Task(1000, 6, 1.0)}
-_SKILLS = ("expert", "medium", "random")
+_SKILLS = ("expert", "medium", "random", "sac-medium")
 
 
-def find_task(task: str) -> Task:
-    if task not in TASKS:
-        raise InputError(f"there are no logs of the task {task!r}. {suggest(task, TASKS)}")
-    return TASKS[task]
+def check_task(task: str, *, by_sac: bool) -> None:
+    if task not in {*TASKS, *SAC_TASKS}:
+        hint = suggest(task, dict.fromkeys([*TASKS, *SAC_TASKS]))
+        raise InputError(f"there are no logs of the task {task!r}. {hint}")
+    if by_sac and task not in SAC_TASKS:
+        raise InputError(f"SAC's logs are of {', '.join(SAC_TASKS)}, and not of {task}")
+    if not by_sac and task not in TASKS:
+        raise InputError(f"{task} has only SAC's logs: 'sac-medium' and 'sac-medium-replay'")
 
 
 def logging_policy(task: str, skill: str) -> ContinuousPolicy:
-    """The `expert`, `medium` or `random` policy for `Pendulum-v1` or `HalfCheetah-v5`.
+    """One of the policies that write the logs of `dataset`.
 
     The Pendulum expert pumps energy into the swing and then balances; the medium policy pumps, with
     a shaky hand, and never balances. The HalfCheetah policies are linear, from two stages of one
-    run of `scripts/train_logging_policies.py`. All but `random` add Gaussian noise when sampled.
+    run of `scripts/train_logging_policies.py`. Those four add Gaussian noise when sampled.
 
     Args:
-        task: `Pendulum-v1` or `HalfCheetah-v5`.
+        task: `Pendulum-v1` or `HalfCheetah-v5`; for `sac-medium`, one of the tasks of that log.
         skill: `expert`, `medium`, or `random` for actions that are uniform within the task's
-            bounds.
+            bounds; or `sac-medium`, a SAC that was stopped at a third of an expert's return.
 
     Returns:
-        A policy over the task's states. The noise has a standard deviation of 0.5 for the medium
+        A policy over the task's states. That noise has a standard deviation of 0.5 for the medium
         Pendulum policy and 0.05 for the others, and can carry an action out of bounds.
 
     Raises:
         InputError: `task` or `skill` is unknown.
     """
-    sizes = find_task(task)
     if skill not in _SKILLS:
         raise InputError(f"there is no logging policy {skill!r}. {suggest(skill, _SKILLS)}")
+    check_task(task, by_sac=skill == "sac-medium")
+    if skill == "sac-medium":
+        return SACLogger(task)
     if skill == "random":
-        return _Uniform(sizes.action_size, sizes.action_bound)
+        return _Uniform(TASKS[task].action_size, TASKS[task].action_bound)
     if task == "Pendulum-v1":
         expert = skill == "expert"
         return GaussianPolicy(partial(_swing_up, balance=expert), 0.05 if expert else 0.5)
