@@ -46,8 +46,7 @@ bench-tables: $(READY) .venv-econml/.installed
 	$(BIN)/python benchmarks/tables/compare.py .venv-econml/bin/python
 
 long-runs: $(READY)
-	$(BIN)/orlbook run --params params/sweeps/half_cheetah.yaml --out $(OUT)/half_cheetah
-	cp $(OUT)/half_cheetah/results.csv $(OUT)/half_cheetah/manifest.json benchmarks/half_cheetah
+	$(BIN)/orlbook benchmark --out benchmarks/returns --seeds 1 2 3 --jobs 2 -p hidden_sizes '[64, 64]'
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -68,7 +67,7 @@ html: $(READY)
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("orlbook needs Python 3.11 or newer: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[cluster,html,lab,onnx,test]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[cluster,html,lab,onnx,tensorboard,test]"
 	touch $@
 
 # The peers pin versions that ours cannot share.

@@ -31,6 +31,7 @@ dependencies:
   - scipy>=1.13
   - seaborn-base>=0.13
   - tqdm>=4.66
+  - tensorboard>=2.16
   - hypothesis
   - mypy
   - nbval>=0.11

@@ -31,7 +31,7 @@ def make_writable(folder: Path) -> None:
 
 
 @contextmanager
-def holding(folder: Path, lock_name: str) -> Iterator[None]:
+def holding(folder: Path, lock_name: str, *, quiet: bool = False) -> Iterator[None]:
     """Wait until no other process or thread holds the folder. A killed holder frees it."""
     from filelock import FileLock, Timeout
 
@@ -41,7 +41,8 @@ def holding(folder: Path, lock_name: str) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        notice(f"another run is writing to {folder}. Waiting for it to end.")
+        if not quiet:
+            notice(f"another run is writing to {folder}. Waiting for it to end.")
         lock.acquire()
     try:
         yield

@@ -62,7 +62,7 @@ def test_a_trained_policy_is_evaluated_as_it_is_deployed(ragged_task, rng):
     task = ragged_task
     policy = orlbook.train("cql", task.collect(100, rng), steps=50, gamma=task.gamma, **TINY)
     table = task.behavior.new_tensor(np.eye(3)[policy.act(np.arange(task.mdp.n_states))])
-    held_out = tasks.collect(task.mdp, task.behavior, 20_000, rng, horizon=task.horizon)
+    held_out = tasks.collect(task.mdp, task.behavior, 80_000, rng, horizon=task.horizon)
     report = orlbook.evaluate(held_out, policy, gamma=task.gamma, estimators=["wdr"]).to_dict()
     low, high = report["estimates"]["wdr"]["interval"]
     truth = expected_return(task.mdp, table, gamma=task.gamma, horizon=task.horizon)

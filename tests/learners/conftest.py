@@ -10,6 +10,9 @@ from orlbook.learners import Run
 # cannot fall below log 2, so a lower threshold would drive its weight up without end.
 FORMS = {
     "bc": ("bc", False, {}),
+    "filtered-bc": ("filtered_bc", False, {"top_share": 0.5}),
+    "bcq": ("bcq", False, {"n_deployed_samples": 5}),
+    "rebrac": ("rebrac", False, {}),
     "sac": ("sac", False, {}),
     "bear": ("bear", False, {}),
     "bear-best-draw": ("bear", False, {"n_deployed_samples": 4}),
@@ -22,6 +25,8 @@ FORMS = {
     "cql-rho": ("cql", False, {"variant": "rho"}),
     "cql-lagrange": ("cql", False, {"penalty_threshold": 1.0, "learn_entropy_weight": True}),
     "discrete-bc": ("bc", True, {}),
+    "discrete-filtered-bc": ("filtered_bc", True, {"top_share": 0.5}),
+    "discrete-bcq": ("bcq", True, {}),
     "discrete-awac": ("awac", True, {}),
     "discrete-iql": ("iql", True, {}),
     "discrete-cql": ("cql", True, {}),

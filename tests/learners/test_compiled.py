@@ -56,13 +56,13 @@ def test_every_learner_takes_the_steps_of_the_eager_loop(small_run, either):
     assert_agrees_with_eager(lambda **mode: small_run(n_seeds=2, **mode))
 
 
-@pytest.mark.parametrize("algorithm", ["mbpo", "mopo", "morel"])
+@pytest.mark.parametrize("algorithm", ["mbpo", "mopo", "morel", "combo"])
 def test_a_model_goes_on_renewing_its_rollouts(algorithm, noise_frame, either):
     log = read_log(noise_frame())
     assert_agrees_with_eager(lambda **mode: ModelRun(algorithm, log, **SMALL | MODEL | mode))
 
 
-@pytest.mark.parametrize("algorithm", ["bc", "awac", "iql", "cql"])
+@pytest.mark.parametrize("algorithm", ["bc", "bcq", "awac", "iql", "cql"])
 def test_masks_and_labels_are_kept_to(algorithm, noise_frame, either):
     frame = noise_frame(discrete=True)
     frame = frame.assign(allowed_0=(frame.action == 0) | (frame.state_0 > 0))

@@ -5,6 +5,7 @@ Q_1 = s + 2a and Q_2 = 3 + a; their targets are 2 + a and 4 + s + 3a. Every norm
 """
 
 import math
+from dataclasses import replace
 from math import exp, log, sqrt, tanh
 
 import pandas as pd
@@ -57,6 +58,8 @@ def set_actor(actor, mean, std):
 def make(algorithm, *, actions=(-1.0, 1.0), **settings):
     name = "action" if isinstance(actions[0], int) else "action_0"
     frame = pd.DataFrame({"state_0": [-1.0, 1.0], name: actions, "reward": [-1.0, 1.0]})
+    if algorithm in ("bear", "cql") and name == "action_0":
+        settings = {"cloning_weight": 0} | settings
     learner = Run(algorithm, read_log(frame), hidden_sizes=(), **settings)._learner
     learner.noise = FixedNoise()
     return learner
@@ -115,7 +118,7 @@ def test_bear_critic_takes_the_best_blend_of_the_target_actors_draws():
 
 
 def test_bear_actor_and_behavior_model():
-    bear = continuous("bear", n_mmd_samples=2, bandwidth=1.0)
+    bear = continuous("bear", n_mmd_samples=2, bandwidth=1.0, mmd_threshold=0.05, above_floor=False)
     set_actor(bear.behavior, 1.0, 0.5)
     # Ours are 0.3 and 0.1, and theirs 1.5 and 0.5.
     across = (exp(-1.2) + exp(-0.2) + exp(-1.4) + exp(-0.4)) / 4
@@ -153,7 +156,7 @@ def test_abm_actor_pays_for_kl_from_itself_to_the_prior():
     assert abm.actor_loss(transition()).item() == close((10 * (kl - 0.25) - 1.6) / 11)
 
 
-@pytest.mark.parametrize(("temperature", "weight"), [(2.0, exp(0.2)), (0.01, 100)])
+@pytest.mark.parametrize(("temperature", "weight"), [(2.0, exp(0.2)), (0.01, 5)])
 def test_awac_actor(temperature, weight):
     # A = 2 - 1.6.
     loss = continuous("awac", temperature=temperature).actor_loss(transition())
@@ -168,6 +171,28 @@ def test_iql(v, value_loss):
     assert iql.value_loss(transition()).item() == close(value_loss)
     assert iql.critic_loss(transition()).item() == close(bellman(2 - 0.5 * v))
     assert iql.actor_loss(transition()).item() == close(exp((2.5 - v) / 2) * CLONING)
+
+
+def test_awac_keeps_some_weight_on_an_action_that_looks_hopeless():
+    loss = continuous("awac", temperature=0.01).actor_loss(transition(-0.1))
+    assert loss.item() == close(0.3 * CLONING)
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "cql"])
+def test_the_cloning_term_is_a_normal_likelihood_at_its_best_spread(algorithm):
+    plain, pulled = (
+        continuous(algorithm, cloning_weight=w).actor_loss(transition()) for w in (0, 3)
+    )
+    assert (pulled - plain).item() == close(3 * log((0.5 - tanh(0.2)) ** 2 + 1e-4) / 2)
+
+
+def test_bear_counts_its_budget_from_the_distance_between_two_samples_of_the_behavior():
+    bear, draws = continuous("bear", n_mmd_samples=1, bandwidth=1.0), iter([0.0, 0.0, 1.0])
+    bear.noise.normal = lambda *shape: torch.full(shape, next(draws))
+    set_actor(bear.behavior, 1.0, 0.5)
+    bear.actor_loss(transition())  # ours is 0.2, and theirs 1 and then 1.5
+    mmd, floor = (sqrt(2 - 2 * exp(-gap)) for gap in (0.8, 0.5))
+    assert bear.mmd.violation.item() == close(mmd - floor - 0.02)
 
 
 def test_td3bc():
@@ -219,9 +244,78 @@ def test_discrete_cql(variant):
 
 def test_discrete_awac_sums_over_actions():
     # pi = (1/4, 3/4). The critics are (1, 5) and (2, 3); their targets (0, 4) and (8, 8).
-    awac = make("awac", actions=(0, 1), temperature=1.0)
+    awac = make("awac", actions=(0, 1), temperature=1.0, min_weight=0.1)
     assign(awac.actor.net, [0, 0], [0, log(3)])
     assign(awac.critic.net, [0] * 4, [1, 5, 2, 3])
     assign(awac.target_critic.net, [0] * 4, [0, 4, 8, 8])
     assert awac.actor_loss(transition(0)).item() == close(exp(1 - 2.5) * log(4))
     assert awac.critic_loss(transition(0)).item() == close((2.5**2 + 1.5**2) / 2)
+
+
+def test_rebrac_target_pays_for_leaving_the_logged_next_action():
+    # r = 1, gamma = 0.9, targets (5, 6), a~ = 0.5 and a' = 0.1: y = 5.356.
+    rebrac = continuous("rebrac", critic_penalty=1.0, target_noise=0.1)
+    set_actor(rebrac.target_actor, -0.4, None)
+    assign(rebrac.target_critic.net, [0] * 4, [5, 6])
+    for next_action, target in (0.1, 5.356), (math.nan, 5.5):
+        batch = replace(transition(), next_action=torch.tensor([[[next_action]]]))
+        batch.reward.fill_(1), batch.discount.fill_(0.9)
+        assert rebrac.critic_loss(batch).item() == close(bellman(target))
+
+
+def test_rebrac_actor_balances_the_log_against_the_smaller_critic():
+    # With Q = -(a - 1)^2, logged actions of -1 and 1, and beta = |Q|^-1, the best action is 1/2.
+    rebrac = continuous("rebrac", actor_penalty=4.0)
+    rebrac.critic.forward = lambda state, a: torch.stack([-((a[..., 0] - 1) ** 2), a[..., 0] + 9])
+    batch = replace(transition(), state=torch.ones(1, 2, 1), action=torch.tensor([[[-1.0], [1.0]]]))
+
+    def slope(action):
+        set_actor(rebrac.actor, action, None)
+        return torch.autograd.grad(rebrac.actor_loss(batch), rebrac.actor.net.biases[0])[0].item()
+
+    assert slope(0.5) == close(0)
+    assert slope(0.2) == close((4 * 0.4 - 1.6 / 0.64) * 0.96)
+
+
+def bcq(**settings):
+    """The decoder gives tanh(0.2 s + z_1), and the perturbation 0.1 tanh(a)."""
+    learner = make("bcq", max_perturbation=0.1, n_target_samples=2, **settings)
+    assign(learner.generator.decoder, [0.2, 1, 0], [0.0])
+    for net in learner.perturbation, learner.target_perturbation:
+        assign(net, [0, 1], [0.0])
+    assign(learner.critic.net, [1, 2, 0, 1], [0, 3])
+    assign(learner.target_critic.net, [0, 1, 1, 3], [2, 4])
+    return learner
+
+
+def perturbed(u):
+    return tanh(u) + 0.1 * tanh(tanh(u))
+
+
+def test_bcq_backs_up_and_deploys_its_best_proposal():
+    learner, best = bcq(), perturbed(-0.2 + 0.5)  # a draw of 1 is clipped to 0.5
+    value = 0.75 * (2 + best) + 0.25 * (3 + 3 * best)
+    assert learner.critic_loss(transition()).item() == close(bellman(2 + 0.5 * value))
+    assert learner.perturbation_loss(transition()).item() == close(-1 - 2 * perturbed(0.7))
+    assert learner.heads(0)[0](torch.ones(1, 1), None).item() == close(perturbed(0.7))
+
+
+def test_bcq_autoencoder():
+    learner = bcq()
+    assign(learner.generator.encoder, [0] * 8, [0.3, 0, log(0.5), 0])
+    kl = (0.3**2 + 0.5**2 - 1) / 2 - log(0.5)
+    expected = (tanh(0.2 + 0.3 + 0.5) - 0.5) ** 2 + 0.5 * kl / 2
+    assert learner.generator_loss(transition()).item() == close(expected)
+
+
+@pytest.mark.parametrize(("threshold", "best"), [(0.0, 2), (0.3, 1), (0.6, 0)])
+def test_discrete_bcq_maximizes_over_likely_actions(threshold, best):
+    frame = pd.DataFrame({"state_0": [-1.0, 0, 1], "action": [0, 1, 2], "reward": 0.0})
+    run = Run("bcq", read_log(frame), hidden_sizes=(), threshold=threshold)
+    learner = run._learner
+    assign(learner.behavior.net, [0] * 3, [log(6), log(3), log(1)])
+    assign(learner.critic.net, [0] * 3, [1, 2, 3])
+    assign(learner.target_critic.net, [0] * 3, [30, 20, 10])
+    target = 2 + 0.5 * (30, 20, 10)[best]
+    assert learner.critic_loss(transition(0)).item() == close((1 - target) ** 2 / 2)
+    assert run.policies()[0].act([[0.0]]).item() == best

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from orlbook import InputError, read_log
+from orlbook.learners import Run
 from orlbook.learners._noise import Noise
 from orlbook.learners._replay import Replay
 from orlbook.learners._units import Units
@@ -81,3 +82,11 @@ def test_each_seed_draws_only_its_own_new_rows(rng):
     assert replay.fingerprint != before
     with pytest.raises(InputError, match="one for each seed"):
         replay.extend(logs[:1])
+
+
+def test_the_next_action_never_comes_from_another_episode():
+    frame = pd.DataFrame({"episode": [0, 0, 0, 1, 1], "action_0": [-1, -0.5, 0, 0.5, 1]})
+    frame = frame.assign(state_0=range(5), next_state_0=[1, 2, 9, 4, 9], reward=0.0)
+    log = read_log(frame.assign(truncated=[False, False, True, False, True]))
+    ahead = Run("rebrac", log, hidden_sizes=())._learner.replay.whole().next_action
+    assert ahead.flatten().nan_to_num(7).tolist() == [-0.5, 0, 7, 1, 7]

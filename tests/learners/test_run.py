@@ -43,7 +43,7 @@ def test_each_loss_changes_its_own_network_and_no_other(small_run):
 def test_no_gradient_leaks_through_a_target_or_a_weight(small_run):
     """An actor's loss must pass through the critic; nothing else may touch another network."""
     run = small_run()
-    learner, through_critic = run._learner, ("sac", "bear", "abm", "td3bc", "cql")
+    learner, through_critic = run._learner, ("sac", "bear", "abm", "td3bc", "rebrac", "cql", "bcq")
     trained = {name: x for name, x in learner.named_parameters() if x.requires_grad}
     for objective in learner.objectives():
         loss = objective.loss(learner.sample()).sum()
@@ -51,7 +51,7 @@ def test_no_gradient_leaks_through_a_target_or_a_weight(small_run):
         reached = {
             n.split(".")[0] for n, g in zip(trained, gradients, strict=True) if g is not None
         }
-        passes = objective.name == "actor" and run._recipe["algorithm"] in through_critic
+        passes = objective.name in ("actor", "perturbation") and learner.name in through_critic
         assert reached == {objective.name} | ({"critic"} if passes else set())
 
 
@@ -163,7 +163,7 @@ def test_mistakes_are_named(algorithm, options, message, noise_frame):
 
 
 def test_a_continuous_learner_names_those_that_take_discrete_actions(noise_frame):
-    with pytest.raises(InputError, match="bc, awac, iql, cql"):
+    with pytest.raises(InputError, match="bc, filtered_bc, bcq, awac, iql, cql"):
         Run("sac", read_log(noise_frame(discrete=True)))
 
 

@@ -12,15 +12,26 @@ MODEL = {"model_hidden_sizes": (4,), "model_steps": 2, "n_rollouts": 2, "rollout
 SETTINGS = {"cql": {"penalty_threshold": 1.0}, "iql": {}, "morel": MODEL}
 
 
-def train(algorithm, steps, out):
+# The defaults of that time, which a resumed run must find for itself.
+THEN = {"cql": {"cloning_weight": 0}, "iql": {}, "morel": {"cloning_weight": 0}}
+
+
+def train(algorithm, steps, out, **more):
     options = {"hidden_sizes": (4,), "batch_size": 8, "progress": False} | SETTINGS[algorithm]
-    return orlbook.train(algorithm, SAVED / "log.npz", steps=steps, out=out, resume=True, **options)
+    return orlbook.train(
+        algorithm, SAVED / "log.npz", steps=steps, out=out, resume=True, **options | more
+    )
 
 
 @pytest.mark.parametrize("algorithm", SETTINGS)
 def test_a_checkpoint_of_format_1_goes_on_as_an_unbroken_run(algorithm, tmp_path):
     shutil.copy(SAVED / f"{algorithm}.npz", tmp_path / "checkpoint.npz")
-    resumed, whole = train(algorithm, 5, tmp_path), train(algorithm, 5, tmp_path / "whole")
-    assert resumed.curves.step.tolist() == [3, 5]
+    with pytest.raises(orlbook.InputError, match="layer_norm = False, not True"):
+        train(algorithm, 4, tmp_path, layer_norm=True)
+    train(algorithm, 4, tmp_path)
+    resumed = train(algorithm, 5, tmp_path)
+    whole = train(algorithm, 5, tmp_path / "whole", layer_norm=False, **THEN[algorithm])
+    assert resumed.info == whole.info
+    assert resumed.curves.step.tolist() == [3, 4, 5]
     states = orlbook.read_log(SAVED / "log.npz").state
     assert resumed.act(states) == pytest.approx(whole.act(states), abs=1e-3)

@@ -36,6 +36,8 @@ def delayed_frame(rng, *, discrete, n=1000):
 def test_every_learner_finds_the_best_policy(form, rng):
     algorithm, discrete, settings = form
     frame = delayed_frame(rng, discrete=discrete)
+    if algorithm == "filtered_bc":
+        settings = {"top_share": 0.1}
     if algorithm == "bc":
         good = (frame.t == 0) & ((frame.action * frame.state_0 - 0.5 - discrete / 2).abs() < 0.3)
         frame = frame[frame.episode.isin(frame.episode[good])]
@@ -44,6 +46,7 @@ def test_every_learner_finds_the_best_policy(form, rng):
         "bear": {"mmd_threshold": 0.3},
         "abm": {"kl_threshold": 1.0},
         "td3bc": {"q_weight": 20.0},
+        "bcq": {} if discrete else {"max_perturbation": 1.0},
     }
     run = Run(algorithm, read_log(frame), gamma=1.0, **FAST | settings | looser.get(algorithm, {}))
     run.train(1000, progress=False)

@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 import torch
 
-from orlbook import InputError, read_log
-from orlbook.api._train import load_policy, train
+from orlbook import InputError, load_policy, read_log, train
 from orlbook.policies import align
 
 TINY = {"steps": 3, "hidden_sizes": (8,), "progress": False}

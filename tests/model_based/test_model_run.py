@@ -8,11 +8,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import orlbook
 from orlbook import InputError, model_based as mb
-from orlbook.learners import Run, _run as learners_run
+from orlbook.learners import Batch, Run, _run as learners_run
 from orlbook.model_based import _run
 from orlbook.tasks import control
 
-ALGORITHMS = ("mbpo", "mopo", "morel")
+ALGORITHMS = ("mbpo", "mopo", "morel", "combo")
 SMALL = {"hidden_sizes": (8,), "batch_size": 16, "n_rollouts": 10, "rollout_every": 2}
 TINY_MODEL = {"model_hidden_sizes": (8,), "model_steps": 3}
 QUIET = {"progress": False}
@@ -57,6 +57,33 @@ def test_mopo_subtracts_its_penalty_in_the_logs_units(measure, model, drift):
     lowered = imagined("mopo", log, model, penalty=7, uncertainty=measure)[2]
     expected = 7 * log.reward.std(correction=0) * model.uncertainty(state, action, measure=measure)
     np.testing.assert_allclose(plain - lowered, expected, atol=1e-4)
+
+
+def test_mopos_default_penalty_does_not_grow_with_the_surprise_of_an_ending(stopping_model, drift):
+    log = drift(100, stop=True)
+    log = replace(log, reward=log.reward + 5)
+    state, action, plain, *_ = imagined("mbpo", log, stopping_model)
+    u = stopping_model.uncertainty(state, action, measure="disagreement")
+    default, of_one = (imagined("mopo", log, stopping_model, penalty=x)[2] for x in (None, 1))
+    np.testing.assert_allclose(plain - default, log.reward.std(correction=0) * u, atol=1e-4)
+    assert (plain - of_one).mean() > 10 * (plain - default).mean()
+
+
+def test_combo_reaches_its_tabular_fixed_point_which_bounds_no_single_pair(model, drift):
+    # With r = gamma = 0, mu = (0.9, 0.1), nu = (1/2, 1/2) and f = 1/2, Q = (4/7, -4/3).
+    options = {"hidden_sizes": (), "batch_size": 20, "alpha": 1.0}
+    combo = mb.ModelRun("combo", drift(10), model=model, **options)._learner
+    action = torch.tensor([-1.0] * 9 + [1] + [-1, 1] * 5).view(1, 20, 1)
+    state, zeros = torch.zeros(1, 20, 2), torch.zeros(1, 20)
+    batch = Batch(state, action, zeros, state, zeros, zeros.long())
+    descent = torch.optim.SGD(combo.critic.parameters(), 0.5)
+    for _ in range(60):
+        descent.zero_grad()
+        combo.critic_loss(batch).backward()
+        descent.step()
+    q = combo.critic(state, action)[:, 0].detach()
+    np.testing.assert_allclose(q[:, 10:12], [[4 / 7, -4 / 3]] * 2, atol=1e-4)
+    assert q[:, 10:].mean() == pytest.approx(-8 / 21, abs=1e-4)
 
 
 @pytest.mark.parametrize("halt_cost", [None, 5.0])
@@ -151,6 +178,7 @@ def test_rollouts_stay_on_the_device_and_read_nothing_back(algorithm, drift, mon
         ("mopo", {"n_members": 9}, "n_candidates"),
         ("mopo", {"model": "model.npz"}, "fit_ensemble"),
         ("mopo", {"cuda_graph": True}, "leave cuda_graph off"),
+        ("combo", {"real_share": 0}, "both logged and imagined"),
         ("morel", {"gamma": 1}, "gamma below 1"),
         ("morel", {"threshold": 0}, "threshold"),
         ("morel", {"halt_cost": -1}, "halt_cost"),

@@ -153,8 +153,10 @@ def test_coding_gaps_unseen_labels_and_masks_are_inside(export):
     ("algorithm", "action", "settings"),
     [
         ("iql", "dose", {}),
+        ("bcq", "dose", {"n_deployed_samples": 5, "steps": 3}),
         ("bear", ["dose", "rate"], {"n_deployed_samples": 5, "steps": 3}),
         ("awac", ["offer", "size"], {}),
+        ("bcq", "offer", {}),
     ],
 )
 def test_amounts_best_draws_and_actions_of_several_columns(algorithm, action, settings, export):

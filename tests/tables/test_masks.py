@@ -33,7 +33,9 @@ def doors(n=600, *, vector=False):
     return frame, orlbook.read_log(frame, kinds={"state": "number"} if vector else None)
 
 
-@pytest.mark.parametrize(("algorithm", "settings"), LEARNERS)
+@pytest.mark.parametrize(
+    ("algorithm", "settings"), [*LEARNERS, ("bcq", {}), ("filtered_bc", {"top_share": 0.5})]
+)
 def test_no_learner_takes_a_forbidden_action(algorithm, settings, customers, read, quick, tmp_path):
     frame = customers()
     quick(algorithm, read(frame), steps=150, **settings).save(tmp_path)
@@ -62,7 +64,7 @@ def test_a_backup_never_sees_a_forbidden_action(algorithm, settings):
     )
 
 
-@pytest.mark.parametrize("algorithm", ["cql", "awac", "iql"])
+@pytest.mark.parametrize("algorithm", ["cql", "awac", "iql", "bcq"])
 def test_a_locked_prize_tempts_no_learner(algorithm, quick):
     _, log = doors()
     policy = quick(algorithm, log, steps=600, gamma=1.0)

@@ -13,11 +13,12 @@ from torch import Tensor
 from orlbook import ope
 from orlbook._errors import InputError, check_positive
 from orlbook._limits import TooLargeError
+from orlbook.api._load import load_policy
 from orlbook.api._log_fits import LogFits, is_small
 from orlbook.api._reasons import in_python
 from orlbook.api._simulated import Simulated, simulate
-from orlbook.api._train import load_policy
 from orlbook.fitting import Regressor
+from orlbook.learners import TrainedPolicy
 from orlbook.logs import Log, transitions
 from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, align, from_model, is_model
 
@@ -54,6 +55,7 @@ class Analysis:
         if foreign := is_model(policy):
             policy = from_model(policy, log)
         self.name = _name_of(policy)
+        self.diverged = policy.diverged if isinstance(policy, TrainedPolicy) else None
         if isinstance(policy, Policy) and policy.deploys_mode:
             self.deployment = "stochastic" if stochastic else "deterministic"
             policy = policy if stochastic else policy.deterministic()
@@ -71,6 +73,12 @@ class Analysis:
             [in_python(note) for note in log.notes],
         )
         self.q = None if q is None else self._aligned_q(q)
+        if self.diverged:
+            self.notes.insert(
+                0,
+                f"The training of {self.name} diverged: {self.diverged}. Expect it to act badly "
+                "away from the log. Train it again, nearer the log.",
+            )
         if foreign:
             self.notes.append(
                 "Nothing can tell which rows this model was fitted on. If it saw these rewards, "

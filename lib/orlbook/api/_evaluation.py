@@ -90,6 +90,7 @@ class Evaluation:
             horizon=self.horizon,
             confidence=self.confidence,
             deployment=analysis.deployment,
+            diverged=analysis.diverged is not None,
             subgroups=self._by_subgroup(policy),
             **balance_tables(analysis),
             _headline=None if verdict == "unsupported" else own.headline,

@@ -46,7 +46,7 @@ def rank(
         `high`, `difference` (from the baseline, or else the logged policy), and `gap_low` and
         `gap_high`: an interval for how far the leader is ahead, paired by episode. Those intervals
         are widened to hold together (Bonferroni), so a candidate with `gap_low` at or below zero
-        may really be the better one.
+        may really be the better one. `diverged` marks a policy whose training did.
 
     Raises:
         InputError: As `evaluate` does, with the name of the policy.
@@ -94,6 +94,7 @@ def ranking(log: Log, reports: Mapping[str, Report], *, seed: int) -> pd.DataFra
     table = pd.DataFrame(
         map(row, names), pd.Index(names, name="policy"), ["rank", "verdict", "estimator", *numeric]
     )
+    table["diverged"] = [reports[name].diverged for name in names]
     return table.astype({"rank": "Int64"} | dict.fromkeys(numeric, "float64"))
 
 
@@ -111,6 +112,8 @@ def save_page(table: pd.DataFrame, reports: Mapping[str, Report], path: Path) ->
         behind_low=table.gap_low,
         behind_high=table.gap_high,
     )
+    if table.diverged.any():
+        shown["training"] = table.diverged.map({True: "diverged", False: ""})
     cells = zip(["policy", *map(str, table.index)], table_rows(shown, level), strict=True)
     gaps = _figures.differences_in(rows)
     page = _html.render(

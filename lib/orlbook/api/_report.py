@@ -69,6 +69,8 @@ class Report:
         horizon: `episode` or `infinite`.
         confidence: Of the intervals.
         deployment: `as given` or, for a trained policy, `deterministic` or `stochastic`.
+        diverged: The policy bears the mark of a run whose critic diverged. The verdict is about the
+            estimate, and does not depend on that.
     """
 
     verdict: str
@@ -87,6 +89,7 @@ class Report:
     deployment: str
     _headline: Estimate | None = field(compare=False)
     findings: Sequence[Reason] = ()
+    diverged: bool = False
     baseline: Value | None = None
     policy: str = "the policy"
     compared_with: str = "the logged policy"
@@ -142,7 +145,7 @@ class Report:
             *("verdict", "estimator", "value", "interval", "estimates", "behavior", "difference"),
             *("lower_bound", "diagnostics", "warnings"),
             *("finding", "policy", "compared_with", "baseline"),
-            *("source", "gamma", "horizon", "confidence", "deployment"),
+            *("source", "gamma", "horizon", "confidence", "deployment", "diverged"),
         )
         shown = {name: plain(getattr(self, name)) for name in names}
         for name in _TABLES:
@@ -306,6 +309,8 @@ class Report:
                 lines.append((title, described(row)))
         if self.lower_bound is not None:
             lines.append(("Lower bound", f"{number(self.lower_bound)}  ({self._level}, one-sided)"))
+        if self.diverged:
+            lines.append(("Training", "diverged: see the notes"))
         return lines
 
     def _rows(self) -> list[tuple[str, str, str, str]]:

@@ -1,6 +1,7 @@
-"""From a log to a trained policy, and from a saved policy back."""
+"""From a log to a trained policy."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -8,28 +9,28 @@ from typing import Any
 
 import torch
 
-from orlbook import trees  # noqa: F401 (it enters its learner and its head in their tables)
+from orlbook import trees  # noqa: F401 (it enters its learner in the table)
 from orlbook._errors import InputError
 from orlbook._files import write_text
 from orlbook._folders import notice
+from orlbook.api import _watching
 from orlbook.learners import (
     CHECKPOINT_FILE,
     CURVES_FILE,
-    POLICY_FILE,
+    Callback,
     DirectLearner,
-    Head,
     Learner,
     Run,
     TrainedPolicy,
+    as_callbacks,
     clear_policy_folder,
     holding_policy_folder,
     learners_called,
-    load,
-    member_folders,
     whole_number,
 )
 from orlbook.logs import LogLike, read_log
 from orlbook.model_based import ModelRun
+from orlbook.tasks.control import Simulator
 
 
 def train(
@@ -43,14 +44,20 @@ def train(
     resume: bool = False,
     progress: bool = True,
     compile: bool = False,
+    report_every: int | None = None,
+    callback: Callback | Sequence[Callback] = (),
+    simulator: Simulator | None = None,
+    held_out: LogLike | None = None,
+    tensorboard: str | PathLike[str] | None = None,
     **settings: Any,
 ) -> TrainedPolicy:
     """Learn a policy from a log alone. States, actions and rewards are scaled for you.
 
     Args:
-        algorithm: `bc`, `awac`, `iql` or `cql`; for discrete actions also `tree`; for continuous
-            ones `sac`, `bear`, `abm` and `td3bc`, and, if states are vectors, the model-based
-            `mbpo`, `mopo` and `morel`. Or your own subclass of `learners.Learner`.
+        algorithm: `bc`, `filtered_bc`, `bcq`, `awac`, `iql` or `cql`; for discrete actions also
+            `tree`; for continuous ones `sac`, `bear`, `abm`, `td3bc` and `rebrac`, and, if states
+            are vectors, the model-based `mbpo`, `mopo`, `morel` and `combo`. Or your own subclass
+            of `learners.Learner`.
         log: Anything that `read_log` reads.
         steps: The number of updates, those of a resumed run included. `tree` takes none.
         seed: For the first weights and the batches, or a tree's folds.
@@ -63,11 +70,21 @@ def train(
         progress: Show a bar, and what was assumed about the ends of episodes.
         compile: Turn the whole update into machine code, which is worth its half minute on a long
             run. It needs a C++ compiler. A run begun in either mode resumes in the other.
+        report_every: The steps between two rows of the curves, and between two checkpoints. By
+            default 500, or a tenth of `steps` with a `simulator` or a `held_out` log.
+        callback: A function of the policy so far, or several, called at each report. It returns
+            None, or a dictionary of numbers for the curves.
+        simulator: A Gymnasium id, or a function that makes an environment. The curves gain
+            `return`, the mean over the same ten starts. Nothing is learned from them.
+        held_out: A log of other episodes. The curves gain what `evaluate` finds there:
+            `held_out_value`, `held_out_low`, `held_out_high` and `held_out_reliable`.
+        tensorboard: A folder that gets the curves as they grow, for TensorBoard.
         settings: Such as `hidden_sizes`, `batch_size`, `learning_rate`, `gamma`, `action_bounds`,
             and those of the algorithm. `tree` has only those of `trees.TreeSettings`.
 
     Returns:
-        The policy after the last step. Its `curves` hold the losses and values along the way.
+        The policy after the last step. Its `curves` hold the losses and values along the way,
+        and `diverged` says if those left their range, of which a warning is given at once.
 
     Raises:
         InputError: If the algorithm does not suit the log, a setting is unknown or out of range,
@@ -81,6 +98,8 @@ def train(
         )
     settings |= {"seed": seed, "device": device, "compile": compile}
     options: dict[str, Any] = {"steps": steps, "out": out, "resume": resume, "progress": progress}
+    options |= {"report_every": report_every, "callback": callback, "simulator": simulator}
+    options |= {"held_out": held_out, "tensorboard": tensorboard}
     (policy,) = train_seeds(algorithm, log, **options, **settings)
     return policy
 
@@ -93,6 +112,11 @@ def train_seeds(
     out: str | PathLike[str] | None,
     resume: bool,
     progress: bool,
+    report_every: int | None = None,
+    callback: Callback | Sequence[Callback] = (),
+    simulator: Simulator | None = None,
+    held_out: LogLike | None = None,
+    tensorboard: str | PathLike[str] | None = None,
     **options: Any,
 ) -> list[TrainedPolicy]:
     """`train` with any options of `Run`. Several seeds are saved in `member_0`, `member_1`, ..."""
@@ -104,38 +128,32 @@ def train_seeds(
     run: Run = kind(algorithm, read_log(log), **options)
     for note in run.notes if progress else ():
         notice(note)
-    if out is None:
-        run.train(steps, progress=progress)
-        return run.policies()
-    with holding_policy_folder(folder := Path(out)):
-        _prepare(run, folder, steps, resume=resume)
-        run.train(steps - run.step, checkpoint=folder / CHECKPOINT_FILE, progress=progress)
+    measures = [] if simulator is None else [_watching.in_simulator(simulator)]
+    if held_out is not None:
+        held_out = read_log(held_out)
+        measures.append(_watching.on_held_out(held_out, device=options["device"]))
+    if report_every is None:
+        report_every = max(steps // 10, 1) if measures else 500
+    if measures:  # what does not suit the policy is found now, and not after a tenth of the run
+        _watching.rehearse(run.policies()[0], simulator, held_out)
+    callbacks = [*measures, *as_callbacks(callback, None)]
+    folder = None if out is None else Path(out)
+    with ExitStack() as stack:
+        if folder:
+            stack.enter_context(holding_policy_folder(folder))
+            _prepare(run, folder, steps, resume=resume)
+        if tensorboard is not None:
+            writing = _watching.to_tensorboard(Path(tensorboard), after=run.step)
+            callbacks.append(stack.enter_context(writing))
+        how: dict[str, Any] = {"report_every": report_every, "progress": progress}
+        checkpoint = folder and folder / CHECKPOINT_FILE
+        run.train(steps - run.step, callback=callbacks, checkpoint=checkpoint, **how)
         policies = run.policies()
-        for i, policy in enumerate(policies):
-            policy.save(folder / f"member_{i}" if len(policies) > 1 else folder)
-        write_text(folder / CURVES_FILE, run.curves.to_csv(index=False, lineterminator="\n"))
+        if folder:
+            for i, policy in enumerate(policies):
+                policy.save(folder / f"member_{i}" if len(policies) > 1 else folder)
+            write_text(folder / CURVES_FILE, run.curves.to_csv(index=False, lineterminator="\n"))
     return policies
-
-
-def load_policy(path: str | PathLike[str], *, heads: Sequence[type[Head]] = ()) -> TrainedPolicy:
-    """Open a saved policy. No code is loaded from the file.
-
-    Args:
-        path: The folder that `policy.save` or `orlbook train` wrote, or its `policy.npz`.
-        heads: The classes of any heads of your own that it is made of.
-
-    Returns:
-        The policy, with its columns, its `info` and its `curves`.
-
-    Raises:
-        InputError: If the file is missing or damaged, or has a head of an unknown kind.
-    """
-    path = Path(path)
-    if not (path / POLICY_FILE).exists() and (members := member_folders(path)):
-        raise InputError(
-            f"{path} holds a policy for each seed. Name one, as in {path / members[0]}."
-        )
-    return load(path, heads)
 
 
 def _prepare(run: Run, folder: Path, steps: int, *, resume: bool) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from orlbook._files import write_text
+from orlbook._files import inert, write_text
 from orlbook.book._layout import MANIFEST, SUMMARIES
 from orlbook.book._outputs import FORMAT_VERSION
 from orlbook.book._records import Record
@@ -112,11 +112,5 @@ def _tables(
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(_inert, row) for row in rows)])
+    csv.writer(text, lineterminator="\n").writerows([header, *(map(inert, row) for row in rows)])
     return text.getvalue()
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
-    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if formula else cell

@@ -2,10 +2,11 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 
 import orlbook
-from orlbook.cli import _chapters, _evaluate, _export, _improve, _init, _inspect, _train
+from orlbook.cli import _benchmark, _chapters, _evaluate, _export, _improve, _init, _inspect, _train
 
 __all__ = ["main"]
 
@@ -28,14 +29,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"orlbook {orlbook.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in _chapters, _init, _inspect, _evaluate, _train, _improve, _export:
+    for module in _chapters, _init, _inspect, _evaluate, _train, _improve, _export, _benchmark:
         module.add_parser(commands)
     args = parser.parse_args(argv)
     try:
-        return int(args.handler(args))
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return int(args.handler(args))
     except (orlbook.InputError, OSError, FloatingPointError) as error:
         print(f"orlbook: error: {error}", file=sys.stderr)
         return 1 if isinstance(error, FloatingPointError) else 2
     except KeyboardInterrupt:
         print("orlbook: interrupted", file=sys.stderr)
         return 130
+
+
+def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
+    print(f"Warning: {message}", file=sys.stderr, flush=True)

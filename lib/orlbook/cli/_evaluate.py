@@ -99,7 +99,9 @@ def _print_ranking(table: Any, reports: Any, *, as_json: bool) -> None:
         details = {name: report.to_dict() for name, report in reports.items()}
         print(json.dumps({"ranking": rows, "reports": details}, indent=2))
         return
-    shown = table.astype({"rank": float}).reset_index()
+    shown = table.astype({"rank": float}).reset_index().drop(columns="diverged")
+    if table.diverged.any():
+        shown["training"] = ["diverged" if marked else "" for marked in table.diverged]
     for name in "value", "low", "high":
         shown[name] = [
             reports[x]._number(y) for x, y in zip(shown.policy, shown[name], strict=True)

@@ -5,6 +5,8 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import yaml
+
 from orlbook._errors import InputError
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ def mapped_columns(args: Namespace) -> dict[str, list[str]]:
     return columns
 
 
-def read_log_option(args: Namespace) -> "Log":
+def read_log_option(args: Namespace, path: str | None = None) -> "Log":
     from orlbook.logs import read_log
 
     kinds = {}
@@ -67,7 +69,7 @@ def read_log_option(args: Namespace) -> "Log":
         if not name:
             raise InputError(f"--kind takes NAME=label or NAME=number; got {pair!r}")
     return read_log(
-        args.log,
+        path or args.log,
         columns=mapped_columns(args),
         group=args.group,
         encoding=args.encoding,
@@ -109,3 +111,26 @@ def policy_option(text: str | None, args: Namespace) -> Any:
     if text is None or not Path(text).is_file() or Path(text).suffix in (".npy", ".npz"):
         return text
     return read_policy(text, encoding=args.encoding, decimal=args.decimal)
+
+
+def add_settings_option(parser: ArgumentParser, example: str) -> None:
+    how: dict[str, Any] = {"nargs": 2, "action": "append", "default": []}
+    parser.add_argument(
+        "-p", dest="settings", metavar=("NAME", "VALUE"), help=f"a setting, {example}", **how
+    )
+
+
+def settings_option(args: Namespace) -> dict[str, Any]:
+    return {name: _setting(name, text) for name, text in args.settings}
+
+
+def _setting(name: str, text: str) -> Any:
+    try:
+        value = yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"-p {name}: {text!r} cannot be read as a value") from error
+    try:
+        # YAML reads 1e-3 as text.
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value

@@ -5,14 +5,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from orlbook._errors import InputError
-from orlbook.cli._options import add_log_options, keep_short_forms, read_log_option, show_notes
+from orlbook.cli._options import (
+    add_log_options,
+    add_settings_option,
+    keep_short_forms,
+    read_log_option,
+    settings_option,
+    show_notes,
+)
 
 _OWN_OPTIONS = (
     *("algorithm", "log", "steps", "seed", "n_seeds"),
     *("device", "out", "resume", "progress", "compile"),
+    *("report_every", "callback", "simulator", "held_out", "tensorboard"),
 )
 
 
@@ -26,8 +32,9 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "algorithm",
         metavar="ALGORITHM",
-        help="bc, awac, iql or cql; for discrete actions also tree; for continuous ones sac, "
-        "bear, abm, td3bc, and the model-based mbpo, mopo and morel",
+        help="bc, filtered_bc, bcq, awac, iql or cql; for discrete actions also tree; for "
+        "continuous ones sac, bear, abm, td3bc, rebrac, and the model-based mbpo, mopo, morel and "
+        "combo",
     )
     add_log_options(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write to")
@@ -51,15 +58,21 @@ def add_parser(commands: Any) -> None:
         action="store_true",
         help="compile the update, for a long run; needs a C++ compiler",
     )
-    parser.add_argument(
-        "-p",
-        dest="settings",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="a setting, as in -p depth 2, -p gamma 0.95 or -p hidden_sizes '[64, 64]'",
+    option = parser.add_argument_group("watching the run").add_argument
+    option("--simulator", metavar="ID", help="also run the policy in this Gymnasium environment")
+    option(
+        "--held-out", metavar="LOG", help="also evaluate it on this log, read with LOG's options"
     )
+    option("--tensorboard", metavar="DIR", help="also write the curves there, for TensorBoard")
+    option(
+        "--report-every",
+        type=int,
+        metavar="N",
+        help="steps between reports (default: 500, or a tenth of the run if it is evaluated)",
+    )
+    keep_short_forms(parser, "resume", "--r", "--re", action="store_true")
+    parser.add_argument(*("--h", "--he", "--hel"), action="help", help=argparse.SUPPRESS)
+    add_settings_option(parser, "as in -p depth 2, -p gamma 0.95 or -p hidden_sizes '[64, 64]'")
     parser.set_defaults(handler=_train)
 
 
@@ -68,7 +81,9 @@ def _train(args: argparse.Namespace) -> int:
     from orlbook.learners import learners_called
 
     learners_called(args.algorithm)
-    settings = {name: _value(name, text) for name, text in args.settings}
+    settings = settings_option(args)
+    for name in settings.keys() & _OWN_OPTIONS:
+        raise InputError(f"{name} is not a setting for -p. See `orlbook train --help`.")
     log = read_log_option(args)
     show_notes(log)
     policies = train_seeds(
@@ -82,6 +97,10 @@ def _train(args: argparse.Namespace) -> int:
         resume=args.resume,
         progress=True,
         compile=args.compile,
+        report_every=args.report_every,
+        simulator=args.simulator,
+        held_out=args.held_out and read_log_option(args, args.held_out),
+        tensorboard=args.tensorboard,
         **settings,
     )
     length = f" for {steps:,} steps" if (steps := policies[0].info["steps"]) else ""
@@ -90,24 +109,12 @@ def _train(args: argparse.Namespace) -> int:
     for i, policy in enumerate(policies):
         if several:
             print(Path(args.out, f"member_{i}"))
-        for name, value in policy.curves.iloc[-1].drop(["step", "member"]).items():
+        for name, value in policy.curves.iloc[-1].drop(["step", "member"]).dropna().items():
             print(f"  {name:<18} {value:.4g}")
+        if policy.diverged:
+            print(f"  DIVERGED: {policy.diverged}.")
         with suppress(InputError):
             print(f"\n{policy.rules()}\n")
     saved, it = ("policies are", "each") if several else ("policy is", "it")
     print(f"The {saved} in {args.out}. Evaluate {it} on episodes that it was not trained on.")
     return 0
-
-
-def _value(name: str, text: str) -> Any:
-    if name in _OWN_OPTIONS:
-        raise InputError(f"{name} is not a setting for -p. See `orlbook train --help`.")
-    try:
-        value = yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"-p {name}: {text!r} cannot be read as a value") from error
-    try:
-        # YAML reads 1e-3 as text.
-        return float(value) if isinstance(value, str) else value
-    except ValueError:
-        return value

@@ -10,8 +10,9 @@ from orlbook.learners._algorithms import (
     learner_for as learner_for,
     learners_called as learners_called,
 )
-from orlbook.learners._cql import log_integral_exp
+from orlbook.learners._cql import CQL as CQL, CQLSettings as CQLSettings, log_integral_exp
 from orlbook.learners._direct import DirectLearner
+from orlbook.learners._divergence import Divergence, DivergenceWarning
 from orlbook.learners._folder import (
     CHECKPOINT_FILE as CHECKPOINT_FILE,
     CURVES_FILE as CURVES_FILE,
@@ -28,11 +29,12 @@ from orlbook.learners._mmd import squared_mmd
 from orlbook.learners._noise import Noise as Noise
 from orlbook.learners._online import fine_tune
 from orlbook.learners._replay import Batch
-from orlbook.learners._run import Run
+from orlbook.learners._run import Callback as Callback, Run, as_callbacks as as_callbacks
 from orlbook.learners._sac import SAC as SAC, SACSettings as SACSettings
 from orlbook.learners._settings import (
     DirectSettings,
     Settings,
+    changed as changed,
     check_within as check_within,
     whole_number as whole_number,
 )
@@ -43,6 +45,8 @@ __all__ = [
     "Batch",
     "DirectLearner",
     "DirectSettings",
+    "Divergence",
+    "DivergenceWarning",
     "Head",
     "Learner",
     "Run",

@@ -52,6 +52,7 @@ class ABMSettings(Settings):
 class ABM(Learner):
     actions = ("continuous",)
     settings_type = ABMSettings
+    _nearer = "lower kl_threshold"
 
     def __init__(self, settings: ABMSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)

@@ -6,16 +6,23 @@ from orlbook._errors import InputError, suggest
 from orlbook.learners._abm import ABM
 from orlbook.learners._awac import AWAC
 from orlbook.learners._bc import BC
+from orlbook.learners._bcq import BCQ
 from orlbook.learners._bear import BEAR
 from orlbook.learners._cql import CQL, DiscreteCQL
+from orlbook.learners._discrete_bcq import DiscreteBCQ
+from orlbook.learners._filtered_bc import FilteredBC
 from orlbook.learners._iql import IQL
 from orlbook.learners._learner import Learner
+from orlbook.learners._rebrac import ReBRAC
 from orlbook.learners._sac import SAC
 from orlbook.learners._td3bc import TD3BC
 from orlbook.logs import Log
 
 # `model_based` and `trees` add their own.
-LEARNERS: list[type[Learner]] = [BC, SAC, BEAR, ABM, AWAC, TD3BC, IQL, CQL, DiscreteCQL]
+LEARNERS: list[type[Learner]] = [
+    *(BC, FilteredBC, SAC, BCQ, DiscreteBCQ, BEAR, ABM, AWAC),
+    *(TD3BC, ReBRAC, IQL, CQL, DiscreteCQL),
+]
 
 
 def learners_called(algorithm: Any) -> list[type[Learner]]:

@@ -6,8 +6,8 @@
 The actor is only ever fitted to logged actions, so no behavior model is needed, and the same
 losses serve when new data arrive.
 
-Departures from the paper: weights are capped at 100, not normalized over the batch; there is no
-weight decay; and over discrete actions the expectations are exact sums.
+Departures from the paper: weights are held within limits, not normalized over the batch; there is
+no weight decay; and over discrete actions the expectations are exact sums.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from orlbook.fitting import Objective, frozen_copy
 from orlbook.learners._critics import bellman_loss
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._replay import Batch
-from orlbook.learners._settings import Settings
+from orlbook.learners._settings import Settings, changed, check_within
 from orlbook.learners._weighting import weighted_cloning_loss
 
 
@@ -29,17 +29,23 @@ class AWACSettings(Settings):
     """
     Attributes:
         temperature: lambda. A high one clones the log; a low one copies only its best actions.
+        min_weight, max_weight: The limits of exp(A / lambda). In a rare state the critic's errors
+            can make every weight nearly zero, or one of them huge, and the actor is lost there.
     """
 
     temperature: float = 0.3
+    min_weight: float = changed(0.3, formerly=0.0)
+    max_weight: float = changed(5.0, formerly=100.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive(temperature=self.temperature)
+        check_positive(temperature=self.temperature, max_weight=self.max_weight)
+        check_within(0, self.max_weight, min_weight=self.min_weight)
 
 
 class AWAC(Learner):
     settings_type = AWACSettings
+    _nearer = "raise temperature"
 
     def __init__(self, settings: AWACSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -57,8 +63,11 @@ class AWAC(Learner):
         with torch.no_grad():
             q = self.critic(batch.state, batch.action).amin(0)
             advantage = q - self.critic.expected(batch.state, policy, self.noise)
-        temperature = self.settings.temperature
-        return weighted_cloning_loss(policy, batch.action, advantage, temperature=temperature)
+        settings = self.settings
+        limits = settings.min_weight, settings.max_weight
+        return weighted_cloning_loss(
+            policy, batch.action, advantage, temperature=settings.temperature, limits=limits
+        )
 
     def objectives(self) -> list[Objective]:
         return [

@@ -5,12 +5,14 @@
 
 The a_k come from the target actor. MMD compares a few actions per state, before the tanh, and
 lambda grows while its mean exceeds epsilon. So few samples give even equal distributions a positive
-MMD. On a broad log that floor lies above the paper's epsilon, and the actor then only clones.
+MMD. That floor can lie above the paper's epsilon: lambda then grows without end, and the actor only
+clones. So epsilon is counted from the floor, the MMD between two samples of the behavior model.
 
 Departures from the paper: the behavior model is a squashed Gaussian, not a variational
-autoencoder; there are two critics and no penalty on their variance; there is no warm-up of pure
-cloning, for lambda starts high instead; the bandwidth is per action dimension; and by default the
-policy is deployed at its median, not as the best of several draws.
+autoencoder with clipped codes, whose narrow samples have a low floor; there are two critics and no
+penalty on their variance; in place of a warm-up of pure cloning, lambda starts high and the actor
+keeps a weak cloning term; the bandwidth is per action dimension; and by default the policy is
+deployed at its median, not as the best of several draws.
 """
 
 from dataclasses import dataclass
@@ -20,36 +22,39 @@ from torch import Tensor
 
 from orlbook._errors import check_positive
 from orlbook.fitting import Objective, frozen_copy
+from orlbook.learners._anchor import AnchoredSettings, cloning_loss
 from orlbook.learners._best_draw import BestDraw, even_draws
-from orlbook.learners._critics import bellman_loss
+from orlbook.learners._critics import bellman_loss, best_blend
 from orlbook.learners._heads import BestDrawHead, Head
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._mmd import Kernel, squared_mmd
 from orlbook.learners._multiplier import Multiplier
 from orlbook.learners._replay import Batch
-from orlbook.learners._settings import Settings, check_within
+from orlbook.learners._settings import changed, check_within
 
 # The square root has no derivative at zero.
 _UNDER_THE_ROOT = 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
-class BEARSettings(Settings):
+class BEARSettings(AnchoredSettings):
     """
     Attributes:
         mmd_threshold: epsilon.
+        above_floor: Whether epsilon is counted from the floor, or from zero as in the paper.
         min_weight: The share of the smaller critic in the target.
         n_deployed_samples: The trained policy takes the best of this many fixed draws, by Q. More
             than one helps on a broad log, and hurts on a narrow one, where Q cannot rank them.
     """
 
-    mmd_threshold: float = 0.05
+    mmd_threshold: float = changed(0.02, formerly=0.05)
     kernel: Kernel = "laplacian"
     bandwidth: float = 20.0
     n_mmd_samples: int = 4
     n_target_samples: int = 10
     n_deployed_samples: int = 1
     min_weight: float = 0.75
+    above_floor: bool = changed(True, formerly=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,6 +65,7 @@ class BEARSettings(Settings):
 class BEAR(Learner):
     actions = ("continuous",)
     settings_type = BEARSettings
+    _nearer = "lower mmd_threshold"
 
     def __init__(self, settings: BEARSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -75,24 +81,35 @@ class BEAR(Learner):
         policy = self.target_actor(batch.next_state)
         actions = policy.sample(self.noise, self.settings.n_target_samples)
         q = self.target_critic(batch.next_state, actions)
-        blend = q.amax(0).lerp(q.amin(0), self.settings.min_weight)
-        return bellman_loss(self.critic(batch.state, batch.action), batch.backup(blend.amax(0)))
+        target = batch.backup(best_blend(q, self.settings.min_weight))
+        return bellman_loss(self.critic(batch.state, batch.action), target)
 
     def actor_loss(self, batch: Batch) -> Tensor:
         settings = self.settings
-        ours = self.actor(batch.state).sample_before_tanh(self.noise, settings.n_mmd_samples)
+        policy, count = self.actor(batch.state), settings.n_mmd_samples
+        ours = policy.sample_before_tanh(self.noise, count)
         with torch.no_grad():
-            theirs = self.behavior(batch.state).sample_before_tanh(self.noise, len(ours))
-        bandwidth = settings.bandwidth * ours.shape[-1]
-        squared = squared_mmd(ours, theirs, bandwidth=bandwidth, kernel=settings.kernel)
-        mmd = (squared + _UNDER_THE_ROOT).sqrt().mean(-1)
-        value = self.critic(batch.state, ours[0].tanh()).amin(0).mean(-1)
-        return self.mmd.lagrangian(-value, mmd - settings.mmd_threshold)
+            behavior, allowed = self.behavior(batch.state), settings.mmd_threshold
+            theirs = behavior.sample_before_tanh(self.noise, count)
+            if settings.above_floor:
+                again = behavior.sample_before_tanh(self.noise, count)
+                allowed = allowed + self.distance(again, theirs)
+        loss = -self.critic(batch.state, ours[0].tanh()).amin(0).mean(-1)
+        loss = loss + settings.cloning_weight * cloning_loss(policy.mode, batch.action)
+        return self.mmd.lagrangian(loss, self.distance(ours, theirs) - allowed)
+
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        """[M], the mean MMD between [n, M, B, d] draws."""
+        bandwidth = self.settings.bandwidth * x.shape[-1]
+        squared = squared_mmd(x, y, bandwidth=bandwidth, kernel=self.settings.kernel)
+        return (squared + _UNDER_THE_ROOT).sqrt().mean(-1)
 
     def heads(self, member: int) -> list[Head]:
         chooser = self._chooser()
-        choosing = [BestDrawHead.of(chooser.weights_of(member))] if chooser else []
-        return [*super().heads(member), *choosing]
+        if chooser is None:
+            return super().heads(member)
+        head = BestDrawHead.of(chooser.weights_of(member), layer_norm=self.critic.net.layer_norm)
+        return [*super().heads(member), head]
 
     def _deployed(self, state: Tensor) -> Tensor:
         chooser, policy = self._chooser(), self.actor(state)

@@ -15,6 +15,11 @@ def even_draws(count: int, n_actions: int) -> Tensor:
     return torch.special.ndtri(points).float()
 
 
+def best_of(actions: Tensor, q: Tensor) -> Tensor:
+    """[M, B, d], from [K, M, B, d] actions and their [K, M, B] values."""
+    return actions.gather(0, q.argmax(0)[None, ..., None].expand_as(actions[:1]))[0]
+
+
 class BestDraw(nn.Module):
     """argmax_k min_j Q_j(s, tanh(mean + std z_k)).
 
@@ -34,8 +39,7 @@ class BestDraw(nn.Module):
         def best(rows: Tensor) -> Tensor:
             mean, std = policy.mean[:, rows], policy.log_std[:, rows].exp()
             actions = (mean + std * self.draws[:, None, None]).tanh()
-            chosen = self.critic(state[:, rows], actions).amin(0).argmax(0)
-            return actions.gather(0, chosen[None, ..., None].expand_as(actions[:1]))[0]
+            return best_of(actions, self.critic(state[:, rows], actions).amin(0))
 
         return in_chunks(best, torch.arange(state.shape[1], device=state.device), dim=1)
 

@@ -9,13 +9,14 @@ exceeds tau. The actor-critic form is SAC with this critic, and no entropy in it
 
 Departures from the paper: over continuous actions the sum is an integral, estimated with the
 factor 1 / count that the authors' code omits, so thresholds differ from theirs by log(count);
-there is no warm-up of pure cloning; the entropy weight is fixed by default; and the discrete form
-has a single plain Q-network, whose previous policy is the softmax of its target network.
+in place of their 40,000 first steps of pure cloning, the actor keeps a weak cloning term; the
+entropy weight is fixed by default; and the discrete form has a single Q-network, whose previous
+policy is the softmax of its target network.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -26,8 +27,8 @@ from orlbook.learners._critics import bellman_loss, pick
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._multiplier import Multiplier
 from orlbook.learners._replay import Batch
-from orlbook.learners._sac import SACSettings, soft_actor_loss, soft_target
-from orlbook.learners._settings import Settings, check_within
+from orlbook.learners._sac import SAC, SACSettings
+from orlbook.learners._settings import Settings, changed, check_within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,7 @@ class CQLSettings(DiscreteCQLSettings, SACSettings):
     n_action_samples: int = 3
     learn_entropy_weight: bool = False
     entropy_in_backup: bool = False
+    cloning_weight: float = changed(1.0, formerly=0.0)
 
 
 def log_integral_exp(q: Tensor, log_density: Tensor | float, *, dim: int = 0) -> Tensor:
@@ -85,6 +87,7 @@ class DiscreteCQL(Learner):
 
     name, actions = "cql", ("discrete",)
     settings_type = DiscreteCQLSettings
+    _nearer = "raise alpha if the values are too high, and lower it if they are too low"
 
     def __init__(self, settings: DiscreteCQLSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -105,19 +108,17 @@ class DiscreteCQL(Learner):
     def objectives(self) -> list[Objective]:
         return [self.objective("critic", self.critic_loss), *self.penalty.objectives("penalty")]
 
+    def _shaping(self) -> float:
+        return float(self.settings.alpha)
 
-class CQL(Learner):
-    actions = ("continuous",)
-    settings_type = CQLSettings
+
+class CQL(SAC):
+    settings_type: ClassVar[type[SACSettings]] = CQLSettings
+    _nearer = "raise alpha if the values are too high, and lower it if they are too low"
 
     def __init__(self, settings: CQLSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
-        self.actor, self.critic = workshop.actor("squashed"), workshop.critic()
-        self.target_critic = frozen_copy(self.critic)
         self.penalty = _penalty_weight(settings, workshop.members)
-        self.entropy = Multiplier(
-            settings.entropy_weight, workshop.members, learned=settings.learn_entropy_weight
-        )
 
     @torch.no_grad()
     def proposals(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
@@ -131,23 +132,25 @@ class CQL(Learner):
         actions = torch.cat([noise.uniform(*here.shape), here, there])
         return actions, torch.cat([log_uniform, log_here, log_there])
 
-    def critic_loss(self, batch: Batch) -> Tensor:
-        beta = self.entropy.weight if self.settings.entropy_in_backup else None
-        target = soft_target(batch, self.actor, self.target_critic, beta, self.noise)
+    def values_and_penalty(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """[C, M, B] values of the batch's own actions, and each critic's [C, M] penalty."""
         actions, log_density = self.proposals(batch)
         q = self.critic(batch.state, torch.cat([batch.action[None], actions]))
-        logged, proposed = q[:, 0], q[:, 1:]
-        penalty = (log_integral_exp(proposed, log_density, dim=1) - logged).mean(-1)
+        pushed_down = log_integral_exp(q[:, 1:], log_density, dim=1)
+        return q[:, 0], pushed_down.mean(-1) - self.pushed_up(q[:, 0]).mean(-1)
+
+    def pushed_up(self, q: Tensor) -> Tensor:
+        """Those of a batch's values that belong to logged pairs."""
+        return q
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        target = self.target(batch)
+        q, penalty = self.values_and_penalty(batch)
         excess = (penalty - (self.settings.penalty_threshold or 0)).mean(0)
-        return len(q) * self.penalty.charge(excess) + bellman_loss(logged, target)
+        return len(q) * self.penalty.charge(excess) + bellman_loss(q, target)
 
-    def actor_loss(self, batch: Batch) -> Tensor:
-        return soft_actor_loss(batch.state, self.actor, self.critic, self.entropy, self.noise)
+    def critic_objectives(self) -> list[Objective]:
+        return [*super().critic_objectives(), *self.penalty.objectives("penalty")]
 
-    def objectives(self) -> list[Objective]:
-        return [
-            self.objective("critic", self.critic_loss),
-            *self.penalty.objectives("penalty"),
-            self.objective("actor", self.actor_loss),
-            *self.entropy.objectives("entropy"),
-        ]
+    def _shaping(self) -> float:
+        return float(self.settings.alpha)

@@ -1,5 +1,6 @@
 """Critics: C copies of a Q-network for each of M seeds, run as one batched model."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,9 +27,7 @@ class ContinuousCritic(_Copies):
         """[C, M, B] values, or [C, K, M, B] for [K, M, B, d] actions: K in each state."""
         if action.ndim == 3:
             return self._outputs(torch.cat([state, action], -1))[..., 0]
-        k = len(action)
-        pairs = torch.cat([state[:, None].expand(-1, k, -1, -1), action.transpose(0, 1)], -1)
-        return self._outputs(pairs.flatten(1, 2))[..., 0].unflatten(2, (k, -1)).transpose(1, 2)
+        return paired(self._outputs, state, action)[..., 0]
 
     def first(self, state: Tensor, action: Tensor) -> Tensor:
         """[M, B] values by the first copy, without the work of the others."""
@@ -57,9 +56,21 @@ class DiscreteCritic(_Copies):
         return (policy.probs * self.every_action(state).amin(0)).sum(-1)
 
 
+def paired(network: Callable[[Tensor], Tensor], state: Tensor, others: Tensor) -> Tensor:
+    """[..., K, M, B, outputs], for [M, B, d] states beside each of [K, M, B, k] further inputs."""
+    k = others.shape[0]
+    pairs = torch.cat([state[:, None].expand(-1, k, -1, -1), others.transpose(0, 1)], -1)
+    return network(pairs.flatten(1, 2)).unflatten(-2, (k, -1)).transpose(-4, -3)
+
+
 def pick(q: Tensor, action: Tensor) -> Tensor:
     """[..., A] values at the given actions."""
     return q.gather(-1, action.expand(q.shape[:-1])[..., None])[..., 0]
+
+
+def best_blend(q: Tensor, min_weight: float) -> Tensor:
+    """[M, B], max_k [w min_j + (1 - w) max_j] of [C, K, M, B] values, as BCQ and BEAR back up."""
+    return q.amax(0).lerp(q.amin(0), min_weight).amax(0)
 
 
 def bellman_loss(q: Tensor, target: Tensor) -> Tensor:

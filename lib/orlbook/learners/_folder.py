@@ -87,7 +87,7 @@ def _of_the_same_run(path: Path, read: Callable[[Path], History], policy: Histor
         recipe, curves = read(path)
         curves = curves[curves["member"] == policy.recipe["member"]]
         rows = min(len(curves), len(policy.curves))
-        names = [name for name in policy.curves if name != "score"]
+        names = [name for name in policy.curves.dropna(axis=1) if name != "score"]
         theirs, ours = (x[names].to_numpy(float)[:rows] for x in (curves, policy.curves))
     except (InputError, OSError, ValueError, KeyError):
         return False

@@ -76,16 +76,16 @@ class ActorHead(Head):
 
     kind = "actor"
 
-    def __init__(self, *, sizes: list[int], family: Family) -> None:
-        super().__init__(sizes=sizes, family=family)
+    def __init__(self, *, sizes: list[int], family: Family, layer_norm: bool = False) -> None:
+        super().__init__(sizes=sizes, family=family, layer_norm=layer_norm)
         if family not in get_args(Family):
             raise ValueError(f"unknown family {family!r}")
-        self.actor = Actor(MLP(sizes, np.random.default_rng(0)), family)
+        self.actor = Actor(MLP(sizes, np.random.default_rng(0), layer_norm=layer_norm), family)
 
     @classmethod
-    def of(cls, weights: Mapping[str, Any], family: Family) -> Self:
+    def of(cls, weights: Mapping[str, Any], family: Family, *, layer_norm: bool = False) -> Self:
         """From the `state_dict` of an actor with one member."""
-        config = {"sizes": _sizes(weights, "net"), "family": family}
+        config = {"sizes": sizes_of(weights, "net"), "family": family, "layer_norm": layer_norm}
         return cls.restore(config, {f"actor.{name}": x for name, x in weights.items()})
 
     def forward(self, inputs: Tensor, previous: Any) -> Any:
@@ -97,27 +97,39 @@ class BestDrawHead(Head):
 
     kind = "best_draw"
 
-    def __init__(self, *, sizes: list[int], copies: int, draws: list[int]) -> None:
-        super().__init__(sizes=sizes, copies=copies, draws=draws)
-        critic = ContinuousCritic(MLP(sizes, np.random.default_rng(0), members=copies), copies)
-        self.chooser = BestDraw(critic, torch.zeros(draws))
+    def __init__(
+        self, *, sizes: list[int], copies: int, draws: list[int], layer_norm: bool = False
+    ) -> None:
+        super().__init__(sizes=sizes, copies=copies, draws=draws, layer_norm=layer_norm)
+        net = MLP(sizes, np.random.default_rng(0), members=copies, layer_norm=layer_norm)
+        self.chooser = BestDraw(ContinuousCritic(net, copies), torch.zeros(draws))
 
     @classmethod
-    def of(cls, weights: Mapping[str, Any]) -> Self:
+    def of(cls, weights: Mapping[str, Any], *, layer_norm: bool = False) -> Self:
         """From `BestDraw.weights_of`."""
         copies, draws = len(weights["critic.net.biases.0"]), list(weights["draws"].shape)
-        config = {"sizes": _sizes(weights, "critic.net"), "copies": copies, "draws": draws}
+        config = {"sizes": sizes_of(weights, "critic.net"), "copies": copies, "draws": draws}
+        config["layer_norm"] = layer_norm
         return cls.restore(config, {f"chooser.{name}": x for name, x in weights.items()})
 
     def forward(self, inputs: Tensor, previous: Any) -> Any:
         return Point(self.chooser(inputs[None], previous))
 
 
-# `trees` adds its own.
+# A learner with a head of its own adds it.
 HEADS: list[type[Head]] = [ActorHead, BestDrawHead]
 
 
-def _sizes(weights: Mapping[str, Any], network: str) -> list[int]:
+def weights_of(member: int, parts: Mapping[str, nn.Module]) -> dict[str, Tensor]:
+    """One seed's share of each part's `state_dict`. Of several copies, it is the first."""
+    return {
+        f"{part}.{name}": x[member : member + 1]
+        for part, module in parts.items()
+        for name, x in module.state_dict().items()
+    }
+
+
+def sizes_of(weights: Mapping[str, Any], network: str) -> list[int]:
     depth = sum(name.startswith(f"{network}.weights.") for name in weights)
     shapes = [weights[f"{network}.weights.{i}"].shape for i in range(depth)]
     return [shapes[0][-2], *(shape[-1] for shape in shapes)]

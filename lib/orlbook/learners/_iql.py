@@ -44,11 +44,12 @@ class IQLSettings(Settings):
 
 class IQL(Learner):
     settings_type = IQLSettings
+    _nearer = "lower expectile"
 
     def __init__(self, settings: IQLSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
         self.actor, self.critic = workshop.actor(), workshop.critic()
-        self.value, self.target_critic = workshop.network(1), frozen_copy(self.critic)
+        self.value, self.target_critic = workshop.network(1, values=True), frozen_copy(self.critic)
         self._scored = WeakKeyDictionary[Batch, Tensor]()
 
     def advantage(self, batch: Batch, q: Tensor | None = None) -> Tensor:

@@ -30,6 +30,7 @@ class Workshop:
         members: M.
         rng: For first weights.
         noise: For every draw during training, so that a resumed run repeats it.
+        layer_norm: Whether critics have LayerNorm.
     """
 
     replay: Replay
@@ -37,6 +38,7 @@ class Workshop:
     members: int
     rng: np.random.Generator
     noise: Noise
+    layer_norm: bool = False
 
     @property
     def discrete(self) -> bool:
@@ -53,19 +55,23 @@ class Workshop:
         """The number of discrete actions, or the length of a continuous one."""
         return self.replay.units.n_actions
 
-    def network(self, n_outputs: int, *, extra_inputs: int = 0, copies: int = 1) -> MLP:
+    def network(
+        self, n_outputs: int, *, extra_inputs: int = 0, copies: int = 1, values: bool = False
+    ) -> MLP:
         """A plain network.
 
         Args:
             n_outputs: How many numbers it gives for a state.
             extra_inputs: How many it takes after those of the state.
             copies: For each seed.
+            values: Whether it estimates values, and so has LayerNorm if critics do.
 
         Returns:
             A map from [copies M, B, inputs] to [copies M, B, n_outputs].
         """
         sizes = (self.n_inputs + extra_inputs, *self.hidden_sizes, n_outputs)
-        return MLP(sizes, self.rng, members=copies * self.members, last_scale=0.1)
+        members, normed = copies * self.members, values and self.layer_norm
+        return MLP(sizes, self.rng, members=members, last_scale=0.1, layer_norm=normed)
 
     def actor(self, family: Family = "gaussian") -> Actor:
         """A network that chooses actions, and keeps within the masks.
@@ -93,9 +99,10 @@ class Workshop:
             negative where a mask forbids.
         """
         if self.discrete:
-            network = self.network(self.n_actions, copies=copies)
+            network = self.network(self.n_actions, copies=copies, values=True)
             return DiscreteCritic(network, copies, masked=bool(self.replay.units.masks))
-        return ContinuousCritic(self.network(1, extra_inputs=self.n_actions, copies=copies), copies)
+        network = self.network(1, extra_inputs=self.n_actions, copies=copies, values=True)
+        return ContinuousCritic(network, copies)
 
 
 class Learner(nn.Module, ABC):
@@ -113,6 +120,7 @@ class Learner(nn.Module, ABC):
         actions: Which of `discrete` and `continuous` it takes.
         settings_type: A subclass of `Settings`.
         bootstraps: False if no loss looks at the next state, so that every row can be used.
+        looks_ahead: True if a loss needs the `next_action` of a batch.
         actor: From `workshop.actor`. It becomes the trained policy, unless `heads` says otherwise.
     """
 
@@ -120,7 +128,9 @@ class Learner(nn.Module, ABC):
     actions: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
     settings_type: ClassVar[type[DirectSettings]] = Settings
     bootstraps: ClassVar[bool] = True
+    looks_ahead: ClassVar[bool] = False
     _needs_model: ClassVar[bool] = False
+    _nearer: ClassVar[str] = "keep the policy nearer the log"
     actor: Actor
 
     def __init_subclass__(cls) -> None:
@@ -156,7 +166,7 @@ class Learner(nn.Module, ABC):
             The parts of its policy as they now stand. By default, the actor.
         """
         weights = {name: x[member : member + 1] for name, x in self.actor.state_dict().items()}
-        return [ActorHead.of(weights, self.actor.family)]
+        return [ActorHead.of(weights, self.actor.family, layer_norm=self.actor.net.layer_norm)]
 
     def statistics(self) -> dict[str, Tensor]:
         """What else to record.
@@ -191,13 +201,18 @@ class Learner(nn.Module, ABC):
             if name.startswith("target_")
         ]
 
+    def _shaping(self) -> float:
+        """About how much it adds to each reward, or takes off, by design and in its own units."""
+        return 0.0
+
     def _deployed(self, state: Tensor) -> Tensor:
         return self.actor(state).mode
 
     def _values(self, probe: Batch) -> dict[str, Tensor]:
         """[M] means of the critic, at the logged actions and at the policy's own."""
         critic, actor = getattr(self, "critic", None), getattr(self, "actor", None)
-        if not (isinstance(critic, DiscreteCritic | ContinuousCritic) and isinstance(actor, Actor)):
+        acts = isinstance(actor, Actor) or type(self)._deployed is not Learner._deployed
+        if not (isinstance(critic, DiscreteCritic | ContinuousCritic) and acts):
             return {}
         actions = {"q_logged": probe.action, "q_policy": self._deployed(probe.state)}
         return {

@@ -1,6 +1,7 @@
 """The randomness inside a training step."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -25,11 +26,7 @@ class Noise:
         return 2 * self._draw(torch.rand, shape) - 1
 
     def integers(self, high: int, *shape: int) -> Tensor:
-        return self.places(range(high), *shape)
-
-    def places(self, among: Sized, *shape: int) -> Tensor:
-        """Integers below the length that `among` has at the time, even in a compiled step."""
-        return self._draw(lambda *x, **how: torch.randint(len(among), *x, **how), shape, torch.long)
+        return self._draw(partial(torch.randint, high), shape, torch.long)
 
     def _draw(
         self, law: Callable[..., Tensor], shape: tuple[int, ...], dtype: torch.dtype = torch.float32

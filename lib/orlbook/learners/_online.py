@@ -1,14 +1,14 @@
 """Going on with a run while its policies collect data of their own."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from orlbook._errors import InputError
 from orlbook.fitting import CompiledTrainer, GraphTrainer
 from orlbook.learners._direct import DirectLearner
-from orlbook.learners._run import Run, Score
+from orlbook.learners._run import Callback, Run, Score, as_callbacks
 from orlbook.learners._settings import whole_number
 from orlbook.tasks.control import Simulator, Stream
 
@@ -22,6 +22,7 @@ def fine_tune(
     round_length: int = 200,
     report_every: int = 1000,
     score: Score | None = None,
+    callback: Callback | Sequence[Callback] = (),
     progress: bool = True,
 ) -> pd.DataFrame:
     """Take `steps` steps in the simulator with each seed, and one update for each.
@@ -38,6 +39,7 @@ def fine_tune(
         round_length: Steps between two additions to the log.
         report_every: As in `Run.train`, but counted from the start of fine-tuning.
         score: As in `Run.train`.
+        callback: Likewise.
         progress: Show a bar.
 
     Returns:
@@ -59,21 +61,14 @@ def fine_tune(
     run._learner.replay.reserve(steps)
     if isinstance(run._trainer, CompiledTrainer):
         run._trainer.tensors_moved()
-    rounds = []
+    rounds, callbacks = [], as_callbacks(callback, score)
     with run._bar(end, progress) as reached:
         while size := min(length, end - run.step):
             pairs = zip(streams, run.policies(), strict=True)
             run._learner.replay.extend([stream.take(policy, size) for stream, policy in pairs])
-            rounds.append(run._trainer.run(size))
+            rounds.append((size, run._trainer.run(size)))
             if (run.step - start) % report_every == 0 or run.step == end:
-                run._report(_mean_losses(rounds), score)
+                run._report(rounds, callbacks)
                 rounds.clear()
             reached(run.step)
     return run.curves
-
-
-def _mean_losses(rounds: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {
-        name: torch.stack([losses[name] for losses in rounds if name in losses]).mean(0)
-        for name in rounds[0]
-    }

@@ -11,6 +11,8 @@ from torch.nn.functional import pad
 
 from orlbook._errors import InputError
 from orlbook._segments import take
+from orlbook.fitting import supplied
+from orlbook.learners._divergence import value_range
 from orlbook.learners._noise import Noise
 from orlbook.learners._units import Units
 from orlbook.logs import Log, conform, next_masks, permitted, positions, transitions
@@ -39,6 +41,8 @@ class Batch:
         next_state: [M, B, d].
         discount: [M, B], gamma, or zero where nothing follows.
         rows: [M, B], where each transition lies in its replay.
+        next_action: [M, B, k], the logged one, or NaN after an episode's last row. It is None
+            unless the learner `looks_ahead`.
     """
 
     state: Tensor
@@ -47,6 +51,7 @@ class Batch:
     next_state: Tensor
     discount: Tensor
     rows: Tensor
+    next_action: Tensor | None = None
 
     def backup(self, next_value: Tensor) -> Tensor:
         """The target of a Bellman backup.
@@ -74,9 +79,17 @@ class Replay:
     """
 
     def __init__(
-        self, log: Log, units: Units, *, gamma: float, members: int, bootstraps: bool = True
+        self,
+        log: Log,
+        units: Units,
+        *,
+        gamma: float,
+        members: int,
+        bootstraps: bool = True,
+        looks_ahead: bool = False,
     ) -> None:
         self.units, self._gamma, self._bootstraps = units, gamma, bootstraps
+        self._looks_ahead = looks_ahead
         self.assumptions: tuple[str, ...] = ()
         self._logs, (columns, self._last) = [log], self._transitions(log)
         reward, discount = columns["reward"], columns["discount"].double()
@@ -84,6 +97,9 @@ class Replay:
         self.offset = float(reward.mean()) / leak if leak else 0.0
         spread = float((reward - self.offset * (1 - discount)).std(correction=0))
         self.scale = spread if spread > 1e-9 * abs(self.offset) else 1.0
+        self.mean_horizon = 1 / leak if leak else float(log.max_length)
+        self._extremes: tuple[tuple[float, ...], ...] = ((), ())
+        self._widen(columns)
         self._table, self._layout, start = self._joined(columns), {}, 0
         for name, x in columns.items():
             place = start if x.ndim == 1 else slice(start, start + x.shape[1])
@@ -94,15 +110,38 @@ class Replay:
     def __len__(self) -> int:
         return self._length
 
+    @property
+    def log(self) -> Log:
+        """The one that the run began with."""
+        return self._logs[0]
+
+    @property
+    def value_range(self) -> tuple[float, float]:
+        """The least and the greatest value that its rewards could add up to, in the log's units."""
+        return value_range(*self._extremes, gamma=self._gamma, longest=self.log.max_length)
+
     def to(self, device: torch.device) -> "Replay":
         self._table, self._last = self._table.to(device), self._last.to(device)
         self._rows, self.units = self._rows.to(device), self.units.to(device)
         return self
 
-    def sample(self, size: int, noise: Noise) -> Batch:
-        """Uniform draws with replacement, independent for each seed."""
-        places, shared = noise.places(self, len(self._rows), size), self._n_logged
-        return self._batch(places if len(self._table) == shared else self._rows.gather(1, places))
+    def sample(self, size: int, noise: Noise, *, among: Tensor | None = None) -> Batch:
+        """Uniform draws with replacement, independent for each seed, from all rows or `among` some.
+
+        They are fetched outside a compiled step, so that one program serves logs of any length.
+        """
+        shape, drawn = (len(self._rows), size), list[Tensor]()
+
+        def draw() -> Tensor:
+            places = noise.integers(len(self if among is None else among), *shape)
+            places = places if among is None else among[places]
+            shared = len(self._table) == self._n_logged
+            drawn[:] = [places if shared else self._rows.gather(1, places)]
+            return drawn[0]
+
+        rows = supplied(draw, shape, torch.long, noise.device)
+        form = (*shape, self._table.shape[1]), torch.float32, noise.device
+        return self._batch(rows, supplied(lambda: take(self._table, drawn[0]), *form))
 
     def spread(self, size: int) -> Batch:
         """Rows scattered evenly by the golden ratio, which no episode length is in step with."""
@@ -152,6 +191,7 @@ class Replay:
             self._table[added], self._last[added] = self._joined(columns), last + self._filled
             own[len(self) : len(self) + size] = added
             self._filled += size
+            self._widen(columns)
         self._length += size
         self._logs += logs
         vars(self).pop("fingerprint", None)
@@ -171,11 +211,12 @@ class Replay:
                 digest.update(column.cpu().contiguous().numpy().data)
         return digest.hexdigest()
 
-    def _batch(self, rows: Tensor) -> Batch:
-        part = take(self._table, rows)
+    def _batch(self, rows: Tensor, part: Tensor | None = None) -> Batch:
+        part = take(self._table, rows) if part is None else part
         action, reward, discount = (self._column(x, part) for x in ("action", "reward", "discount"))
         state, next_state = self._states("state", part), self._states("next_state", part)
-        return Batch(state, action, reward, next_state, discount, rows)
+        ahead = self._column("next_action", part) if self._looks_ahead else None
+        return Batch(state, action, reward, next_state, discount, rows, ahead)
 
     def _column(self, name: str, part: Tensor) -> Tensor:
         place, dtype = self._layout[name]
@@ -187,6 +228,15 @@ class Replay:
         allowed = self._column(f"{name}_allowed", part)
         return self.units.inputs(self._column(name, part), permitted(allowed, governs))
 
+    def _widen(self, columns: dict[str, Tensor]) -> None:
+        """Keep the extreme rewards of the rows that go on, and of those that end."""
+        ends = columns["discount"] == 0
+        parts = columns["reward"][~ends], columns["reward"][ends]
+        self._extremes = tuple(
+            (*old, *map(float, new.aminmax())) if len(new) else old
+            for old, new in zip(self._extremes, parts, strict=True)
+        )
+
     def _joined(self, columns: dict[str, Tensor]) -> Tensor:
         reward = self.scaled_reward(columns["reward"], columns["discount"])
         return torch.column_stack([x.float() for x in (columns | {"reward": reward}).values()])
@@ -196,16 +246,19 @@ class Replay:
         found = transitions(log, "stationary", gamma=self._gamma * self._bootstraps)
         keep, self.assumptions = found.usable, found.assumptions if self._bootstraps else ()
         state, next_state = (log.reward, log.reward) if log.state is None else log.states()
-        episode, ends = log.episode[keep], found.stops[keep]
+        episode, ends, action = log.episode[keep], found.stops[keep], self._actions(log)
         closes = ends | (episode != episode.roll(-1))
         closes[-1] = True
         columns = {
             "state": self.units.pack_states(state[keep]),
-            "action": self._actions(log)[keep],
+            "action": action[keep],
             "reward": log.reward[keep].double(),
             "next_state": self.units.pack_states(next_state[keep]),
             "discount": self._gamma * (~ends).float(),
         }
+        if self._looks_ahead:
+            ahead = action.roll(-1, 0).float().index_fill(0, log.last, torch.nan)
+            columns["next_action"] = ahead[keep]
         if log.allowed is not None:
             columns["state_allowed"] = log.allowed[keep]
             columns["next_state_allowed"] = next_masks(log)[0][keep]

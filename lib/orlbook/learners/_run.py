@@ -1,7 +1,7 @@
 """One training run: a learner, its data and the loop, for one seed or several."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -18,11 +18,12 @@ from orlbook._errors import InputError
 from orlbook._limits import MAX_SEEDS, check_network
 from orlbook._progress import progress_bar
 from orlbook.fitting import CompiledTrainer, GraphTrainer, Trainer, resolve_device, use_bfloat16
+from orlbook.learners import _curves
 from orlbook.learners._algorithms import learner_for
 from orlbook.learners._direct import DirectLearner
+from orlbook.learners._divergence import Divergence
 from orlbook.learners._fingerprint import fingerprint
 from orlbook.learners._learner import Learner, Workshop
-from orlbook.learners._multiplier import Multiplier
 from orlbook.learners._noise import Noise
 from orlbook.learners._replay import Replay
 from orlbook.learners._settings import check_within, whole_number
@@ -31,7 +32,8 @@ from orlbook.learners._units import Units
 from orlbook.logs import Log, actions_in
 
 Score = Callable[[TrainedPolicy], float]
-_PROBE_ROWS = 1024
+Callback = Callable[[TrainedPolicy], Mapping[str, float] | None]
+_CHECK_EVERY = 500
 
 
 class _Plan(NamedTuple):
@@ -96,13 +98,10 @@ class Run:
         check_within(1, MAX_SEEDS, n_seeds=members)
         how = precision, cuda_graph, compile
         self._plan = _Plan(kind, chosen, seed, members, place, action_bounds, *how)
-        self._unconstrained = False
+        self._stated, self._unconstrained = set(settings), False
         self._start(log)
         self._members, self._records = members, list[dict[str, float]]()
-        self._recipe = {"algorithm": kind.name, "seed": seed, "n_seeds": members}
-        self._recipe |= chosen._described()
-        sizes = {name: list(x) for name, x in self._recipe.items() if isinstance(x, tuple)}
-        self._recipe |= sizes | {"device": place.type, "precision": precision}
+        self._diverged: dict[int, Divergence] = {}
 
     @property
     def step(self) -> int:
@@ -115,8 +114,9 @@ class Run:
 
         The columns are `step`; `member`, which numbers the seeds; each `*_loss`, averaged since the
         previous report; for each constraint, its multiplier `*_weight` and the `*_violation` on the
-        last batch; `score`, if asked for; and, with a critic, `q_logged` and `q_policy`: its mean
-        value of the logged action and of the policy's own, over logged states, in the log's units.
+        last batch; `score` and what callbacks give; and, with a critic, `q_logged` and `q_policy`:
+        its mean value of the logged action and of the policy's own, over logged states, in the
+        log's units.
         """
         return pd.DataFrame(self._records)
 
@@ -126,16 +126,22 @@ class Run:
         *,
         report_every: int = 500,
         score: Score | None = None,
+        callback: Callback | Sequence[Callback] = (),
         checkpoint: str | PathLike[str] | None = None,
         progress: bool = True,
     ) -> pd.DataFrame:
         """Go on training.
+
+        Every 500 steps, and at each report, the critic is held against what the log's rewards could
+        add up to. Far outside that, it draws a `DivergenceWarning`, and the policy is marked.
 
         Args:
             steps: Exactly how many more updates to take. A `DirectLearner` takes none: the first
                 call fits it, and records one row for each seed.
             report_every: A row is recorded at each multiple of this, and at the end.
             score: Called on each seed's policy at each report, to run it in a simulator, say.
+            callback: Called likewise, or several in turn. The policy's `curves` end with that
+                report. A callback returns None, or a dictionary of numbers to add to it.
             checkpoint: A file that is replaced at each report, for `restore`.
             progress: Show a bar.
 
@@ -148,20 +154,25 @@ class Run:
         """
         end = self.step + whole_number("steps", steps, least=0)
         every = whole_number("report_every", report_every)
+        callbacks = as_callbacks(callback, score)
         if isinstance(self._learner, DirectLearner):
             self._learner._fit_once(self._log)
             if not self._records:
-                self._report({}, score)
+                self._report([], callbacks)
             if checkpoint is not None:
                 self._save(Path(checkpoint))
             return self.curves
         with self._bar(end, progress) as reached:
             while self.step < end:
-                losses = self._trainer.run(min(every - self.step % every, end - self.step))
-                self._report(losses, score)
+                stop, stretches = min(self.step + every - self.step % every, end), []
+                while length := min(_CHECK_EVERY - self.step % _CHECK_EVERY, stop - self.step):
+                    stretches.append((length, self._trainer.run(length)))
+                    if self.step < stop:
+                        self._checked_values()
+                    reached(self.step)
+                self._report(stretches, callbacks)
                 if checkpoint is not None:
                     self._save(Path(checkpoint))
-                reached(self.step)
         return self.curves
 
     def policies(self) -> list[TrainedPolicy]:
@@ -170,33 +181,32 @@ class Run:
         Returns:
             Each seed's policy as it now stands. Further training does not change them.
         """
-        learner, curves, policies = self._learner, self.curves, []
-        if isinstance(learner, DirectLearner):
-            learner._fit_once(self._log)
-        for i in range(self._members):
-            heads = [type(x).restore(x.config, x.state_dict()) for x in learner.heads(i)]
-            own = curves.iloc[i :: self._members].reset_index(drop=True)
-            info = self._recipe | {"member": i, "steps": self.step}
-            policies.append(assemble(heads, learner._units(i), info, own))
-            policies[-1]._trained_on = self._trained_on
-        return policies
+        if isinstance(self._learner, DirectLearner):
+            self._learner._fit_once(self._log)
+        return [self._policy(member) for member in range(self._members)]
 
     def restore(self, checkpoint: str | PathLike[str]) -> None:
         """Go on from where another run was.
 
         Args:
-            checkpoint: A file that `train` wrote, for the same log, seed and settings.
+            checkpoint: A file that `train` wrote, for the same log, seed and settings. Where a
+                default has changed since, the run goes on with the one that it began with.
 
         Raises:
             InputError: If any of those differ, or the file is damaged.
         """
         with _archive.reading(Path(checkpoint), "checkpoint") as (header, arrays):
-            for name, value in self._recipe.items():
-                if (saved := header["recipe"].get(name)) != value:
+            former = self._plan.settings._former(header["recipe"])
+            kept = {name: x for name, x in former.items() if name not in self._stated}
+            for name, value in (self._recipe | kept).items():
+                if (saved := header["recipe"].get(name, former.get(name))) != value:
                     raise InputError(
                         f"{checkpoint} was trained with {name} = {saved}, not {value}. "
                         "Resume with the same options, or start in another folder."
                     )
+            if (settings := replace(self._plan.settings, **kept)) != self._plan.settings:
+                self._plan = self._plan._replace(settings=settings)
+                self._start(self._log)
             if header["format_version"] == 1 or header["unconstrained"]:
                 self._drop_constraints(checkpoint)
             if header["data"] != self._learner.replay.fingerprint:
@@ -209,6 +219,15 @@ class Run:
             self._learner.noise.generator.set_state(tensors["noise"])
             curves = pd.DataFrame(_archive.section(arrays, "curves"))
             self._records = curves.to_dict("records")
+            self._diverged = {i: Divergence(*x) for i, x in header.get("diverged", ())}
+
+    @property
+    def _recipe(self) -> dict[str, Any]:
+        plan = self._plan
+        recipe = {"algorithm": plan.kind.name, "seed": plan.seed, "n_seeds": plan.members}
+        for name, x in plan.settings._described().items():
+            recipe[name] = list(x) if isinstance(x, tuple) else x
+        return recipe | {"device": plan.device.type, "precision": plan.precision}
 
     @cached_property
     def _trained_on(self) -> np.ndarray:
@@ -230,11 +249,11 @@ class Run:
         if not issubclass(kind, DirectLearner):
             sizes = (units.n_inputs, *hidden, units.n_actions)
             check_network(sizes, members=2 * members, rows=settings.batch_size)
-        replay = Replay(
-            log, units, gamma=settings.gamma, members=members, bootstraps=kind.bootstraps
-        )
+        needs = {"bootstraps": kind.bootstraps, "looks_ahead": kind.looks_ahead}
+        replay = Replay(log, units, gamma=settings.gamma, members=members, **needs)
         self._log, self.notes = log, replay.assumptions
-        workshop = Workshop(replay.to(device), hidden, members, rng, Noise(rng, device))
+        normed = getattr(settings, "layer_norm", False)
+        workshop = Workshop(replay.to(device), hidden, members, rng, Noise(rng, device), normed)
         self._learner = self._build(kind, settings, workshop).to(device)
         self._trainer = _trainer(self._learner, self._plan)
 
@@ -263,33 +282,55 @@ class Run:
         arrays["noise"] = learner.noise.generator.get_state()
         header: dict[str, Any] = {"recipe": self._recipe, "data": learner.replay.fingerprint}
         header["unconstrained"] = self._unconstrained
+        header["diverged"] = list(self._diverged.items())
         _archive.save(path, "checkpoint", header, arrays)
 
     def _bar(self, end: int, progress: bool) -> AbstractContextManager[Callable[[int], object]]:
         return progress_bar(str(self._recipe["algorithm"]), self.step, end, show=progress)
 
-    @torch.no_grad()
-    def _report(self, losses: dict[str, torch.Tensor], score: Score | None) -> None:
-        learner, replay = self._learner, self._learner.replay
+    def _policy(self, member: int) -> TrainedPolicy:
+        heads = [type(x).restore(x.config, x.state_dict()) for x in self._learner.heads(member)]
+        info = self._recipe | {"member": member, "steps": self.step}
+        if member in self._diverged:
+            info["diverged"] = self._diverged[member]._asdict()
+        curves = pd.DataFrame(self._records[member :: self._members])
+        policy = assemble(heads, self._learner._units(member), info, curves)
+        policy._trained_on = self._trained_on
+        return policy
+
+    def _checked_values(self) -> dict[str, list[float]]:
+        q = _curves.values(self._learner)
+        for member, found in _curves.divergences(self._learner, q, self.step).items():
+            if member not in self._diverged:
+                self._diverged[member] = found
+                _curves.warn(found, self._learner, self._recipe, member)
+        return q
+
+    def _report(
+        self, stretches: list[tuple[int, dict[str, torch.Tensor]]], callbacks: list[Callback]
+    ) -> None:
+        learner = self._learner
         if not all(x.isfinite().all() for x in getattr(learner, "actor", learner).parameters()):
             raise FloatingPointError(
                 f"the policy's weights stopped being finite by step {self.step}. "
                 "Lower the learning rate, or look for extreme values in the log."
             )
-        columns = {f"{name}_loss": loss.tolist() for name, loss in losses.items()}
-        for name, part in learner.named_children():
-            if isinstance(part, Multiplier):
-                columns.pop(f"{name}_loss", None)
-                columns[f"{name}_weight"] = part.weight.tolist()
-                columns[f"{name}_violation"] = part.violation.tolist()
-        for name, q in learner._values(replay.spread(_PROBE_ROWS)).items():
-            columns[name] = (replay.offset + replay.scale * q).tolist()
-        columns |= {name: x.tolist() for name, x in learner.statistics().items()}
-        if score is not None:
-            columns["score"] = [float(score(policy)) for policy in self.policies()]
-        for i in range(self._members):
-            row = {name: values[i] for name, values in columns.items()}
-            self._records.append({"step": self.step, "member": i} | row)
+        columns = _curves.columns(learner, _curves.mean_losses(stretches), self._checked_values())
+        rows = [
+            {"step": self.step, "member": i} | {name: x[i] for name, x in columns.items()}
+            for i in range(self._members)
+        ]
+        self._records += rows
+        for callback in callbacks:
+            for member, row in enumerate(rows):
+                row |= _curves.measured(callback(self._policy(member)), row)
+
+
+def as_callbacks(given: Callback | Sequence[Callback], score: Score | None) -> list[Callback]:
+    callbacks: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    if not all(map(callable, callbacks)):
+        raise InputError(f"callback must be a function of a policy, or a list of them: {given!r}")
+    return [lambda policy: {"score": score(policy)}, *callbacks] if score else callbacks
 
 
 def _trainer(learner: Learner, plan: _Plan) -> Trainer:

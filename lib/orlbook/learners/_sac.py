@@ -19,16 +19,17 @@ from torch import Tensor
 
 from orlbook.fitting import Objective, frozen_copy
 from orlbook.learners._actors import Actor
+from orlbook.learners._anchor import AnchoredSettings, cloning_loss
 from orlbook.learners._critics import ContinuousCritic, bellman_loss
 from orlbook.learners._learner import Learner, Workshop
 from orlbook.learners._multiplier import Multiplier
 from orlbook.learners._noise import Noise
 from orlbook.learners._replay import Batch
-from orlbook.learners._settings import Settings, check_within
+from orlbook.learners._settings import changed, check_within
 
 
 @dataclass(frozen=True, kw_only=True)
-class SACSettings(Settings):
+class SACSettings(AnchoredSettings):
     """
     Attributes:
         entropy_weight: beta, or its first value if `learn_entropy_weight`.
@@ -38,6 +39,7 @@ class SACSettings(Settings):
     entropy_weight: float = 0.05
     learn_entropy_weight: bool = True
     entropy_in_backup: bool = True
+    cloning_weight: float = changed(0.0, formerly=0.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,6 +70,7 @@ def soft_actor_loss(
 class SAC(Learner):
     actions = ("continuous",)
     settings_type = SACSettings
+    _nearer = "choose a learner that stays near the log, such as iql or cql"
 
     def __init__(self, settings: SACSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -77,17 +80,29 @@ class SAC(Learner):
             settings.entropy_weight, workshop.members, learned=settings.learn_entropy_weight
         )
 
-    def critic_loss(self, batch: Batch) -> Tensor:
+    def target(self, batch: Batch) -> Tensor:
         beta = self.entropy.weight if self.settings.entropy_in_backup else None
-        target = soft_target(batch, self.actor, self.target_critic, beta, self.noise)
+        return soft_target(batch, self.actor, self.target_critic, beta, self.noise)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        target = self.target(batch)
         return bellman_loss(self.critic(batch.state, batch.action), target)
 
     def actor_loss(self, batch: Batch) -> Tensor:
-        return soft_actor_loss(batch.state, self.actor, self.critic, self.entropy, self.noise)
+        loss = soft_actor_loss(batch.state, self.actor, self.critic, self.entropy, self.noise)
+        if not self.settings.cloning_weight:
+            return loss
+        logged = self.logged(batch)
+        pull = cloning_loss(self.actor(logged.state).mode, logged.action)
+        return loss + self.settings.cloning_weight * pull
+
+    def logged(self, batch: Batch) -> Batch:
+        """Transitions of the log itself, for a step that trains on `batch`."""
+        return batch
+
+    def critic_objectives(self) -> list[Objective]:
+        return [self.objective("critic", self.critic_loss)]
 
     def objectives(self) -> list[Objective]:
-        return [
-            self.objective("critic", self.critic_loss),
-            self.objective("actor", self.actor_loss),
-            *self.entropy.objectives("entropy"),
-        ]
+        actor = self.objective("actor", self.actor_loss)
+        return [*self.critic_objectives(), actor, *self.entropy.objectives("entropy")]

@@ -2,11 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from orlbook._errors import InputError, check_gamma, check_positive, suggest
+
+
+def changed(default: Any, *, formerly: Any) -> Any:
+    """A setting that had another default, or a fixed value, when older checkpoints were written."""
+    return field(default=default, metadata={"formerly": formerly})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +38,12 @@ class DirectSettings:
             raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, known)}")
         return cls(**{name: _convert(name, x, *known[name]) for name, x in values.items()})
 
+    @classmethod
+    def _former(cls, recipe: Mapping[str, Any]) -> dict[str, Any]:
+        """The former defaults that a checkpoint with this recipe was trained with."""
+        former = {x.name: x.metadata["formerly"] for x in fields(cls) if "formerly" in x.metadata}
+        return {name: x for name, x in former.items() if recipe.get(name, x) == x}
+
     def _described(self) -> dict[str, Any]:
         """Fit for JSON. An object, such as a model, goes by the name of its class."""
         values = {x.name: getattr(self, x.name) for x in fields(self)}
@@ -52,12 +63,15 @@ class Settings(DirectSettings):
         learning_rate: Adam's.
         gamma: The discount.
         polyak: The fraction of the way that a target network moves at each step.
+        layer_norm: Whether critics standardize their hidden layers. That bounds Q at actions far
+            from the log's, where a plain network extrapolates without limit.
     """
 
     hidden_sizes: tuple[int, ...] = (256, 256)
     batch_size: int = 256
     learning_rate: float = 1e-3
     polyak: float = 0.02
+    layer_norm: bool = changed(True, formerly=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,8 +11,10 @@ range of the logged ones.
 """
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from orlbook.fitting import Objective, frozen_copy
@@ -23,47 +25,74 @@ from orlbook.learners._settings import Settings, check_within
 
 
 @dataclass(frozen=True, kw_only=True)
-class TD3BCSettings(Settings):
-    """
-    Attributes:
-        q_weight: The paper's alpha. Zero is cloning.
-    """
-
-    q_weight: float = 2.5
+class TD3Settings(Settings):
     target_noise: float = 0.2
     target_noise_clip: float = 0.5
     actor_every: int = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_within(0, math.inf, q_weight=self.q_weight, target_noise=self.target_noise)
+        check_within(0, math.inf, target_noise=self.target_noise)
         check_within(0, math.inf, target_noise_clip=self.target_noise_clip)
 
 
-class TD3BC(Learner):
-    actions = ("continuous",)
-    settings_type = TD3BCSettings
+@dataclass(frozen=True, kw_only=True)
+class TD3BCSettings(TD3Settings):
+    """
+    Attributes:
+        q_weight: The paper's alpha. Zero is cloning.
+    """
 
-    def __init__(self, settings: TD3BCSettings, workshop: Workshop) -> None:
+    q_weight: float = 2.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, math.inf, q_weight=self.q_weight)
+
+
+class TD3(Learner):
+    """What TD3+BC and ReBRAC share: all but the pull towards the log."""
+
+    actions = ("continuous",)
+    zero: Tensor
+
+    def __init__(self, settings: TD3Settings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
         self.actor, self.critic = workshop.actor("point"), workshop.critic()
         self.target_actor, self.target_critic = frozen_copy(self.actor), frozen_copy(self.critic)
+        zero = torch.tensor(-self.replay.offset / self.replay.scale)
+        self.register_buffer("zero", zero, persistent=False)
+
+    def next_value(self, batch: Batch, action: Tensor) -> Tensor:
+        return self.target_critic(batch.next_state, action).amin(0)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         limit = self.settings.target_noise_clip
         shake = self.settings.target_noise * self.noise.normal(*batch.action.shape)
         action = self.target_actor(batch.next_state).mode + shake.clamp(-limit, limit)
-        target = batch.backup(self.target_critic(batch.next_state, action.clamp(-1, 1)).amin(0))
+        target = batch.backup(self.next_value(batch, action.clamp(-1, 1)))
         return bellman_loss(self.critic(batch.state, batch.action), target)
 
-    def actor_loss(self, batch: Batch) -> Tensor:
-        action = self.actor(batch.state).mode
-        q = self.critic.first(batch.state, action) + self.replay.offset / self.replay.scale
-        weight = self.settings.q_weight / q.detach().abs().mean(-1)
-        return (action - batch.action).square().mean((-2, -1)) - weight * q.mean(-1)
+    def relative_value(self, q: Tensor) -> Tensor:
+        """[M], mean Q / mean |Q| about the log's own zero, with no gradient through the divisor."""
+        q = q - self.zero
+        return q.mean(-1) / q.detach().abs().mean(-1)
+
+    @abstractmethod
+    def actor_loss(self, batch: Batch) -> Tensor: ...
 
     def objectives(self) -> list[Objective]:
         return [
             self.objective("critic", self.critic_loss),
             self.objective("actor", self.actor_loss, every=self.settings.actor_every),
         ]
+
+
+class TD3BC(TD3):
+    settings_type = TD3BCSettings
+    _nearer = "lower q_weight"
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        action = self.actor(batch.state).mode
+        value = self.relative_value(self.critic.first(batch.state, action))
+        return (action - batch.action).square().mean((-2, -1)) - self.settings.q_weight * value

@@ -18,6 +18,7 @@ from orlbook._errors import InputError
 from orlbook._files import replacing
 from orlbook._sampling import normal, uniform
 from orlbook.learners._distributions import Categorical, Gaussian, Point, SquashedGaussian
+from orlbook.learners._divergence import Divergence
 from orlbook.learners._fingerprint import overlap
 from orlbook.learners._folder import POLICY_FILE, History, holding_policy_folder, make_room
 from orlbook.learners._heads import Head
@@ -74,7 +75,13 @@ class TrainedPolicy(Policy):
 
     def __repr__(self) -> str:
         after = f" after {steps:,} steps" if (steps := self.info["steps"]) else ""
-        return f"<{self.info['algorithm']} policy{after}>"
+        return f"<{self.info['algorithm']} policy{after}{', diverged' if self.diverged else ''}>"
+
+    @property
+    def diverged(self) -> Divergence | None:
+        """Whether its critic ever left the range that its log's rewards allow, and how."""
+        found = self.info.get("diverged")
+        return Divergence(**found) if found else None
 
     def rules(self) -> str:
         """A tree in words, with the log's own columns, units and labels.

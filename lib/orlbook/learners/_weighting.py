@@ -1,16 +1,18 @@
 """Advantage-weighted cloning, the actor step that AWAC and IQL share."""
 
-import math
 from typing import Any
 
 from torch import Tensor
 
-_MAX_WEIGHT = 100.0
-
 
 def weighted_cloning_loss(
-    policy: Any, action: Tensor, advantage: Tensor, *, temperature: float
+    policy: Any,
+    action: Tensor,
+    advantage: Tensor,
+    *,
+    temperature: float,
+    limits: tuple[float, float] = (0.0, 100.0),
 ) -> Tensor:
-    """[M], -mean(min(exp(A / temperature), 100) log pi(a|s)). The weights carry no gradient."""
-    weight = (advantage.detach() / temperature).clamp(max=math.log(_MAX_WEIGHT)).exp()
+    """[M], -mean(w log pi(a|s)), with w = exp(A / temperature) within limits and no gradient."""
+    weight = (advantage.detach() / temperature).exp().clamp(*limits)
     return -(weight * policy.log_prob(action)).mean(-1)

@@ -18,6 +18,7 @@ from orlbook.logs._masks import (
     mask_flags as mask_flags,
     permitted as permitted,
 )
+from orlbook.logs._minari import metadata_in as metadata_in
 from orlbook.logs._misread import check_loaded as check_loaded
 from orlbook.logs._nested import action_names as action_names, in_order as in_order
 from orlbook.logs._read import LogLike as LogLike, read_log

@@ -1,7 +1,7 @@
 """Learning a model of the world from a log, and deciding how far to believe it.
 
 Three sizes of the one idea: tabular models with exact bounds; an ensemble for vector states, which
-`orlbook.train` uses for `mbpo`, `mopo` and `morel`; and a video predictor to plan with.
+`orlbook.train` uses for `mbpo`, `mopo`, `morel` and `combo`; and a video predictor to plan with.
 """
 
 from orlbook.model_based._bounds import (
@@ -19,7 +19,7 @@ from orlbook.model_based._foresight import Foresight, cross_entropy_method, expe
 from orlbook.model_based._morel import MOReLSettings as MOReLSettings, usual_disagreement
 from orlbook.model_based._pessimism import count_error, mopo_mdp, morel_bounds, morel_mdp
 from orlbook.model_based._rollouts import imagine, model_returns
-from orlbook.model_based._run import ModelRun
+from orlbook.model_based._run import MODEL_SETTINGS as MODEL_SETTINGS, ModelRun
 from orlbook.model_based._video import VideoPredictor, fit_predictor, move_pixels
 
 __all__ = [

@@ -9,7 +9,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from orlbook._errors import InputError, check_positive
 from orlbook._progress import progress_bar
-from orlbook.fitting import Objective, Trainer, deal, in_chunks
+from orlbook._segments import take
+from orlbook.fitting import CompiledTrainer, Objective, Trainer, deal, in_chunks, supplied
 from orlbook.learners import Noise, whole_number
 from orlbook.logs import Log, transitions
 from orlbook.model_based._ensemble import Ensemble, TerminationRule
@@ -31,6 +32,7 @@ def fit_ensemble(
     learning_rate: float = 1e-2,
     terminates: TerminationRule | None = None,
     progress: bool = False,
+    compile: bool = False,
 ) -> Ensemble:
     """Learn the dynamics, rewards and endings of a log with vector states, by maximum likelihood.
 
@@ -50,6 +52,7 @@ def fit_ensemble(
         terminates: A function from tensors (state, action, next_state) to [n] booleans. Without
             it, the chance of terminating is learned from the log.
         progress: Show a bar.
+        compile: Turn the update into machine code, as for `learners.Run`.
 
     Returns:
         The ensemble, on the log's device.
@@ -68,16 +71,21 @@ def fit_ensemble(
     )
     loss, (training, held_out) = _Loss(pool, log), _split(log, rng)
     noise = Noise(rng, log.device)
-    trainer = Trainer(
+    shape = n_candidates, batch_size
+
+    def draw() -> Tensor:
+        return take(loss.table, training[noise.integers(len(training), *shape)])
+
+    trainer = (CompiledTrainer if compile else Trainer)(
         [Objective("model", lambda rows: loss(rows).mean(-1), [*pool.parameters()], learning_rate)],
-        lambda: training[noise.integers(len(training), n_candidates, batch_size)],
+        lambda: supplied(draw, (*shape, loss.table.shape[1]), torch.float32, log.device),
         decay_steps=steps,
     )
     best = _BestSoFar(pool)
     with progress_bar("model", 0, steps, show=progress) as reached:
         while trainer.step < steps and best.checks_without_gain < _PATIENCE:
             trainer.run(min(_STEPS_PER_CHECK, steps - trainer.step))
-            best.offer(in_chunks(loss, held_out).mean(-1))
+            best.offer(in_chunks(loss, loss.table[held_out]).mean(-1))
             reached(trainer.step)
     best.copy_into(chosen)
     chosen.steps.fill_(trainer.step)
@@ -89,24 +97,26 @@ def check_members(n_members: int, n_candidates: int) -> None:
 
 
 class _Loss:
-    """Maps rows, [K, n] or [n], to each member's [K, n] negative log-likelihoods."""
+    """Maps rows of `table`, [K, n, .] or [n, .], to [K, n] negative log-likelihoods."""
 
     def __init__(self, model: Ensemble, log: Log) -> None:
         state, next_state = log.states()
-        self._model, self._inputs = model, model.inputs(state, log.action)
         known = model.moved(log)[:, None].expand_as(state)
-        self._known = torch.nn.functional.pad(known, (0, 1), value=True)
-        self._outcome = model.encode(state, log.reward, next_state).where(self._known, 0)
-        self._ends = transitions(log, "stationary").stops.float()
+        counted = torch.nn.functional.pad(known, (0, 1), value=True) & model.varies
+        outcome = model.encode(state, log.reward, next_state).where(counted, 0)
+        ends = transitions(log, "stationary").stops[:, None]
+        parts = model.inputs(state, log.action), outcome, counted.float(), ends.float()
+        self._model, self._widths = model, [x.shape[1] for x in parts]
+        self.table = torch.cat(parts, 1)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        prediction = self._model.from_inputs(self._inputs[rows])
-        counted = self._known[rows] & self._model.varies
+        inputs, outcome, counted, ends = rows.split(self._widths, -1)
+        prediction = self._model.from_inputs(inputs)
         mean, log_std = prediction.mean * counted, prediction.log_std * counted
-        loss = -gaussian_log_density(self._outcome[rows] * counted, mean, log_std)
+        loss = -gaussian_log_density(outcome, mean, log_std)
         if not self._model.learns_endings:
             return loss
-        logit, ends = torch.broadcast_tensors(prediction.end_logit, self._ends[rows])
+        logit, ends = torch.broadcast_tensors(prediction.end_logit, ends[..., 0])
         return loss + binary_cross_entropy_with_logits(logit, ends, reduction="none")
 
 

@@ -51,11 +51,17 @@ class MBPOSettings(SACSettings):
         check_positive(model_learning_rate=self.model_learning_rate)
         check_members(self.n_members, self.n_candidates)
 
+    @property
+    def n_real(self) -> int:
+        """The logged transitions in a batch, which come first."""
+        return round(self.real_share * self.batch_size)
+
 
 class MBPO(SAC):
     """SAC with another source of batches. The pessimistic learners change only `judge`."""
 
     settings_type, _needs_model = MBPOSettings, True
+    _nearer = "choose a pessimistic learner, such as mopo or combo"
     imagined: Tensor
     summary: Tensor
 
@@ -79,7 +85,7 @@ class MBPO(SAC):
         return reward, terminated
 
     def sample(self) -> Batch:
-        n_real = round(self.settings.real_share * self.settings.batch_size)
+        n_real = self.settings.n_real
         shape = len(self.imagined), self.settings.batch_size - n_real
         rows = supplied(lambda: self._imagined_rows(shape), shape, torch.long, self.noise.device)
         drawn = self.imagined.take_along_dim(rows[..., None], 1).split(self._widths, -1)
@@ -90,6 +96,9 @@ class MBPO(SAC):
         )
         state, action, reward, next_state, discount = columns
         return Batch(state, action, reward, next_state, discount, torch.cat([real.rows, rows], 1))
+
+    def logged(self, batch: Batch) -> Batch:
+        return self.replay.sample(self.settings.batch_size, self.noise)
 
     @torch.no_grad()
     def imagine(self) -> Tensor:
@@ -118,6 +127,10 @@ class MBPO(SAC):
 
     def set_extra_state(self, state: Tensor) -> None:
         self._batches_drawn = int(state)
+
+    def _shaping(self) -> float:
+        taken_off = float(self.statistics()["model_penalty"].abs().max())
+        return super()._shaping() + taken_off / self.replay.scale
 
     def _imagined_rows(self, shape: tuple[int, int]) -> Tensor:
         """Draws among the imagined transitions, after a new round of them if one is due."""

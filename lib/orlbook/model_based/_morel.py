@@ -4,8 +4,8 @@ A pair is unknown if max_{i,j} |f_i(s, a) - f_j(s, a)|, over the members' means,
 It leads to a state HALT that pays -kappa for ever, so the rollout ends with -kappa / (1 - gamma).
 
 Departures from the paper: the planner is SAC on branched rollouts, not a policy gradient on whole
-episodes; the reward is learned, and counts in the disagreement; and the threshold is a multiple of
-a high quantile of the disagreement on the log.
+episodes; the reward is learned, and counts in the disagreement; the threshold is a multiple of a
+high quantile of the disagreement on the log; and the actor has a weak cloning term.
 """
 
 import math
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from orlbook._errors import InputError, check_positive
-from orlbook.learners import Workshop, check_within
+from orlbook.learners import Workshop, changed, check_within
 from orlbook.logs import Log
 from orlbook.model_based._ensemble import Ensemble, Prediction
 from orlbook.model_based._mbpo import MBPO, MBPOSettings
@@ -34,6 +34,7 @@ class MOReLSettings(MBPOSettings):
 
     threshold: float = 3.0
     halt_cost: float | None = None
+    cloning_weight: float = changed(1.0, formerly=0.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,6 +63,7 @@ def usual_disagreement(model: Ensemble, log: Log) -> Tensor:
 
 class MOReL(MBPO):
     settings_type = MOReLSettings
+    _nearer = "lower threshold"
     limit: Tensor
     halt_cost: Tensor
 

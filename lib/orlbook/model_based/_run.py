@@ -11,14 +11,15 @@ import pandas as pd
 from orlbook._errors import InputError, suggest
 from orlbook.learners import LEARNERS, Learner, Run, Workshop, learner_for
 from orlbook.logs import Log
+from orlbook.model_based._combo import COMBO
 from orlbook.model_based._ensemble import Ensemble, TerminationRule, check_vectors
 from orlbook.model_based._fitting import fit_ensemble
 from orlbook.model_based._mbpo import MBPO
 from orlbook.model_based._mopo import MOPO
 from orlbook.model_based._morel import MOReL
 
-LEARNERS.extend([MBPO, MOPO, MOReL])
-_MODEL_SETTINGS = {
+LEARNERS.extend([MBPO, MOPO, MOReL, COMBO])
+MODEL_SETTINGS = {
     "model_hidden_sizes",
     "model_steps",
     "model_learning_rate",
@@ -28,7 +29,7 @@ _MODEL_SETTINGS = {
 
 
 class ModelRun(Run):
-    """A `learners.Run` of `mbpo`, `mopo` or `morel`, for vector states and continuous actions.
+    """A `learners.Run` of a model-based learner, for vector states and continuous actions.
 
     The ensemble is fitted when it is first needed. A checkpoint holds it and the imagined
     transitions, so a resumed run fits nothing again. The `n_seeds` learners share one ensemble.
@@ -38,7 +39,7 @@ class ModelRun(Run):
     terminated or halted.
 
     Args:
-        algorithm: `mbpo`, `mopo` or `morel`.
+        algorithm: `mbpo`, `mopo`, `morel` or `combo`.
         log: Its states are numbers, with no gaps.
         model: An ensemble from `fit_ensemble`, to use instead of fitting one.
         terminates: A rule for endings, as in `fit_ensemble`. By default they are learned.
@@ -61,7 +62,7 @@ class ModelRun(Run):
     ) -> None:
         if model is not None and not isinstance(model, Ensemble):
             raise InputError(f"model must come from fit_ensemble, got {model!r}")
-        if model is not None and (terminates is not None or options.keys() & _MODEL_SETTINGS):
+        if model is not None and (terminates is not None or options.keys() & MODEL_SETTINGS):
             raise InputError("the model is already fitted: give its settings to fit_ensemble")
         if options.get("cuda_graph"):
             raise InputError("a CUDA graph cannot renew the rollouts: leave cuda_graph off")
@@ -69,10 +70,7 @@ class ModelRun(Run):
             model._check_columns(log)
         self._given, self._terminates, self._ready = model, terminates, False
         super().__init__(algorithm, log, **options)
-        rule = self._learner.model.terminates is not None
-        self._recipe |= {"given_model": model and _fingerprint(model), "termination_rule": rule}
-        if model is not None:
-            self._recipe = {k: x for k, x in self._recipe.items() if k not in _MODEL_SETTINGS}
+        self._given_as = model and _fingerprint(model)
 
     @property
     def model(self) -> Ensemble:
@@ -97,6 +95,13 @@ class ModelRun(Run):
     def restore(self, checkpoint: str | PathLike[str]) -> None:
         super().restore(checkpoint)
         self._ready = True
+
+    @property
+    def _recipe(self) -> dict[str, Any]:
+        unused = MODEL_SETTINGS if self._given else ()
+        recipe = {name: x for name, x in super()._recipe.items() if name not in unused}
+        rule = self._learner.model.terminates is not None
+        return recipe | {"given_model": self._given_as, "termination_rule": rule}
 
     @staticmethod
     def _learner_for(algorithm: Any, log: Log) -> type[Learner]:
@@ -135,6 +140,7 @@ class ModelRun(Run):
                 learning_rate=settings.model_learning_rate,
                 terminates=self._terminates,
                 progress=progress,
+                compile=self._plan.compile,
             )
         learner.calibrate(log)
         self._ready = True

@@ -15,7 +15,7 @@ _ORANGE, _SKY, _GREEN, _BLUE = "#E69F00", "#56B4E9", "#009E73", "#0072B2"
 _RED, _PINK, _GREY, _BLACK = "#D55E00", "#CC79A7", "#888888", "#222222"
 _INDIGO, _WINE, _OLIVE, _SAND = "#332288", "#882255", "#999933", "#DDCC77"
 _FOREST, _PURPLE, _ROSE, _TEAL = "#117733", "#AA4499", "#CC6677", "#44AA99"
-_BROWN = "#661100"
+_BROWN, _STEEL = "#661100", "#4477AA"
 # For a user's own methods.
 _SPARE = ("#EE3377", "#004488", "#997700", "#225555", "#6699CC", "#994455", "#66AA00")
 
@@ -44,16 +44,20 @@ _METHODS = {
     "gendice": ("GenDICE", _TEAL),
     # Learning
     "bc": ("cloning", _OLIVE),
+    "filtered_bc": ("filtered cloning", _SAND),
+    "bcq": ("BCQ", _ROSE),
     "sac": ("SAC", _RED),
     "bear": ("BEAR", _ORANGE),
     "abm": ("ABM", _PINK),
     "awac": ("AWAC", _GREEN),
     "td3bc": ("TD3+BC", _SKY),
+    "rebrac": ("ReBRAC", _STEEL),
     "iql": ("IQL", _INDIGO),
     "cql": ("CQL", _BLUE),
     "mbpo": ("MBPO", _WINE),
     "mopo": ("MOPO", _TEAL),
     "morel": ("MOReL", _PURPLE),
+    "combo": ("COMBO", _BROWN),
     "tree": ("policy tree", _FOREST),
 }
 

@@ -1,0 +1,146 @@
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import orlbook
+from orlbook.api import _benchmark, summary
+from orlbook.cli import main
+from orlbook.tasks import control
+
+TINY = [
+    "--steps",
+    "2",
+    "--episodes",
+    "1",
+    "--eager",
+    "--out",
+    "out",
+    "-p",
+    "hidden_sizes",
+    "[4]",
+    "-p",
+    "batch_size",
+    "8",
+]
+
+
+def run(*arguments):
+    return main(["benchmark", *arguments, *TINY])
+
+
+@pytest.fixture(autouse=True)
+def hopper(tmp_path, monkeypatch):
+    """A file laid out like D4RL's, and a data set like Minari's."""
+    monkeypatch.chdir(tmp_path)
+    log = control.dataset("Hopper-v5", "sac-medium-replay").select(range(20))
+    names = {"observations": "state", "actions": "action", "rewards": "reward"}
+    names |= {"terminals": "terminated", "timeouts": "truncated"}
+    with h5py.File("hopper_medium-v2.hdf5", "w") as file:
+        for theirs, ours in names.items():
+            file[theirs] = getattr(log, ours).numpy()
+    Path("=set/data").mkdir(parents=True)
+    with h5py.File("=set/data/main_data.hdf5", "w") as file:
+        for i in range(3):
+            one = log.select([i])
+            arrays = {"observations": np.vstack([one.state, one.next_state[-1:]])}
+            arrays |= {"actions": one.action, "rewards": one.reward}
+            arrays |= {"terminations": one.terminated, "truncations": one.truncated}
+            file.create_group(f"episode_{i}").update(arrays)
+    about = {"env_spec": json.dumps({"id": "Hopper-v5"}), "ref_min_score": 0, "ref_max_score": 50}
+    Path("=set/data/metadata.json").write_text(json.dumps(about))
+
+
+@pytest.mark.filterwarnings("ignore:.*out of date")
+def test_d4rl_and_minari_files_get_their_own_simulators_and_scores(capsys):
+    assert run("hopper_medium-v2.hdf5", "=set", "--algorithms", "bc", "iql", "--seeds", "0") == 0
+    rows = pd.read_csv("out/results.csv").set_index(["log", "algorithm"])
+    d4rl, minari = rows.loc["hopper_medium-v2.hdf5", "iql"], rows.loc["'=set", "iql"]
+    assert (d4rl.simulator, minari.simulator) == ("Hopper-v4", "Hopper-v5")
+    assert d4rl.score == pytest.approx(100 * (d4rl["return"] + 20.272305) / 3254.572305, abs=0.01)
+    assert minari.score == pytest.approx(2 * minari["return"], abs=0.02)
+    policy = orlbook.load_policy(Path("out/runs", minari.folder))
+    again = control.rollout("Hopper-v5", policy, 1, np.random.default_rng(0)).returns().item()
+    assert minari["return"] == pytest.approx(again, abs=0.01) and "× bc" in capsys.readouterr().out
+
+
+def test_only_what_is_missing_or_has_changed_is_trained(capsys):
+    def left(*arguments):
+        assert run("=set", "--algorithms", "bc", "iql", "--seeds", *arguments) == 0
+        return capsys.readouterr().err.splitlines()[0]
+
+    assert left("0") == "2 runs, 0 already done"
+    assert left("0", "1") == "4 runs, 2 already done"
+    assert left("0", "-p", "expectile", "0.7") == "2 runs, 2 already done"
+    assert left("0", "-p", "expectile", "0.8") == "2 runs, 1 already done"
+    with h5py.File("=set/data/main_data.hdf5", "a") as file:
+        file["episode_0/rewards"][0] = 5
+    assert left("0") == "2 runs, 0 already done"
+
+
+def test_a_shared_ensemble_is_the_one_that_each_learner_would_fit():
+    model = {"model_steps": 2, "model_hidden_sizes": [4], "n_rollouts": 2}
+    flags = [x for name, value in model.items() for x in ("-p", name, str(value))]
+    assert run("=set", "--algorithms", "mbpo", "combo", "--seeds", "1", *flags) == 0
+    row = pd.read_csv("out/results.csv").set_index("algorithm").loc["combo"]
+    alone = orlbook.train("combo", "=set", steps=2, seed=1, hidden_sizes=[4], batch_size=8, **model)
+    assert (
+        alone.curves.model_reward.iloc[-1]
+        == (orlbook.load_policy(Path("out/runs", row.folder)).curves.model_reward.iloc[-1])
+    )
+
+
+def test_a_failed_run_stays_in_the_table(capsys):
+    assert run("=set", "--algorithms", "iql", "--seeds", "0", "-p", "learning_rate", "1e30") == 1
+    assert pd.read_csv("out/results.csv").status.tolist() == ["failed"]
+    assert "0.0‡" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_workers_give_the_rows_of_one_process():
+    tables = []
+    for jobs in "1", "2":
+        assert run("=set", "--algorithms", "bc", "td3bc", "--seeds", "0", "1", "--jobs", jobs) == 0
+        tables.append(_benchmark.read_results(Path("out/results.csv")).drop(columns="cpu_seconds"))
+        Path("out").rename(f"out_{jobs}")
+    pd.testing.assert_frame_equal(*tables, atol=0.02)
+
+
+def test_the_multiple_of_cloning_is_a_ratio_of_mean_scores():
+    runs = pd.DataFrame(
+        {
+            "algorithm": ["bc"] * 2 + ["iql"] * 4,
+            "log": [*"ab", *"aabb"],
+            "score": [10, 30, 20, 40, 60, None],
+        }
+    ).assign(logged_score=5.0, status=["ok"] * 4 + ["diverged", "failed"])
+    assert summary(runs).loc["iql"].tolist() == ["30.0 ± 10.0", "30.0 ± 30.0†‡", "30.0", "1.50"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nothing.hdf5"], "does not exist"),
+        (["Hopper-v5/medium"], "sac-medium"),
+        (["plain.csv"], "--simulator"),
+        (["=set", "--simulator", "Pendulum-v1"], "does not suit Pendulum-v1"),
+        (["=set", "--algorithms", "iqll"], "Did you mean 'iql'"),
+        (["=set", "--algorithms", "bc", "-p", "alpha", "1"], "'alpha'"),
+        (["=set", "-p", "alpha", "-1"], "alpha must lie"),
+        (["=set", "--reference", "5", "5"], "higher"),
+        (["=set", "--seeds", "-1"], "each seed"),
+    ],
+)
+def test_a_mistake_exits_2_before_anything_runs(arguments, message, capsys):
+    Path("plain.csv").write_text("action,reward\n0,1\n")
+    assert run(*arguments) == 2
+    assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_another_commands_results_are_left_alone(capsys):
+    Path("out").mkdir()
+    Path("out/results.csv").write_text("chapter,name,value\n")
+    assert run("=set", "--algorithms", "bc") == 2 and "another folder" in capsys.readouterr().err
