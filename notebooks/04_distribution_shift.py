@@ -35,6 +35,8 @@ learning_rate: float = 1.0e-3
 polyak: float = 0.1  # how fast the target network follows
 
 # %%
+import warnings
+
 import gymnasium
 import matplotlib.pyplot as plt
 import numpy as np
@@ -438,17 +440,24 @@ record(largest_logged_reward=largest.reward.max(), ceiling=ceiling, tolerance=2)
 # $Q$ then estimates plain discounted reward. One more run, on the largest log, is SAC as published,
 # with the bonus in the target and $\beta$ tuned as it goes.
 #
+# The library has two protections of its own, and we turn both off. Its critics use **LayerNorm**,
+# which rescales each hidden layer to a fixed size, so that $Q$ cannot grow merely because an action
+# is far from the log's (Ball et al., 2023). And it warns as soon as $Q$ leaves the range that the
+# log's rewards allow. Here that is the very thing that we have come to see.
+#
 # Predict first: how much does a hundred times more data help?
 
-
 # %%
+warnings.simplefilter("ignore", learners.DivergenceWarning)
+
+
 def true_return(policy):
     return control.rollout(cheetah, policy, 1, np.random.default_rng(seed)).returns().mean()
 
 
 def train_sac(log, **entropy):
     sizes = {"hidden_sizes": hidden_sizes, "batch_size": batch_size, "n_seeds": n_seeds}
-    rates = {"learning_rate": learning_rate, "polyak": polyak, "gamma": gamma}
+    rates = {"learning_rate": learning_rate, "polyak": polyak, "gamma": gamma, "layer_norm": False}
     run = learners.Run("sac", log, seed=seed, device=device, **sizes, **rates, **entropy)
     return run.train(steps, report_every=steps // (10 if full_size else 2), score=true_return)
 
@@ -505,9 +514,9 @@ claim(
 # entropy, so the "bonus" is a fine, and it can hold $Q$ down. The robot fails all the same. An
 # absurd $Q$ proves that something is wrong, but a plausible one proves nothing.
 #
-# Do longer runs on broader logs help? These results are **stored**, from `make long-runs`. They are
-# SAC at its default settings, beside plain copying of the log (`bc`), on a slower runner's log and
-# on one that is half random. Each row is the last policy of three seeds, with a 95% interval.
+# Do longer runs on broader logs help? These results are **stored**. They are SAC, again without
+# LayerNorm, beside plain copying of the log (`bc`), on a slower runner's log and on one that is
+# half random. Each row is the last policy of three seeds, with a 95% interval.
 
 # %%
 record(stored_long_runs=long_runs(["bc", "sac"]))
@@ -610,6 +619,8 @@ record(logged=poor.returns().mean(), expert=unchanged.returns().mean(), toleranc
 # ## References
 #
 # - Achiam, J., Held, D., Tamar, A. and Abbeel, P. (2017). Constrained policy optimization. *ICML*.
+# - Ball, P. J., Smith, L., Kostrikov, I. and Levine, S. (2023). Efficient online reinforcement
+#   learning with offline data. arXiv:2302.02948.
 # - Haarnoja, T. et al. (2018). Soft actor-critic algorithms and applications. arXiv:1812.05905.
 # - Kumar, A., Fu, J., Tucker, G. and Levine, S. (2019). Stabilizing off-policy Q-learning via
 #   bootstrapping error reduction. arXiv:1906.00949.

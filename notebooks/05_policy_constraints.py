@@ -34,6 +34,8 @@ learning_rate: float = 2.0e-3
 gamma: float = 0.95
 
 # %%
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -342,8 +344,14 @@ record(mean_return=pd.Series({k: x.returns().mean().item() for k, x in logs.item
 # narrow log and a long one on the mixed log; in the next section we swap them. All else is equal,
 # and SAC, with no leash at all, runs beside them. These are short runs of small networks on the
 # book's own data: they show mechanisms, and they do not rank the methods.
+#
+# The library adds safeguards to the formulas above. Critics have LayerNorm, BEAR's budget is
+# counted from its floor and its actor has a weak cloning term, and AWAC's weights are kept between
+# 0.3 and 5. We take those out, so that the leash alone is at work. Some runs are meant to fail, so
+# we silence the warning that a diverging critic draws.
 
 # %%
+warnings.simplefilter("ignore", learners.DivergenceWarning)
 leashes = {  # name: (algorithm, setting, short, long)
     "BEAR": ("bear", "mmd_threshold", 0.05, 0.3),
     "KL, plain prior": ("abm", "kl_threshold", 0.02, 0.5),
@@ -352,9 +360,13 @@ leashes = {  # name: (algorithm, setting, short, long)
     "TD3+BC": ("td3bc", "q_weight", 0.1, 50.0),
     "IQL": ("iql", "temperature", 3.0, 0.1),
 }
-extras = {"BEAR": {"n_target_samples": 4}, "KL, plain prior": {"prior": "plain"}}
+extras = {
+    "BEAR": {"n_target_samples": 4, "above_floor": False, "cloning_weight": 0},
+    "KL, plain prior": {"prior": "plain"},
+    "AWAC": {"min_weight": 0, "max_weight": 100},
+}
 algorithms = {"cloning": "bc"} | {name: row[0] for name, row in leashes.items()} | {"SAC": "sac"}
-shared = {"seed": seed, "n_seeds": n_seeds, "device": device, "gamma": gamma}
+shared = {"seed": seed, "n_seeds": n_seeds, "device": device, "gamma": gamma, "layer_norm": False}
 shared |= {"hidden_sizes": hidden_sizes, "batch_size": batch_size, "learning_rate": learning_rate}
 
 
@@ -452,16 +464,16 @@ record(td3bc=by_leash, tolerance=450)
 #
 # ### On the cheetah
 #
-# What does a user get who tunes nothing? These results are **stored**, from `make long-runs`: each
-# learner at its default settings on two HalfCheetah logs, and the last policy of each of three
-# seeds, with a 95% interval.
+# What do the bare formulas give, with no LayerNorm, no safeguard and no tuning? These results are
+# **stored**: each learner with one setting for two HalfCheetah logs, and the last policy of each of
+# three seeds, with a 95% interval.
 
 # %%
 record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"]).drop(columns="q"))
 
 # %% [markdown]
 # On the medium log four of the five improve on the runner that wrote it. TD3+BC does not. Its
-# default leash is too long for data so narrow, and its critic diverges as SAC's did. The mixed log
+# leash is too long for data so narrow, and its plain critic diverges as SAC's did. The mixed log
 # is far harder. Cloning stands still, and so does BEAR, which stays near a clone. The three that
 # weight logged actions by their advantage can pick out the runners, in some seeds and not in
 # others. Look at those intervals before you rank anything.
@@ -479,11 +491,12 @@ record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"])
 
 # %%
 warm_up = control.dataset(pendulum, "random", n_steps=1000, seed=seed)
-pretrained = learners.Run("awac", logs["medium"], temperature=1.0, **shared)
+awac = shared | extras["AWAC"] | {"temperature": 1.0}
+pretrained = learners.Run("awac", logs["medium"], **awac)
 pretrained.train(steps)
 starts = {
     "AWAC, from the medium log": pretrained,
-    "AWAC, from scratch": learners.Run("awac", warm_up, temperature=1.0, **shared),
+    "AWAC, from scratch": learners.Run("awac", warm_up, **awac),
     "SAC, from scratch": learners.Run("sac", warm_up, **shared),
 }
 online = {}

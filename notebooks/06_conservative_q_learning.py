@@ -39,6 +39,8 @@ learning_rate: float = 1.0e-3
 polyak: float = 0.1  # how fast the target network follows
 
 # %%
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -390,6 +392,7 @@ def cliff_return(policy):
     return mdp.expected_return(cliff, table, gamma=1.0, horizon=100)
 
 
+warnings.simplefilter("ignore", learners.DivergenceWarning)  # some of our runs are meant to fail
 forms = {"Q-learning": {"alpha": 0.0}, "CQL(H)": {}, "CQL(rho)": {"variant": "rho"}}
 small = {"hidden_sizes": [32], "batch_size": 32, "n_seeds": 5, "seed": seed, "device": device}
 on_cliff = {
@@ -469,8 +472,9 @@ record(estimates=table, exact=6 * np.log(width * np.sqrt(2 * np.pi)), digits=3)
 # has nothing to do with the entropy weight $\beta$.
 #
 # Back to the cheetah, with the log and the settings under which SAC failed. The learners differ
-# *only* in the penalty. As before, the data are our own, the run is scaled down, and the scores do
-# not compare with D4RL tables. The library scales rewards to unit spread, and $\alpha$ is in those
+# *only* in the penalty: none has LayerNorm, nor the weak cloning term that the library gives CQL's
+# actor by default. As before, the data are our own, the run is scaled down, and the scores do not
+# compare with D4RL tables. The library scales rewards to unit spread, and $\alpha$ is in those
 # units.
 
 # %%
@@ -478,8 +482,8 @@ cheetah, discount = "HalfCheetah-v5", 0.99
 log = control.dataset(cheetah, "narrow", n_steps=n_logged, seed=seed)
 shared = {"seed": seed, "n_seeds": n_seeds, "device": device, "gamma": discount, "polyak": polyak}
 shared |= {"hidden_sizes": hidden_sizes, "batch_size": batch_size, "learning_rate": learning_rate}
-shared |= {"entropy_in_backup": False, "learn_entropy_weight": False}
-penalized = shared | {"alpha": alpha, "n_action_samples": n_action_samples}
+shared |= {"entropy_in_backup": False, "learn_entropy_weight": False, "layer_norm": False}
+penalized = shared | {"alpha": alpha, "n_action_samples": n_action_samples, "cloning_weight": 0}
 
 runs = {
     "SAC": learners.Run("sac", log, **shared),
@@ -551,8 +555,8 @@ claim("CQL(H) recovers most of the logged return", share["CQL(H)"], above=0.5, *
 # weight first rises and then sinks to the little that holds the budget. With a budget that is
 # always met, it would decay to nothing and leave us with SAC.
 #
-# Here are two harder logs, in longer runs. These results are **stored**, from `make long-runs`:
-# default settings, and the last policy of each of three seeds, with a 95% interval.
+# Here are two harder logs, in longer runs. These results are **stored**: the same bare learners
+# with $\alpha = 1$, and the last policy of each of three seeds, with a 95% interval.
 
 # %%
 record(stored_long_runs=long_runs(["bc", "sac", "cql"]))

@@ -34,6 +34,7 @@ cheetah_steps: int = 0  # updates of each learner on HalfCheetah; 0 leaves that 
 cheetah_rows: int = 100000  # in its log
 
 # %%
+import warnings
 from dataclasses import replace
 
 import matplotlib.pyplot as plt
@@ -43,7 +44,7 @@ import torch
 from matplotlib.colors import LogNorm
 
 import orlbook
-from orlbook import mdp, model_based, plots, policies, shift, tasks
+from orlbook import learners, mdp, model_based, plots, policies, shift, tasks
 from orlbook.book import claim, conclude, long_runs, record, setup, sliders
 from orlbook.tasks import control
 
@@ -668,12 +669,16 @@ claim(
 # $\kappa = r_{\max}$ makes a cliff so tall that a small critic is slow to fit it, and the policy
 # dawdles. We take about half of that, which still makes halting worse than following the guide. The
 # threshold is three times the disagreement that 99% of logged pairs stay within. All three learners
-# get the same ensemble, and otherwise the same settings.
+# get the same ensemble, and otherwise the same settings. The library would also give their critics
+# LayerNorm, and the two pessimists a weak pull towards the logged actions. We take both out, so
+# that only the model's pessimism keeps them safe.
 
 # %%
+warnings.simplefilter("ignore", learners.DivergenceWarning)  # MBPO is meant to go wrong
 discount = 0.97
 shared = {"model": ensemble, "seed": seed, "device": device, "gamma": discount, "polyak": 0.05}
 shared |= {"hidden_sizes": (64, 64), "batch_size": 128, "n_rollouts": 1000}
+shared |= {"layer_norm": False, "cloning_weight": 0}
 
 
 def learn(algorithm, n_seeds=1, **settings):
@@ -770,9 +775,9 @@ claim(
 #
 # ### On the cheetah
 #
-# Runs on HalfCheetah are too long for a chapter. These are **stored** results, from
-# `make long-runs`: default settings, small networks, and the last policy of each of three seeds,
-# with a 95% interval. The `paper` preset adds longer live runs.
+# Runs on HalfCheetah are too long for a chapter. These are **stored** results: small networks with
+# no LayerNorm, no cloning term, and the last policy of each of three seeds, with a 95% interval.
+# The `paper` preset adds longer live runs, at the library's defaults.
 
 # %%
 record(stored_long_runs=long_runs(["bc", "sac", "mbpo", "mopo", "morel"]).drop(columns="q"))
@@ -787,12 +792,12 @@ for name in recipes if cheetah_steps else ():
     record(**{f"live_cheetah_{name}": returns.mean()})
 
 # %% [markdown]
-# This is a sobering table. With the default ensemble, which is small and briefly trained, none of
-# the three comes up to the logged runner. On the medium log MOReL's fence keeps the cheetah
+# This is a sobering table. With an ensemble that is small and briefly trained, none of the
+# three comes up to the logged runner. On the medium log MOReL's fence keeps the cheetah
 # running, while the other two fail. On the mixed log all three fail. The papers fit networks of
 # several hundred units to ten times the data, and tune the pessimism for each log. A model-based
 # learner is no better than its model, so look at the calibration and the rollout error before you
-# train one.
+# train one. Nor is it better than its critic, which is why the library's have LayerNorm.
 #
 # ## What is still hard
 #

@@ -702,12 +702,12 @@ record(ranking=ranking[["verdict", "value", "gap_low", "gap_high"]], digits=2)
 # %% [markdown]
 # ## A leaderboard
 #
-# With a simulator we can skip the estimators, and rank all eleven learners by their true return.
-# These results are **stored**, from `make long-runs`. Every learner has its default settings and
-# the same small networks, and takes the same number of updates on two HalfCheetah logs. The score
-# is the *last* policy's, since picking the best checkpoint would be peeking. The logs are this
-# book's own and the runs are far shorter than a paper's, so the scores do not compare with D4RL
-# tables.
+# With a simulator we can skip the estimators, and rank eleven learners by their true return.
+# These results are **stored**. Every learner is untuned, and lacks the library's LayerNorm and its
+# other safeguards. All have the same small networks, and take the same number of updates on two
+# HalfCheetah logs. The score is the *last* policy's, since picking the best checkpoint would be
+# peeking. The logs are this book's own and the runs are far shorter than a paper's, so the scores
+# do not compare with D4RL tables.
 
 # %%
 board = long_runs()
@@ -725,7 +725,7 @@ record(stored_long_runs=board, show=False)
 # On the medium log five learners edge past the runner that wrote it, and these data cannot order
 # them. On the mixed log the order is different, SAC has gone from last to the upper half, and the
 # leaders' intervals span the chart. Three seeds can show that a learner fails. They can seldom show
-# which one is best. And each failure is one of *default settings* in a short run, not a verdict on
+# which one is best. And each failure is one of *untuned settings* in a short run, not a verdict on
 # the method.
 #
 # ## Open problems

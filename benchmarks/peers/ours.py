@@ -11,6 +11,8 @@ from orlbook import Log, learners, ope, policies
 from orlbook.fitting import CompiledTrainer, Objective, Trainer
 from orlbook.ope._critics import _Networks
 
+AS_THEIRS = {"bear": {"above_floor": False, "cloning_weight": 0}}
+
 
 def learner(workload: w.Workload) -> Callable[[int], None]:
     data = {k: torch.as_tensor(x) for k, x in w.transitions(discrete=workload.discrete).items()}
@@ -28,14 +30,15 @@ def learner(workload: w.Workload) -> Callable[[int], None]:
         log, target = policies.align(log, lambda state: np.full((len(state), 6), 1 / 6))
         # FQE always cross-fits. One seed is timed as the least it can run, two folds.
         critic = _Networks(log, target, rng, w.GAMMA, "infinite", max(workload.n_seeds, 2))
-        critic.build(sizes, rng)
+        critic.build(sizes, rng, layer_norm=False)
         objective = Objective("FQE", critic.bellman_loss, [*critic.network.parameters()], 1e-3)
         kind = CompiledTrainer if workload.compiled else Trainer
         trainer = kind([objective], critic.folds.sampler(w.BATCH, rng))
     else:
         options = {"hidden_sizes": sizes, "batch_size": w.BATCH, "n_seeds": workload.n_seeds}
+        options |= {"layer_norm": False} | AS_THEIRS.get(workload.kind, {})
         if workload.kind == "cql" and not workload.discrete:
-            options |= {"n_action_samples": 10, "learn_entropy_weight": True}
+            options |= {"n_action_samples": 10, "learn_entropy_weight": True, "cloning_weight": 0}
         run = learners.Run(
             workload.kind, log, precision=workload.precision, compile=workload.compiled, **options
         )

@@ -2,8 +2,8 @@
 
     python benchmarks/peers/quality.py .venv-peers/bin/python [--steps 5000] [--seeds 0 1 2]
 
-Networks are 64 x 64, and the other settings are our defaults, given to both. The score is the last
-policy's mean return over 20 episodes, from starts that all share. Rows are printed as CSV.
+Networks are 64 x 64. Both get our defaults, less the safeguards that d3rlpy lacks. The score is the
+last policy's mean return over 20 episodes, from starts that all share. Rows are printed as CSV.
 """
 
 import argparse
@@ -18,7 +18,11 @@ import orlbook
 from orlbook.tasks import control
 
 ALGORITHMS, TASK, N_EPISODES = ("cql", "bear", "awac", "iql", "td3bc"), "Pendulum-v1", 20
-AS_THEIRS = {"bear": {"n_deployed_samples": 100}}
+AS_THEIRS = {
+    "bear": {"n_deployed_samples": 100, "mmd_threshold": 0.05, "above_floor": False, "cloning_weight": 0},
+    "cql": {"cloning_weight": 0},
+    "awac": {"min_weight": 0, "max_weight": 100},
+}
 
 
 def main() -> None:
@@ -40,7 +44,8 @@ def main() -> None:
         np.savez(file.name, **columns, terminals=log.terminated, timeouts=log.truncated)
         for seed in args.seeds:
             for name in args.algorithms:
-                settings = {"hidden_sizes": (64, 64), "progress": False} | AS_THEIRS.get(name, {})
+                settings = {"hidden_sizes": (64, 64), "layer_norm": False, "progress": False}
+                settings |= AS_THEIRS.get(name, {})
                 policy = orlbook.train(name, log, steps=args.steps, seed=seed, **settings)
                 ours = control.rollout(TASK, policy, N_EPISODES, np.random.default_rng(1)).returns()
                 command = map(str, (args.peers, script, name, file.name, args.steps, seed, *starts))
