@@ -47,8 +47,12 @@ def theirs(algorithm: str, task: str, path: str, seed: int, seconds: float) -> t
     d3rlpy.seed(seed)
     data = d3rlpy.dataset.MDPDataset(**np.load(path))
     config = {
-        "td3bc": algos.TD3PlusBCConfig(observation_scaler=preprocessing.StandardObservationScaler()),
-        "iql": algos.IQLConfig(reward_scaler=preprocessing.ReturnBasedRewardScaler(multiplier=1000.0)),
+        "td3bc": algos.TD3PlusBCConfig(
+            observation_scaler=preprocessing.StandardObservationScaler()
+        ),
+        "iql": algos.IQLConfig(
+            reward_scaler=preprocessing.ReturnBasedRewardScaler(multiplier=1000.0)
+        ),
         "cql": algos.CQLConfig(),
     }[algorithm]
     model, end = config.create(), cpu_time() + seconds

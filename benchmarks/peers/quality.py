@@ -19,7 +19,12 @@ from orlbook.tasks import control
 
 ALGORITHMS, TASK, N_EPISODES = ("cql", "bear", "awac", "iql", "td3bc"), "Pendulum-v1", 20
 AS_THEIRS = {
-    "bear": {"n_deployed_samples": 100, "mmd_threshold": 0.05, "above_floor": False, "cloning_weight": 0},
+    "bear": {
+        "n_deployed_samples": 100,
+        "mmd_threshold": 0.05,
+        "above_floor": False,
+        "cloning_weight": 0,
+    },
     "cql": {"cloning_weight": 0},
     "awac": {"min_weight": 0, "max_weight": 100},
 }
