@@ -43,7 +43,9 @@ def test_every_learner_finds_the_best_policy(form, rng):
         frame = frame[frame.episode.isin(frame.episode[good])]
     # Constraints are loosened where the default would, rightly, stay near the uniform log.
     looser = {
-        "bear": {"mmd_threshold": 0.3},
+        "bear": {"mmd_threshold": 0.3, "cloning_weight": 0},
+        "cql": {} if discrete else {"cloning_weight": 0},
+        "awac": {"min_weight": 0, "max_weight": 100},
         "abm": {"kl_threshold": 1.0},
         "td3bc": {"q_weight": 20.0},
         "bcq": {} if discrete else {"max_perturbation": 1.0},

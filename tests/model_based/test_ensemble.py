@@ -120,7 +120,8 @@ def test_training_stops_early_and_keeps_each_members_best(fit, drift, monkeypatc
     assert not set(log.episode[held[0]].tolist()) & set(log.episode[held[1]].tolist())
     best = torch.stack(checks).amin(0).sort().values[:3]
     torch.testing.assert_close(model.held_out_loss, best)
-    torch.testing.assert_close(_fitting._Loss(model, log)(held[1]).mean(-1), best)
+    loss = _fitting._Loss(model, log)
+    torch.testing.assert_close(loss(loss.table[held[1]]).mean(-1), best)
 
 
 def test_imagined_returns_match_the_closed_form(model, rng):

@@ -330,7 +330,7 @@ def as_callbacks(given: Callback | Sequence[Callback], score: Score | None) -> l
     callbacks: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not all(map(callable, callbacks)):
         raise InputError(f"callback must be a function of a policy, or a list of them: {given!r}")
-    return [lambda policy: {"score": score(policy)}, *callbacks] if score else callbacks
+    return [lambda policy: {"score": float(score(policy))}, *callbacks] if score else callbacks
 
 
 def _trainer(learner: Learner, plan: _Plan) -> Trainer:
