@@ -1,4 +1,4 @@
-# Every learner at its default settings, on two HalfCheetah logs. `make long-runs` stores the table.
+# Eleven learners at their default settings, on two HalfCheetah logs.
 experiment: train_and_score
 parameters:
   task: HalfCheetah-v5

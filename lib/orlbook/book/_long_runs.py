@@ -9,7 +9,7 @@ from orlbook.book._chapters import LONG_RUNS, find_book
 
 
 def long_runs(algorithms: Sequence[str] | None = None) -> pd.DataFrame:
-    """The table of `make long-runs`, with a row for each `kind` of log and each `algorithm`.
+    """Stored runs with no safeguards, with a row for each `kind` of log and each `algorithm`.
 
     Args:
         algorithms: The learners to keep, such as `["bc", "iql"]`. None keeps them all.
