@@ -1,6 +1,6 @@
 """What spans the parts of the workbook. These names are also at the top of the package."""
 
-from orlbook.api._benchmark import Benchmark as Benchmark, read_results as read_results
+from orlbook.api._benchmark import Benchmark as Benchmark
 from orlbook.api._benchmark_logs import problems as problems
 from orlbook.api._benchmark_table import legend as legend, summary as summary
 from orlbook.api._estimator import Estimator, Evidence

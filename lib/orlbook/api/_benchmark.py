@@ -24,6 +24,7 @@ from orlbook._folders import holding
 from orlbook.api._benchmark_logs import Problem, checksum_of
 from orlbook.api._train import train
 from orlbook.learners import (
+    CHECKPOINT_FILE,
     LEARNERS,
     DirectLearner,
     DivergenceWarning,
@@ -152,7 +153,7 @@ class Benchmark:
         }
         try:
             with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
-                resume = (folder / "checkpoint.npz").exists()
+                resume = (folder / CHECKPOINT_FILE).exists()
                 policy = train(kind.name, log, out=folder, resume=resume, **options)
         except FloatingPointError:
             policy = None

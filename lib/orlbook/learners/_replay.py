@@ -232,10 +232,11 @@ class Replay:
         """Keep the extreme rewards of the rows that go on, and of those that end."""
         ends = columns["discount"] == 0
         parts = columns["reward"][~ends], columns["reward"][ends]
-        self._extremes = tuple(
+        seen = (
             (*old, *map(float, new.aminmax())) if len(new) else old
             for old, new in zip(self._extremes, parts, strict=True)
         )
+        self._extremes = tuple((min(x), max(x)) if x else () for x in seen)
 
     def _joined(self, columns: dict[str, Tensor]) -> Tensor:
         reward = self.scaled_reward(columns["reward"], columns["discount"])
