@@ -3,7 +3,8 @@
     python scripts/train_sac_loggers.py Hopper-v5 lib/orlbook/tasks/control/sac
 
 This is D4RL's recipe for its `medium` and `medium-replay` data. It takes 5 to 15 minutes a task on
-one core. The result depends on the processor's rounding, so the library ships the files.
+one core. The result depends on the processor's rounding, so the library ships the files. With
+`--logs` it writes the two logs themselves, for `orlbook benchmark`.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from orlbook.tasks.control import rollout
 
 EXPERT = {"HalfCheetah-v5": 12135.0, "Hopper-v5": 3234.3, "Walker2d-v5": 4592.3}
 RANDOM_STEPS, MOST_STEPS, CHECK_EVERY, TEST_EPISODES = 5000, 500_000, 2000, 10
+MEDIUM_ROWS = 100_000
 SETTINGS = {"hidden_sizes": (128, 128), "learning_rate": 1e-3, "polyak": 0.01, "layer_norm": True}
 
 
@@ -116,10 +118,19 @@ def write(task: str, policy: TrainedPolicy, log: orlbook.Log, folder: Path) -> N
     (folder / "checksums.json").write_text(json.dumps(sums, indent=2) + "\n")
 
 
+def write_logs(task: str, policy: TrainedPolicy, replay: orlbook.Log, folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    length = rollout(task, policy, TEST_EPISODES, rng, sample=True).lengths.double().mean()
+    folder.mkdir(parents=True, exist_ok=True)
+    rollout(task, policy, int(MEDIUM_ROWS / length), rng, sample=True).save(folder / "medium.npz")
+    replay.save(folder / "medium-replay.npz")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=EXPERT)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--logs", action="store_true")
     args = parser.parse_args()
-    write(args.task, *train(args.task, args.seed), args.folder)
+    (write_logs if args.logs else write)(args.task, *train(args.task, args.seed), args.folder)
