@@ -107,3 +107,24 @@ def test_stepwise_marginal_is_on_policy_is_the_mean_return(ragged_task, rng):
     assert_close(
         ope.marginal_is(log, ragged_task.behavior, gamma=0.9).value, log.returns(0.9).mean()
     )
+
+
+def test_stepwise_marginal_is_is_pdwis_where_no_two_episodes_share_a_state(ragged_task, rng):
+    log = ragged_task.collect(40, rng)
+    rows = torch.arange(log.n_steps)
+    apart = replace(log, state=rows, next_state=(rows + 1).clamp(max=log.n_steps - 1))
+    found = ope.marginal_is(apart, ragged_task.target[log.state], gamma=0.9)
+    expected = ope.per_decision_wis(ope.importance_weights(log, ragged_task.target), gamma=0.9)
+    assert_close(found.value, expected.value)
+    assert_close(found.std_error, expected.std_error, rtol=0.1, atol=0)
+
+
+def test_an_episodes_influence_on_stepwise_marginal_is_is_the_effect_of_one_more(ragged_task, rng):
+    log = ragged_task.collect(30, rng)
+    many = torch.arange(30).repeat(2000)
+    before, after = (
+        ope.marginal_is(log.select(chosen), ragged_task.target, gamma=0.9)
+        for chosen in (many, torch.cat([many, many[7:8]]))
+    )
+    effect = len(many) * (after.value - before.value)
+    assert_close(effect, before.per_episode[7] - before.value, rtol=0.01, atol=0)

@@ -138,8 +138,9 @@ def ratio_estimate(
 def marginal_is(log: Log, target: Policy | Tensor, *, gamma: float) -> Estimate:
     """The forward equation step by step, for the return of an episode (Xie, Ma and Wang, 2019).
 
-    The rows in state s at step t share the mass d_t(s) in proportion to rho, and carry it to their
-    next states. Nothing is pooled over time, and mass that reaches no usable row is lost.
+    Each of the n rows in state s at step t carries the mass d_t(s) rho / n to its next state. Once
+    a step, all the mass is rescaled to 1, that of ended episodes included. So where no two episodes
+    share a state this is per-decision weighted IS. Nothing is pooled over time.
 
     Args:
         log: Numbered like the target.
@@ -155,21 +156,30 @@ def marginal_is(log: Log, target: Policy | Tensor, *, gamma: float) -> Estimate:
     check_gamma(gamma)
     n_states, (state, next_state) = len(target_table(log, target)), log.states()
     rho = log_ratios(log, target).exp()
-    discount = torch.full_like(rho, gamma).index_fill_(0, log.last, 0)
+    ends = torch.zeros_like(rho, dtype=torch.bool).index_fill_(0, log.last, True)
     steps = log.t.argsort(stable=True).split(torch.bincount(log.t).tolist())
 
-    share, surprise = torch.empty_like(rho), torch.empty_like(rho)
-    v = rho.new_zeros(n_states)
-    for rows in reversed(steps):
-        share[rows] = ratio(rho[rows], sum_by(rho[rows], state[rows], n_states)[state[rows]])
-        y = log.reward[rows] + discount[rows] * v[next_state[rows]]
-        v = sum_by(share[rows] * y, state[rows], n_states)
-        surprise[rows] = y - v[state[rows]]
-
+    # A row's `part` of its state's mass becomes `carried` when it is multiplied by rho / total.
+    part, carried, crowd = (torch.empty_like(rho) for _ in range(3))
     mass = torch.bincount(state[log.first], minlength=n_states).to(rho) / log.n_episodes
-    carried = torch.empty_like(rho)
+    ended, totals = rho.new_zeros(()), []
     for rows in steps:
-        carried[rows] = mass[state[rows]] * share[rows]
-        mass = sum_by(carried[rows] * discount[rows], next_state[rows], n_states)
-    influence = log.sum_by_episode(carried * ratio(surprise, (1 - share).clamp(min=0).sqrt()))
-    return Estimate(carried @ log.reward, v[state[log.first]] + log.n_episodes * influence)
+        crowd[rows] = torch.bincount(state[rows], minlength=n_states)[state[rows]].to(rho)
+        part[rows] = mass[state[rows]] / crowd[rows]
+        totals.append(total := part[rows] @ rho[rows] + ended)
+        carried[rows] = ratio(part[rows] * rho[rows], total)
+        ended = ratio(ended, total) + carried[rows] @ ends[rows].to(rho)
+        mass = sum_by(carried[rows] * ~ends[rows], next_state[rows], n_states)
+
+    # Backwards, v and v_ended are the estimate's derivatives by each state's mass at that step.
+    reward, influence = log.discounted(log.reward, gamma), torch.empty_like(rho)
+    v, v_ended = rho.new_zeros(n_states), rho.new_zeros(())
+    for rows, total in zip(reversed(steps), reversed(totals), strict=True):
+        mean = carried[rows] @ reward[rows]
+        y = reward[rows] - mean + torch.where(ends[rows], v_ended, v[next_state[rows]])
+        weighted, v_ended = ratio(rho[rows] * y, total), ratio(v_ended - mean, total)
+        v = sum_by(weighted / crowd[rows], state[rows], n_states)
+        influence[rows] = part[rows] * (weighted - v[state[rows]])
+    value = carried @ reward
+    spread = v[state[log.first]] + log.n_episodes * log.sum_by_episode(influence)
+    return Estimate(value, value + spread)
