@@ -137,7 +137,7 @@ def test_long_ids_and_words_that_look_missing_survive(read):
 def test_a_near_miss_in_the_header_is_pointed_out(read):
     log = read(CLEAN.replace("behavior", "behaviour"))
     assert log.behavior_prob is None
-    assert "--column behavior_prob=behaviour_prob" in log.notes[0]
+    assert 'columns={"behavior_prob": "behaviour_prob"}' in log.notes[0]
 
 
 MISTAKES = [

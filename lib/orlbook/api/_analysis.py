@@ -15,7 +15,7 @@ from orlbook._errors import InputError, check_positive
 from orlbook._limits import TooLargeError
 from orlbook.api._load import load_policy
 from orlbook.api._log_fits import LogFits, is_small
-from orlbook.api._reasons import in_python
+from orlbook._advice import in_python
 from orlbook.api._simulated import Simulated, simulate
 from orlbook.fitting import Regressor
 from orlbook.learners import TrainedPolicy
@@ -64,7 +64,7 @@ class Analysis:
             log, self.target = align(log, policy)
         elif log.target_prob is None or log.behavior_prob is None or q is not None:
             raise InputError(
-                f"{log.source}: give a policy (--policy FILE). Without one, the log needs the "
+                f"{log.source}: give a policy. Without one, the log needs the "
                 "columns 'target_prob' and 'behavior_prob', and q cannot be used."
             )
         self.log, self.probs_estimated, self.notes = (

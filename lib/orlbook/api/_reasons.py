@@ -1,6 +1,5 @@
 """Why an estimate is less than reliable: a code and its numbers, and the words made from them."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from string import Formatter
@@ -205,19 +204,6 @@ class Reason:
 class _Words(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         return percent(value) if format_spec == "share" else format(value, format_spec)
-
-
-def for_the_shell(advice: str) -> str:
-    """Advice is written for Python. This is the same for the command line."""
-    advice = re.sub(r'columns=\{"(\w+)": "(.*?)"\}', r"--column \1=\2", advice)
-    keyword = re.compile(r"(?<= )(markov|steps|reward_range)=(?:True)?(?=[ .,])")
-    advice = keyword.sub(lambda found: "--" + found[1].replace("_", "-"), advice)
-    return advice.replace("orlbook.improve", "`orlbook improve`")
-
-
-def in_python(note: str) -> str:
-    """The reader's notes name flags."""
-    return re.sub(r"--column (\w+)=(.*)\.$", r'columns={"\1": "\2"}.', note)
 
 
 def percent(share: float) -> str:

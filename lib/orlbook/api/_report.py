@@ -12,7 +12,8 @@ import pandas as pd
 
 from orlbook._files import write_text
 from orlbook.api import _figures, _html
-from orlbook.api._reasons import Reason, for_the_shell
+from orlbook._advice import for_the_shell
+from orlbook.api._reasons import Reason
 from orlbook.api._text import Value, bullet, columns, number, plain, records, span, table_rows
 from orlbook.ope import Estimate
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 import orlbook
+from orlbook._advice import for_the_shell
 from orlbook.cli import _benchmark, _chapters, _evaluate, _export, _improve, _init, _inspect, _train
 
 __all__ = ["main"]
@@ -37,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             return int(args.handler(args))
     except (orlbook.InputError, OSError, FloatingPointError) as error:
-        print(f"orlbook: error: {error}", file=sys.stderr)
+        print(f"orlbook: error: {for_the_shell(str(error))}", file=sys.stderr)
         return 1 if isinstance(error, FloatingPointError) else 2
     except KeyboardInterrupt:
         print("orlbook: interrupted", file=sys.stderr)

@@ -8,6 +8,7 @@ from typing import Any
 from orlbook.cli._options import add_log_options, mapped_columns, read_log_option
 
 _EDGE = 50
+from orlbook._advice import for_the_shell
 
 
 def add_parser(commands: Any) -> None:
@@ -48,7 +49,7 @@ def _text(summary: Mapping[str, Any]) -> str:
         "target_prob": "logged" if summary["has_target_prob"] else "not logged",
     }
     rows = [f"  {name:<14} {text}" for name, text in lines.items()]
-    notes = [f"Note: {note}" for note in summary["notes"]]
+    notes = [f"Note: {for_the_shell(note)}" for note in summary["notes"]]
     return "\n".join([summary["source"], *rows, "", *_column_rows(summary["columns"]), *notes])
 
 

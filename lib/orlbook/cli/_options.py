@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from orlbook._advice import for_the_shell
 from orlbook._errors import InputError
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ def read_log_option(args: Namespace, path: str | None = None) -> "Log":
 def show_notes(log: "Log") -> None:
     """Print what the reader skipped or assumed, to standard error."""
     for note in log.notes:
-        print(f"Note: {note}", file=sys.stderr)
+        print(f"Note: {for_the_shell(note)}", file=sys.stderr)
 
 
 def add_question_options(parser: ArgumentParser) -> None:

@@ -50,9 +50,9 @@ def learner_for(algorithm: Any, log: Log) -> type[Learner]:
         f"{kinds[0].name} needs {kinds[0].actions[0]} actions, but those of {log.source} are "
         f"{actions}. Choose from: {others}. If they are "
         + (
-            "amounts, read them with --kind NAME=number"
+            "amounts, read them with kinds={'NAME': 'number'} or --kind NAME=number"
             if log.discrete_actions
-            else "labels, read them with --kind NAME=label"
+            else "labels, read them with kinds={'NAME': 'label'} or --kind NAME=label"
         )
         + ", or kinds= in read_log."
     )

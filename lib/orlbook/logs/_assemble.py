@@ -137,7 +137,7 @@ def _find_episodes(table: Table, date_format: str | None) -> _Episodes:
         if "t" in table or "terminated" in table or "next_state" in table:
             table.notes.append(
                 "There is no 'episode' column, so each row is an episode of one step. "
-                "If yours has another name, say so with --column episode=NAME."
+                'If yours has another name, say so with columns={"episode": "NAME"}.'
             )
         return _Episodes(slice(None), np.arange(n_rows + 1))
     episode, labels = _numbered(table, table.columns.pop("episode"))
@@ -147,7 +147,7 @@ def _find_episodes(table: Table, date_format: str | None) -> _Episodes:
     if np.count_nonzero(np.diff(episode)) >= len(labels):
         table.notes.append(
             "The rows of an episode are not together and there is no 't' column, so steps keep "
-            "the order of the file. If that is wrong, name the step with --column t=NAME."
+            'the order of the file. If that is wrong, name the step with columns={"t": "NAME"}.'
         )
     return _Episodes(_sorted(episode), offsets, labels)
 

@@ -189,7 +189,7 @@ class Log:
         if self.state is None or self.next_state is None:
             raise InputError(
                 f"{self.source} has no 'state' column, and this needs one. "
-                "If it has another name, map it: --column state=NAME."
+                'If it has another name, map it: columns={"state": "NAME"}.'
             )
         return self.state, self.next_state
 

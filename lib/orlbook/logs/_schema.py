@@ -98,7 +98,7 @@ class Schema:
                 raise InputError(
                     f"{source}: there is no {name!r} column among "
                     f"{', '.join(repr(str(header)[:40]) for header in headers[:30])}."
-                    + (f" Name yours with --column {name}=NAME." if "reward" in self.names else "")
+                    + (f" Name yours with {_mapping(name)}." if "reward" in self.names else "")
                 )
         return found
 
@@ -108,7 +108,7 @@ class Schema:
         missing = {plain(name): name for name in self.names if name not in found and name != "t"}
         return [
             f"The column {header!r} was ignored. If it is {missing[close[0]]!r}, say so with "
-            f"--column {missing[close[0]]}={header}."
+            f"{_mapping(missing[close[0]], header)}."
             for i, header in enumerate(headers)
             if i not in used and (close := get_close_matches(plain(header), missing, 1, 0.75))
         ]
@@ -170,12 +170,16 @@ class Schema:
         if name in found:
             raise InputError(
                 f"{source}: there is both a {name!r} column and {name}_{parts[0]}. "
-                f"Choose with --column {name}=NAME."
+                f"Choose with {_mapping(name)}."
             )
         for expected, part in enumerate(parts, min(parts[0], 1)):
             if part != expected:
                 raise InputError(
                     f"{source}: the column {name}_{expected} is missing, though there is a "
-                    f"{name}_{part}. List the columns to use with --column {name}=NAME."
+                    f"{name}_{part}. List the columns to use with {_mapping(name)}."
                 )
         found[name] = [found.pop(f"{name}_{i}")[0] for i in parts]
+
+
+def _mapping(ours: str, theirs: str = "NAME") -> str:
+    return f'columns={{"{ours}": "{theirs}"}}'

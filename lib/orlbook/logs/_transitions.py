@@ -118,8 +118,8 @@ def _about_blind_ends(log: Log, count: int) -> str:
     problem = f"{log.source} does not say what was allowed after the last row of {count:,} episodes"
     if log.max_length == 1:
         raise InputError(
-            f"{problem}, and each has one row. Name the episodes (--column episode=NAME), add "
-            f"{names}, or set gamma to 0."
+            f'{problem}, and each has one row. Name the episodes (columns={{"episode": "NAME"}}), '
+            f"add {names}, or set gamma to 0."
         )
     return f"{problem}, so their last next states are not used. To use them, add {names}."
 
