@@ -6,7 +6,7 @@ WORKLOADS ?=
 
 BIN := .venv/bin
 READY := .venv/.installed
-PYTEST := $(BIN)/python -m pytest -q -n 2
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadgroup
 NOTEBOOKS := $(sort $(if $(CHAPTERS),\
 	$(foreach name,$(CHAPTERS),$(wildcard notebooks/$(name)*.ipynb notebooks/0$(name)_*.ipynb)),\
 	$(wildcard notebooks/*.ipynb)))

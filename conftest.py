@@ -5,7 +5,7 @@ import os
 import pytest
 
 from orlbook.book._kernel import kernel_environment
-from orlbook.book._recording import CHECKING
+from orlbook.book._session import CHECKING
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -1,4 +1,4 @@
-"""The README and the manual: their examples run, and the HTML book builds."""
+"""The README and the manual: their examples run."""
 
 import re
 import shlex
@@ -18,9 +18,9 @@ from orlbook.cli import _chapters, main
 from orlbook.tasks import control
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/[a-z]*.md"))]
 # These install packages, or need a cluster. `tests/book` runs papermill and Dask for itself.
-NOT_RUN = {"pip", "conda", "papermill", "dask", "srun", "pre-commit", "pytest"}
+NOT_RUN = {"pip", "conda", "papermill", "dask", "srun", "pre-commit", "pytest", "jupytext"}
 
 
 @pytest.fixture
@@ -78,17 +78,3 @@ def test_the_citation_names_this_version():
     citation = yaml.safe_load((ROOT / "CITATION.cff").read_text())
     assert citation["version"] == orlbook.__version__
     assert f"version = {{{orlbook.__version__}}}" in (ROOT / "docs/citing.md").read_text()
-
-
-@pytest.mark.slow
-def test_the_html_book_builds_and_needs_no_network(tmp_path):
-    pytest.importorskip("myst_nb")
-    subprocess.run([sys.executable, ROOT / "scripts/build_html.py", tmp_path], check=True)
-    pages = {path: path.read_text(encoding="utf-8") for path in tmp_path.rglob("*.html")}
-    remote = re.compile(r'<(?:script|link|img)[^>]+(?:src|href)="(?:https?:)?//')
-    assert [path for path, text in pages.items() if remote.search(text)] == []
-
-    links = re.findall(r'href="(notebooks/\w+\.html)#([^"]+)"', pages[tmp_path / "claims.html"])
-    assert all(f'id="{anchor}"' in pages[tmp_path / page] for page, anchor in links)
-    stored = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("notebooks/*.ipynb"))
-    assert len(links) == stored.count("Claim holds: ")

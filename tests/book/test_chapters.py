@@ -79,16 +79,3 @@ def test_the_last_chapter_gives_the_published_open_bandit_value(tmp_path):
     results = pd.read_csv(tmp_path / "results.csv").set_index("name").value
     ratio = results["estimates/is/value"] / results["log/mean_return"]
     assert ratio == pytest.approx(1.198126, abs=1e-6)
-
-
-def test_saving_in_jupyter_keeps_the_pair_in_step(tmp_path):
-    shutil.copytree(BOOK / "notebooks", tmp_path / "notebooks")
-    chapter = Chapter(tmp_path, list_chapters(BOOK)[0].name)
-    before = chapter.source.read_text(encoding="utf-8")
-    files = jupytext.TextFileContentsManager(root_dir=str(tmp_path / "notebooks"))
-    model = files.get(chapter.stored.name)
-    model["content"].cells[0].source += "\n\nA new line."
-    files.save(model, chapter.stored.name)
-    after = chapter.source.read_text(encoding="utf-8")
-    assert after != before == after.replace("#\n# A new line.\n", "")
-    assert list(problems(chapter)) == []

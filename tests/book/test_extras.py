@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from orlbook import InputError
-from orlbook.book import _long_runs, _sliders, long_runs, sliders
+from orlbook.book import _figures, _long_runs, long_runs, sliders
 from orlbook.book._chapters import LONG_RUNS
 from orlbook.book._sweeps import read_sweep
 
@@ -22,17 +22,11 @@ def draw(slope):
 def test_a_batch_run_shows_the_middle_figure_alone(monkeypatch):
     shown = []
     monkeypatch.setenv("ORLBOOK_UNATTENDED", "1")
-    monkeypatch.setattr(_sliders, "display", lambda content, raw: shown.append(content))
+    monkeypatch.setattr(_figures, "display", lambda content, raw: shown.append(content))
     sliders(draw, slope=[-1, 2, 3])
     assert shown[0].keys() == {"image/png", "text/plain"}
-    assert shown[0]["image/png"] == _sliders._picture(draw, {"slope": 2})
-
-
-def test_moving_a_slider_draws_the_figure_again():
-    pytest.importorskip("ipywidgets")
-    knob, image = _sliders._panel(draw, {"slope": [-1, 2]}, {"slope": 2}, b"").children
-    knob.value = -1
-    assert bytes(image.value) == _sliders._picture(draw, {"slope": -1})
+    draw(2)
+    assert shown[0]["image/png"] == _figures._png()
 
 
 def test_the_interval_of_a_long_run_is_students(tmp_path, monkeypatch):

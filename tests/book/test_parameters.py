@@ -45,3 +45,15 @@ def test_a_mistake_names_the_file_and_the_parameter(book, text, message):
     Path("mine.yaml").write_text(text)
     with pytest.raises(InputError, match=f"mine.yaml.*{message}"):
         resolve(book, "mine.yaml", {})
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "value"),
+    [("n = 5", "1e-3", 0.001), ("n = 'a'", "007", "007"), ("n = 2 * 3", "[1, 2]", [1, 2])],
+)
+def test_a_parameter_needs_no_annotation_and_no_literal(book, line, text, value):
+    source = book[0].source
+    source.write_text(source.read_text().replace("seed: int = 0", f"seed: int = 2 * 50\n{line}"))
+    assert "seed" not in resolve(book[:1], "default", {})[0]
+    (values,) = resolve(book[:1], "default", {"n": text, "seed": "7"})
+    assert (values["n"], values["seed"]) == (value, 7)

@@ -77,3 +77,10 @@ def test_a_false_claim_fails_the_books_own_presets_and_is_a_finding_otherwise(
     assert run("01", *arguments).returncode == status
     assert not pd.read_csv("out/claims.csv").set_index("claim").held["The rate is small"]
     assert len(results()) == (0 if status else 3)
+
+
+@pytest.mark.slow
+def test_a_false_claim_in_an_edited_copy_is_a_finding(book):
+    Path("01_first.py").write_text(book[0].source.read_text().replace("below=1)", "below=0.1)"))
+    assert run("01_first.py").returncode == 0
+    assert not pd.read_csv("out/claims.csv").held.all()

@@ -15,6 +15,7 @@ from orlbook._folders import notice
 PRESETS = ("smoke", "default", "paper")
 LONG_RUNS = "benchmarks/half_cheetah"
 _SOURCES = "notebooks/[0-9][0-9]_*.py"
+_FOLDED = {"hide-input", "hide-cell"}
 _ADDED_BY_PAPERMILL = {"injected-parameters", "papermill-error-cell-tag"}
 
 
@@ -59,6 +60,8 @@ class Chapter:
         for number, cell in enumerate(notebook.cells):
             cell.id = f"cell-{number}"
             cell.metadata = {k: v for k, v in cell.metadata.items() if k in ("tags", "jupyter")}
+            if not _FOLDED.isdisjoint(_tags(cell)):  # JupyterLab does not read these tags
+                cell.metadata["jupyter"] = {"source_hidden": True}
             if cell.cell_type == "code":
                 cell.outputs, cell.execution_count = [], None
         return notebook
@@ -79,19 +82,27 @@ def shipped_book() -> Path:
 
 
 def list_chapters(book: Path) -> list[Chapter]:
+    """A file with no preset, and with the number of one that has, is a reader's copy of that."""
+    found = _sources(book)
+    own = {x.name for x in found if x.preset("default").exists()}
+    return [x for x in found if x.name in own or x.name[:2] not in {name[:2] for name in own}]
+
+
+def _sources(book: Path) -> list[Chapter]:
     return [Chapter(book, path.stem) for path in sorted(book.glob(_SOURCES))]
 
 
 def choose_chapters(book: Path, names: Sequence[str]) -> list[Chapter]:
     """Chapters named in full or by number, in the book's order. No names means all."""
-    chapters = {chapter.name: chapter for chapter in list_chapters(book)}
-    chosen = set()
+    chapters, sources, chosen = list_chapters(book), _sources(book), set()
     for name in names:
-        matches = {full for full in chapters if Path(name).stem.zfill(2) in (full, full[:2])}
+        stem = Path(name).stem.zfill(2)
+        matches = {x for x in sources if x.name == stem or (x in chapters and x.name[:2] == stem)}
         if not matches:
-            raise InputError(f"there is no chapter {name!r}. {suggest(name, chapters)}")
+            known = [chapter.name for chapter in chapters]
+            raise InputError(f"there is no chapter {name!r}. {suggest(name, known)}")
         chosen |= matches
-    return [chapter for name, chapter in chapters.items() if name in chosen or not names]
+    return [x for x in sources if x in chosen] if names else chapters
 
 
 def named_chapters(book: Path, names: Sequence[str]) -> list[Chapter]:

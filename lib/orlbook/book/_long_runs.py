@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from orlbook._errors import InputError, suggest
-from orlbook.book._chapters import LONG_RUNS, find_book
+from orlbook.book._chapters import LONG_RUNS, find_book, shipped_book
 
 
 def long_runs(algorithms: Sequence[str] | None = None) -> pd.DataFrame:
@@ -39,3 +39,14 @@ def long_runs(algorithms: Sequence[str] | None = None) -> pd.DataFrame:
     mean, half = returns.mean(), returns.sem() * special.stdtrit(returns.count() - 1, 0.975)
     others = {"logged": runs_of("logged_return").mean(), "q": runs_of("believed_value").median()}
     return pd.DataFrame({"mean": mean, "low": mean - half, "high": mean + half} | others)
+
+
+def benchmark_runs() -> pd.DataFrame:
+    """The stored runs of `make long-runs`: each learner at its defaults, on six MuJoCo logs.
+
+    Returns:
+        A row for each `log`, `algorithm` and `seed`. `score` is the last policy's return on D4RL's
+        scale, and `logged_score` the log's. `status` is `ok`, `diverged` or `failed`.
+    """
+    columns = ["log", "algorithm", "seed", "status", "score", "logged_score"]
+    return pd.read_csv(shipped_book() / "benchmarks/returns/results.csv")[columns]

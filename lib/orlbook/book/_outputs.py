@@ -1,5 +1,6 @@
 """Results and claims in an executed notebook: exact values in each output's metadata."""
 
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +28,16 @@ def repeated_names(notebook: NotebookNode) -> list[str]:
 def claims_of(notebook: NotebookNode) -> list[dict[str, Any]]:
     """Each has `claim`, `value`, `threshold`, and `held`, which is None if it was skipped."""
     return [entry["claim"] for entry in _entries(notebook) if "claim" in entry]
+
+
+def anchor_of(statement: str) -> str:
+    """The id of a claim in a page."""
+    return f"claim-{zlib.crc32(statement.encode()):08x}"
+
+
+def entries_of(cell: NotebookNode, kind: str) -> list[dict[str, Any]]:
+    """What the cell's outputs say of each `figure`, or of each `check` of an exercise."""
+    return [entry[kind] for entry in _entries(NotebookNode(cells=[cell])) if kind in entry]
 
 
 def _entries(notebook: NotebookNode) -> Iterator[dict[str, Any]]:

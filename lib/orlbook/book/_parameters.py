@@ -14,31 +14,50 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from IPython.core.inputtransformer2 import TransformerManager
 
 from orlbook._errors import InputError, suggest
 from orlbook._folders import notice
 from orlbook.book._chapters import PRESETS, Chapter
 
 Declared = dict[str, tuple[str, Any]]
+_UNSTATED = "Any"
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
+class _Computed(str):
+    """The text of a default that is no literal. Unless it is set, the cell works it out."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 def declared(chapter: Chapter) -> Declared:
-    """The annotation and the default of each name in the cell tagged `parameters`."""
+    """The type and the default of each name that the cell tagged `parameters` assigns."""
     cells = [c for c in chapter.read().cells if "parameters" in c.metadata.get("tags", ())]
     try:
-        lines = [line for cell in cells for line in ast.parse(cell.source).body]
+        code = (TransformerManager().transform_cell(cell.source) for cell in cells)
+        lines = [line for source in code for line in ast.parse(source).body]
     except SyntaxError as error:
         raise InputError(f"{chapter.file}: the parameters cell is not Python: {error}") from error
-    return dict(_declaration(line, chapter.file) for line in lines)
+    names: Declared = {}
+    for line in lines:
+        match line:
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+                names[name] = ast.unparse(line.annotation), _default(value)
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                names[name] = _UNSTATED, _default(value)
+    return names
 
 
-def _declaration(line: ast.stmt, file: Path) -> tuple[str, tuple[str, Any]]:
-    match line:
-        case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
-            with suppress(ValueError):
-                return name, (ast.unparse(line.annotation), ast.literal_eval(value))
-    raise InputError(f"{file}: write the parameter {ast.unparse(line)!r} as `name: type = literal`")
+def _default(value: ast.expr) -> Any:
+    with suppress(ValueError):
+        return ast.literal_eval(value)
+    return _Computed(ast.unparse(value))
+
+
+def literal_defaults(names: Declared) -> dict[str, Any]:
+    return {name: x for name, (_, x) in names.items() if not isinstance(x, _Computed)}
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -68,28 +87,34 @@ def resolve(
     for chapter, names in zip(chapters, declarations, strict=True):
         origin, layer = params, shared
         if params in PRESETS:
-            origin, layer = str(chapter.preset(params)), read_file(chapter.preset(params))
+            origin, layer = str(chapter.preset(params)), _preset(chapter, params)
             check_names(layer, [names], origin)
             _say_overruled(chapter, layer.keys() - overrides.keys(), origin)
-        defaults = {name: default for name, (_, default) in names.items()}
-        resolved.append(defaults | layered(names, [(origin, layer), ("-p", overrides)]))
+        given = layered(names, [(origin, layer), ("-p", overrides)])
+        resolved.append(literal_defaults(names) | given)
     return resolved
 
 
+def _preset(chapter: Chapter, name: str) -> dict[str, Any]:
+    """A notebook of the reader's own needs no file to run as it stands."""
+    path = chapter.preset(name)
+    return {} if name == "default" and not path.exists() else read_file(path)
+
+
 def _say_overruled(chapter: Chapter, preset: Collection[str], origin: str) -> None:
-    """A default that was edited in a copy of the chapter is not what runs, if a preset sets it."""
-    if chapter.copy is None:
-        return
-    original = declared(replace(chapter, copy=None))
-    for name, (annotation, default) in declared(chapter).items():
-        if name in preset and original.get(name) != (annotation, default):
-            notice(f"{origin} overrules {name} = {default!r} in {chapter.copy}. Set it with -p.")
+    """A default that was edited in the cell is not what runs, if a preset sets it."""
+    names, usual = declared(chapter), _preset(chapter, "default")
+    original = literal_defaults(declared(replace(chapter, copy=None)))
+    original |= layered(names, [(str(chapter.preset("default")), usual)])
+    for name, (_, default) in names.items():
+        if name in preset and original.get(name) != default:
+            notice(f"{origin} overrules {name} = {default!r} in {chapter.file}. Set it with -p.")
 
 
 def layered(names: Declared, layers: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
     """The typed values that (origin, mapping) pairs give to these parameters. The last wins."""
     return {
-        name: _checked(name, layer[name], names[name][0], origin)
+        name: _checked(name, layer[name], *names[name], origin)
         for origin, layer in layers
         for name in layer
         if name in names
@@ -105,11 +130,25 @@ def check_names(given: Mapping[str, Any], declarations: Sequence[Declared], orig
             )
 
 
-def _checked(name: str, value: Any, annotation: str, origin: str) -> Any:
+def _checked(name: str, value: Any, annotation: str, default: Any, origin: str) -> Any:
     try:
+        if annotation == _UNSTATED:
+            return value if type(default) is str else _guessed(value)
         return _convert(value, annotation)
     except (ValueError, TypeError, KeyError, ArithmeticError, yaml.YAMLError) as error:
         raise InputError(f"{origin}: {name} must be {annotation}, got {value!r}") from error
+
+
+def _guessed(value: Any) -> Any:
+    """The value of a parameter that has no annotation, read as Python would or else as YAML."""
+    match value:
+        case list():
+            return [_guessed(item) for item in value]
+        case dict():
+            return {key: _guessed(item) for key, item in value.items()}
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(value)
+    return yaml.safe_load(value)
 
 
 def _convert(value: Any, annotation: str) -> Any:

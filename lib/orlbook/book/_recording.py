@@ -1,75 +1,23 @@
-"""Recording results and claims from inside a chapter.
-
-Each call shows rounded text, which nbval compares, and attaches the exact values as metadata.
-"""
+"""Recording results and claims from inside a chapter."""
 
 import math
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import nbformat
+import numpy as np
 import pandas as pd
-from IPython.display import display
 
 from orlbook._errors import InputError
-from orlbook.book import _outputs
-from orlbook.book._chapters import Chapter, find_book
-from orlbook.book._parameters import resolve
+from orlbook.book import _showing
+from orlbook.book._outputs import FalseClaimError, anchor_of
+from orlbook.book._session import current
 
-if TYPE_CHECKING:
-    import torch
-
-# Set while nbval runs: each result is then compared with the one in the stored notebook.
-CHECKING = "ORLBOOK_CHECK_STORED"
-# Smaller numbers are rounding error, whose digits differ between processors.
-_NEGLIGIBLE = 1e-10
-
-
-@dataclass
-class _Run:
-    strict: bool = False
-    full_size: bool = True
-    stored: Mapping[str, float | None] | None = None
-    claims: dict[str, bool | None] = field(default_factory=dict)
-
-
-_run = _Run()
-
-
-def setup(chapter: str, namespace: Mapping[str, Any]) -> "torch.device":
-    """Begin a chapter: apply the theme, note its parameters, and return its device.
-
-    Call it as `setup("01_mdp_basics", globals())` after the parameters cell.
-
-    Args:
-        chapter: The name of the chapter's file, without its suffix.
-        namespace: The chapter's variables. `device` (by default `cpu`) and `full_size` (by default
-            true) are read, and all are compared with the `default` and `paper` presets to decide
-            whether `conclude` treats a false claim as an error.
-
-    Returns:
-        The device that the `device` parameter names, with `auto` resolved.
-
-    Raises:
-        InputError: The device is unknown or not available, or the chapter's parameters cell or one
-            of those presets is malformed.
-    """
-    from orlbook import plots
-    from orlbook.fitting import resolve_device
-
-    global _run
-    plots.use_theme()
-    here = Chapter(find_book(), chapter)
-    given = {**namespace, "device": str(namespace.get("device", "cpu"))}
-    presets = (name for name in ("default", "paper") if here.preset(name).exists())
-    strict = any(resolve([here], name, {})[0].items() <= given.items() for name in presets)
-    _run = _Run(strict, given.get("full_size", True))
-    if os.environ.get(CHECKING):
-        _run.stored = _outputs.results_of(nbformat.read(here.stored, as_version=4))
-    return resolve_device(given["device"])
+_OUTCOMES = {
+    True: ("Claim holds", "✓", "held"),
+    False: ("CLAIM IS FALSE", "✗ Not so in this run:", "false"),
+    None: ("Claim skipped (needs full size)", "– Skipped at this size:", "skipped"),
+}
 
 
 def record(
@@ -94,12 +42,10 @@ def record(
     values: dict[str, float | None] = {}
     for name, result in results.items():
         values |= _flatten(name, result)
-    if _run.stored is not None:
-        _compare(values, _run.stored, tolerance)
-    content = (
-        _render(results, digits) if show else {"text/plain": f"Recorded: {', '.join(results)}"}
-    )
-    _display(content, results=values, tolerance=tolerance)
+    if (stored := current().stored) is not None:
+        _compare(values, stored, tolerance)
+    content = _showing.rendered(results, digits) if show else _showing.NOTHING
+    _showing.show(content, results=values, tolerance=tolerance)
 
 
 def claim(
@@ -112,8 +58,8 @@ def claim(
 ) -> None:
     """Record that `value` lies strictly above one threshold, below another, or both.
 
-    A false claim is shown and the chapter goes on; `conclude` decides what follows. One that
-    `needs_full_size` is skipped when the chapter's `full_size` parameter is false.
+    It is shown as one line, which opens. After a false one the chapter goes on, and `conclude`
+    decides what follows. One that `needs_full_size` is skipped when `full_size` is false.
 
     Args:
         statement: The claim as a sentence. It also names the claim, so use it once in a chapter.
@@ -136,42 +82,59 @@ def claim(
     held: bool | None = (above is None or value > float(above)) and (
         below is None or value < float(below)
     )
-    if needs_full_size and not _run.full_size:
+    if needs_full_size and not current().namespace.get("full_size", True):
         held = None
-    _run.claims[statement] = held
-    outcome = {
-        True: "Claim holds",
-        False: "CLAIM IS FALSE",
-        None: "Claim skipped (needs full size)",
-    }
-    text = f"{outcome[held]}: {statement}\n  measured {_format(value, 4)}, required {threshold}"
-    row = {"claim": statement, "value": _finite(value), "threshold": threshold, "held": held}
-    _display({"text/plain": text}, claim=row)
+    evidence = f"measured {_showing.rounded(value, 4)}, required {threshold}"
+    _judge(statement, value, threshold, held, evidence)
+
+
+def agree(statement: str, ours: Any, theirs: Any, *, tolerance: float = 1e-8) -> None:
+    """Claim that two ways of computing the same numbers agree. It checks code, or an identity.
+
+    Args:
+        statement: As for `claim`.
+        ours: A number, an array or a tensor.
+        theirs: Another, which broadcasts with it.
+        tolerance: What every difference must stay under.
+    """
+    first, second = (np.asarray(x.tolist() if hasattr(x, "tolist") else x) for x in (ours, theirs))
+    gap = float(np.abs(first.astype(float) - second).max())
+    # The size of a rounding error differs between processors, so it is shown only if too large.
+    found = f"under {tolerance:g}" if gap < tolerance else _showing.rounded(gap, 4)
+    _judge(statement, gap, f"< {tolerance:g}", gap < tolerance, f"the largest difference: {found}")
 
 
 def conclude() -> None:
-    """End a chapter. With the book's own default or paper parameters, a false claim is an error.
+    """End a chapter, and count its claims.
 
-    With any others it is a finding, and the run succeeds.
+    A false claim is a finding, and the run succeeds: at a live notebook, with other parameters, and
+    with edited code.
 
     Raises:
-        FalseClaimError: A claim was false with the `default` or `paper` parameters. It is an
-            `AssertionError`, and its message lists the false claims.
+        FalseClaimError: A claim was false under nbval, or in a batch run of the book's own chapter
+            with its `default` or `paper` parameters. It is an `AssertionError`.
     """
-    outcomes = list(_run.claims.values())
-    false = [statement for statement, held in _run.claims.items() if held is False]
+    outcomes = list((claims := current().claims).values())
+    false = [statement for statement, held in claims.items() if held is False]
     print(
         f"Claims: {outcomes.count(True)} held, {len(false)} false, {outcomes.count(None)} skipped."
     )
-    if false and _run.strict:
-        raise _outputs.FalseClaimError("; ".join(false))
+    if false and current().must_hold():
+        raise FalseClaimError("; ".join(false))
     for statement in false:
-        print(f"Finding: with these parameters it is false that: {statement}")
+        print(f"Finding: in this run it is false that: {statement}")
 
 
-def _display(content: Mapping[str, str], **entry: Any) -> None:
-    metadata = {_outputs.KEY: {"format_version": _outputs.FORMAT_VERSION, **entry}}
-    display(dict(content), metadata=metadata, raw=True)
+def _judge(statement: str, value: float, threshold: str, held: bool | None, evidence: str) -> None:
+    current().claims[statement] = held
+    words, mark, kind = _OUTCOMES[held]
+    names = {"class": f"orlbook-claim {kind}", "id": anchor_of(statement)}
+    content = {
+        "text/plain": f"{words}: {statement}\n  {evidence}",
+        "text/html": _showing.folded(f"{mark} {statement}", escape(evidence), **names),
+    }
+    row = {"claim": statement, "value": _finite(value), "threshold": threshold, "held": held}
+    _showing.show(content, claim=row)
 
 
 def _flatten(name: str, result: Any) -> dict[str, float | None]:
@@ -192,44 +155,15 @@ def _finite(value: Any) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
-def _format(value: Any, digits: int) -> str:
-    if isinstance(value, str):
-        return value
-    if value is None or math.isnan(number := float(value)):
-        return "–"
-    if abs(number) < _NEGLIGIBLE:
-        return "0"
-    # Rounding twice keeps a value such as 0.03125 from falling either way on its last bit.
-    number = float(f"{number:.10g}")
-    return f"{number:,.0f}" if 10**digits <= abs(number) < 1e7 else f"{number:.{digits}g}"
-
-
-def _render(results: Mapping[str, Any], digits: int) -> dict[str, str]:
-    tables = {
-        name: (x.to_frame(name) if isinstance(x, pd.Series) else x).map(_format, digits=digits)
-        for name, x in results.items()
-        if isinstance(x, pd.DataFrame | pd.Series)
-    }
-    scalars = {name: _format(x, digits) for name, x in results.items() if name not in tables}
-    width = max(map(len, scalars), default=0)
-    lines = "\n".join(f"{name:<{width}}  {text}" for name, text in scalars.items())
-    if not tables:
-        return {"text/plain": lines}
-    html = "".join(table.to_html(border=0) for table in tables.values())
-    return {
-        "text/plain": "\n\n".join([*(t.to_string() for t in tables.values()), lines]).rstrip(),
-        "text/html": html + (lines and f"<pre>{escape(lines)}</pre>"),
-    }
-
-
 def _compare(
     values: Mapping[str, float | None], stored: Mapping[str, float | None], tolerance: float | None
 ) -> None:
     for name, new in values.items():
         old = stored.get(name)
         if new is None or old is None:
-            agree = name in stored and new is old
+            same = name in stored and new is old
         else:
-            agree = math.isclose(new, old, rel_tol=1e-6, abs_tol=tolerance or 10 * _NEGLIGIBLE)
-        if not agree:
+            margin = tolerance or 10 * _showing.NEGLIGIBLE
+            same = math.isclose(new, old, rel_tol=1e-6, abs_tol=margin)
+        if not same:
             raise AssertionError(f"{name} is {new}, but the stored notebook has {old}")

@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 from orlbook._files import write_text
 from orlbook.book._chapters import Chapter
 from orlbook.book._kernel import KERNEL_OPTIONS
-from orlbook.book._outputs import KEY, claims_of, repeated_names
+from orlbook.book._outputs import KEY, claims_of, entries_of, repeated_names
 
 
 def build(chapter: Chapter) -> None:
@@ -54,6 +54,9 @@ def _cell_problems(cell: NotebookNode) -> Iterator[str]:
         yield "holds an error or a warning"
     if {"nbval-skip", "nbval-raises-exception", "raises-exception"} & {*tags}:
         yield "is hidden from nbval"
+    for check in entries_of(cell, "check"):
+        if check["outcome"] != ("right" if "solution" in tags else "not started"):
+            yield f"has a check of {check['name']} whose outcome is {check['outcome']!r}"
     if "nbval-ignore-output" in tags and not any(
         KEY in o.get("metadata", {}) for o in cell.outputs
     ):

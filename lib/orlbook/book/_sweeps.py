@@ -9,7 +9,7 @@ from typing import Any
 
 from orlbook._errors import InputError, suggest
 from orlbook.book._chapters import PRESETS, Chapter, named_chapters
-from orlbook.book._parameters import check_names, declared, layered, read_file, resolve
+from orlbook.book._parameters import check_names, declared, layered, literal_defaults, read_file, resolve
 from orlbook.book._provenance import code_of, hash_of
 from orlbook.book._runner import Job
 
@@ -75,7 +75,7 @@ def _notebooks(spec: Mapping[str, Any], book: Path, path: Path) -> list[Chapter]
 
 def _base(chapter: Chapter, preset: Any, path: Path) -> dict[str, Any]:
     if preset is None:
-        return {name: default for name, (_, default) in declared(chapter).items()}
+        return literal_defaults(declared(chapter))
     if preset not in PRESETS:
         raise InputError(f"{path}: there is no preset {preset!r}. {suggest(str(preset), PRESETS)}")
     return resolve([chapter], preset, {})[0]

@@ -11,11 +11,14 @@ from orlbook._errors import InputError
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser("init", help="copy the chapters and parameter files to a folder")
     parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument(
+        "--no-solutions", action="store_true", help="leave out the exercises' solutions"
+    )
     parser.set_defaults(handler=_init)
 
 
 def _init(args: Namespace) -> int:
-    from orlbook.book import LONG_RUNS, shipped_book
+    from orlbook.book import LONG_RUNS, list_chapters, remove_solutions, shipped_book
 
     parts = "notebooks", "params", LONG_RUNS
     for part in parts:
@@ -24,6 +27,8 @@ def _init(args: Namespace) -> int:
     litter = shutil.ignore_patterns(".*", "__pycache__")
     for part in parts:
         shutil.copytree(shipped_book() / part, args.folder / part, ignore=litter)
+    for chapter in list_chapters(args.folder) if args.no_solutions else ():
+        remove_solutions(chapter)
     print(
         f"The chapters are in {args.folder / 'notebooks'}. In {args.folder}, try `orlbook run 1`."
     )
