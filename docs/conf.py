@@ -1,22 +1,38 @@
 """Sphinx settings for the HTML book. `scripts/build_html.py` gathers its pages."""
 
+import sys
+from pathlib import Path
+
 import orlbook
+from orlbook.book import revision
+
+sys.path.append(str(Path(__file__).with_name("_ext")))
 
 project = html_title = "orlbook"
 author = "The orlbook authors"
 copyright = f"2026, {author}"
 release = orlbook.__version__
 
-extensions = ["myst_nb"]
+_built = revision(Path(__file__).parents[1])
+_commit = f", commit <code>{_built['commit'][:12]}</code>" if _built["commit"] else ""
+_changed = ", with uncommitted changes" if _built["uncommitted_changes"] else ""
+
+extensions = ["myst_nb", "chapters"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"
-nb_code_prompt_show, nb_code_prompt_hide = "Show the solution", "Hide the solution"
+nb_render_markdown_format = "myst"
 
 html_theme = "sphinx_book_theme"
-html_theme_options = {"use_download_button": False, "show_toc_level": 2, "navbar_persistent": []}
-html_copy_source = False
+html_theme_options = {
+    "show_toc_level": 1,
+    "navbar_persistent": [],
+    "extra_footer": f"This is version {release}{_commit}{_changed}.",
+}
+html_sourcelink_suffix = ""
 html_static_path = ["_static"]
 html_css_files = ["book.css"]
+html_js_files = [("to-the-passage.js", {"defer": "defer"})]
+html_search_scorer = str(Path(__file__).with_name("_ext") / "scorer.js")
 # MathJax 3.2.2 (Apache-2.0), as one file, so that the book reads with no network.
 mathjax_path = "tex-svg-full.js"

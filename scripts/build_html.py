@@ -5,8 +5,9 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from string import Template
 
-from book_indexes import api_pages, bibliography, claims_index
+import book_indexes as pages
 from sphinx.cmd.build import build_main
 
 from orlbook.book._chapters import list_chapters
@@ -25,25 +26,30 @@ PARTS = {
 def gather(folder: Path) -> None:
     """The repository's own layout is kept, so that links work both here and there."""
     chapters, readme = list_chapters(ROOT), (ROOT / "README.md").read_text(encoding="utf-8")
-    shutil.copytree(ROOT / "docs", folder / "docs")
+    shutil.copytree(ROOT / "docs", folder / "docs", ignore=shutil.ignore_patterns("_*"))
     (folder / "notebooks").mkdir()
     for chapter in chapters:
         shutil.copy(chapter.stored, folder / "notebooks")
-    generated = {"claims": claims_index(chapters), "bibliography": bibliography(chapters)}
-    generated |= api_pages()
+    by_number = {int(chapter.name[:2]): chapter for chapter in chapters}
+    parts = {part: [by_number[n] for n in numbers] for part, numbers in PARTS.items()}
 
-    names = {int(chapter.name[:2]): chapter for chapter in chapters}
-    contents = {
-        part: [f"{n}. {names[n].title} <notebooks/{names[n].name}>" for n in numbers]
-        for part, numbers in PARTS.items()
+    manual = re.findall(r"^\| \[[^]]+\]\((docs/[\w-]+)\.md\)", readme, re.MULTILINE)
+    trees = {
+        part: [f"{int(x.name[:2])}. {x.title} <notebooks/{x.name}>" for x in members]
+        for part, members in parts.items()
     }
-    manual = dict.fromkeys(re.findall(r"^\| \[[^]]+\]\((docs/[\w-]+)\.md\)", readme, re.MULTILINE))
-    contents |= {"Manual": list(manual), "Reference": ["claims", "bibliography", "api"]}
-    trees = (
-        "\n".join([f"\n```{{toctree}}\n:hidden:\n:caption: {part}", *pages, "```\n"])
-        for part, pages in contents.items()
+    trees["Manual"] = ["Overview <README>", *dict.fromkeys(manual)]
+    trees["Reference"] = ["claims", "notebooks/bibliography", "api"]
+    front = Template((ROOT / "docs/_front.md").read_text(encoding="utf-8")).substitute(
+        contents=pages.contents(parts, readme), map=pages.prerequisites(chapters)
     )
-    for name, text in (generated | {"index": readme + "".join(trees)}).items():
+    for part, entries in trees.items():
+        front += "\n".join([f"\n```{{toctree}}\n:hidden:\n:caption: {part}", *entries, "```\n"])
+
+    works = (ROOT / "notebooks/bibliography.md").read_text(encoding="utf-8")
+    texts = {"index": front, "README": readme, "claims": pages.claims_index(chapters)}
+    texts |= {"notebooks/bibliography": pages.with_citers(works, chapters)} | pages.api_pages()
+    for name, text in texts.items():
         (folder / f"{name}.md").write_text(text, encoding="utf-8")
 
 
