@@ -17,7 +17,7 @@
 # trial and error when it is not, and then watch the same learning rule fail when trials are
 # forbidden and only a log is left.
 #
-# Needs: probability, a little linear algebra, Python. Reading time: 40 minutes.
+# **Needs:** probability, a little linear algebra, and Python. **Reading time:** one hour.
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -37,24 +37,35 @@ import pandas as pd
 import torch
 
 from orlbook import mdp, plots, tasks
-from orlbook.book import claim, conclude, record, setup
+from orlbook.book import agree, check, claim, conclude, figure, record, setup, solution
 
 device = setup("01_mdp_basics", globals())
 rng = np.random.default_rng(seed)
 
 # %% [markdown]
-# Two helpers appear throughout the book. `record` shows a result and keeps it for batch runs.
-# `claim` states something that the text asserts, measures it, and says whether it held.
+# The code that you see is the code to read. Folded cells draw the figures and test the text, and
+# you can open any of them. A line that starts with ✓ is a *claim*: a statement that was measured
+# when the notebook ran. Click on it to see the number. `record` shows a result, and keeps it for
+# batch runs.
 #
+# The first cell holds the chapter's parameters. Change them, or anything else, and run again. If a
+# claim then comes out false, that is a finding, and nothing stops.
+
+# %% [markdown]
 # ## The agent and its environment
 #
 # Decisions come in a loop. At step $t$ an *agent* sees the *state* $s_t$ of its environment and
 # chooses an *action* $a_t$. The environment pays a *reward* $r_t$ and moves to the state $s_{t+1}$.
 
-# %%
+# %% tags=["hide-input"]
 fig, ax = plt.subplots(figsize=(5.5, 2.4))
 plots.agent_loop(ax)
-plt.show()
+figure(
+    "1.1",
+    "The loop of decisions.",
+    alt="Two boxes, agent and environment. An arrow carries the action from the agent to the "
+    "environment, and another carries the reward and the next state back.",
+)
 
 # %% [markdown]
 # A **Markov decision process** (MDP) makes one assumption about this loop: the state is all that
@@ -69,11 +80,15 @@ plt.show()
 # $s$. One pass through the loop, from a start state until it stops, is an **episode**. It stops
 # when it enters a *terminal* state, or when a time limit, the *horizon*, runs out.
 #
-# Our first example is a 5 × 5 grid from Sutton and Barto (2018). The agent moves up, right, down or
-# left, for ever. Walking into the edge costs 1. Two cells in the top row are special: from the
-# second, any action pays 10 and drops the agent to the bottom row; from the fourth, any action pays
-# 5 and drops it two rows. Here are a few steps of a policy that moves at random. Cells are
-# numbered row by row from 0.
+# The Markov assumption is a demand on *us*, since we choose what the state is. A patient's blood
+# pressure today is not a Markov state if yesterday's dose is still at work. Today's pressure
+# together with yesterday's dose may be.
+#
+# Our first example is a 5 × 5 grid from [Sutton and Barto (2018)](bibliography.md#sutton2018). The
+# agent moves up, right, down or left, for ever. Walking into the edge costs 1. Two cells in the top
+# row are special: from the second, any action pays 10 and drops the agent to the bottom row; from
+# the fourth, any action pays 5 and drops it two rows. Here are a few steps of a policy that moves
+# at random. Cells are numbered row by row from 0.
 
 # %%
 grid = tasks.jump_grid().to(device)
@@ -85,34 +100,43 @@ walk.to_frame()[["t", "state", "action", "reward", "next_state", "behavior_prob"
 # %% [markdown]
 # A table like this is a **log**, and from the next chapter on it is all that we will have. The last
 # column is the probability with which the policy chose the logged action.
-#
+
+# %% [markdown]
 # ## What a policy is worth
 #
-# We score an episode by its **return**, $G = \sum_{t \ge 0} \gamma^t r_t$. The *discount*
-# $\gamma \in [0, 1]$ says how much less a reward counts for coming one step later. You can also
-# read it as a chance $1 - \gamma$ that the world ends at each step, so that the agent looks about
-# $1/(1-\gamma)$ steps ahead.
-#
-# The **value** of a state is the return to expect from there, and the **action value** fixes the
-# first action too:
+# We score an episode by its **return**,
 #
 # $$
-# V^\pi(s) = \mathbb{E}_\pi\Big[\sum_{k \ge 0} \gamma^k r_{t+k} \,\Big|\, s_t = s\Big],
-# \qquad
-# Q^\pi(s, a) = \mathbb{E}_\pi\Big[\sum_{k \ge 0} \gamma^k r_{t+k} \,\Big|\, s_t = s,\ a_t = a\Big].
+# G = r_0 + \gamma\, r_1 + \gamma^2 r_2 + \cdots . \tag{1.1}
+# $$
+#
+# The **discount** $\gamma$, between 0 and 1, says how much less a reward counts for coming one step
+# later. With $\gamma = 0.9$, a reward of 1 at every step adds up to $1/(1-\gamma) = 10$. You can
+# also read $1 - \gamma$ as a chance that the world ends at each step, so that the agent looks about
+# $1/(1-\gamma)$ steps ahead. For now we take $\gamma < 1$, which keeps every return finite.
+#
+# The **value** of a state is the return to expect from there. The **action value** fixes the first
+# action too, and follows the policy only afterwards:
+#
+# $$
+# \begin{aligned}
+# V^\pi(s) &= \mathbb{E}_\pi[\,G \mid s_0 = s\,], \\
+# Q^\pi(s, a) &= \mathbb{E}_\pi[\,G \mid s_0 = s,\ a_0 = a\,].
+# \end{aligned} \tag{1.2}
 # $$
 #
 # The worth of the policy as a whole is the value of where it starts,
 # $J(\pi) = \sum_s d_0(s) V^\pi(s)$.
 #
-# These infinite sums have a short description. Split off the first reward. What remains is $\gamma$
-# times the same sum begun at the next state, and by the Markov assumption its expectation depends
-# on that state alone. So
+# These infinite sums have a short description. Split off the first reward in (1.1). What remains is
+# $\gamma$ times a return that begins at the next state. By the Markov assumption, its expectation
+# depends on that state alone. So
 #
 # $$
-# Q^\pi(s, a) = r(s, a) + \gamma \sum_{s'} P(s' \mid s, a)\, V^\pi(s'),
-# \qquad
-# V^\pi(s) = \sum_a \pi(a \mid s)\, Q^\pi(s, a).
+# \begin{aligned}
+# Q^\pi(s, a) &= r(s, a) + \gamma \sum_{s'} P(s' \mid s, a)\, V^\pi(s'), \\
+# V^\pi(s) &= \sum_a \pi(a \mid s)\, Q^\pi(s, a).
+# \end{aligned} \tag{1.3}
 # $$
 #
 # This is the **Bellman expectation equation**: *value now is reward plus discounted value next*. It
@@ -120,10 +144,13 @@ walk.to_frame()[["t", "state", "action", "reward", "next_state", "behavior_prob"
 # $r_\pi$ and a state-to-state matrix $P_\pi$. Then $V^\pi = r_\pi + \gamma P_\pi V^\pi$, that is,
 #
 # $$
-# V^\pi = (I - \gamma P_\pi)^{-1} r_\pi .
+# V^\pi = (I - \gamma P_\pi)^{-1}\, r_\pi . \tag{1.4}
 # $$
 #
-# In code that is three lines. We check them against the library, and use the library from then on.
+# The inverse exists, because it is the sum of the series
+# $I + \gamma P_\pi + \gamma^2 P_\pi^2 + \cdots$, and no entry of a power of $P_\pi$ exceeds 1. The
+# series has a meaning of its own: its entry $(s, s')$ counts the visits to $s'$ after a start in
+# $s$, each with its discount. In code, (1.4) is three lines.
 
 # %%
 gamma = 0.9
@@ -133,7 +160,27 @@ p_pi = torch.einsum("sa,sat->st", uniform, grid.transitions)
 r_pi = (uniform * grid.mean_rewards).sum(-1)
 v_uniform = torch.linalg.solve(identity - gamma * p_pi, r_pi)
 
-torch.testing.assert_close(v_uniform, mdp.state_values(grid, uniform, gamma=gamma))
+# %% tags=["hide-input"]
+agree(
+    "Our linear solve gives the library's values",
+    v_uniform,
+    mdp.state_values(grid, uniform, gamma=gamma),
+)
+
+# %% [markdown]
+# That will be our habit. We write a method out once, check it against the library, and use the
+# library from then on.
+#
+# ### Without a discount
+#
+# Many tasks simply end: the walker arrives, or the patient leaves the ward. Then it is natural to
+# set $\gamma = 1$ and add the rewards up. A terminal state is worth 0, so strike its row and column
+# out of $P_\pi$. Now $P_\pi^t$ holds the chances of *still being in play* after $t$ steps. If the
+# policy ends the episode with probability 1 from every state, those chances shrink geometrically,
+# the series converges, and (1.4) holds with $\gamma = 1$. Such a policy is called **proper**.
+#
+# A policy that can circle for ever is improper, and its undiscounted value may be infinite. We
+# shall meet some below, and value them over a fixed horizon instead.
 
 # %% [markdown]
 # ## The best policy
@@ -143,34 +190,63 @@ torch.testing.assert_close(v_uniform, mdp.state_values(grid, uniform, gamma=gamm
 # a maximum, and we have the **Bellman optimality equation**:
 #
 # $$
-# Q^*(s, a) = r(s, a) + \gamma \sum_{s'} P(s' \mid s, a) \max_{a'} Q^*(s', a').
+# Q^*(s, a) = r(s, a) + \gamma \sum_{s'} P(s' \mid s, a) \max_{a'} Q^*(s', a'). \tag{1.5}
 # $$
 #
-# A policy that is *greedy* for $Q^*$, always taking an action with the highest value, is optimal.
+# The maximum makes the equation nonlinear. Does it have a solution at all, and only one? Write $TQ$
+# for the right-hand side, with any table $Q$ in the place of $Q^*$. Going from $Q$ to $TQ$ is
+# called a **backup**, and $T$ is the **Bellman operator**. The equation asks for a table that the
+# backup leaves unchanged. We measure the distance between two tables by their largest difference,
+# $\lVert Q - Q' \rVert_\infty$.
 #
-# The maximum makes the equation nonlinear, but it suggests an algorithm. **Value iteration** starts
-# from any guess and applies the right-hand side, a *backup*, again and again. If two guesses differ
-# by at most $\delta$ anywhere, their backups differ by at most $\gamma\delta$, because neither an
-# average nor a maximum can widen a gap. Take $Q^*$ itself as one of the two, and you see that the
-# error shrinks by the factor $\gamma$ at each backup.
+# > **Proposition 1.1 (the backup contracts).** For any two tables $Q$ and $Q'$,
+# >
+# > $$ \lVert TQ - TQ' \rVert_\infty \le \gamma\, \lVert Q - Q' \rVert_\infty . \tag{1.6} $$
+# >
+# > So for $\gamma < 1$, equation (1.5) has exactly one solution $Q^*$. From any start, $k$ backups
+# > leave at most $\gamma^k$ of the first error.
+#
+# *Proof.* Let the two tables differ by at most $\delta$. In any state, the best action of one table
+# is worth at most $\delta$ less in the other, so their maxima differ by at most $\delta$ too. An
+# average over $s'$ cannot widen that gap. The rewards cancel, and the factor $\gamma$ remains,
+# which proves (1.6). Now apply $T$ again and again. Each change is at most $\gamma$ times the one
+# before, so the changes have a finite sum, and the tables converge to a solution. Two solutions at
+# a distance $\delta$ would have $\delta \le \gamma \delta$, so they are the same. Last, put
+# $Q' = Q^*$ in (1.6), $k$ times over. ∎
+#
+# The proof is also an algorithm. **Value iteration** starts from any guess, and applies the backup
+# until nothing changes.
 
 # %%
 q = torch.zeros_like(grid.mean_rewards)
 for _ in range(300):
-    q = grid.mean_rewards + gamma * grid.transitions @ q.amax(-1)
+    q = grid.mean_rewards + gamma * grid.transitions @ q.amax(-1)  # equation (1.5)
 
+# %% tags=["hide-input"]
 by_values = mdp.value_iteration(grid, gamma=gamma)
-torch.testing.assert_close(q, by_values.q)
+agree("Our value iteration gives the library's Q*", q, by_values.q)
 
-# %%
+# %% [markdown]
+# A policy is **greedy** for a table if it always takes an action with the highest entry. We shall
+# see in a moment that a policy which is greedy for $Q^*$ is at least as good as any other, in every
+# state at once.
+
+# %% tags=["hide-input"]
 best_actions = by_values.q > by_values.v[:, None] - 1e-9
+limits = v_uniform.min().item(), by_values.v.max().item()
 
 fig, (left, right) = plt.subplots(1, 2, figsize=(7.4, 3.9))
-plots.grid_values(left, v_uniform.view(5, 5))
-plots.grid_values(right, by_values.v.view(5, 5), actions=best_actions)
+plots.grid_values(left, v_uniform.view(5, 5), limits=limits)
+plots.grid_values(right, by_values.v.view(5, 5), actions=best_actions, limits=limits)
 left.set_title("Value of moving at random")
 right.set_title("Best value, and the best moves")
-plt.show()
+figure(
+    "1.2",
+    "The value of each cell under two policies, on one color scale.",
+    alt="Two 5 by 5 heat maps. Under random moves the values run from -2 to 8.8. Under the "
+    "best moves they run from 11.7 to 24.4, and the arrows lead to the second cell of the "
+    "top row.",
+)
 
 # %% [markdown]
 # Look at the cell that pays 10. Under the random policy it is worth *less* than 10, because it
@@ -181,7 +257,7 @@ plt.show()
 #
 # Sutton and Barto print both tables, to one decimal. Ours should round to theirs.
 
-# %%
+# %% tags=["hide-input"]
 published_uniform = [
     [3.3, 8.8, 4.4, 5.3, 1.5],
     [1.5, 3.0, 2.3, 1.9, 0.5],
@@ -192,7 +268,6 @@ published_uniform = [
 gap = (v_uniform.view(5, 5) - v_uniform.new_tensor(published_uniform)).abs().max()
 claim("The random policy's 25 gridworld values round to the published ones", gap, below=0.05)
 
-# %%
 published_best = [
     [22.0, 24.4, 22.0, 19.4, 17.5],
     [19.8, 22.0, 19.8, 17.8, 16.0],
@@ -204,16 +279,128 @@ gap = (by_values.v.view(5, 5) - v_uniform.new_tensor(published_best)).abs().max(
 claim("The 25 optimal gridworld values round to the published ones", gap, below=0.05)
 
 # %% [markdown]
-# ### Policy iteration
+# ## Where a policy spends its time
 #
-# A second algorithm takes bigger steps. **Policy iteration** values the current policy exactly,
-# with the linear solve, and then replaces it by the policy that is greedy for those values. This
-# cannot hurt. Acting greedily for one step and then following the old policy is at least as good as
-# the old policy; so is doing it for two steps, and so on for ever. There are finitely many greedy
-# policies, so the improvements must stop, and when they do the optimality equation holds.
+# Values look forward from each state. There is a second way to compute $J$, which looks at where
+# the policy goes. Let $d_t$ be the distribution of the state at step $t$. The **occupancy** mixes
+# those distributions with discounted weights that sum to one:
+#
+# $$
+# d^\pi = (1-\gamma) \sum_{t \ge 0} \gamma^t d_t . \tag{1.7}
+# $$
+#
+# It is the distribution of the state at a random time: let the episode run, and stop it after each
+# step with the probability $1-\gamma$. One step carries $d_t$ to $d_{t+1} = P_\pi^\top d_t$. So if
+# we split the first term off (1.7), what remains is $\gamma P_\pi^\top$ times the whole:
+#
+# $$
+# d^\pi = (1-\gamma)\, d_0 + \gamma P_\pi^\top d^\pi . \tag{1.8}
+# $$
+#
+# This is a linear equation again, the mirror image of Bellman's. And since
+# $J = \sum_t \gamma^t\, d_t \cdot r_\pi$, the worth of a policy is the mean reward under its
+# occupancy, times the number of steps that count:
+#
+# $$
+# J(\pi) = \frac{1}{1-\gamma} \sum_s d^\pi(s)\, r_\pi(s). \tag{1.9}
+# $$
 
 # %%
+d_uniform = torch.linalg.solve(identity - gamma * p_pi.T, (1 - gamma) * grid.start)
+
+record(from_values=grid.start @ v_uniform, from_occupancy=d_uniform @ r_pi / (1 - gamma))
+
+# %% tags=["hide-input"]
 by_policies = mdp.policy_iteration(grid, gamma=gamma)
+d_best = mdp.occupancy(grid, by_policies.policy, gamma=gamma)
+
+fig, (left, right) = plt.subplots(1, 2, figsize=(7.4, 3.9))
+plots.grid_values(left, 100 * d_uniform.view(5, 5), limits=(0, 100 * d_best.max().item()))
+plots.grid_values(right, 100 * d_best.view(5, 5), limits=(0, 100 * d_best.max().item()))
+left.set_title("Occupancy of the random policy (%)")
+right.set_title("Occupancy of a best policy (%)")
+figure(
+    "1.3",
+    "Where each policy spends its discounted time, from a uniformly random start.",
+    alt="Two 5 by 5 heat maps. The random policy's occupancy is spread over the grid. The best "
+    "policy's is gathered in the second column.",
+)
+agree("Our occupancy is the library's", d_uniform, mdp.occupancy(grid, uniform, gamma=gamma))
+
+# %% [markdown]
+# Both policies start anywhere with equal probability, yet they live in different worlds. The random
+# one is spread over the grid, and the best one runs up the second column again and again. A log is
+# a sample from one such picture. What it can teach about another policy depends on how well the two
+# pictures overlap.
+#
+# > **Common mistake.** Mixing up the two scales. An occupancy sums to 1, and a return is about
+# > $1/(1-\gamma)$ rewards, so a mean under $d^\pi$ is a reward *per step*. Test any formula on the
+# > smallest MDP: one state that pays 1 at every step. With $\gamma = 0.9$ its occupancy must come
+# > out as 1, and its value as 10.
+
+# %% [markdown]
+# ## Comparing two policies
+#
+# We often know the values of one policy $\pi$, and wonder about another, $\pi'$. The **advantage**
+# of an action says how much better it is than what $\pi$ would have done, if $\pi$ takes over
+# afterwards:
+#
+# $$
+# A^\pi(s, a) = Q^\pi(s, a) - V^\pi(s) . \tag{1.10}
+# $$
+#
+# That is the gain from departing *once*. The next result, due to [Kakade and Langford
+# (2002)](bibliography.md#kakade2002), says that the gain from departing at every step is the sum of
+# such single gains. We shall use it in most chapters.
+#
+# > **Proposition 1.2 (performance difference).** For any two policies and $\gamma < 1$,
+# >
+# > $$ J(\pi') - J(\pi) = \frac{1}{1-\gamma}\; \mathbb{E}_{s \sim d^{\pi'},\, a \sim \pi'}\, A^\pi(s, a) . \tag{1.11} $$
+#
+# *Proof.* Follow an episode of $\pi'$. By (1.3), the advantage $A^\pi(s_t, a_t)$ is the expectation
+# of $r_t + \gamma V^\pi(s_{t+1}) - V^\pi(s_t)$. Multiply by $\gamma^t$, and add over $t$. Each
+# value appears once with each sign, except the first, so the sum is $G - V^\pi(s_0)$. Its
+# expectation is the left-hand side. And by (1.7), a discounted sum along the episodes of $\pi'$ is
+# a mean under $d^{\pi'}$, divided by $1-\gamma$. ∎
+#
+# Mind which policy is which. The advantages are those of the *old* policy, but the states are those
+# of the *new* one. Let us try both sets of states, for the step from random moves to the best ones.
+
+# %%
+advantage = mdp.q_values(grid, uniform, gamma=gamma) - v_uniform[:, None]
+gain_by_state = (by_policies.policy * advantage).sum(-1) / (1 - gamma)
+true_gain = grid.start @ (by_values.v - v_uniform)
+
+record(
+    true_gain=true_gain,
+    on_the_new_policys_states=d_best @ gain_by_state,
+    on_the_old_policys_states=d_uniform @ gain_by_state,
+)
+
+# %% tags=["hide-input"]
+agree(
+    "Identity: the performance difference lemma gives the true gain",
+    d_best @ gain_by_state,
+    true_gain,
+)
+
+# %% [markdown]
+# A log written by the old policy offers only the old states, and so the wrong answer. That one fact
+# is the root of [chapter 4](04_distribution_shift.ipynb).
+#
+# The lemma also pays a debt. Let $\pi$ be greedy for $Q^*$. Then $Q^*$ obeys (1.3) for $\pi$, so it
+# is $\pi$'s own table, and no action has a positive advantage. By (1.11) no other policy can gain,
+# from any start. So $\pi$ is optimal.
+#
+# ### Policy iteration
+#
+# Read the other way, the lemma gives a second algorithm. **Policy iteration** values the current
+# policy exactly, with (1.4), and then replaces it by the policy that is greedy for those values. A
+# greedy action's advantage is never negative, so this cannot hurt. There are finitely many greedy
+# policies, so the improvements must stop. When they do, the policy is greedy for its own values,
+# which is the optimality equation.
+
+# %% tags=["hide-input"]
 solutions = {"value iteration": by_values, "policy iteration": by_policies}
 errors = {name: (s.history - by_policies.v).abs().amax(-1).cpu() for name, s in solutions.items()}
 k = np.arange(1, 61)
@@ -225,88 +412,37 @@ for name, error in errors.items():
     ax.plot(k[: len(error)], error[:60], "o-", markersize=3, label=name)
 ax.set(xlabel="iteration $k$", ylabel="largest error in $V$")
 ax.legend()
-plt.show()
+figure(
+    "1.4",
+    "The largest error in $V$ after each iteration, beside the guarantee of Proposition 1.1.",
+    alt="The error of value iteration falls along a geometric curve over 60 iterations, on top "
+    "of its guarantee. That of policy iteration reaches zero within a few.",
+)
 record(policy_iterations=len(by_policies.history))
 
 # %% [markdown]
-# Value iteration closes in just as fast as guaranteed. Policy iteration lands on the answer after
-# a handful of costlier steps. Both rest on one move: look at *every* action's value and take the
+# Value iteration closes in just as fast as guaranteed. Policy iteration lands on the answer after a
+# handful of costlier steps. Both rest on one move: look at *every* action's value and take the
 # largest. Remember that move. It is safe here because every value is computed from the true $P$.
-#
-# ## Where a policy spends its time
-#
-# Values look forward from each state. There is a second way to compute $J$, which looks at where
-# the policy goes. Let $d_t$ be the distribution of the state at step $t$. The **occupancy** mixes
-# those distributions with discounted weights that sum to one:
-#
-# $$
-# d^\pi = (1-\gamma) \sum_{t \ge 0} \gamma^t d_t = (1-\gamma)\,(I - \gamma P_\pi^\top)^{-1} d_0 .
-# $$
-#
-# The second form follows from $d_{t+1} = P_\pi^\top d_t$ and the geometric series. Since
-# $J = \sum_t \gamma^t\, d_t \cdot r_\pi$, the worth of a policy is the mean reward under its
-# occupancy, times the number of steps that count:
-#
-# $$
-# J(\pi) = \frac{1}{1-\gamma} \sum_s d^\pi(s)\, r_\pi(s).
-# $$
-
-# %%
-d_uniform = (1 - gamma) * torch.linalg.solve(identity - gamma * p_pi.T, grid.start)
-torch.testing.assert_close(d_uniform, mdp.occupancy(grid, uniform, gamma=gamma))
-
-record(from_values=grid.start @ v_uniform, from_occupancy=d_uniform @ r_pi / (1 - gamma))
-
-# %%
-d_best = mdp.occupancy(grid, by_policies.policy, gamma=gamma)
-
-fig, (left, right) = plt.subplots(1, 2, figsize=(7.4, 3.9))
-plots.grid_values(left, 100 * d_uniform.view(5, 5), limits=(0, 100 * d_best.max().item()))
-plots.grid_values(right, 100 * d_best.view(5, 5), limits=(0, 100 * d_best.max().item()))
-left.set_title("Occupancy of the random policy (%)")
-right.set_title("Occupancy of a best policy (%)")
-plt.show()
-
-# %% [markdown]
-# Both policies start anywhere with equal probability, yet they live in different worlds. The random
-# one is spread over the grid, and the best one runs up the second column again and again. A log is
-# a sample from one such picture. What it can teach about another policy depends on how well the two
-# pictures overlap.
-#
-# > **Common mistakes.** Test a formula on the smallest MDP: one state that pays 1 at every step,
-# > with $\gamma = 0.9$. Its value is 10 and its occupancy is 1. Starting the sum at $k = 1$ gives
-# > 9. Writing $1/(1-\gamma)$ in front of the occupancy gives a "distribution" of mass 100.
-# > Forgetting to divide the mean reward by $1-\gamma$ gives $J = 1$. And an episode of $H$ steps
-# > has the rewards $r_0, \dots, r_{H-1}$: summing up to $t = H$ counts one too many.
-
-# %%
-tiny = tasks.one_state((1.0, 1.0)).mdp
-discounts = gamma ** np.arange(500)
-value = mdp.expected_return(tiny, tiny.uniform_policy(), gamma=gamma).item()
-mass = mdp.occupancy(tiny, tiny.uniform_policy(), gamma=gamma).sum().item()
-three_steps = mdp.expected_return(tiny, tiny.uniform_policy(), gamma=gamma, horizon=3).item()
-
-slips = {
-    "value, summed from k = 1": (value, discounts[1:].sum()),
-    "occupancy, with 1 / (1 - gamma)": (mass, discounts.sum() / (1 - gamma)),
-    "value, as the mean reward": (value, mass * 1.0),
-    "three steps, summed to t = 3": (three_steps, discounts[:4].sum()),
-}
-record(slips=pd.DataFrame(slips, index=["right", "wrong"]).T)
 
 # %% [markdown]
 # ## Learning by trial and error
 #
 # So far we have been handed $P$ and $r$. Without them an agent can still act, and each step
-# $(s, a, r, s')$ is one sample of the right-hand side of a Bellman equation. *Temporal-difference*
-# learning nudges a table $Q$ a fraction $\eta$, the step size, towards that sample:
+# $(s, a, r, s')$ is one sample of the right-hand side of a Bellman equation. **Temporal-difference
+# learning** nudges a table $Q$ towards a *target* $y$ made from that sample, by a fraction $\eta$,
+# the step size:
 #
 # $$
-# Q(s, a) \leftarrow Q(s, a) + \eta\,\big[\,y - Q(s, a)\,\big].
+# Q(s, a) \leftarrow Q(s, a) + \eta\,\big[\,y - Q(s, a)\,\big]. \tag{1.12}
 # $$
 #
-# The target $y$ contains the table's own estimate for the next state. Leaning on one estimate to
-# improve another is called *bootstrapping*. The two Bellman equations give two algorithms:
+# For example, let an entry be $-4$. The step costs 1 and leads to a state that the table values at
+# $-5$, with no discount. Then $y = -6$, and with $\eta = 1/2$ the entry becomes $-5$. Over many
+# visits it settles near the mean of its targets.
+#
+# The target contains the table's own estimate for the next state. Leaning on one estimate to
+# improve another is called **bootstrapping**. The two Bellman equations give two algorithms:
 #
 # - **SARSA** samples the expectation equation: $y = r + \gamma\, Q(s', a')$, where $a'$ is the
 #   action that the agent really takes next.
@@ -322,10 +458,40 @@ record(slips=pd.DataFrame(slips, index=["right", "wrong"]).T)
 # a step over the edge costs 100 and leads back to the start, and there is no discount. The shortest
 # path takes 13 steps, right along the edge.
 #
-# Predict first: which learner earns more?
+# Here is the whole of Q-learning. The library's `step` moves many agents at once, so we pass it
+# tensors of one element.
 
 # %%
 cliff = tasks.cliff_walking().to(device)
+start = cliff.start.argmax().item()
+q_table = torch.zeros_like(cliff.mean_rewards)
+
+for _ in range(n_episodes):
+    s = cliff.reset(1, rng)
+    while not cliff.terminal[s]:
+        explore = rng.random() < epsilon
+        a = s.new_tensor([rng.integers(4)]) if explore else q_table[s].argmax(-1)
+        r, s_next = cliff.step(s, a, rng)
+        y = r + q_table[s_next].max()  # the goal's row is never updated, and stays 0
+        q_table[s, a] += step_size * (y - q_table[s, a])  # equation (1.12)
+        s = s_next
+
+record(learned_value_of_the_start=q_table[start].max(), digits=3)
+
+# %% tags=["hide-input"]
+q_star = mdp.policy_iteration(cliff, gamma=1.0).q
+claim(
+    "Our Q-learning values the start within 0.1 of the exact optimum",
+    abs(q_table[start].max() - q_star[start].max()),
+    below=0.1,
+    needs_full_size=True,
+)
+
+# %% [markdown]
+# It has found the worth of the shortest path without ever being shown $P$. Now many independent
+# runs of both learners, from the library. Predict first: which of them earns more?
+
+# %%
 options = {"n_runs": n_runs, "n_episodes": n_episodes, "epsilon": epsilon, "step_size": step_size}
 learned = {
     "sarsa": mdp.sarsa(cliff, rng, gamma=1.0, **options),
@@ -342,7 +508,7 @@ greedy_returns = {
     name: np.array([greedy_return(q) for q in run.q]) for name, run in learned.items()
 }
 
-# %%
+# %% tags=["hide-input"]
 fig, (top, bottom) = plt.subplots(2, 1, figsize=(6.4, 5.4), height_ratios=(2, 3))
 for offset, (name, run) in zip((-0.08, 0.08), learned.items(), strict=True):
     typical = run.q[np.argsort(greedy_returns[name], kind="stable")[n_runs // 2]]
@@ -350,25 +516,31 @@ for offset, (name, run) in zip((-0.08, 0.08), learned.items(), strict=True):
     plots.cliff_path(top, torch.cat([path.state, path.next_state[-1:]]), name, offset=offset)
     plots.band(bottom, np.arange(1, n_episodes + 1), run.returns, name, lw=1)
 top.set_title("The greedy path of the median run")
-bottom.set_title(f"Reward while learning: mean of {n_runs} runs ± 2 standard errors")
+bottom.set_title("Reward while learning")
 bottom.set(xlabel="episode", ylabel="return", ylim=(-120, 0))
 bottom.legend(loc="lower right")
-plt.show()
+figure(
+    "1.5",
+    f"Two learners on the cliff. Each curve is the mean of {n_runs} runs, with a band of two "
+    "standard errors.",
+    alt="Above, a 4 by 12 grid on which Q-learning's path runs along the cliff and SARSA's "
+    "keeps to the far side. Below, SARSA's return levels off near -25 and Q-learning's "
+    "near -50.",
+)
 
-# %%
+# %% tags=["hide-input"]
 late = {name: run.returns[:, n_episodes // 2 :].mean(-1).cpu() for name, run in learned.items()}
 table = {
     plots.label(name): {
         "return while learning": late[name].mean(),
-        "standard error": late[name].std() / n_runs**0.5,
+        "its standard error": late[name].std() / n_runs**0.5,
         "median greedy return": np.median(greedy_returns[name]),
         "share on the shortest path": np.mean(greedy_returns[name] == -13),
+        "share that never arrive": np.mean(greedy_returns[name] <= -100),
     }
     for name in learned
 }
 record(cliff=pd.DataFrame(table), digits=3)
-
-# %%
 claim(
     "On the cliff, over 95% of Q-learning runs end with the 13-step path",
     np.mean(greedy_returns["q_learning"] == -13),
@@ -389,6 +561,12 @@ claim(
 # follows, and keeps its distance. With a fixed $\varepsilon$ it never reaches $Q^*$; for that,
 # exploration has to fade.
 #
+# The last row is a warning against medians. With a step size this large, SARSA's entries keep
+# jumping about, and in a fair share of the runs the table that it happens to end on sends the
+# greedy policy round in a circle. While it is learning that does no harm, since each wasted step
+# lowers the entry that caused it. Freeze the table, and the circle is for ever.
+
+# %% [markdown]
 # ## On-policy, off-policy, offline
 #
 # The two learners differ in how they *use* data. SARSA is **on-policy**: it learns about the policy
@@ -399,11 +577,16 @@ claim(
 # A separate question is how data are *generated*. Both learners were *online*: they could always go
 # and get more. In **offline** learning the log was written in the past, and that is all there is.
 
-# %%
+# %% tags=["hide-input"]
 fig, axes = plt.subplots(1, 3, figsize=(8, 3))
 for ax, regime in zip(axes, ("on-policy", "off-policy", "offline"), strict=True):
     plots.data_regime(ax, regime)
-plt.show()
+figure(
+    "1.6",
+    "Three ways to come by data.",
+    alt="Three diagrams of a learner, a world and data. On-policy and off-policy learning both "
+    "have an arrow from the learner back to the world. Offline learning lacks it.",
+)
 
 # %% [markdown]
 # Only one arrow is missing on the right. And since Q-learning does not care who wrote its data, it
@@ -430,8 +613,7 @@ offline = {
     for name, log in logs.items()
 }
 
-# %%
-start = 36
+# %% tags=["hide-input"]
 table = {
     f"{name} log": {
         "return in the log": logs[name].returns().mean(),
@@ -444,7 +626,6 @@ table = {
 outcome = pd.DataFrame(table).map(float)
 record(offline=outcome, digits=3)
 
-# %%
 truth, promise = outcome.loc["true return, 100 steps"], outcome.loc["return that Q promises"]
 claim(
     "From the narrow log, Q-learning promises over 80 more than its policy earns",
@@ -464,44 +645,51 @@ claim(
 # and believes that policy to be better than any that exists. The values at the start state show
 # why.
 
-# %%
-true_q = mdp.policy_iteration(cliff, gamma=1.0).q[start]
-at_start = {"optimal": true_q, **{f"{name} log": q[0, start] for name, q in offline.items()}}
+# %% tags=["hide-input"]
+at_start = {"optimal": q_star[start], **{f"{k} log": q[0, start] for k, q in offline.items()}}
 moves = ["up", "right (the cliff)", "down", "left"]
 record(q_at_start=pd.DataFrame({k: q.tolist() for k, q in at_start.items()}, index=moves), digits=3)
 
 # %% [markdown]
-# The expert never stepped off the cliff, so the narrow log holds no evidence that doing so is bad.
-# That entry keeps its initial value of zero, and zero beats every real value here. The maximum in
-# the target picks such entries at *every* state, so even the value of the logged action is wrong.
-# The greedy policy then does the one thing that nobody ever did.
+# The narrow log holds only one action in this state. The other three keep their initial value of
+# zero, and zero beats every real value here. The maximum in the target picks such entries in
+# *every* state, so even the value of the logged action is wrong: it looks as if one step were left,
+# and not seventeen.
 #
-# The broad log works only because it holds *every* pair: cut `n_logged` until one is missing, and
-# it can fail in the same way. Online, this error is harmless and even useful: the agent tries the
-# overrated action, falls, and corrects the table. **Offline, nothing corrects it.** A table lets us
-# patch the problem by starting from a gloomy guess (exercise 4). A neural network has no separate
-# entry to set: it makes up values for unseen actions, some of them high, and the maximum finds
-# those.
+# The greedy policy then takes an action that nobody ever took. The three untried ones tie, and we
+# break ties in favor of the first, which here is the cliff: a hundred falls cost 10,000. Another
+# rule would have it walk into the wall a hundred times, for 100. The size of the loss is an
+# accident. That it prefers *some* untried action is not.
 #
+# The broad log works only because it holds *every* pair (exercise 1.6). Online, this kind of error
+# is harmless and even useful: the agent tries the overrated action, falls, and corrects the table.
+# *Offline, nothing corrects it.* A table lets us patch the problem by starting from a gloomy guess
+# (exercise 1.5). A neural network has no separate entry to set. It makes up values for unseen
+# actions, some of them high, and the maximum finds those.
+
+# %% [markdown]
 # ## Why learn offline at all?
 #
 # Because trials can be
 #
-# - **costly.** Teaching robots to grasp has taken hundreds of thousands of real attempts, over
-#   months (Levine et al., 2018; Kalashnikov et al., 2018), and learning to push and grasp together
-#   takes hours of robot time even with care (Zeng et al., 2018). In education and in health care,
-#   one episode is a pupil's term or a patient's stay.
-# - **dangerous.** A car cannot explore at random (Yurtsever et al., 2020), and neither can a doctor
-#   (Gottesman et al., 2018, 2019).
-# - **needed in bulk.** In advertising and recommendation a click is so rare that comparing two
+# - *costly.* Teaching robots to grasp has taken hundreds of thousands of real attempts, over months
+#   ([Levine et al., 2018](bibliography.md#levine2018); [Kalashnikov et al.,
+#   2018](bibliography.md#kalashnikov2018)), and learning to push and grasp together takes hours of
+#   robot time even with care ([Zeng et al., 2018](bibliography.md#zeng2018)). In education and in
+#   health care, one episode is a pupil's term or a patient's stay.
+# - *dangerous.* A car cannot explore at random ([Yurtsever et al.,
+#   2020](bibliography.md#yurtsever2020)), and neither can a doctor ([Gottesman et al.,
+#   2019](bibliography.md#gottesman2019)).
+# - *needed in bulk.* In advertising and recommendation a click is so rare that comparing two
 #   policies takes a great deal of traffic, while old logs lie unused.
 #
 # ### A real example: treating sepsis
 #
-# ICU-Sepsis (Choudhary, Gupta and Thomas, 2024) is an MDP estimated from intensive-care records. A
-# state is one of 713 clusters of vital signs and laboratory results. An action is one of 25
-# combinations of doses of intravenous fluids and of drugs that raise blood pressure. The only
-# reward is 1 for surviving, and there is no discount, so $J$ is the probability of survival.
+# **ICU-Sepsis** ([Choudhary et al., 2024](bibliography.md#choudhary2024)) is an MDP estimated from
+# intensive-care records. A state is one of 713 clusters of vital signs and laboratory results. An
+# action is one of 25 combinations of doses of intravenous fluids and of drugs that raise blood
+# pressure. The only reward is 1 for surviving. Every stay ends, so every policy is proper and we
+# need no discount: $J$ is the probability of survival.
 #
 # It also comes with the clinicians' own policy. With the model in hand, everything in this chapter
 # applies. We find the worst policy by negating the rewards.
@@ -521,7 +709,7 @@ stay = {name: mdp.visits(icu, pi).sum().item() for name, pi in policies.items()}
 ours = pd.DataFrame({"survival": survival, "steps": stay})
 record(sepsis=ours)
 
-# %%
+# %% tags=["hide-input"]
 published = pd.DataFrame(
     {"survival": [0.78, 0.78, 0.88], "steps": [9.45, 9.22, 10.99]},
     index=["random", "clinicians", "optimal"],
@@ -530,7 +718,7 @@ gaps = (ours - published).abs().max()
 claim("ICU-Sepsis survival rates round to the authors' table", gaps["survival"], below=0.005)
 claim("ICU-Sepsis episode lengths are within 0.02 of the authors' table", gaps["steps"], below=0.02)
 
-# %%
+# %% tags=["hide-input"]
 patients = ~icu.terminal
 sofa = sepsis.sofa[patients].round().clamp(2, 13).cpu()
 
@@ -541,7 +729,13 @@ for name, look in ("optimal", "target"), ("clinicians", "behavior"), ("worst", "
 ax.set_xlabel("organ-failure (SOFA) score of the state; the ends include all beyond")
 ax.set_ylabel("mean probability of survival")
 ax.legend()
-plt.show()
+figure(
+    "1.7",
+    "The chance of survival by how ill the patient is, under three policies. Each point is a "
+    "mean over the states with that score.",
+    alt="Three falling curves. The optimal policy is highest, the clinicians' in the middle "
+    "and the worst policy lowest, and the gaps widen as the score rises.",
+)
 
 # %% [markdown]
 # Sicker patients fare worse under every policy, as they should, and the choice of policy matters
@@ -549,7 +743,7 @@ plt.show()
 # something odd in the table: *random* dosing does as well as the clinicians. That is a warning
 # about the model, not a fact about medicine.
 
-# %%
+# %% tags=["hide-input"]
 seen = sepsis.admissible[patients]
 record(pairs=seen.numel(), seen_often_enough=seen.sum(), share=seen.double().mean())
 
@@ -561,28 +755,32 @@ record(pairs=seen.numel(), seen_often_enough=seen.sum(), share=seen.double().mea
 # which it does not.
 #
 # We will use ICU-Sepsis because it has the size, the sparsity and the rare rewards of a real
-# problem and we can still compute exact answers in it. Episodes drawn from it are simulated. **It
+# problem, and we can still compute exact answers in it. Episodes drawn from it are simulated. **It
 # is a benchmark, not clinical evidence.**
-#
+
+# %% [markdown]
 # ## Four difficulties
 #
 # Taking away that one arrow causes four problems, and they are the plan of this book.
 #
-# 1. **No exploration.** What the log never tried cannot be learned, only avoided. Chapter 10 asks
-#    how to collect a log that will be worth having.
-# 2. **Evaluation is hard.** We cannot run a policy to see how good it is. Chapters 2 and 3 estimate
-#    its value from the log, and chapter 11 does so for a log of your own.
+# 1. **No exploration.** What the log never tried cannot be learned, only avoided. [Chapter
+#    10](10_collecting_data.ipynb) asks how to collect a log that will be worth having.
+# 2. **Evaluation is hard.** We cannot run a policy to see how good it is. Chapters
+#    [2](02_off_policy_evaluation.ipynb) and [3](03_marginalized_importance_sampling.ipynb) estimate
+#    its value from the log, and [chapter 11](11_your_own_log.ipynb) does so for a log of your own.
 # 3. **Distribution shift.** A new policy asks about actions and states that the log hardly covers,
-#    as on the cliff. Chapter 4 shows the failure in deep learners; chapters 5 to 8 give the
-#    remedies.
+#    as on the cliff. [Chapter 4](04_distribution_shift.ipynb) shows the failure in deep learners;
+#    chapters [5](05_policy_constraints.ipynb) to [8](08_visual_foresight.ipynb) give the remedies.
 # 4. **Many samples.** Even with good features and well-spread data, the number of episodes needed
-#    can grow exponentially with the horizon. Chapter 9 shows when.
-#
+#    can grow exponentially with the horizon. [Chapter 9](09_sample_complexity.ipynb) shows when.
+
+# %% [markdown]
 # ## Summary
 #
 # - An MDP is $d_0$, $P$ and $r$. A policy's values solve a linear Bellman equation, and the best
-#   values solve one with a maximum in it.
+#   values solve one with a maximum in it. The backup contracts, so repeating it finds them.
 # - $J$ can be computed backwards, from values, or forwards, from the occupancy.
+# - The gain of a new policy is the old policy's advantage, averaged over the *new* policy's states.
 # - SARSA learns about the policy that acts. Q-learning learns about the greedy policy, from
 #   anyone's data.
 # - Off-policy is not enough for offline. A maximum seeks out overrated actions, and without new
@@ -591,122 +789,276 @@ record(pairs=seen.numel(), seen_often_enough=seen.sum(), share=seen.double().mea
 #
 # Before we try to improve on a log, we had better be able to tell whether we have. That is the next
 # chapter.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1. Derive.** Add a constant $c$ to every reward of the gridworld. Show that every value rises by
-# $c/(1-\gamma)$, so that the best policy is unchanged. Why does the same shift change the best
-# policy on the cliff? Try $c = 2$ on both, with $\gamma = 0.9$.
-
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# The shift adds c (1 + gamma + gamma^2 + ...) to every return, but only if all episodes are equally
-# long. On the cliff the agent decides when to stop; once each step pays, it never goes to the goal.
-def shifted(world, c):
-    return mdp.MDP(world.transitions, world.mean_rewards + c, world.start, world.terminal)
-
-
-rise = mdp.value_iteration(shifted(grid, 2), gamma=gamma).v - by_values.v
-torch.testing.assert_close(rise, torch.full_like(rise, 2 / (1 - gamma)))
-
-loiterer = mdp.policy_iteration(shifted(cliff, 2), gamma=gamma).policy
-record(grid_rise=rise.mean(), cliff_steps_of_1000=mdp.visits(cliff, loiterer, horizon=1000).sum())
+# Where an exercise asks for code, fill in the function and run its cell. `check` tries it on
+# problems of its own, and gives a hint if it is wrong.
 
 # %% [markdown]
-# **2. Implement.** With a horizon $H$, the best action depends on how many steps are left. Write
-# *backward induction*: start from $V_H = 0$ and apply one backup for each of $t = H-1, \dots, 0$.
-# In how many cells of the gridworld would it be a mistake to take an action that is best in the
-# long run when only three steps are left?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-v = torch.zeros_like(grid.start)
-for _ in range(3):
-    q_now = grid.mean_rewards + gamma * grid.transitions @ v
-    v = q_now.amax(-1)
-torch.testing.assert_close(q_now, mdp.backward_induction(grid, gamma=gamma, horizon=3)[0])
-
-# Near the smaller prize, with no time left to reach the larger, the agent should take what it can.
-regrets = best_actions & (q_now < v[:, None] - 1e-9)
-record(cells_where_the_plan_changes=regrets.any(-1).sum())
-
-# %% [markdown]
-# **3. Implement.** Q-learning's poor return on the cliff can be computed with no learning at all.
-# Value the $\varepsilon$-greedy policy for $Q^*$ exactly, and do the same for the careful expert's
-# route with the same share of random steps. At about which $\varepsilon$ does the long way round
-# start to pay?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-q_star = mdp.policy_iteration(cliff, gamma=1.0).q.round(decimals=9)
-
-
-def compare_routes(noise):
-    safe = (1 - noise) * expert + noise * cliff.uniform_policy()
-    routes = {"edge": mdp.epsilon_greedy(q_star, noise), "long way": safe}
-    return {name: mdp.expected_return(cliff, pi, gamma=1.0).item() for name, pi in routes.items()}
-
-
-# The four extra steps pay for themselves once one or two steps in a hundred are random.
-record(routes=pd.DataFrame({e: compare_routes(e) for e in (0.0, 0.01, 0.02, 0.1)}).T, digits=3)
-
-# %% [markdown]
-# **4. Repair, then break.** Run Q-iteration on the narrow log with every entry starting at $-1000$
-# rather than 0. What policy do you get? Can any starting value make it find the 13-step path?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-narrow = logs["narrow"]
-q = torch.full_like(cliff.mean_rewards, -1000.0)
-for _ in range(30):
-    ahead = q[narrow.next_state].amax(-1) * ~narrow.terminated
-    q[narrow.state, narrow.action] = narrow.reward + ahead
-
-# Pessimism keeps the learner on the logged route, so it matches the expert. No starting value can
-# reliably do better: the log would look exactly the same if the shorter path were a second cliff.
-record(pessimistic_return=greedy_return(q))
-
-# %% [markdown]
-# **5. Break.** Treat the clinicians' log as a world of its own. Draw 2,000 episodes from
-# ICU-Sepsis, count an MDP from them, and find its optimal policy, allowing only logged actions.
-# Compare the survival that it promises with what it achieves in the true model.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-log = tasks.collect(icu, sepsis.clinicians, 2000, rng)
-counts = torch.zeros_like(icu.transitions)
-counts.index_put_((log.state, log.action, log.next_state), torch.ones_like(log.reward), True)
-death = 713
-counts[..., death] += counts.sum(-1) == 0  # an action never logged is assumed fatal
-counted = mdp.MDP(counts / counts.sum(-1, keepdim=True), icu.rewards, icu.start, icu.terminal)
-plan = mdp.policy_iteration(counted, gamma=0.999).policy
-
-# An action tried once, on a patient who recovered, looks like a cure. Being pessimistic about
-# unseen actions is not enough: rarely seen ones mislead too.
-record(
-    promised=mdp.expected_return(counted, plan, gamma=1.0, horizon=500),
-    achieved=mdp.expected_return(icu, plan, gamma=1.0),
-)
-
-# %% [markdown]
-# ## References
+# ### Exercise 1.1: a constant added to every reward
 #
-# - Choudhary, K., Gupta, D. and Thomas, P. S. (2024). ICU-Sepsis: a benchmark MDP built from real
-#   medical data. *Reinforcement Learning Conference*.
-# - Gottesman, O. et al. (2018). Evaluating reinforcement learning algorithms in observational
-#   health settings. arXiv:1805.12298.
-# - Gottesman, O. et al. (2019). Guidelines for reinforcement learning in healthcare. *Nature
-#   Medicine* 25.
-# - Kalashnikov, D. et al. (2018). Scalable deep reinforcement learning for vision-based robotic
-#   manipulation. *CoRL*.
-# - Levine, S. et al. (2018). Learning hand-eye coordination for robotic grasping with deep learning
-#   and large-scale data collection. *International Journal of Robotics Research* 37.
-# - Levine, S., Kumar, A., Tucker, G. and Fu, J. (2020). Offline reinforcement learning: tutorial,
-#   review, and perspectives on open problems. arXiv:2005.01643.
-# - Sutton, R. S. and Barto, A. G. (2018). *Reinforcement Learning: An Introduction*, second
-#   edition. MIT Press. Note: the gridworld is example 3.5 and the cliff example 6.6.
-# - Yang (2021). *Offline Reinforcement Learning*. Lecture, Peking University. Note: this book
-#   follows its order of topics.
-# - Yurtsever, E. et al. (2020). A survey of autonomous driving: common practices and emerging
-#   technologies. *IEEE Access* 8.
-# - Zeng, A. et al. (2018). Learning synergies between pushing and grasping with self-supervised
-#   deep reinforcement learning. *IROS*.
+# *Derive.* Add $c$ to every reward of the gridworld. Show that every value rises by $c/(1-\gamma)$,
+# so that the best policy is unchanged. Why does the same shift, with $c = 2$, change the best
+# policy on the cliff?
 
-# %%
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The shift adds $c\,(1 + \gamma + \gamma^2 + \cdots) = c/(1-\gamma)$ to every return, whatever the
+# policy does. But that sum has a term for each step, so it is the same for all policies only if all
+# episodes are equally long. On the cliff the agent decides when to stop. Once each step pays
+# $-1 + 2$, it never goes to the goal.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def shifted(world):
+        return mdp.MDP(world.transitions, world.mean_rewards + 2, world.start, world.terminal)
+
+    rise = mdp.value_iteration(shifted(grid), gamma=gamma).v - by_values.v
+    loiterer = mdp.policy_iteration(shifted(cliff), gamma=gamma).policy
+    steps_taken = mdp.visits(cliff, loiterer, horizon=1000).sum()
+    record(grid_rise=rise.mean(), cliff_steps_of_1000=steps_taken)
+
+# %% [markdown]
+# ### Exercise 1.2: when to stop
+#
+# *Derive.* Value iteration does not know $Q^*$, so it cannot measure its own error. It can see how
+# much the last backup changed. Show that
+#
+# $$
+# \lVert Q - Q^* \rVert_\infty \le \frac{\lVert TQ - Q \rVert_\infty}{1-\gamma} .
+# $$
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Go from $Q$ to $Q^*$ by way of $TQ$, and use $Q^* = TQ^*$ and (1.6):
+#
+# $$
+# \lVert Q - Q^* \rVert_\infty \le \lVert Q - TQ \rVert_\infty + \gamma\, \lVert Q - Q^*
+# \rVert_\infty .
+# $$
+#
+# Move the last term to the left, and divide. The factor $1/(1-\gamma)$ is real: with one state that
+# pays 1, the table $Q = 0$ changes by 1 and is wrong by $1/(1-\gamma)$. A small error in each
+# backup is a large one in the value, and we shall see that often.
+#
+# </details>
+
+# %% [markdown]
+# ### Exercise 1.3: backward induction
+#
+# *Implement.* With a horizon $H$, the best action depends on how many steps are left. Start from
+# $V_H = 0$, and apply one backup for each of $t = H-1, \dots, 0$.
+
+
+# %% tags=["exercise"]
+def first_step_values(transitions, rewards, gamma, horizon):
+    """The best Q at step 0, as [S, A]. transitions is [S, A, S], and rewards [S, A]."""
+    raise NotImplementedError
+
+
+check(first_step_values)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# It is value iteration from zero, stopped after $H$ backups. In the gridworld with three steps
+# left, a few cells change their plan: near the smaller prize, with no time to reach the larger, the
+# agent should take what it can.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def first_step_values(transitions, rewards, gamma, horizon):
+        q = torch.zeros_like(rewards)
+        for _ in range(horizon):
+            q = rewards + gamma * transitions @ q.amax(-1)
+        return q
+
+    check(first_step_values)
+    q_now = first_step_values(grid.transitions, grid.mean_rewards, gamma, 3)
+    regrets = best_actions & (q_now < q_now.amax(-1, True) - 1e-9)
+    record(cells_where_the_plan_changes=regrets.any(-1).sum())
+
+# %% [markdown]
+# ### Exercise 1.4: the price of exploring
+#
+# *Implement.* Q-learning's poor return on the cliff can be computed with no learning at all, by
+# valuing the $\varepsilon$-greedy policy for $Q^*$. Write that policy as a table. A random action
+# is drawn from all the actions, the greedy one included. At about which $\varepsilon$ does the
+# careful expert's route start to pay?
+
+
+# %% tags=["exercise"]
+def exploring_policy(q, epsilon):
+    """[S, A] probabilities, for an [S, A] table q."""
+    raise NotImplementedError
+
+
+check(exploring_policy)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Each of the $A$ actions gets $\varepsilon / A$, and the greedy one $1 - \varepsilon$ more. The
+# four extra steps of the long way pay for themselves once one or two steps in a hundred are random.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def exploring_policy(q, epsilon):
+        best = torch.nn.functional.one_hot(q.argmax(-1), q.shape[1]).to(q)
+        return (1 - epsilon) * best + epsilon / q.shape[1]
+
+    def worth(table, noise):
+        return mdp.expected_return(cliff, exploring_policy(table, noise), gamma=1.0).item()
+
+    check(exploring_policy)
+    tables = {"edge": q_star.round(decimals=9), "long way": expert}
+    routes = {e: {k: worth(x, e) for k, x in tables.items()} for e in (0.0, 0.01, 0.02, 0.1)}
+    record(routes=pd.DataFrame(routes).T.rename_axis("epsilon"), digits=3)
+
+# %% [markdown]
+# ### Exercise 1.5: a gloomy start
+#
+# *Repair.* On the cliff each pair always has the same outcome, so we can set a logged entry
+# straight to its target. Write one such sweep over a log, with no discount. Then repeat it on the
+# narrow log, with every entry starting at $-1000$. What policy do you get? Can any starting value
+# make it find the 13-step path?
+
+
+# %% tags=["exercise"]
+def swept(q, state, action, reward, next_state, terminated):
+    """A copy of q, with each logged pair set to its Q-learning target. The log is [rows]."""
+    raise NotImplementedError
+
+
+check(swept)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The untried actions now look terrible, so the learner keeps to the logged route and matches the
+# expert. This is *pessimism*, the idea behind chapters [6](06_conservative_q_learning.ipynb) and
+# [7](07_model_based.ipynb). No starting value can reliably do better, because the log would look
+# exactly the same if the shorter path were a second cliff.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def swept(q, state, action, reward, next_state, terminated):
+        new = q.clone()
+        new[state, action] = reward + q[next_state].amax(-1) * ~terminated
+        return new
+
+    check(swept)
+    rows, gloomy = logs["narrow"], torch.full_like(cliff.mean_rewards, -1000.0)
+    for _ in range(30):
+        gloomy = swept(
+            gloomy, rows.state, rows.action, rows.reward, rows.next_state, rows.terminated
+        )
+    record(pessimistic_return=greedy_return(gloomy))
+
+# %% [markdown]
+# ### Exercise 1.6: a little less data
+#
+# *Break.* The broad log held all 148 pairs. Predict what Q-learning does with its first ten
+# episodes alone, and then set `n_logged = 10` and run the section again.
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Ten episodes hold most of the pairs, but not all. One missing pair keeps its zero, and the backups
+# spread that zero along every logged path that leads to it. The policy walks there instead of to
+# the goal. Nearly full coverage is not nearly as good as full coverage.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    few = logs["broad"].select(slice(10))
+    q_few = mdp.offline_q_learning(few, rng, gamma=1.0, **sizes | {"n_runs": 1})[0]
+    record(
+        pairs_in_ten_episodes=len((4 * few.state + few.action).unique()),
+        promised_by_ten=q_few[start].max(),
+        earned_by_ten=greedy_return(q_few),
+        digits=3,
+    )
+
+# %% [markdown]
+# ### Exercise 1.7: a world made of counts
+#
+# *Break.* Suppose that we draw 2,000 stays from ICU-Sepsis under the clinicians, count an MDP from
+# them, and find its best policy. To be safe, we assume that any action which was never logged is
+# fatal. Will the survival that this model promises be too high, too low or about right?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Far too high. An action that was tried once, on a patient who recovered, looks like a cure, and
+# the planner collects such actions. Being pessimistic about unseen actions is not enough: rarely
+# seen ones mislead too.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    log = tasks.collect(icu, sepsis.clinicians, 2000, rng)
+    counts = torch.zeros_like(icu.transitions)
+    counts.index_put_((log.state, log.action, log.next_state), torch.ones_like(log.reward), True)
+    death = 713
+    counts[..., death] += counts.sum(-1) == 0  # an action never logged is assumed fatal
+    counted = mdp.MDP(counts / counts.sum(-1, keepdim=True), icu.rewards, icu.start, icu.terminal)
+    plan = mdp.policy_iteration(counted, gamma=0.999).policy
+    record(
+        promised=mdp.expected_return(counted, plan, gamma=1.0, horizon=500),
+        achieved=mdp.expected_return(icu, plan, gamma=1.0),
+    )
+
+# %% [markdown]
+# ## Further reading
+#
+# [Sutton and Barto (2018)](bibliography.md#sutton2018) is the standard introduction. Our gridworld
+# is its example 3.5, and the cliff its example 6.6. [Puterman (1994)](bibliography.md#puterman1994)
+# has the full theory of MDPs, and [Bertsekas and Tsitsiklis (1996)](bibliography.md#bertsekas1996)
+# treat proper policies and the undiscounted case. [Watkins and Dayan
+# (1992)](bibliography.md#watkins1992) prove that Q-learning converges if every pair is tried
+# infinitely often and the step size fades, which is just the condition that a log cannot meet.
+#
+# For offline learning, start with the tutorial of [Levine et al.
+# (2020)](bibliography.md#levine2020). This book follows the order of topics in a lecture by [Yang
+# (2021)](bibliography.md#yang2021).
+
+# %% tags=["hide-input"]
 conclude()

@@ -15,7 +15,7 @@
 # will ask how well it would do. All we have is a log written by the old one. In this chapter you
 # will derive the standard answers, see exactly when each is right, and make each one fail.
 #
-# Needs: chapter 1. Reading time: one hour.
+# **Needs:** [chapter 1](01_mdp_basics.ipynb). **Reading time:** an hour and a half.
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -35,7 +35,7 @@ import pandas as pd
 import torch
 
 from orlbook import mdp, ope, plots, policies, tasks
-from orlbook.book import claim, conclude, record, setup, sliders
+from orlbook.book import agree, check, claim, conclude, figure, record, setup, sliders, solution
 
 device = setup("02_off_policy_evaluation", globals())
 rng = np.random.default_rng(seed)
@@ -48,28 +48,36 @@ rng = np.random.default_rng(seed)
 # We want the expected return of a different, target policy $\pi_e$ over episodes of $H$ steps:
 #
 # $$
-# J = \mathbb{E}_{\pi_e}\Big[\sum_{t=0}^{H-1} \gamma^t r_t\Big].
+# J = \mathbb{E}_{\pi_e}\Big[\sum_{t=0}^{H-1} \gamma^t r_t\Big]. \tag{2.1}
 # $$
 #
-# One condition is unavoidable. If the target takes an action that the behavior policy never takes,
-# the log says nothing about what follows. So we require **coverage**, also called *support*:
-# $\pi_b(a \mid s) > 0$ wherever $\pi_e(a \mid s) > 0$.
+# This is **off-policy evaluation**. One condition is unavoidable. If the target takes an action
+# that the behavior policy never takes, the log says nothing about what follows. So we require
+# **coverage**, also called *support*: $\pi_b(a \mid s) > 0$ wherever $\pi_e(a \mid s) > 0$.
 #
 # An *estimator* turns a log into a guess $\hat J$. Another log would give another guess, so it can
 # be wrong in two ways. Its **bias** is how far the average guess is from $J$. Its **variance** is
-# how much the guesses scatter. The mean squared error is bias² + variance. An estimator is
-# **consistent** if that error vanishes as the log grows. There are three families, and they differ
-# in which risk they take.
+# how much the guesses scatter, and the root of that is its *standard error*. The mean squared error
+# is bias² + variance. An estimator is **consistent** if, as the log grows, the chance of missing
+# $J$ by any given margin goes to zero.
+#
+# There are three families, and they differ in which risk they take.
 
-# %%
+# %% tags=["hide-input"]
 fig, ax = plt.subplots(figsize=(7, 3.4))
 plots.method_map(ax)
-plt.show()
+figure(
+    "2.1",
+    "The estimators of this chapter.",
+    alt="From a log and a target policy, arrows lead to direct methods, which risk bias, and "
+    "to reweighting, which risks variance. Both lead on to hybrids.",
+)
 
 # %% [markdown]
-# Our running example is the *Graph* task. At each of ten steps the agent heads up, for a reward of
-# +1, or down, for −1, and one time in ten it slips and goes the other way. The behavior policy
-# heads up 45% of the time, and the target 70%. Because we built the task, we know the answer.
+# Our running example is the *Graph* task of [Voloshin et al. (2019)](bibliography.md#voloshin2019).
+# At each of ten steps the agent heads up, for a reward of +1, or down, for −1, and one time in ten
+# it slips and goes the other way. The behavior policy heads up 45% of the time, and the target 70%.
+# Because we built the task, we know the answer.
 
 # %%
 task = tasks.graph(10, behavior=0.45, target=0.7, slip=0.1).to(device)
@@ -81,19 +89,20 @@ record(mean_logged_return=log.returns(gamma).mean(), value_of_the_target=truth)
 # %% [markdown]
 # The mean return in the log has the wrong sign. It answers a different question: what $\pi_b$ is
 # worth.
-#
+
+# %% [markdown]
 # ## Direct methods
 #
 # ### Fit a model
 #
-# The obvious plan is to estimate the MDP and then use chapter 1. For each state and action, let
-# $\hat r$ be the mean logged reward, and $\hat P$ the logged frequency of each next state. Solve
-# that model for the target's values $\hat Q$ and $\hat V$. The **direct method** then averages over
-# the logged *first* states:
+# The obvious plan is to estimate the MDP and then use [chapter 1](01_mdp_basics.ipynb). For each
+# state and action, let $\hat r$ be the mean logged reward, and $\hat P$ the logged frequency of
+# each next state. Solve that model for the target's values $\hat Q$ and $\hat V$. The **direct
+# method** then averages over the logged *first* states:
 #
 # $$
 # \hat J_{\mathrm{DM}} = \frac1n \sum_i \hat V(s_0^i), \qquad
-# \hat V(s) = \sum_a \pi_e(a \mid s)\, \hat Q(s, a).
+# \hat V(s) = \sum_a \pi_e(a \mid s)\, \hat Q(s, a). \tag{2.2}
 # $$
 
 # %%
@@ -105,11 +114,13 @@ counts = moves.sum(-1).clamp(min=1)
 v_hat = torch.zeros_like(task.mdp.start)
 for _ in range(task.horizon):
     v_hat = (target * (paid + gamma * moves @ v_hat) / counts).sum(-1)
+record(dm=v_hat[0])
 
+# %% tags=["hide-input"]
 model = ope.fit_model(log, target, gamma=gamma)
 if (model.counts[:-1] > 0).all():  # every pair was logged
-    torch.testing.assert_close(model.estimate.value, v_hat[0])
-record(dm=model.estimate.value, dm_std_error=model.estimate.std_error)
+    agree("Our counted model gives the library's estimate", v_hat[0], model.estimate.value)
+record(dm_std_error=model.estimate.std_error, show=False)
 
 # %% [markdown]
 # It never used the logged probabilities, and the behavior policy seems to have dropped out. It has
@@ -119,7 +130,7 @@ record(dm=model.estimate.value, dm_std_error=model.estimate.std_error)
 # many logs.
 
 
-# %%
+# %% tags=["hide-input"]
 def direct_error(behavior):
     shifted = tasks.graph(10, behavior=behavior, target=0.7, slip=0.1).to(device)
     logs = (shifted.collect(50, rng) for _ in range(n_repeats))
@@ -138,7 +149,12 @@ ax.axhline(0, color="k", lw=1)
 ax.set(xlabel="how often the behavior policy heads up (the target: 0.7)", ylabel="error of DM")
 ax.invert_xaxis()
 ax.legend(loc="lower left")
-plt.show()
+figure(
+    "2.2",
+    f"The error of the direct method over {n_repeats} logs of 50 episodes.",
+    alt="As the behavior policy heads up less often, the band of errors first widens around "
+    "zero and then sinks far below it.",
+)
 record(dm_bias=pd.Series(errors.mean(-1), shares), show=False)
 
 # %% [markdown]
@@ -150,14 +166,18 @@ record(dm_bias=pd.Series(errors.mean(-1), shares), show=False)
 # ### Fitted Q evaluation
 #
 # With many states, or continuous ones, we cannot count. But we do not need $\hat P$, only $\hat Q$,
-# and the Bellman equation turns that into a sequence of regressions. **Fitted Q evaluation** (FQE;
-# Le, Voloshin and Yue, 2019) starts from $\hat Q_0 = 0$, computes a target for every logged row,
-# and fits a new function to those targets:
+# and the Bellman equation (1.3) turns that into a sequence of regressions. **Fitted Q evaluation**
+# (FQE; [Le et al., 2019](bibliography.md#le2019)) starts from $\hat Q_0 = 0$. In round $k$ it
+# computes a target for every logged row,
 #
 # $$
-# y = r + \gamma\,(1 - \text{terminated}) \sum_{a'} \pi_e(a' \mid s')\, \hat Q_{k-1}(s', a'),
-# \qquad
-# \hat Q_k = \operatorname*{argmin}_f \ \operatorname{mean}\ \big(f(s, a) - y\big)^2 .
+# y = r + \gamma \sum_{a'} \pi_e(a' \mid s')\, \hat Q_{k-1}(s', a'), \tag{2.3}
+# $$
+#
+# or just $y = r$ if the episode terminated, and fits a new function to those targets:
+#
+# $$
+# \hat Q_k = \operatorname*{argmin}_f \ \operatorname{mean}\ \big(f(s, a) - y\big)^2 . \tag{2.4}
 # $$
 #
 # The squared loss matters, since its minimizer is the conditional *mean* of $y$, and that mean is
@@ -171,17 +191,57 @@ record(dm_bias=pd.Series(errors.mean(-1), shares), show=False)
 # %%
 q_hat = torch.zeros_like(target)
 for _ in range(task.horizon):
-    y = log.reward + gamma * ~log.terminated * (target * q_hat).sum(-1)[log.next_state]
+    v_next = (target * q_hat).sum(-1)[log.next_state]
+    y = log.reward + gamma * v_next * ~log.terminated
     q_hat = torch.zeros_like(target).index_put_((log.state, log.action), y, True) / counts
 
+record(tabular_fqe=target[0] @ q_hat[0])
+
+# %% tags=["hide-input"]
 iterates = ope.tabular_fqe(log, target, gamma=gamma, n_iterations=task.horizon)
-torch.testing.assert_close(q_hat, iterates[-1])
-torch.testing.assert_close(target[0] @ q_hat[0], v_hat[0])
+agree("Our tabular FQE gives the library's table", q_hat, iterates[-1])
+agree("Identity: tabular FQE is the counted model", target[0] @ q_hat[0], v_hat[0])
 
 # %% [markdown]
-# The point of FQE is that $f$ can be anything. We try three classes on an 8 × 8 field with costly
-# holes and a prize in the far corner: a table; a function that is linear in the row and the column,
-# for each action; and a neural network that sees the same two numbers.
+# The point of FQE is that $f$ can be anything. Here it is with a neural network, which maps a state
+# to one value for each action. The outer loop freezes the targets, and the inner loop is ordinary
+# regression. Each fit starts from the last one's weights, which saves time and changes nothing
+# else.
+
+# %%
+torch.manual_seed(seed)
+inputs = torch.eye(len(target)).to(target)  # each state as a one-hot vector
+network = torch.nn.Sequential(
+    torch.nn.Linear(len(target), 32), torch.nn.ReLU(), torch.nn.Linear(32, 2)
+).to(target)
+optimizer = torch.optim.Adam(network.parameters(), lr=0.01)
+
+for _ in range(task.horizon + 5):
+    with torch.no_grad():  # equation (2.3)
+        v_next = (target * network(inputs)).sum(-1)[log.next_state]
+        y = log.reward + gamma * v_next * ~log.terminated
+    for _ in range(60):  # equation (2.4)
+        loss = (network(inputs)[log.state, log.action] - y).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+by_network = (target[0] @ network(inputs)[0]).item()
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+record(network_fqe=by_network, tolerance=0.1, digits=3)
+claim(
+    "On Graph, our network comes within 0.2 of tabular FQE",
+    abs(by_network - v_hat[0]),
+    below=0.2,
+    needs_full_size=True,
+)
+
+# %% [markdown]
+# This network can represent any table, so it finds the same answer. The interesting case is a class
+# that cannot. We try three classes on an 8 × 8 field with costly holes and a prize in the far
+# corner: a table; a function that is linear in the row and the column, for each action; and the
+# library's network, which sees the same two numbers.
 
 # %%
 field = tasks.gridworld(horizon=None, gamma=0.9, slip=0.2).to(device)
@@ -194,47 +254,63 @@ fits = {
     "table": ope.tabular_fqe(field_log, field.target, gamma=0.9, n_iterations=60),
     "linear": ope.linear_fqe(field_log, field.target, features, gamma=0.9, n_iterations=60),
 }
-starts = field_log.state[field_log.first]
-curves = {name: (field.target * q).sum(-1)[:, starts].mean(-1).cpu() for name, q in fits.items()}
-record(fqe=pd.Series({"exact": field.value(), **{name: v[-1] for name, v in curves.items()}}))
 
-# %% tags=["nbval-ignore-output"]
 by_place = replace(field_log, state=place[field_log.state], next_state=place[field_log.next_state])
 table = field.target.cpu().numpy()
 by_place, acts = policies.align(by_place, lambda xy: table[(xy @ [8, 1]).astype(int)])
 
 neural = ope.neural_fqe(by_place, acts, rng, gamma=0.9, steps=fqe_steps)
-curves["network"] = neural.history.mean(-1).cpu()
-record(neural_fqe=neural.estimate.value, tolerance=0.05)
 
-# %%
+# %% tags=["hide-input", "nbval-ignore-output"]
+starts = field_log.state[field_log.first]
+curves = {name: (field.target * q).sum(-1)[:, starts].mean(-1).cpu() for name, q in fits.items()}
+curves["network"] = neural.history.mean(-1).cpu()
 fig, ax = plt.subplots()
 for (name, curve), dashes in zip(curves.items(), ("-", "--", ":"), strict=True):
     ax.plot(np.arange(1, len(curve) + 1), curve, dashes, color=plots.color("dm"), label=name)
 ax.axhline(field.value().item(), lw=1, **plots.style("truth"))
 ax.set(xlabel="FQE iteration $k$", ylabel="estimated value")
 ax.legend(ncols=2, loc="lower right")
-plt.show()
+figure(
+    "2.3",
+    "FQE with three classes of functions, on one log of the field.",
+    alt="Estimates by iteration. The table's dips and then climbs to the exact value. The "
+    "linear one settles well away from it, and the network's ends near it.",
+)
+
+by_counts = ope.fit_model(field_log, field.target, gamma=0.9).estimate
+classes = {
+    "exact": (field.value(), None),
+    "table": (curves["table"][-1], by_counts.std_error),
+    "linear": (curves["linear"][-1], None),
+    "network": (neural.estimate.value, neural.estimate.std_error),
+}
+record(fqe=pd.DataFrame(classes, ["value", "std. error"]).T, digits=2, tolerance=0.05)
 
 # %% [markdown]
-# The table first sees only the nearby holes, and later the distant prize. (The network starts from
-# a fit to the logged returns instead of zero, so its early curve means something else.) The linear
-# function cannot draw a hole, so it settles on a wrong value, and more data would not move it. That
-# is the price of a direct method: its bias depends on a choice of ours, and the log does not report
-# it.
+# The table first sees only the nearby holes, and later the distant prize. (The library's network
+# starts from a fit to the logged returns instead of zero, so its early curve means something else.)
+# The linear function cannot draw a hole, so it settles on a wrong value, and more data would not
+# move it.
 #
-# > **Common mistakes.** The regression is over a *new* function $f$, with $\hat Q_{k-1}$ frozen
-# > inside $y$; fitting $\hat Q_{k-1}$ on both sides is another algorithm. $\hat Q_k$ is the
-# > minimizer (argmin), not the minimum. DM averages $\hat V$ over *first* states only, never over
-# > all logged ones. And FQE's error is *not* always bounded, even when the class contains the true
-# > $Q$.
+# The network comes closer, but read the numbers. The true value is a small difference between a
+# prize and the costs of the holes. A network that rounds off the edges of the holes can be wrong by
+# as much as the whole value, and so get even its sign wrong. The standard error says how much
+# another log would change the estimate, and leaves this kind of error out. That is the price of a
+# direct method: its bias depends on a choice of ours, and the log does not report it.
 #
-# The last point deserves a demonstration. A state with the feature ½ leads to an absorbing state
-# with the feature 1. All rewards are zero, so $\theta = 0$ is exactly right. But only the first
-# state is logged, and there the regression solves $\tfrac12\theta_k = \gamma\,\theta_{k-1}$. Any
-# error is multiplied by $2\gamma$ in each round. We seed one by logging a reward of 0.001.
+# > **Common mistake.** Letting the gradient flow through $y$. The target must be frozen. Otherwise
+# > the fit also moves $\hat Q(s', \cdot)$ towards $\hat Q(s, a)$, and minimizes the *variance* of
+# > the next value along with the error. With random transitions that gives a wrong answer even for
+# > a table.
+#
+# Might FQE at least be safe when the class contains the true $Q$? No. A state with the feature ½
+# leads to an absorbing state with the feature 1, and $\hat Q = \theta \times \text{feature}$. All
+# rewards are zero, so $\theta = 0$ is exactly right. But only the first state is logged, and there
+# the regression solves $\tfrac12\theta_k = \gamma\,\theta_{k-1}$. Any error is multiplied by
+# $2\gamma$ in each round. We seed one by logging a reward of 0.001.
 
-# %%
+# %% tags=["hide-input"]
 two_states = mdp.MDP(
     transitions=truth.new_tensor([[[0, 1]], [[0, 1]]]),
     rewards=truth.new_tensor([[0.001], [0]]),
@@ -249,8 +325,9 @@ record(diverging=pd.Series({f"iteration {k}": blow_up[k - 1] for k in (1, 10, 20
 
 # %% [markdown]
 # FQE needs data where the target goes, *and* a class that can represent each backup along the way.
-# Chapter 9 is about this.
-#
+# [Chapter 9](09_sample_complexity.ipynb) is about this.
+
+# %% [markdown]
 # ## Importance sampling
 #
 # The second family fits nothing. Take one state, and two actions that pay 1 and 0. The behavior
@@ -259,38 +336,58 @@ record(diverging=pd.Series({f"iteration {k}": blow_up[k - 1] for k in (1, 10, 20
 # of its rows 1.5 times, and each row of the other 0.5 times. In general,
 #
 # $$
-# \mathbb{E}_{\pi_e}[r] = \sum_a \pi_e(a)\, r(a)
-# = \sum_a \pi_b(a)\, \frac{\pi_e(a)}{\pi_b(a)}\, r(a)
-# = \mathbb{E}_{\pi_b}[\rho\, r], \qquad \rho = \frac{\pi_e(a)}{\pi_b(a)} .
+# \sum_a \pi_e(a)\, r(a)
+# = \sum_a \pi_b(a)\, \frac{\pi_e(a)}{\pi_b(a)}\, r(a) . \tag{2.5}
 # $$
 #
-# The same trick works for a whole episode. Its probability is a product,
-# $d_0(s_0)\,\pi(a_0 \mid s_0)\,P(s_1 \mid s_0, a_0)\,\pi(a_1 \mid s_1) \cdots$. When we divide its
-# probability under $\pi_e$ by that under $\pi_b$, the unknown $d_0$ and $P$ *cancel*. What is left
-# is the **importance weight**
+# The left side is a mean under the target, and the right side a mean under the behavior policy,
+# which a log can estimate. The same trick works for a whole episode. Define the *ratio* of a step,
+# and the **importance weight** of all the steps so far:
 #
 # $$
-# w_t = \rho_0\, \rho_1 \cdots \rho_t,
-# \qquad \rho_t = \frac{\pi_e(a_t \mid s_t)}{\pi_b(a_t \mid s_t)} .
+# \rho_t = \frac{\pi_e(a_t \mid s_t)}{\pi_b(a_t \mid s_t)}, \qquad
+# w_t = \rho_0\, \rho_1 \cdots \rho_t . \tag{2.6}
 # $$
 #
-# Write $W$ for an episode's last weight and $G$ for its return. **Importance sampling** (IS) is the
-# mean of $W G$. It is unbiased, and assumes nothing about the world, not even that the state is
-# Markov.
+# > **Proposition 2.1 (importance sampling is unbiased).** Assume coverage. If $x$ is any function
+# > of the episode up to and including $r_t$ and $s_{t+1}$, then
+# >
+# > $$ \mathbb{E}_{\pi_b}[\,w_t\, x\,] = \mathbb{E}_{\pi_e}[\,x\,] . \tag{2.7} $$
 #
-# Two refinements follow (Precup, Sutton and Singh, 2000).
+# *Proof.* The probability of such a history $h$ is a product, with a factor for the start, one for
+# each action, and one for each reply of the environment:
 #
-# *A reward cannot depend on later actions.* Each later ratio has mean 1 whatever came before, so it
-# adds noise and nothing else. **Per-decision** IS weights $r_t$ by $w_t$ only.
+# $$
+# p_\pi(h) = d_0(s_0)\, \pi(a_0 \mid s_0)\, P(r_0, s_1 \mid s_0, a_0)\, \pi(a_1 \mid s_1) \cdots
+# $$
 #
-# *The weights should average 1,* and in a finite log they do not. **Weighted** IS divides by their
-# sum instead of by $n$, which makes the estimate a true average of logged returns. That gives four
-# estimators:
+# Divide $p_{\pi_e}(h)$ by $p_{\pi_b}(h)$. The unknown $d_0$ and $P$ cancel, and $w_t$ is left. So
+# $\sum_h p_{\pi_b}(h)\, w_t\, x = \sum_h p_{\pi_e}(h)\, x$. The sum runs over the histories that
+# $\pi_b$ can produce, and by coverage those include all of the target's. ∎
 #
-# | | plain | weighted |
-# |---|---|---|
-# | whole episode | IS $= \frac1n \sum_i W G$ | WIS $= \sum_i W G \,/ \sum_i W$ |
-# | per decision | PDIS $= \frac1n \sum_i \sum_t \gamma^t w_t r_t$ | PDWIS $= \sum_t \gamma^t \big(\sum_i w_t r_t \,/ \sum_i w_t\big)$ |
+# The environment's factors would cancel just the same if they depended on the whole past. So this
+# needs no Markov state, only the true probabilities of the logged actions.
+#
+# Write $W$ for an episode's last weight and $G$ for its return. With $x = G$ we get **importance
+# sampling** (IS), the mean of $W G$. Two refinements follow ([Precup et al.,
+# 2000](bibliography.md#precup2000)).
+#
+# *A reward cannot depend on later actions.* Take $x = r_t$ in (2.7), and only the ratios up to step
+# $t$ are needed. Each later one has mean 1, and adds noise and nothing else. This is **per-decision
+# importance sampling** (PDIS).
+#
+# *The weights should average 1,* as $x = 1$ shows, and in a finite log they do not. **Weighted
+# importance sampling** (WIS) divides by their sum instead of by $n$, which makes the estimate a
+# true average of logged returns. That gives four estimators, with sums over the episodes $i$:
+#
+# $$
+# \begin{aligned}
+# \text{IS} &= \frac1n \sum_i W G, &
+# \text{PDIS} &= \sum_t \gamma^t\, \frac1n \sum_i w_t\, r_t, \\
+# \text{WIS} &= \frac{\sum_i W G}{\sum_i W}, &
+# \text{PDWIS} &= \sum_t \gamma^t\, \frac{\sum_i w_t\, r_t}{\sum_i w_t} .
+# \end{aligned} \tag{2.8}
+# $$
 
 # %%
 rho = log.padded(target[log.state, log.action] / log.behavior_prob, fill=1.0)  # [episodes, steps]
@@ -305,7 +402,7 @@ by_hand = {
     "pdwis": ((w * r).sum(0) / w.sum(0)).sum(),
 }
 
-# %%
+# %% tags=["hide-input"]
 reweighting = {
     "is": ope.ordinary_is,
     "wis": ope.weighted_is,
@@ -314,9 +411,11 @@ reweighting = {
 }
 weights = ope.importance_weights(log, target)
 estimates = {name: estimator(weights, gamma=gamma) for name, estimator in reweighting.items()}
-for name, estimate in estimates.items():
-    torch.testing.assert_close(estimate.value, by_hand[name])
-
+agree(
+    "Our four weighted estimates are the library's",
+    torch.stack(list(by_hand.values())),
+    torch.stack([e.value for e in estimates.values()]),
+)
 table = {
     plots.label(k): {"value": e.value, "std. error": e.std_error} for k, e in estimates.items()
 }
@@ -324,7 +423,7 @@ record(reweighted=pd.DataFrame(table).T, exact=truth)
 
 # %% [markdown]
 # Note the `fill=1.0`. When episodes differ in length, one that has ended goes on with reward 0 and
-# ratio 1, so its weight stays in every later denominator of PDWIS (exercise 3).
+# ratio 1, so its weight stays in every later denominator of PDWIS (exercise 2.3).
 #
 # ### Unbiased, exactly
 #
@@ -347,22 +446,22 @@ def moments(task, estimator):
 
 exact = pd.DataFrame({plots.label(k): moments(small, reweighting[k]) for k in ("is", "pdis")})
 record(enumerated=exact, episodes_listed=small.enumerate()[0].n_episodes)
+
+# %% tags=["hide-input"]
 claim("IS and PDIS are unbiased, by enumeration", exact.loc["bias"].map(abs).max(), below=1e-9)
 
 # %% [markdown]
-# > **Common mistakes.** The weight $w_t$ has no $1/n$ in it. Some texts fold one in; put another in
-# > front of PDIS and you estimate $J/n$. And PDIS does not *always* have less variance than IS. If
-# > every episode pays +1 and then −1, then $G = 0$ and IS is exactly right, while PDIS weights the
-# > two rewards differently and spoils the cancellation.
+# > **Common mistake.** "PDIS always has less variance than IS." It usually does. But if every
+# > episode pays +1 and then −1, then $G = 0$ and IS is exactly right, while PDIS weights the two
+# > rewards differently and spoils the cancellation.
 
-# %%
+# %% tags=["hide-input"]
 episodes, probs = tasks.one_state(horizon=2).to(device).enumerate()
 seesaw = replace(episodes, reward=1.0 - 2 * episodes.t.double())
 seesaw_weights = ope.importance_weights(seesaw, tasks.one_state().target.to(device))
 record(
     seesaw_variance_is=probs @ ope.ordinary_is(seesaw_weights, gamma=1).per_episode ** 2,
     seesaw_variance_pdis=probs @ ope.per_decision_is(seesaw_weights, gamma=1).per_episode ** 2,
-    pdis_divided_by_n_twice=(w / n_episodes * r).sum(-1).mean(),
 )
 
 # %% [markdown]
@@ -374,17 +473,24 @@ record(
 # successive steps are independent, so
 #
 # $$
-# \mathbb{E}[W] = 1, \qquad \mathbb{E}[W^2] = 1.25^H .
+# \mathbb{E}[W] = 1, \qquad \mathbb{E}[W^2] = 1.25^H . \tag{2.9}
 # $$
 #
 # Doubling the horizon *squares* the second moment. The typical weight, meanwhile, shrinks to
 # nothing, since the product of 1.5 and 0.5 is less than 1. The mean stays at 1 thanks to a few
 # enormous weights.
 #
-# A useful summary is the **effective sample size**, $\mathrm{ESS} = (\sum_i W)^2 / \sum_i W^2$. It
-# is $n$ if all weights are equal, and 1 if a single episode has all the weight.
+# A useful summary is the **effective sample size**,
+#
+# $$
+# \mathrm{ESS} = \frac{\big(\sum_i W\big)^2}{\sum_i W^2} . \tag{2.10}
+# $$
+#
+# It is $n$ if all weights are equal, and 1 if a single episode has all the weight. A weighted mean
+# of independent returns is as noisy as a plain mean of that many. By (2.9) we expect it to be near
+# $n / 1.25^H$.
 
-# %%
+# %% tags=["hide-input"]
 short = range(1, 15)
 variances = [moments(tasks.one_state(horizon=h).to(device), ope.ordinary_is) for h in short]
 variances = pd.Series([float(m["variance"]) for m in variances], short)
@@ -394,14 +500,6 @@ coin = tasks.one_state(horizon=80).to(device)
 logs = (coin.collect(1000, rng) for _ in range(max(n_repeats // 5, 2)))
 ess = torch.stack([ope.importance_weights(x, coin.target).ess_by_step() for x in logs]).cpu()
 
-record(is_variance=variances, median_ess=pd.Series(ess.median(0).values[9::10]), show=False)
-claim(
-    "In one state, each added step multiplies the variance of IS by over 1.25",
-    growth.min(),
-    above=1.25,
-)
-
-# %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(8, 3.3))
 left.semilogy(variances, "o-", color=plots.color("is"))
 left.set(xlabel="horizon $H$", ylabel="variance from one episode", title="Exact variance of IS")
@@ -412,13 +510,43 @@ right.semilogy(steps, 1000 / 1.25**steps, "k--", lw=1, label="$n \\,/\\, 1.25^H$
 right.set(xlabel="horizon $H$", ylabel="effective sample size", ylim=(0.8, 1300))
 right.set_title("Logs of 1,000 episodes, one line each")
 right.legend()
-plt.show()
+figure(
+    "2.4",
+    "The curse of horizon in one state. Both vertical axes are logarithmic.",
+    alt="On the left the variance of IS climbs along a nearly straight line. On the right the "
+    "effective sample size of each log falls from 1,000 to a handful, and levels off above "
+    "the dashed prediction.",
+)
+record(is_variance=variances, median_ess=pd.Series(ess.median(0).values[9::10]), show=False)
+claim(
+    "In one state, each added step multiplies the variance of IS by over 1.25",
+    growth.min(),
+    above=1.25,
+)
 
 # %% [markdown]
 # This is the **curse of horizon**: a modest difference between two policies, repeated, leaves a log
 # of a thousand episodes worth a handful. See also how the measured ESS leaves the dashed line. The
 # giant weights are too rare to appear in the log, so the log looks healthier than it is. *A small
 # ESS proves trouble; a moderate one does not rule it out.*
+#
+# Nor does the ESS see a lack of coverage. Suppose that the log of the one-state task happens to
+# hold only the second action, because the logger in fact never takes the first. Every ratio is the
+# same, so the ESS is perfect.
+
+# %%
+blind = tasks.one_state(behavior=0.0).to(device)
+blind_weights = ope.importance_weights(blind.collect(1000, rng), blind.target)
+record(
+    blind_ess=blind_weights.ess(),
+    blind_wis=ope.weighted_is(blind_weights, gamma=1.0).value,
+    blind_truth=blind.value(),
+    blind_mean_weight=blind_weights.log_final.exp().mean(),
+)
+
+# %% [markdown]
+# Only the *mean weight* warns us: it should be 1, and it is the share of the target's behavior that
+# the log covers (exercise 2.1). Always look at both.
 #
 # ### Weighted importance sampling
 #
@@ -427,7 +555,7 @@ plt.show()
 # the *behavior* policy. The bias fades as the log grows. Here are both estimators on a long
 # horizon.
 
-# %%
+# %% tags=["hide-input"]
 long = tasks.one_state(horizon=30).to(device)
 draws = {"is": [], "wis": []}
 for _ in range(10 * n_repeats):
@@ -442,9 +570,13 @@ for name in draws:
 ax.axvline(long.value().item(), ls="--", lw=1, **plots.style("truth"))
 ax.set(xlabel="estimate from 100 episodes of 30 steps (the last bar: 60 or more)", ylabel="logs")
 ax.legend()
-plt.show()
+figure(
+    "2.5",
+    f"IS and WIS on each of {10 * n_repeats} logs.",
+    alt="Two histograms. WIS is a narrow peak just below the true value. IS is spread from "
+    "near zero to beyond 60, with most of its mass below the truth.",
+)
 
-# %%
 bias = draws.mean() - long.value().item()
 record(
     long_horizon=pd.DataFrame({"bias": bias, "its std. error": draws.sem(), "spread": draws.std()})
@@ -472,7 +604,7 @@ claim(
 # afford at 0.6, and how long at 0.9?
 
 
-# %%
+# %% tags=["hide-input"]
 def scatter_of_estimates(horizon, target):
     coin, own_rng = tasks.one_state(horizon=horizon, target=target), np.random.default_rng(seed)
     logs = [ope.importance_weights(coin.collect(100, own_rng), coin.target) for _ in range(100)]
@@ -488,18 +620,28 @@ def scatter_of_estimates(horizon, target):
 
 
 sliders(scatter_of_estimates, horizon=[1, 2, 5, 10, 20, 40, 80], target=[0.5, 0.6, 0.7, 0.8, 0.9])
+figure(
+    "2.6",
+    "The four estimators on 100 logs of the one-state task.",
+    alt="Four rows of dots around the truth. The rows of WIS and PDWIS are tight, and those of "
+    "IS and PDIS are wide and skewed to the right.",
+)
 
 # %% [markdown]
-# ### Two examples from the textbook
+# ### When the variance is infinite
 #
-# Sutton and Barto (2018) evaluate one hand of blackjack, a soft 13 against a dealer's 2, for a
-# player who stands only on 20 or 21. The log comes from a player who tosses a coin. In their second
-# example, the target loops until it collects a reward of 1, while the behavior policy may quit at
-# every step. An episode of $k$ steps has the weight $2^k$, and the second moment,
-# $0.2 \sum_k 1.8^k$, is infinite.
+# [Sutton and Barto (2018)](bibliography.md#sutton2018) give two examples. In the first we evaluate
+# one hand of blackjack, a soft 13 against a dealer's 2, for a player who stands only on 20 or 21.
+# The log comes from a player who tosses a coin.
+#
+# In the second, the target goes round a loop, which ends with a reward of 1 one time in ten. The
+# behavior policy tosses a coin at each step, to go on or to quit. An episode that follows the
+# target for $k$ steps and is then paid has the weight $2^k$, and the probability
+# $0.05 \times 0.45^{k-1}$. So the mean of $W$ is 1, as it must be, but its second moment is
+# $0.2 \sum_k 1.8^{k-1}$, which is infinite.
 
 
-# %%
+# %% tags=["hide-input"]
 def running(task, n_logs, n):
     """IS and WIS after each episode, in several logs. WIS is 0 until a weight is positive."""
     episodes = task.collect(n_logs * n, rng)
@@ -514,7 +656,6 @@ card_runs = running(cards, 4 * n_repeats, 1000)
 card_errors = {name: (x - cards.value().item()).square().mean(0) for name, x in card_runs.items()}
 loop_runs = running(loop, 8, 500 * n_repeats)
 
-# %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(8, 3.3))
 for name, error in card_errors.items():
     left.loglog(np.arange(1, 1001), error, **plots.style(name))
@@ -526,9 +667,14 @@ right.semilogx(n, loop_runs["is"].T, color=plots.color("is"), lw=0.8)
 right.axhline(loop.value().item(), ls="--", lw=1, **plots.style("truth"))
 right.set(xlabel="episodes", ylabel="IS estimate", ylim=(0, 3), title="Infinite variance, 8 logs")
 right.legend()
-plt.show()
+figure(
+    "2.7",
+    "Two examples from the textbook.",
+    alt="On the left WIS has far less error than IS over the first episodes, and the two meet "
+    "later. On the right eight IS curves sag and jump around the true value of 1, even "
+    "after thousands of episodes.",
+)
 
-# %%
 record(blackjack=cards.value(), digits=7)
 claim(
     "The blackjack hand is worth the published -0.27726, to 1e-4",
@@ -550,43 +696,92 @@ claim(
 
 # %% [markdown]
 # On the left, WIS wins by far on small logs, and the two become alike on large ones. On the right,
-# the estimate sags between rare jumps and never settles, although it is unbiased. No error bar
-# computed from such a log means anything.
+# the estimate sags between rare jumps. Its mean is finite, so by the law of large numbers it does
+# converge. But it converges very slowly, and the central limit theorem does not apply, so the usual
+# error bar has no justification.
 #
+# How heavy a tail is can be put in one number. If the chance that a weight exceeds $x$ falls like
+# $x^{-1/\kappa}$, then $\kappa$ is the **tail index**. The variance is finite if $\kappa < 1/2$,
+# and the mean if $\kappa < 1$. In the loop, each doubling of the weight multiplies the chance by
+# $0.45$, so $\kappa = \log 2 / \log(1/0.45) \approx 0.87$. A log can estimate $\kappa$ from its
+# largest weights ([Vehtari et al., 2024](bibliography.md#vehtari2024)), though only roughly.
+#
+# With the MDP in hand we can decide the matter exactly. One step from $s$ to $s'$ multiplies the
+# second moment of the weight by
+#
+# $$
+# M(s, s') = \sum_a \frac{\pi_e(a \mid s)^2}{\pi_b(a \mid s)}\, P(s' \mid s, a) . \tag{2.11}
+# $$
+#
+# So the second moment of long episodes grows or fades with the powers of $M$, taken over the states
+# that are not terminal. It is finite if the largest eigenvalue of $M$ is below 1, and otherwise
+# infinite, provided that episodes can reach the states responsible.
+
+
+# %%
+def growth_of_the_second_moment(task):
+    squares = (task.target**2 / task.behavior).nan_to_num()
+    m = torch.einsum("sa,sat->st", squares, task.mdp.transitions)
+    live = ~task.mdp.terminal
+    return torch.linalg.eigvals(m[live][:, live]).abs().max()
+
+
+record(growth_in_the_loop=growth_of_the_second_moment(loop))
+
+# %% [markdown]
 # ## Doubly robust estimators
 #
 # One family is steady but can be biased, and the other is unbiased but noisy. We can have much of
 # both. Let the model make its prediction, and use importance sampling only for *the model's error*.
-# For one step,
+# For one step ([Dudík et al., 2011](bibliography.md#dudik2011)),
 #
 # $$
-# \hat J_{\mathrm{DR}} = \hat V(s) + \rho\,\big(r - \hat Q(s, a)\big).
+# \hat J_{\mathrm{DR}} = \hat V(s) + \rho\,\big(r - \hat Q(s, a)\big). \tag{2.12}
 # $$
 #
-# If the ratio is right, then $\mathbb{E}_{\pi_b}[\rho\, \hat Q(s, a)] = \hat V(s)$. The two model
-# terms cancel on average, whatever $\hat Q$ is, and we are left with IS. If instead $\hat Q$ is
-# right, the bracket has mean zero, whatever $\rho$ is, and we are left with DM. *Either* suffices:
-# hence **doubly robust** (DR). And when $\hat Q$ is merely good, the weights multiply small errors
-# instead of whole rewards, so the variance falls.
+# Return to the two actions that pay 1 and 0, and let the model guess 0.8 and 0.2. Then
+# $\hat V = 0.65$. After the first action we report $0.65 + 1.5 \times 0.2 = 0.95$, and after the
+# second $0.65 - 0.5 \times 0.2 = 0.55$. The mean is exactly $3/4$, although the model is wrong. And
+# the two outcomes lie much closer together than those of IS, which were 1.5 and 0.
 #
 # For an episode, apply the same step backwards from the end, with the estimate $D_{t+1}$ for the
-# rest of the episode standing in for the future reward (Jiang and Li, 2016):
+# rest of the episode standing in for the future reward ([Jiang and Li,
+# 2016](bibliography.md#jiang2016)). Start from $D_H = 0$:
 #
 # $$
-# D_t = \hat V(s_t) + \rho_t\,\big(r_t + \gamma D_{t+1} - \hat Q(s_t, a_t)\big), \qquad D_H = 0 .
+# D_t = \hat V(s_t) + \rho_t\,\big(r_t + \gamma D_{t+1} - \hat Q(s_t, a_t)\big) . \tag{2.13}
 # $$
 #
-# Unrolled, and with $w_{-1} = 1$, that is
+# The **doubly robust** (DR) estimate is the mean of $D_0$ over the episodes. With $\hat Q = 0$ it
+# is PDIS.
+#
+# > **Proposition 2.2 (either half suffices).** Let $\hat Q$ be fixed before the log is drawn, and
+# > let $\hat V$ be its mean under $\pi_e$. Then $D_0$ is unbiased if (a) the ratios are right and
+# > coverage holds, or if (b) the state is Markov and $\hat Q$ is the target's true $Q$, at each
+# > step.
+#
+# *Proof.* We go backwards. Suppose that, given everything up to $s_{t+1}$, the mean of $D_{t+1}$ is
+# the target's value from there. That is true at the end, where both are 0. Then, given $a_t$ as
+# well as the past, $r_t + \gamma D_{t+1}$ has the mean $Q(s_t, a_t)$, and the bracket in (2.13) has
+# the mean $Q - \hat Q$. In case (b) that is zero, whatever multiplies it, and $\hat V = V$ is left.
+# In case (a) the ratio turns the mean over the logged action into a mean under $\pi_e$, which gives
+# $\hat V + (V - \hat V) = V$. Either way the supposition holds for $t$. ∎
+#
+# In case (a), $Q$ may stand for a value given the whole history, so again no Markov state is
+# needed. Case (b) does need one, since a table over states can be right only if the state is all
+# that matters.
+#
+# Unrolled, and with $w_{-1} = 1$, the recursion reads
 #
 # $$
-# \hat J_{\mathrm{DR}} = \frac1n \sum_i \sum_t \gamma^t
-# \Big[\, w_t\,\big(r_t - \hat Q(s_t, a_t)\big) + w_{t-1}\, \hat V(s_t) \Big].
+# D_0 = \sum_t \gamma^t \Big[\, w_t\,\big(r_t - \hat Q(s_t, a_t)\big) + w_{t-1}\, \hat V(s_t) \Big].
+# \tag{2.14}
 # $$
 #
-# With $\hat Q = 0$ it is PDIS. **Weighted DR** (WDR; Thomas and Brunskill, 2016) divides each $w_t$
+# **Weighted DR** (WDR; [Thomas and Brunskill, 2016](bibliography.md#thomas2016)) divides each $w_t$
 # by its sum over the episodes instead of by $n$, as PDWIS does.
 #
-# ### Prior knowledge in $\hat Q$
+# ### Prior knowledge in the model
 #
 # $\hat Q$ need not come from the log at all. Suppose that we have a simulator of the Graph task,
 # but it is wrong: it slips one time in four. Its values are badly biased, and still useful.
@@ -600,8 +795,9 @@ d = torch.zeros_like(q[:, 0])
 for t in reversed(range(task.horizon)):
     d = v[:, t] + rho[:, t] * (log.padded(log.reward)[:, t] + gamma * d - q[:, t])
 
+# %% tags=["hide-input"]
 dr = ope.doubly_robust(weights, prior, gamma=gamma)
-torch.testing.assert_close(dr.per_episode, d)
+agree("Our recursion gives the library's DR for every episode", d, dr.per_episode)
 rows = {"simulator alone": ope.direct_method(prior), "PDIS": estimates["pdis"], "DR": dr}
 table = {name: {"value": e.value, "std. error": e.std_error} for name, e in rows.items()}
 record(with_a_prior=pd.DataFrame(table).T, exact_again=truth)
@@ -616,7 +812,7 @@ record(with_a_prior=pd.DataFrame(table).T, exact_again=truth)
 # probabilities by distorting them, and try all four combinations. Under a time limit the true $Q$
 # depends on the step, so the exact table has one layer for each $t$.
 
-# %%
+# %% tags=["hide-input"]
 episodes, probs = small.enumerate()
 q_true = mdp.q_values(world, small.target, gamma=small.gamma, horizon=small.horizon)
 tables = {
@@ -638,7 +834,6 @@ logs = {"right probabilities": episodes, "wrong probabilities": distorted}
 biases = pd.DataFrame({a: {b: dr_bias(x, q) for b, q in tables.items()} for a, x in logs.items()})
 record(dr_bias=biases)
 
-# %%
 sizes = biases.abs().to_numpy().flatten()
 claim(
     "DR is unbiased if the probabilities or Q are right, by enumeration",
@@ -648,62 +843,89 @@ claim(
 claim("DR is biased if both are wrong", sizes[3], above=0.01)
 
 # %% [markdown]
-# ### Not a free lunch
+# ### Where the variance goes
 #
-# Unbiased does not mean better. Let both actions of the one-state problem pay 1, and take the
-# constant $\hat Q = c$. Then $\hat J_{\mathrm{DR}} = c + \rho\,(1 - c)$, whose variance is
-# $(1-c)^2/4$.
+# Unbiased does not mean better. To see what a model can buy, let $v_t(s)$ be the variance of $D_t$
+# from the state $s$, and let $\sigma^2(s, a)$ be the variance of $r + \gamma V(s')$, the noise that
+# the environment adds in one step.
+#
+# > **Proposition 2.3 (the variance of DR).** With the right ratios and a Markov state, and with $a$
+# > drawn from $\pi_b$,
+# >
+# > $$ v_t(s) = \operatorname{Var}\big[\rho\, (Q - \hat Q)\big] + \mathbb{E}\Big[\rho^2 \big(\sigma^2 + \gamma^2\, v_{t+1}(s')\big)\Big] . \tag{2.15} $$
+#
+# *Proof.* A variance is the variance of a conditional mean plus the mean of the conditional
+# variance. Condition on the action. By the last proof, the mean of $D_t$ is then
+# $\hat V(s) + \rho\,(Q - \hat Q)$, which gives the first term. Its variance is $\rho^2$ times that
+# of $r + \gamma D_{t+1}$. Split this in the same way, given $r$ and $s'$: the mean is
+# $r + \gamma V(s')$, whose variance is $\sigma^2$, and the variance is $\gamma^2 v_{t+1}(s')$. ∎
+#
+# We check the recursion against a listing of every episode, on a Graph of four steps with a noisy
+# $\hat Q$.
 
 # %%
-flat = tasks.one_state((1.0, 1.0)).to(device)
+four = tasks.graph(4, slip=0.25).to(device)
+p, pi_b, ratios = four.mdp.transitions, four.behavior, four.target / four.behavior
+q_exact = mdp.q_values(four.mdp, four.target, gamma=four.gamma)
+v_exact = (four.target * q_exact).sum(-1)
+error = torch.as_tensor(rng.normal(size=q_exact.shape), device=device)  # Q minus its estimate
+
+outcomes = four.mdp.rewards + four.gamma * v_exact
+noise = (p * (outcomes - q_exact[..., None]) ** 2).sum(-1)
+from_actions = (pi_b * (ratios * error) ** 2).sum(-1) - (four.target * error).sum(-1) ** 2
+variance = torch.zeros_like(v_exact)
+for _ in range(four.horizon):  # equation (2.15)
+    from_the_world = (pi_b * ratios**2 * (noise + four.gamma**2 * p @ variance)).sum(-1)
+    variance = (from_actions + from_the_world) * ~four.mdp.terminal
 
 
-def constant_dr(c):
+# %% tags=["hide-input"]
+def dr_variance(task, q):
     def estimator(weights, gamma):
-        values = ope.table_values(weights.log, flat.target, torch.full_like(flat.target, c))
+        values = ope.table_values(weights.log, task.target, q)
         return ope.doubly_robust(weights, values, gamma=gamma)
 
-    return float(moments(flat, estimator)["variance"])
+    return float(moments(task, estimator)["variance"])
 
 
-guesses = np.linspace(-1, 4, 51)
-is_variance = float(moments(flat, ope.ordinary_is)["variance"])
-fig, ax = plt.subplots()
-ax.plot(guesses, [constant_dr(c) for c in guesses], **plots.style("dr"))
-ax.axhline(is_variance, **plots.style("is"))
-ax.set(xlabel="the guess $c$ (the true $Q$ is 1)", ylabel="exact variance")
-ax.legend()
-plt.show()
-claim(
-    "With Q = 4 for a reward of 1, DR has nine times the variance of IS",
-    constant_dr(4) / is_variance,
-    above=8.999,
-    below=9.001,
-)
+listed = dr_variance(four, q_exact - error)
+record(variance_by_recursion=variance[0], variance_by_listing=listed)
+agree("Identity: the recursion gives the variance of DR", variance[0], listed)
 
 # %% [markdown]
-# DR helps if $\hat Q$ is closer to the truth than zero is, and hurts otherwise. Even an exact
-# $\hat Q$ removes only the noise that comes from the choice of actions. Noise in rewards and
-# transitions is still multiplied by the weights, so DR softens the curse of horizon without lifting
-# it.
+# The model enters only the first term of (2.15). An exact $\hat Q$ removes it, and with it the
+# noise that comes from the choice of actions. The second term stays, and it multiplies all later
+# variance by $\rho^2$ at every step. So DR softens the curse of horizon without lifting it.
 #
-# > **Common mistakes.** "DR always has lower variance than IS" is false, as above. And the sign
-# > before $w_{t-1}\hat V$ is a plus. With a minus, this example has the mean $1 - 2c$ instead of 1.
+# A poor model can do harm. PDIS is the case $\hat Q = 0$, so a model helps just when
+# $\rho\,(Q - \hat Q)$ varies less than $\rho\, Q$ does. That is *not* the same as being closer to
+# the truth than zero is. Here are some guesses for the one-state problem.
 
-# %%
-both = flat.target[0] / flat.behavior[0]
-record(
-    mean_with_plus=flat.behavior[0] @ (both * (1 - 4) + 4),
-    mean_with_minus=flat.behavior[0] @ (both * (1 - 4) - 4),
-)
+# %% tags=["hide-input"]
+cases = [((1, 1), (0, 0)), ((1, 1), (1, 1)), ((1, 1), (4, 4)), ((1, 1), (0.2, 1.8))]
+cases += [((1, 0), (0, 0)), ((1, 0), (2.5, 2.5))]
+rows = {}
+for rewards, guess in cases:
+    one = tasks.one_state(tuple(map(float, rewards))).to(device)
+    rows[str(rewards), str(guess)] = {
+        "largest error": np.abs(np.subtract(rewards, guess)).max(),
+        "variance of DR": dr_variance(one, one.target.new_tensor([guess])),
+    }
+guesses = pd.DataFrame(rows).T.rename_axis(["true Q", "guess"])
+record(guesses=guesses)
+against_is = guesses["variance of DR"].to_numpy()
+claim("A guess that is closer than zero can raise the variance", against_is[3], above=against_is[0])
+claim("One that is farther than zero can lower it", against_is[5], below=against_is[4])
 
 # %% [markdown]
+# The fourth guess is closer than zero, yet its errors have opposite signs, and the ratios magnify
+# the difference. The last is far too high for both actions, and still helps.
+#
 # ### Cross-fitting
 #
-# The proof that DR is unbiased treats $\hat Q$ as fixed. If it was fitted to the very episodes that
-# it corrects, its errors there are too small, and the correction is too. A table fitted to a
-# one-step log has *no* mean error on any logged pair, so DR collapses into DM, bias and all
-# (exercise 4).
+# Proposition 2.2 treats $\hat Q$ as fixed. If it was fitted to the very episodes that it corrects,
+# its errors there are too small, and the correction is too. A table fitted to a one-step log has
+# *no* mean error on any logged pair, so DR collapses into DM, bias and all (exercise 2.6).
 #
 # The cure is **cross-fitting**. Split the episodes into a few folds, and score each fold with a
 # $\hat Q$ fitted on the others. Every episode is still used for both jobs, but never for both at
@@ -711,13 +933,14 @@ record(
 # first also shrinks the values of rarely seen actions towards their state's mean: DR corrects the
 # bias, and is spared the noise.
 #
-# ### Fitting $\hat Q$ for the job: MRDR
+# ### Fitting the model for the job: MRDR
 #
 # If $\hat Q$ is only there to cut the variance, why fit it to be accurate? **More robust doubly
-# robust** (MRDR; Farajtabar, Chow and Ghavamzadeh, 2018) chooses the $\hat Q$ that minimizes the
-# variance of DR. DR is PDIS minus a term that is linear in $\hat Q$ and has mean zero, so the best
-# $\hat Q$ comes from a least-squares regression. (The paper expands the variance using all of
-# $\pi_b$. We minimize the sample variance, which needs only the logged probabilities.)
+# robust** (MRDR; [Farajtabar et al., 2018](bibliography.md#farajtabar2018)) chooses the $\hat Q$
+# that minimizes the variance of DR. By (2.14), DR is PDIS minus a term that is linear in $\hat Q$
+# and has mean zero, so the best $\hat Q$ comes from a least-squares regression. (The paper expands
+# the variance using all of $\pi_b$. We minimize the sample variance, which needs only the logged
+# probabilities.)
 #
 # Try it with rewards of 1 and 0, and a constant $\hat Q = c$.
 
@@ -738,7 +961,8 @@ record(best_c=q_mrdr[0, 0], dr_after_action_0=after_first, dr_after_action_1=aft
 # > **Common mistake.** MRDR is often listed among the direct methods. Its $\hat Q$ is no estimate
 # > of $Q$: here it is larger than any reward, and DM would report double the true value. Use it
 # > inside DR only.
-#
+
+# %% [markdown]
 # ## Trading bias for variance
 #
 # We care about the total error, so a little bias is a fair price for a lot of variance.
@@ -746,7 +970,7 @@ record(best_c=q_mrdr[0, 0], dr_after_action_0=after_first, dr_after_action_1=aft
 # The bluntest trade is **clipping**: replace each weight by $\min(w_t, \text{cap})$. Clipped
 # weights average less than 1, so with positive rewards the estimate is too low.
 
-# %%
+# %% tags=["hide-input"]
 caps = np.geomspace(1, 1000, 13)
 medium = tasks.one_state(horizon=20).to(device)
 clipped = []
@@ -768,17 +992,22 @@ ax.set(
     title=f"{5 * n_repeats} logs of 100 episodes",
 )
 ax.legend()
-plt.show()
+figure(
+    "2.8",
+    "What clipping does to PDIS over 20 steps of the one-state task.",
+    alt="As the cap rises the bias falls and the spread grows. The total error is least at a "
+    "cap in between.",
+)
 record(clipping=pd.DataFrame(parts, caps.round(1)), show=False)
 
 # %% [markdown]
 # Some cap beats no cap, but finding it took the true value, which in practice we lack.
 #
-# **MAGIC** (Thomas and Brunskill, 2016) makes the trade from the log alone. Let $g_j$ be the
-# estimate that corrects the model with weights for the first $j$ steps and trusts it after that.
-# Then $g_0$ is DM and $g_H$ is WDR. MAGIC estimates the covariance of the $g_j$ from the episodes,
-# takes each one's bias to be its distance from a confidence interval around WDR, and returns the
-# blend with the least estimated error.
+# **MAGIC** ([Thomas and Brunskill, 2016](bibliography.md#thomas2016)) makes the trade from the log
+# alone. Let $g_j$ be the estimate that corrects the model with weights for the first $j$ steps and
+# trusts it after that. Then $g_0$ is DM and $g_H$ is WDR. MAGIC estimates the covariance of the
+# $g_j$ from the episodes, takes each one's bias to be its distance from a confidence interval
+# around WDR, and returns the blend with the least estimated error.
 #
 # Now all of them together, on the running example, with every $\hat Q$ fitted from the log. MAGIC
 # leans on the model's own estimate, so it gets one without shrinkage.
@@ -800,43 +1029,50 @@ def all_estimates(log, target, gamma, with_mrdr=True):
     return found
 
 
+# %% tags=["hide-input"]
 def root_mean_squared_error(n):
     runs = [all_estimates(task.collect(n, rng), target, gamma) for _ in range(n_repeats)]
     errors = pd.DataFrame([{k: (e.value - truth).item() for k, e in run.items()} for run in runs])
     return errors.pow(2).mean() ** 0.5
 
 
-# %%
 rmse = pd.DataFrame({n: root_mean_squared_error(n) for n in (30, 100, 300, 1000)}).T
+looks = {"is": "o-", "wis": "s--", "pdis": "^:", "pdwis": "v-.", "dr": "o-", "wdr": "s--"}
+looks |= {"mrdr": "^:", "dm": "o-", "magic": "x:"}
 
 fig, ax = plt.subplots(figsize=(6.4, 4))
-for name in rmse.iloc[-1].sort_values(ascending=False).index:
-    ax.loglog(rmse[name], "o-", **plots.style(name))
+for name, look in looks.items():
+    ax.loglog(rmse[name], look, ms=10 if name == "magic" else 5, **plots.style(name))
 ax.set(xlabel="episodes in the log", ylabel="root mean squared error")
-ax.set_title(f"Graph, {n_repeats} logs for each point")
 ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-plt.show()
-record(rmse=rmse, digits=2)
+figure(
+    "2.9",
+    f"Nine estimators on Graph, with {n_repeats} logs for each point. Lower is better.",
+    alt="Nine falling lines on logarithmic axes. IS is highest, the doubly robust estimators "
+    "are in the middle, and the direct method and MAGIC lie together at the bottom.",
+)
+record(rmse=rmse, show=False)
 
 # %% [markdown]
 # Each idea buys something: weighting, per-decision weights, a model inside DR. Here the model
 # itself is best, because a table with the true states is exactly the right class and every pair is
-# logged. MAGIC notices this, and its line lies under the model's. MRDR has the right goal, but it
-# must estimate a variance from heavy-tailed weights, which takes a large log. Chapter 3 adds tasks
-# on which the model is the *worst* choice.
-#
+# logged. MAGIC notices this, and gives nearly the model's own answer. MRDR has the right goal, but
+# it must estimate a variance from heavy-tailed weights, which takes a large log. [Chapter
+# 3](03_marginalized_importance_sampling.ipynb) adds tasks on which the model is the *worst* choice.
+
+# %% [markdown]
 # ## Real data
 #
 # ### Recommendations: the Open Bandit Dataset
 #
 # In November 2019 the fashion shop ZOZOTOWN ran two recommenders side by side: one chose among 80
 # items at random, and the other by Bernoulli Thompson sampling (BTS), which favors items that have
-# been clicked. Both logged their probabilities (Saito et al., 2020). An episode is one step, the
-# state is the position on the page, and the reward is a click.
+# been clicked. Both logged their probabilities ([Saito et al., 2020](bibliography.md#saito2020)).
+# An episode is one step, the state is the position on the page, and the reward is a click.
 #
 # So we can estimate each policy from the *other's* log, and compare with what it really earned.
 
-# %%
+# %% tags=["hide-input"]
 shop = {name: tasks.open_bandit(name).to(device) for name in ("random", "bts")}
 table = {}
 for policy, logger in ("bts", "random"), ("random", "bts"):
@@ -853,20 +1089,12 @@ for policy, logger in ("bts", "random"), ("random", "bts"):
 clicks = pd.DataFrame(table)
 record(open_bandit=clicks, digits=3)
 
-# %%
 lift = clicks.iloc[0, 0] / (100 * shop["random"].reward.mean().item())
 record(bts_over_random=lift, digits=7)
 claim(
     "IS puts BTS at the published 1.198126 times the random policy's click rate",
     abs(lift - 1.198126),
     below=1e-6,
-)
-
-gaps = (clicks.iloc[0] - clicks.iloc[3]).abs() / np.hypot(clicks.iloc[1], clicks.iloc[4])
-claim(
-    "Both Open Bandit estimates are within two standard errors of the live rates",
-    gaps.max(),
-    below=2,
 )
 
 # %% [markdown]
@@ -880,25 +1108,42 @@ claim(
 #
 # For a sequential test we draw a log of the clinicians from the ICU-Sepsis model. The episodes are
 # simulated, so the exact value is known. The target follows the clinicians half of the time.
-# Otherwise it takes the best of the doses that they use at least 5% of the time, which keeps it
-# within coverage.
+# Otherwise it takes, by the true $Q$, the best of the doses that they use at least 5% of the time.
+# That keeps it within coverage, and it looks like a modest change. Before we estimate anything, let
+# us apply the test of (2.11).
 
 # %%
 sepsis = tasks.icu_sepsis(device=device)
 q_clinicians = mdp.q_values(sepsis.mdp, sepsis.clinicians, gamma=1.0)
 better = mdp.greedy(q_clinicians.round(decimals=9).masked_fill(sepsis.clinicians < 0.05, -1))
 ward = tasks.Task(sepsis.mdp, sepsis.clinicians, (sepsis.clinicians + better) / 2)
+ward_growth = growth_of_the_second_moment(ward)
+record(growth_on_the_ward=ward_growth, digits=2)
 
+# %% [markdown]
+# It is well above 1. Stays last about nine steps, but they have no limit, and *the weights have
+# infinite variance*, as in the textbook's loop. We go ahead all the same, as an analyst without the
+# MDP would. The intervals come from the **bootstrap**, which resamples whole episodes from the log
+# and looks at how the estimate varies.
+
+# %% tags=["hide-input"]
 records = ward.collect(n_patients, rng)
 found = all_estimates(records, ward.target, 1.0, with_mrdr=False)
 found["behavior"] = ope.Estimate.of_mean(records.returns())
-bootstrap = ope.Bootstrap(records, rng)
+bootstrap, survival = ope.Bootstrap(records, rng), ward.value().item()
 
 fig, ax = plt.subplots()
 bars = {name: (e.value.item(), bootstrap.interval(e)) for name, e in found.items()}
-plots.intervals(ax, bars, truth=ward.value().item())
-ax.set(xlabel="probability of survival, with 95% bootstrap intervals")
-plt.show()
+plots.intervals(ax, bars, truth=survival)
+ax.set(xlabel="probability of survival")
+figure(
+    "2.10",
+    f"Estimates from one log of {n_patients:,} simulated stays, with 95% bootstrap intervals. "
+    "The last row is the clinicians' own mean.",
+    alt="A dot and an interval for each estimator, beside a dashed line at the exact value. "
+    "The intervals of IS and PDIS are by far the widest, and the direct method's is the "
+    "narrowest.",
+)
 record(sepsis=pd.Series({name: e.value for name, e in found.items()}), show=False)
 final = ope.importance_weights(records, ward.target)
 record(
@@ -906,23 +1151,45 @@ record(
     sepsis_ess=final.ess(),
     sepsis_mean_weight=final.log_final.exp().mean(),
 )
+missed = [k for k, (_, (low, high)) in bars.items() if not low < survival < high]
+print("Miss the truth:", ", ".join(plots.label(k) for k in missed if k != "behavior") or "none")
 
 # %% [markdown]
-# The intervals come from resampling whole episodes. The target really is better than the
-# clinicians, by a few points. Do the estimators see that?
+# One log cannot tell us whether an interval works, and its estimators all share the same few heavy
+# weights. So we draw more logs, and count.
+
+
+# %% tags=["hide-input"]
+def holds_the_truth():
+    stays = ward.collect(n_patients, rng)
+    ratios, resampled = ope.importance_weights(stays, ward.target), ope.Bootstrap(stays, rng)
+    each = {plots.label(k): reweighting[k](ratios, gamma=1.0) for k in ("is", "wis")}
+    ends = {name: resampled.interval(e) for name, e in each.items()}
+    return {name: low < survival < high for name, (low, high) in ends.items()}
+
+
+covered = pd.DataFrame([holds_the_truth() for _ in range(max(n_repeats // 2, 2))])
+record(coverage=pd.DataFrame({"logs": covered.count(), "intervals that hold": covered.sum()}))
+claim("On the ward the weights' second moment grows with each step", ward_growth, above=1)
+claim(
+    "There the 95% interval of IS holds the truth in under 90% of logs",
+    covered["IS"].mean(),
+    below=0.9,
+    needs_full_size=True,
+)
+
+# %% [markdown]
+# IS misses far more often than once in twenty. A long stay that happens to follow the target is too
+# rare to appear in most logs, while its weight would be huge. So the mean weight usually falls
+# short of 1, IS falls short with it, and resampling cannot invent the missing episodes. WIS divides
+# the shortfall away and does better, but it too is estimating the tail from nothing. The model's
+# own interval is the tightest, and it rests on a Markov state and on the guesses for unlogged
+# doses.
 #
-# Look at the mean weight first. It should be 1, and in most logs it is well below. Stays last about
-# nine steps, but some run far longer, and a long stay that happens to follow the target is too rare
-# to appear, while its weight would be huge. So IS comes out too low by the same factor, and *its
-# interval can miss the truth*, since resampling cannot invent the missing episodes. (PDIS is the
-# same here: the only reward comes at the last step.) WIS divides the shortfall away, and DR lets
-# the model fill it in. The model's own interval is the tightest, but it can be believed only
-# because here, by construction, the state is Markov.
-#
-# If several intervals miss the dashed line, that is one piece of bad luck and not several: they all
-# come from the same log, and the same few heavy weights. A 95% interval should miss once in twenty
-# logs, and with such weights it misses more often. Chapter 11 turns these checks into a verdict.
-#
+# The cure is to ask an easier question: a target nearer to the clinicians, or a fixed horizon.
+# [Chapter 11](11_your_own_log.ipynb) turns these checks into a verdict.
+
+# %% [markdown]
 # ## Summary
 #
 # | Estimator | Unbiased? | Needs | Fails when |
@@ -933,131 +1200,227 @@ record(
 # | DR, MRDR | if either half is right | a $\hat Q$ fitted on other episodes | $\hat Q$ is poor, or episodes are long |
 # | WDR, MAGIC | no, but consistent | the same | the ESS is tiny and the model wrong |
 #
-# - Every method needs coverage. Weights show its absence loudly, and models hide it.
-# - The variance of importance sampling grows geometrically with the horizon.
-# - Cross-fitted WDR is a sound default. Always report the effective sample size beside it.
+# - Every method needs coverage. Its absence shows in the mean weight. The ESS and a model both hide
+#   it.
+# - The variance of importance sampling grows geometrically with the horizon, and without a horizon
+#   it can be infinite.
+# - A model inside DR removes the noise of the actions, and leaves that of the world.
+# - Cross-fitted WDR is a sound default. Report the effective sample size and the mean weight beside
+#   it.
 #
 # All the weighted methods ask how likely a whole *history* is under the target. The next chapter
-# asks a smaller question, and escapes the curse.
-#
+# asks a smaller question, which escapes the curse on some tasks.
+
+# %% [markdown]
 # ## Exercises
+
+# %% [markdown]
+# ### Exercise 2.1: the mean weight
 #
-# **1. Derive.** Show that $\mathbb{E}_{\pi_b}[w_t] = 1$ under coverage. What does it equal without
-# coverage? Check on the small MDP, with a behavior policy that never takes action 1 in state 0.
+# *Derive.* Proposition 2.1 gives $\mathbb{E}_{\pi_b}[w_t] = 1$ under coverage. What does the mean
+# weight equal without coverage?
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Given s_t, the mean of rho_t is the sum of pi_e over the actions that pi_b can take, which is 1
-# under coverage. Peel off one ratio at a time. Without coverage, what remains is the probability
-# that the target keeps to such actions, so a mean weight well below 1 is a warning.
-blind = small.behavior.clone()
-blind[0] = blind.new_tensor([1.0, 0.0])
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
 
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The proof still shows that $\mathbb{E}_{\pi_b}[w_t] = \sum_h p_{\pi_e}(h)$, but the sum runs only
+# over the histories that $\pi_b$ can produce. So it is the probability that the target keeps to
+# actions which the behavior policy can take. The code checks this on the small MDP, with a behavior
+# policy that never takes action 1 in state 0.
+#
+# </details>
 
-def mean_weight(task):
-    episodes, probs = task.enumerate()
-    return probs @ ope.importance_weights(episodes, task.target).log_final.exp()
+# %% tags=["solution", "hide-cell"]
+with solution():
+    narrow = small.behavior.clone()
+    narrow[0] = narrow.new_tensor([1.0, 0.0])
+    listing, chances = replace(small, behavior=narrow).enumerate()
+    mean_weight = chances @ ope.importance_weights(listing, small.target).log_final.exp()
 
-
-record(with_coverage=mean_weight(small), without=mean_weight(replace(small, behavior=blind)))
-
-# %% [markdown]
-# **2. Implement.** Add 100 to every reward of the running example. The true value rises by a known
-# constant. Which of the four importance-sampling estimates rise by exactly that much?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# The weighted ones do. IS and PDIS multiply the constant by weights that only average 1, so their
-# error depends on where the zero of the reward scale happens to be.
-raised = ope.importance_weights(replace(log, reward=log.reward + 100), target)
-extra = {
-    plots.label(name): estimator(raised, gamma=gamma).value - by_hand[name] - 100 * discounts.sum()
-    for name, estimator in reweighting.items()
-}
-record(extra_error=pd.Series(extra))
+    own, chances = replace(small, behavior=small.target).enumerate()
+    strays = own.sum_by_episode(((own.state == 0) & (own.action == 1)).double()) > 0
+    record(mean_weight=mean_weight, chance_of_keeping_to_the_log=chances[~strays].sum())
 
 # %% [markdown]
-# **3. Break.** In PDWIS, divide at each step by the weights of the episodes that are *still
-# running*. Compare with the right version on a large log of the small MDP.
+# ### Exercise 2.2: no variance at all
+#
+# *Derive.* With the exact $\hat Q$, when is the variance of DR zero?
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# The wrong version estimates each reward given survival to that step, as if no episode ever ended.
-# More data do not help.
-big = small.collect(50_000, rng)
-big_weights = ope.importance_weights(big, small.target)
-alive = big.padded(big_weights.log_w.exp(), fill=0.0)
-dropped = (
-    (alive * big.padded(big.discounted(big.reward, small.gamma))).sum(0) / alive.sum(0)
-).sum()
-record(
-    small_exact=small.value(),
-    keeping_ended=ope.per_decision_wis(big_weights, gamma=small.gamma).value,
-    dropping_ended=dropped,
-)
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
 
-# %% [markdown]
-# **4. Break.** In the one-state problem with rewards 1 and 0, let the behavior policy take the
-# first action only one time in ten, and log five episodes. Compute the exact mean of DR when
-# $\hat Q$ is a table fitted to those same five, and when it is cross-fitted.
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The first term of (2.15) vanishes, and the rest is built from $\sigma^2$. So $v_0 = 0$ if
+# $r + \gamma V(s')$ is certain after every action of the target, as it is when rewards and
+# transitions are deterministic. The value of the start state must be certain too. Then every
+# episode returns $J$, whatever its weights.
+#
+# </details>
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Five one-step episodes are listed as one episode of five steps, and then cut apart. Most such logs
-# lack the first action. Fitted in sample, DR equals DM and inherits its bias; cross-fitted, it is
-# exactly unbiased.
-rare = tasks.one_state(behavior=0.1, horizon=5).to(device)
-listing, probs = rare.enumerate()
-means = {"in sample": 0.0, "cross-fitted": 0.0}
-for i, prob in enumerate(probs):
-    five = listing.select([i])
-    five = replace(
-        five, offsets=torch.arange(6, device=device), truncated=torch.ones_like(five.truncated)
-    )
-    own = ope.table_values(five, rare.target, ope.fit_model(five, rare.target, gamma=1.0).q)
-    crossed = ope.cross_fit_model(five, rare.target, rng, gamma=1.0)
-    for name, values in zip(means, (own, crossed), strict=True):
-        five_weights = ope.importance_weights(five, rare.target)
-        means[name] += prob * ope.doubly_robust(five_weights, values, gamma=1.0).value
-record(mean_of_dr=pd.Series({**means, "exact": 0.75}))
+# %% tags=["solution", "hide-cell"]
+with solution():
+    least = {}
+    for slip in 0.0, 0.25:
+        graph = tasks.graph(4, slip=slip).to(device)
+        least[slip] = dr_variance(graph, mdp.q_values(graph.mdp, graph.target, gamma=graph.gamma))
+    record(variance_with_the_exact_q=pd.Series(least).rename_axis("slip"))
 
 # %% [markdown]
-# **5. Derive, then check.** With the exact $\hat Q$, when is the variance of DR zero? Test your
-# answer on a four-step Graph, with and without slipping.
+# ### Exercise 2.3: episodes of different lengths
+#
+# *Implement.* Write PDWIS for episodes that end at different times. Entries after an episode's end
+# hold rubbish, and `alive` marks the real ones.
 
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Each bracket r + gamma V(s') - Q(s, a) is then pure noise from the environment. If rewards,
-# transitions and the start are deterministic, all brackets vanish and every episode returns J.
-def best_variance(slip):
-    graph = tasks.graph(4, slip=slip).to(device)
-    q = mdp.q_values(graph.mdp, graph.target, gamma=graph.gamma)
+# %% tags=["exercise"]
+def ragged_pdwis(ratios, rewards, alive, gamma):
+    """The estimate, from three [episodes, steps] tensors. ratios holds each step's own rho."""
+    raise NotImplementedError
 
-    def estimator(weights, gamma):
-        return ope.doubly_robust(
-            weights, ope.table_values(weights.log, graph.target, q), gamma=gamma
+
+check(ragged_pdwis)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# An ended episode goes on with the ratio 1 and the reward 0, so its weight stays in the
+# denominator. Dividing by the running episodes alone would estimate each reward *given* survival to
+# that step, as if no episode ever ended, and more data would not help.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def ragged_pdwis(ratios, rewards, alive, gamma):
+        w = ratios.where(alive, 1.0).cumprod(-1)
+        by_step = (w * rewards * alive).sum(0) / w.sum(0)
+        return by_step @ gamma ** torch.arange(len(by_step)).to(w)
+
+    check(ragged_pdwis)
+
+# %% [markdown]
+# ### Exercise 2.4: weighted DR
+#
+# *Implement.* Write WDR from (2.14), for episodes of one length.
+
+
+# %% tags=["exercise"]
+def wdr_estimate(ratios, rewards, q, v, gamma):
+    """The estimate. q and v are the model's values of each logged pair and state."""
+    raise NotImplementedError
+
+
+check(wdr_estimate)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Normalize the weights of each step, and shift them by one step for the term in $\hat V$. Before
+# the first step every episode has the weight $1/n$.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def wdr_estimate(ratios, rewards, q, v, gamma):
+        w = ratios.cumprod(-1)
+        w = w / w.sum(0)
+        before = torch.cat([torch.full_like(w[:, :1], 1 / len(w)), w[:, :-1]], 1)
+        by_step = (w * (rewards - q) + before * v).sum(0)
+        return by_step @ gamma ** torch.arange(len(by_step)).to(w)
+
+    check(wdr_estimate)
+
+# %% [markdown]
+# ### Exercise 2.5: move the zero
+#
+# *Break.* Add 100 to every reward of the running example. The true value rises by a known constant.
+# Which of the four estimates in (2.8) rise by exactly that much?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The weighted ones do. IS and PDIS multiply the constant by weights that only *average* 1, so their
+# error depends on where the zero of the reward scale happens to be. Subtracting a typical reward
+# first is the simplest form of DR.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    raised = ope.importance_weights(replace(log, reward=log.reward + 100), target)
+    extra = {
+        plots.label(name): estimator(raised, gamma=gamma).value
+        - by_hand[name]
+        - 100 * discounts.sum()
+        for name, estimator in reweighting.items()
+    }
+    record(extra_error=pd.Series(extra))
+
+# %% [markdown]
+# ### Exercise 2.6: no cross-fitting
+#
+# *Break.* In the one-state problem with rewards 1 and 0, let the behavior policy take the first
+# action only one time in ten, and log five episodes. Is DR still unbiased if $\hat Q$ is a table
+# fitted to those same five?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# No. The residuals of each logged action sum to zero, so DR equals DM. Most such logs lack the
+# first action, and DM then reports 0. Cross-fitted, DR is exactly unbiased. The code lists all 32
+# logs, as episodes of five steps that it then cuts apart.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    rare = tasks.one_state(behavior=0.1, horizon=5).to(device)
+    listing, probs = rare.enumerate()
+    means = {"in sample": 0.0, "cross-fitted": 0.0}
+    for i, prob in enumerate(probs):
+        five = listing.select([i])
+        five = replace(
+            five, offsets=torch.arange(6, device=device), truncated=torch.ones_like(five.truncated)
         )
-
-    return moments(graph, estimator)["variance"]
-
-
-record(deterministic=best_variance(0.0), slipping=best_variance(0.25))
+        own = ope.table_values(five, rare.target, ope.fit_model(five, rare.target, gamma=1.0).q)
+        crossed = ope.cross_fit_model(five, rare.target, rng, gamma=1.0)
+        for name, values in zip(means, (own, crossed), strict=True):
+            five_weights = ope.importance_weights(five, rare.target)
+            means[name] += prob * ope.doubly_robust(five_weights, values, gamma=1.0).value
+    record(mean_of_dr=pd.Series({**means, "exact": 0.75}))
 
 # %% [markdown]
-# ## References
+# ## Further reading
 #
-# - Farajtabar, M., Chow, Y. and Ghavamzadeh, M. (2018). More robust doubly robust off-policy
-#   evaluation. *ICML*.
-# - Jiang, N. and Li, L. (2016). Doubly robust off-policy value evaluation for reinforcement
-#   learning. arXiv:1511.03722.
-# - Le, H., Voloshin, C. and Yue, Y. (2019). Batch policy learning under constraints. *ICML*.
-# - Precup, D., Sutton, R. S. and Singh, S. (2000). Eligibility traces for off-policy policy
-#   evaluation. *ICML*.
-# - Saito, Y., Aihara, S., Matsutani, M. and Narita, Y. (2020). Open Bandit Dataset and Pipeline:
-#   towards realistic and reproducible off-policy evaluation. arXiv:2008.07146.
-# - Sutton, R. S. and Barto, A. G. (2018). *Reinforcement Learning: An Introduction*, second
-#   edition. MIT Press. Note: examples 5.4 and 5.5.
-# - Thomas, P. S. and Brunskill, E. (2016). Data-efficient off-policy policy evaluation for
-#   reinforcement learning. *ICML*.
-# - Voloshin, C., Le, H., Jiang, N. and Yue, Y. (2019). Empirical study of off-policy policy
-#   evaluation for reinforcement learning. arXiv:1911.06854. Note: the source of the Graph and the 8
-#   × 8 field.
+# Importance sampling came to reinforcement learning with [Precup et al.
+# (2000)](bibliography.md#precup2000). Proposition 2.3 is the first theorem of [Jiang and Li
+# (2016)](bibliography.md#jiang2016), who also show that on tree-like MDPs no unbiased estimator
+# beats DR with an exact model. [Chernozhukov et al. (2018)](bibliography.md#chernozhukov2018)
+# explain why cross-fitting lets slowly converging models give valid intervals, and [Hernán and
+# Robins (2020)](bibliography.md#hernan2020) teach the same estimators as a statistician meets them.
+# [Voloshin et al. (2019)](bibliography.md#voloshin2019) compare some thirty estimators, and
+# supplied our Graph and our field. The two textbook examples are 5.4 and 5.5 in [Sutton and Barto
+# (2018)](bibliography.md#sutton2018).
 
-# %%
+# %% tags=["hide-input"]
 conclude()

@@ -11,14 +11,15 @@
 #
 # Give a good reinforcement learning algorithm a log written by an expert, and forbid it to try
 # anything itself. It has every advantage: no time wasted on exploring, and not one bad example. Why
-# does it end up worse than acting at random, while believing that it is doing wonderfully?
+# does it end up no better than acting at random, while believing that it is doing wonderfully?
 #
-# The new policy is not the one that wrote the log, and that hurts twice. *At test time* it wanders
-# into states that the log does not cover. *At training time* it asks about actions that the log
-# does not hold. You will bound the first effect and build an alarm for it. Then you will watch the
-# second destroy a deep learner, and rule out the two usual excuses.
+# The new policy is not the one that wrote the log. This is called **distribution shift**, and it
+# hurts twice. *At test time* the policy wanders into states that the log does not cover. *At
+# training time* it asks about actions that the log does not hold. You will bound the first effect
+# and build an alarm for it. Then you will write a deep learner from scratch, and watch the second
+# effect destroy it.
 #
-# Needs: chapter 1. Reading time: 35 minutes.
+# **Needs:** [chapter 1](01_mdp_basics.ipynb). **Reading time:** an hour and a quarter.
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -35,6 +36,7 @@ learning_rate: float = 1.0e-3
 polyak: float = 0.1  # how fast the target network follows
 
 # %%
+import copy
 import warnings
 
 import gymnasium
@@ -43,8 +45,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from orlbook import learners, mdp, plots, shift, tasks
-from orlbook.book import claim, conclude, long_runs, record, setup
+from orlbook import learners, mdp, plots, policies, shift, tasks
+from orlbook.book import agree, check, claim, conclude, figure, long_runs, record, setup, solution
 from orlbook.fitting import MLP, Objective, Trainer
 from orlbook.tasks import control
 
@@ -54,30 +56,57 @@ rng = np.random.default_rng(seed)
 # %% [markdown]
 # ## At test time: small errors compound
 #
-# Picture a tightrope. The *behavior policy* $\pi_b$, which wrote the log, never slips. We learn a
-# policy $\pi$ that copies it almost perfectly: at each step it slips with a small probability
-# $\epsilon$. In supervised learning that would be the end of the story, an error rate of
-# $\epsilon$. Here one slip changes every later input. The log holds no example of lying on the
-# ground, so nothing has taught $\pi$ how to climb back.
+# Picture a tightrope. The behavior policy $\pi_b$, which wrote the log, never slips. We learn a
+# policy $\pi$ by **behavior cloning**, that is, by training it to predict the logged action from
+# the state. It copies almost perfectly: at each step it slips with a small probability $\epsilon$.
+# In supervised learning that would be the end of the story, an error rate of $\epsilon$. Here one
+# slip changes every later input. The log holds no example of lying on the ground, so nothing has
+# taught $\pi$ how to climb back.
 #
 # To measure the damage we need a distance between distributions. The **total variation**
-# $\mathrm{TV}(p, q) = \frac12 \sum_x |p(x) - q(x)|$ is the probability mass that must be moved to
-# turn one into the other. Equivalently, it is the smallest chance that a draw from $p$ and a draw
-# from $q$ differ, if we may couple the two draws as cleverly as we like.
-#
-# So run both policies side by side, with the same luck. They stay in the same state until their
-# actions first differ. While they are together, they are in a state that $\pi_b$ visits, and they
-# part with probability $\mathrm{TV}(\pi, \pi_b)$ at that state. A parting at step $t$ can spoil the
-# steps $t+1, t+2, \dots$, whose discounts add up to $\gamma/(1-\gamma)$ times that of step $t$. For
-# the occupancies $d^\pi$ and $d^{\pi_b}$ of chapter 1, this gives (Achiam et al., 2017)
 #
 # $$
-# \mathrm{TV}\big(d^\pi, d^{\pi_b}\big) \le \frac{\gamma}{1-\gamma}\;
-# \mathbb{E}_{s \sim d^{\pi_b}}\, \mathrm{TV}\big(\pi(\cdot \mid s), \pi_b(\cdot \mid s)\big).
+# \mathrm{TV}(p, q) = \tfrac12 \sum_x |p(x) - q(x)| \tag{4.1}
 # $$
 #
-# The error per step is multiplied by the horizon. Here is the tightrope, a rope of `length` states
-# with the ground as one more, and the two sides of the bound.
+# is the probability mass that must be moved to turn one into the other. For $(0.9, 0.1)$ and
+# $(0.6, 0.4)$ it is 0.3. If a function lies between 0 and 1, its means under $p$ and $q$ differ by
+# at most that much. Write
+#
+# $$
+# \epsilon = \mathbb{E}_{s \sim d^{\pi_b}}\, \mathrm{TV}\big(\pi(\cdot \mid s),\ \pi_b(\cdot \mid
+# s)\big) \tag{4.2}
+# $$
+#
+# for the error per step *on the logged states*, which is what a held-out test of the clone would
+# report.
+#
+# > **Proposition 4.1 (the shift in states).** For any two policies and $\gamma < 1$,
+# >
+# > $$ \mathrm{TV}\big(d^\pi, d^{\pi_b}\big) \le \frac{\gamma}{1-\gamma}\; \epsilon . \tag{4.3} $$
+# >
+# > If the rewards lie between 0 and 1, then also
+# >
+# > $$ |J(\pi) - J(\pi_b)| \le \frac{\epsilon}{(1-\gamma)^2} . \tag{4.4} $$
+#
+# *Proof.* Both occupancies obey (1.8). Subtract one equation from the other, and call the
+# difference of the occupancies $\Delta$:
+#
+# $$
+# \Delta = \gamma P_\pi^\top \Delta + \gamma\, (P_\pi - P_{\pi_b})^\top d^{\pi_b} .
+# $$
+#
+# Take half the sum of the absolute values on each side. A Markov chain cannot enlarge that sum, so
+# the first term gives at most $\gamma\, \mathrm{TV}(d^\pi, d^{\pi_b})$. In the second, next states
+# differ no more than the actions that cause them, which gives at most $\gamma \epsilon$. Solve for
+# the TV, and you have (4.3). For the return, use (1.9). The mean reward changes by at most
+# $\gamma\epsilon/(1-\gamma)$ because of the states, and by at most $\epsilon$ because of the
+# actions. Those add up to $\epsilon/(1-\gamma)$, and the return is $1/(1-\gamma)$ times the mean
+# reward. ∎
+#
+# The error per step is multiplied by the horizon once, because every step is a chance to fall, and
+# a second time because a fall spoils all the later steps. Here is the tightrope, a rope of `length`
+# states with the ground as one more, and the two sides of (4.3).
 
 
 # %%
@@ -104,12 +133,16 @@ behavior, target = walker(rope, 0.0), walker(rope, 0.01)
 d_behavior, d_target = (mdp.occupancy(rope, pi, gamma=gamma) for pi in (behavior, target))
 actual = (d_target - d_behavior).abs().sum() / 2
 limit = gamma / (1 - gamma) * d_behavior @ ((target - behavior).abs().sum(-1) / 2)
-
-bound = shift.tv_bound(rope, target, behavior, gamma=gamma)
-torch.testing.assert_close((actual, limit), (bound.actual, bound.limit))
 record(error_per_step=0.01, shift_in_states=actual, bound=limit)
 
-# %%
+# %% tags=["hide-input"]
+bound = shift.tv_bound(rope, target, behavior, gamma=gamma)
+agree(
+    "Both sides are the library's",
+    [actual.item(), limit.item()],
+    [bound.actual.item(), bound.limit.item()],
+)
+
 horizons = np.geomspace(2, 100, 12)
 bounds = [shift.tv_bound(rope, target, behavior, gamma=1 - 1 / h) for h in horizons]
 
@@ -120,53 +153,72 @@ ax.axhline(0.01, color=plots.color("behavior"), label="the error per step")
 ax.set(xlabel=r"horizon, $1/(1-\gamma)$", ylabel="TV between occupancies")
 ax.set_title("One slip in a hundred steps")
 ax.legend()
-plt.show()
+figure(
+    "4.1",
+    "The shift in states on the tightrope, against the horizon.",
+    alt="The exact shift follows its bound for short horizons, and reaches one half at a "
+    "horizon of 100. The error per step is a flat line at 0.01.",
+)
 record(shift_at_horizon_100=bounds[-1].actual, show=False)
 
 # %% [markdown]
 # The bound is nearly exact at first, and loosens only because nobody can fall twice. A policy that
 # is 99% right on the logged states spends half of a long episode in a state that the log never saw.
-# And the return adds up rewards over the horizon once more, so the loss in return grows with the
-# *square* of the horizon (Ross and Bagnell, 2010; exercise 1).
+# The square in (4.4) is real too (exercise 4.1).
 #
 # ### Two more bounds
 #
 # Algorithms usually constrain the **Kullback–Leibler divergence**,
-# $\mathrm{KL}(p \,\|\, q) = \sum_x p(x) \log \frac{p(x)}{q(x)}$, because it has a closed form for
-# Gaussians. Pinsker's inequality, $\mathrm{TV} \le \sqrt{\mathrm{KL}/2}$, turns such a constraint
-# into the bound above. KL also has a bound of its own. The KL between two distributions over
+#
+# $$
+# \mathrm{KL}(p \,\|\, q) = \sum_x p(x) \log \frac{p(x)}{q(x)} , \tag{4.5}
+# $$
+#
+# because it has a closed form for Gaussians. It is zero if $p = q$, positive otherwise, and
+# infinite if $p$ has mass where $q$ has none. **Pinsker's inequality**,
+# $\mathrm{TV} \le \sqrt{\mathrm{KL}/2}$, turns such a constraint into the bound above.
+#
+# KL also has a bound of its own, which we only sketch. The KL between two distributions over
 # *paths* is the sum of the expected KLs of their steps, and the environment's part of each step
 # cancels. Looking only at the last state, and mixing over $t$, can only shrink a divergence. So
 #
 # $$
 # \mathrm{KL}\big(d^\pi \,\|\, d^{\pi_b}\big) \le \frac{\gamma}{1-\gamma}\;
-# \mathbb{E}_{s \sim d^{\pi}}\, \mathrm{KL}\big(\pi(\cdot \mid s) \,\|\, \pi_b(\cdot \mid s)\big).
+# \mathbb{E}_{s \sim d^{\pi}}\, \mathrm{KL}\big(\pi \,\|\, \pi_b\big). \tag{4.6}
 # $$
 #
-# What we care about in the end is return. Let $A(s, a) = Q^{\pi_b}(s, a) - V^{\pi_b}(s)$ be the
-# **advantage** of an action over the behavior policy's own choice. The gain from switching policy
-# is exactly $\mathbb{E}_{s \sim d^\pi, a \sim \pi}[A] / (1-\gamma)$. A log can only give that
-# expectation over *its* states, $d^{\pi_b}$, and the price of the swap is the shift that we have
-# just bounded. The result is the bound behind TRPO (Schulman et al., 2015):
+# What we care about in the end is improvement. By Proposition 1.2 the gain is the behavior policy's
+# advantage $A$, averaged over the *new* policy's states. A log can only average over *its* states.
+# The price of that swap is the shift in states, times the size of the mean advantage, and each of
+# those is of the order of $\max_s \mathrm{TV}(\pi, \pi_b)$. The result is the bound behind TRPO
+# ([Schulman et al., 2015](bibliography.md#schulman2015)):
 #
 # $$
-# J(\pi) \ge J(\pi_b) + \underbrace{\frac{\mathbb{E}_{s \sim d^{\pi_b},\, a \sim \pi}[A(s, a)]}
-# {1-\gamma}}_{\text{the gain that the log promises}}
-# - \underbrace{\frac{4 \gamma \max |A|}{(1-\gamma)^2} \max_s \mathrm{TV}(\pi, \pi_b)^2}
-# _{\text{the risk}} .
+# \begin{aligned}
+# J(\pi) - J(\pi_b) \ge{} & \frac{1}{1-\gamma}\, \mathbb{E}_{s \sim d^{\pi_b},\, a \sim \pi}\, A(s,
+# a) \\
+# & - \frac{4 \gamma \max |A|}{(1-\gamma)^2}\, \max_s \mathrm{TV}(\pi, \pi_b)^2 .
+# \end{aligned} \tag{4.7}
 # $$
 #
-# The gain is of first order in the size of the change and the risk of second order, so a small
-# enough step is always safe. We try all three bounds on random MDPs, with changes from tiny to
-# total.
+# The first term is the gain that the log promises, and the second is the risk. The promise is of
+# first order in the size of the step, and the risk of second order. So a small enough step is safe
+# *if its promise is positive*, and if we know $A$ exactly. A small step in a random direction loses
+# as often as it gains.
+#
+# We try all three bounds on random MDPs, with changes from tiny to total. A random MDP forgives a
+# slip, and would let a false bound pass, so a third of the problems are tightropes.
 
-# %%
+# %% tags=["hide-input"]
 rows = []
-for _ in range(n_problems):
-    world = tasks.random_mdp(6, 3, rng, concentration=0.1).to(device)
-    old = tasks.random_policy(world, rng)
-    new = old.lerp(tasks.random_policy(world, rng), 10 ** rng.uniform(-2.5, 0))
-    discount = rng.uniform(0.5, 0.95)
+for trial in range(n_problems):
+    if trial % 3:
+        world = tasks.random_mdp(6, 3, rng, concentration=0.1).to(device)
+        old, far = (tasks.random_policy(world, rng) for _ in range(2))
+    else:
+        world = tightrope(30)
+        old, far = (walker(world, 10 ** rng.uniform(-3, -0.1)) for _ in range(2))
+    new, discount = old.lerp(far, 10 ** rng.uniform(-2.5, 0)), rng.uniform(0.5, 0.95)
     tv, kl, trpo = (
         f(world, new, old, gamma=discount)
         for f in (shift.tv_bound, shift.kl_bound, shift.trpo_bound)
@@ -177,7 +229,6 @@ for _ in range(n_problems):
 names = ["tv", "tv_limit", "kl", "kl_limit", "gain", "gain_limit"]
 trials = pd.DataFrame(rows, columns=names)
 
-# %%
 fig, axes = plt.subplots(1, 3, figsize=(9, 3.1))
 titles = {"tv": "TV: at most", "kl": "KL: at most", "gain": "Gain in return: at least"}
 for ax, (name, title) in zip(axes, titles.items(), strict=True):
@@ -193,20 +244,28 @@ for ax, (name, title) in zip(axes, titles.items(), strict=True):
     else:
         ax.set(xscale="log", yscale="log")
 axes[0].legend()
-plt.show()
+figure(
+    "4.2",
+    f"Three bounds, with one dot for each of {n_problems} problems.",
+    alt="Three scatter plots of the exact quantity against its bound. No dot crosses the line "
+    "of equality, and some lie on it.",
+)
 
-# %%
+full = {"needs_full_size": True}
 claim("The TV bound holds: largest exact / bound", (trials.tv / trials.tv_limit).max(), below=1)
-claim("The KL bound holds: largest exact / bound", (trials.kl / trials.kl_limit).max(), below=1)
-slack = (trials.gain - trials.gain_limit).min()
-claim("The TRPO bound holds: least exact - bound", slack, above=0)
+claim(
+    "The KL bound holds: largest exact / bound", (trials.kl / trials.kl_limit).max(), below=1 + 1e-6
+)
+tightness = min((trials.tv / trials.tv_limit).max(), (trials.kl / trials.kl_limit).max())
+claim("Neither could be cut by a fifth: each comes that near", tightness, above=0.8, **full)
+claim("The TRPO bound holds: least exact - bound", (trials.gain - trials.gain_limit).min(), above=0)
 record(truly_better=(trials.gain > 0).mean(), certified_better=(trials.gain_limit > 0).mean())
 
 # %% [markdown]
-# Each dot is one problem, and none crosses the dotted line. The first two bounds are loose: unlike
-# the tightrope, a random MDP forgives a slip. The TRPO bound is tight for small steps, but the arm
-# at its upper left is made of real improvements that it cannot certify. Read these bounds as a
-# reason to stay near the data, not as a recipe for how near.
+# The dots on the dotted line of the first two panels are tightropes, and the loose ones are mostly
+# random MDPs. The TRPO bound is tight for small steps, but the arm at its upper left is made of
+# real improvements that it cannot certify. Read these bounds as a reason to stay near the data, not
+# as a recipe for how near.
 #
 # > **Common mistake.** The TV bound averages over the *logged* states, but the KL bound averages
 # > over the *new policy's* states, and it is false with $d^{\pi_b}$ in their place. So keeping KL
@@ -214,12 +273,13 @@ record(truly_better=(trials.gain > 0).mean(), certified_better=(trials.gain_limi
 # > that falls half the time, and a target that hardly ever does. The log is mostly of the ground,
 # > where the two agree.
 
-# %%
+# %% tags=["hide-input"]
 short = tightrope(30)
 clumsy, steady = walker(short, 0.5), walker(short, 0.01)
 kl = shift.kl_bound(short, steady, clumsy, gamma=0.9)
 on_the_log = mdp.occupancy(short, clumsy, gamma=0.9) @ shift.kl_divergence(steady, clumsy)
 record(exact_kl=kl.actual, true_bound=kl.limit, false_bound=0.9 / 0.1 * on_the_log, digits=3)
+claim("With the logged states in its place, the KL bound fails", kl.actual, above=9 * on_the_log)
 
 # %% [markdown]
 # ## An alarm for shift
@@ -230,8 +290,8 @@ record(exact_kl=kl.actual, true_bound=kl.limit, false_bound=0.9 / 0.1 * on_the_l
 # Our example is a pendulum with a weak motor, which must be rocked to and fro until it can be
 # balanced upright. We log an expert. Then we score each new step by how strange it is, in two ways:
 #
-# - **states:** the distance from $s$ to the nearest logged states;
-# - **dynamics:** the error with which a model fitted to the log predicts $s'$ from $(s, a)$.
+# - *states:* the distance from $s$ to the nearest logged states;
+# - *dynamics:* the error with which a model fitted to the log predicts $s'$ from $(s, a)$.
 #
 # A score means nothing until we know what is normal. So we fit it on half of the logged episodes,
 # and compute each remaining episode's mean score: $c_1, \dots, c_n$. If a new episode comes from
@@ -240,13 +300,13 @@ record(exact_kl=kl.actual, true_bound=kl.limit, false_bound=0.9 / 0.1 * on_the_l
 #
 # $$
 # p = \frac{1 + \#\{i : c_i \ge c\}}{n + 1}
-# \qquad\text{satisfies}\qquad \Pr(p \le \delta) \le \delta .
+# \quad\text{satisfies}\quad \Pr(p \le \delta) \le \delta . \tag{4.8}
 # $$
 #
 # Sounding the alarm when $p \le \delta$ gives false alarms at the rate $\delta$ at most, however
-# poor the score. A good score buys only the power to catch real shifts. This is *split conformal*
-# testing (Vovk et al., 2005). Note that it ranks whole episodes. Steps will not do, because those
-# of one episode are far from independent (exercise 3).
+# poor the score. A good score buys only the power to catch real shifts. This is **split conformal**
+# testing ([Vovk et al., 2005](bibliography.md#vovk2005)). Note that it ranks whole episodes. Steps
+# will not do, because those of one episode are far from independent (exercise 4.4).
 
 # %%
 pendulum = "Pendulum-v1"
@@ -276,7 +336,7 @@ scores = {
     for watch, detector in detectors.items()
 }
 
-# %%
+# %% tags=["hide-input"]
 fig, ax = plt.subplots()
 for name, look, marker in zip(futures, (plots.color("behavior"), "C0", "C1"), "o^s", strict=True):
     x, y = scores["states"][name], scores["dynamics"][name]
@@ -284,14 +344,20 @@ for name, look, marker in zip(futures, (plots.color("behavior"), "C0", "C1"), "o
 ax.set(xlabel="distance to logged states", ylabel="error of the dynamics model")
 ax.set_title("Each mark is an episode")
 ax.legend()
-plt.show()
+figure(
+    "4.3",
+    "The two scores of each new episode.",
+    alt="Three clusters. Unchanged episodes lie at the lower left, those of the new policy far "
+    "to the right, and those under new gravity above the unchanged ones.",
+)
 
 # %% [markdown]
-# How often does each alarm ring? The 5% is an average over logs. For one log the rate scatters,
-# because the threshold and the test both rest on a limited number of episodes. We allow four
-# standard errors.
+# How often does each alarm ring? The 5% is a promise about the average over logs. For one log the
+# rate scatters, because the threshold rests on a limited number of episodes. To test the promise
+# itself, we split the unchanged episodes at random into a part that sets the threshold and a part
+# that meets it, many times over.
 
-# %% tags=["nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 alarms = pd.DataFrame(
     {
         watch: {name: detector.alarms(new).double().mean().item() for name, new in episodes.items()}
@@ -299,16 +365,21 @@ alarms = pd.DataFrame(
     }
 )
 record(share_of_episodes_with_an_alarm=alarms, tolerance=0.05, digits=2)
-
-scatter = (0.05 * 0.95 * (2 / n_episodes + 1 / n_episodes)) ** 0.5
-claim(
-    "With nothing changed, both detectors keep near their 5% false-alarm rate",
-    alarms.loc["nothing changed"].max(),
-    below=0.05 + 4 * scatter,
-)
 for watch, future in ("states", "new policy"), ("dynamics", "new gravity"):
     caught = alarms.loc[future, watch]
-    claim(f"The {watch} detector catches the {future}", caught, above=0.6, needs_full_size=True)
+    claim(f"The {watch} detector catches the {future}", caught, above=0.6, **full)
+
+
+def false_alarms(unchanged):
+    usual, new = np.array_split(rng.permutation(unchanged.numpy()), 2)
+    return np.mean((1 + (usual >= new[:, None]).sum(1)) / (len(usual) + 1) <= 0.05)
+
+
+rates = {
+    k: np.mean([false_alarms(x["nothing changed"]) for _ in range(2000)]) for k, x in scores.items()
+}
+record(mean_false_alarm_rate=pd.Series(rates), tolerance=0.005, digits=2)
+claim("Over many calibrations, the false-alarm rate keeps to 5%", max(rates.values()), below=0.053)
 
 # %% [markdown]
 # Each detector catches the change that it was built for. The two are not cleanly separated, though.
@@ -320,7 +391,8 @@ for watch, future in ("states", "new policy"), ("dynamics", "new gravity"):
 # > above ran in exactly the world of the log, and the alarm rang all the same. In offline RL the
 # > shift is of our own making: it comes from acting differently. Changed dynamics are a separate
 # > problem, and from here on we assume that they do not happen.
-#
+
+# %% [markdown]
 # ## At training time: the actor hunts for errors
 #
 # The second kind of shift strikes before the policy has taken a single step.
@@ -330,12 +402,13 @@ for watch, future in ("states", "new policy"), ("dynamics", "new gravity"):
 # policy, and the *actor* $\pi$ climbs the critic:
 #
 # $$
-# y = r + \gamma\, \mathbb{E}_{a' \sim \pi(\cdot \mid s')}\, \bar Q(s', a'),
-# \qquad
-# \pi \leftarrow \arg\max_\pi\; \mathbb{E}_{s \sim \text{log},\, a \sim \pi}\, Q(s, a).
+# \begin{aligned}
+# y &= r + \gamma\, \mathbb{E}_{a' \sim \pi(\cdot \mid s')}\, \bar Q(s', a'), \\
+# \pi &\leftarrow \arg\max_\pi\; \mathbb{E}_{s \sim \text{log},\, a \sim \pi}\, Q(s, a).
+# \end{aligned} \tag{4.9}
 # $$
 #
-# Here $\bar Q$, the *target network*, is a copy of $Q$ that trails behind it to steady the
+# Here $\bar Q$, the **target network**, is a copy of $Q$ that trails behind it to steady the
 # regression.
 #
 # > **Common mistake.** A target with $\max_{a'} \bar Q(s', a')$ in it is Q-learning, not
@@ -343,9 +416,10 @@ for watch, future in ("states", "new policy"), ("dynamics", "new gravity"):
 # > the actor is perfectly greedy.
 #
 # Look at where each symbol comes from. The states $s$ and $s'$ are in the log. But $a'$ is the
-# actor's choice, and the critic is trained only at logged actions. Elsewhere its values are
-# whatever the network happens to extrapolate, and the actor is an optimizer pointed straight at
-# them.
+# actor's choice, and it may be an **out-of-distribution action**, one that the log does not hold in
+# such a state. The critic is trained only at logged actions. Elsewhere its values are whatever the
+# network happens to extrapolate, and their error is called **extrapolation error** ([Fujimoto et
+# al., 2019](bibliography.md#fujimoto2019)). The actor is an optimizer pointed straight at it.
 #
 # One state is enough to see it. The action is a number in $[-1, 1]$, the reward is a hill with its
 # top at $0.3$, and the log holds only actions near $0$, on the way up. No reward exceeds zero, so
@@ -359,66 +433,205 @@ def reward(action):
 
 logged = torch.as_tensor(rng.uniform(-0.2, 0.1, (64, 1)), dtype=torch.float32, device=device)
 grid = torch.linspace(-1, 1, 201, device=device)[:, None]
-critic, gamma = MLP([1, 64, 64, 1], rng).to(device), 0.9
 
 
-def regression_loss(y):
-    return (critic(logged) - y).square().mean((1, 2))
+def chase(logged, critic, n_rounds=12):
+    """In each round: the targets, the critic at the logged actions, and the critic everywhere."""
+    y, rounds = reward(logged), []
+    loss = Objective(
+        "critic", lambda y: (critic(logged) - y).square().mean((1, 2)), [*critic.parameters()], 3e-3
+    )
+    trainer = Trainer([loss], lambda: y)
+    for _ in range(n_rounds):
+        trainer.run(150)
+        rounds.append([x.detach().flatten().cpu() for x in (y, critic(logged), critic(grid))])
+        y = reward(logged) + 0.9 * critic(grid).detach().max()
+    return rounds
 
 
-fitting = [Objective("critic", regression_loss, list(critic.parameters()), 3e-3)]
-targets, beliefs = [reward(logged)], []
-trainer = Trainer(fitting, lambda: targets[-1])
-for _ in range(12):
-    trainer.run(150)
-    beliefs.append(critic(grid).detach().flatten())
-    targets.append(reward(logged) + gamma * beliefs[-1].max())
+rounds = chase(logged, MLP([1, 64, 64, 1], rng).to(device))
 
-# %% tags=["nbval-ignore-output"]
-fig, axes = plt.subplots(1, 3, figsize=(9, 3.3), sharey=True)
+# %% tags=["hide-input", "nbval-ignore-output"]
+fig, axes = plt.subplots(1, 3, figsize=(9, 3.3))
+actions = grid.cpu().flatten()
 for ax, k in zip(axes, (0, 3, 11), strict=True):
-    belief, actions = beliefs[k].cpu(), grid.cpu().flatten()
+    y, _, belief = rounds[k]
     ax.axvspan(-0.2, 0.1, color=plots.color("behavior"), alpha=0.25, lw=0, label="logged actions")
     ax.plot(actions, reward(actions), "k--", label="true $Q^*$")
+    ax.plot(logged.cpu(), y, "o", color="C0", ms=4, label="targets")
     ax.plot(actions, belief, color=plots.color("sac"), label="critic")
     ax.plot(actions[belief.argmax()], belief.max(), "k*", ms=11, clip_on=False, label="actor")
-    ax.set(title=f"Round {k + 1}", xlabel="action")
-axes[0].set(ylabel="value", ylim=(-4, None))
-fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-plt.show()
-record(believed_value=beliefs[-1].max(), best_true_value=0.0, tolerance=10)
+    ax.set(title=f"Round {k + 1}", xlabel="action", ylim=(-3, None))
+axes[0].set(ylabel="value")
+fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+figure(
+    "4.4",
+    "A critic and a perfect actor in one state. Each panel has its own scale.",
+    alt="In every round the critic passes through its targets on the logged actions and keeps "
+    "rising to the right, where the actor sits. The whole curve climbs from round to "
+    "round, far above the true values.",
+)
+y, fitted, belief = rounds[-1]
+record(believed_value=belief.max(), best_true_value=0.0, tolerance=10)
+record(error_on_the_targets=(fitted - y).square().mean().sqrt(), tolerance=0.2, digits=2)
 
 # %% [markdown]
 # In the first round the critic fits the logged actions well, and carries their slope on past the
 # top of the hill. The actor runs to the edge. Its made-up value goes into the next target, which
 # lifts the critic *on the logged actions too*; the slope carries on from there, and the edge rises
-# again. The critic fits its targets in every round. Nothing in the training loss says that anything
-# is wrong. (How a network extrapolates is an accident, and with some seeds this one is lucky. With
-# many states and many actions, some accident always points upwards.)
+# again. The critic passes through its targets in every round, so nothing in the training loss says
+# that anything is wrong. (How a network extrapolates is an accident, and with some seeds this one
+# is lucky. With many states and many actions, some accident always points upwards.)
 #
-# Online, the actor would try the action at the edge, be paid badly, and pull the curve down.
-# Offline, the loop is open.
+# Three things have come together here: a function that generalizes, targets that bootstrap, and
+# data from another policy. [Sutton and Barto (2018)](bibliography.md#sutton2018) call them the
+# **deadly triad**. Online, the actor would try the action at the edge, be paid badly, and pull the
+# curve down. Offline, the loop is open.
 #
-# ## Soft actor–critic on a running cheetah
+# ### LayerNorm: a partial cure
 #
-# Now at full scale. **Soft actor–critic** (SAC; Haarnoja et al., 2018) is a standard online
-# learner, and it already has two defenses against overestimation. It trains two critics and
-# believes the smaller. And it pays the actor a bonus, of weight $\beta$, for staying random:
+# A ReLU network is linear far from its data, so it can extrapolate without limit. **LayerNorm**
+# rescales each hidden layer to a fixed length. The output is then at most that length times the
+# length of the last layer's weights, whatever the input ([Ball et al.,
+# 2023](bibliography.md#ball2023)). An action can no longer look good merely by being far away. We
+# repeat the experiment with several critics of each kind.
+
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+def last_round(layer_norm):
+    belief = chase(logged, MLP([1, 64, 64, 1], rng, layer_norm=layer_norm).to(device))[-1][2]
+    chosen = actions[belief.argmax()]
+    return {"believed value": belief.max(), "action": chosen, "its reward": reward(chosen)}
+
+
+cures = {
+    name: pd.DataFrame([last_round(normed) for _ in range(5 if full_size else 1)]).map(float)
+    for name, normed in (("plain", False), ("LayerNorm", True))
+}
+cures = pd.DataFrame({name: x.median() for name, x in cures.items()}).T
+record(median_of_the_critics=cures, tolerance=15, digits=2)
+
+# %% [markdown]
+# LayerNorm slows the climb, and the library's critics have it by default. But it adds no
+# information. The critic still cannot know where the hill turns down, and the actor still goes
+# where the log has never been.
+
+# %% [markdown]
+# ## Soft actor–critic
+#
+# **Soft actor–critic** (SAC; [Haarnoja et al., 2018](bibliography.md#haarnoja2018)) is a standard
+# online learner, and it already has two defenses against overestimation. It trains two critics and
+# believes the smaller ([Fujimoto et al., 2018](bibliography.md#fujimoto2018)). And it pays the
+# actor a bonus, of weight $\beta$, for staying random. With $a'$ drawn from the actor,
 #
 # $$
-# y = r + \gamma \Big[\min_j \bar Q_j(s', a') - \beta \log \pi(a' \mid s')\Big],\ a' \sim \pi,
-# \qquad
-# \text{the actor minimizes}\quad
-# \mathbb{E}_{a \sim \pi}\Big[\beta \log \pi(a \mid s) - \min_j Q_j(s, a)\Big].
+# y = r + \gamma \Big[\min_j \bar Q_j(s', a') - \beta \log \pi(a' \mid s')\Big] , \tag{4.10}
 # $$
 #
-# The task is HalfCheetah, a planar robot with six motors that is paid for its speed. The logs come
-# from one fast runner with a little noise on its actions. They are this book's own: the experiment
-# follows Kumar et al. (2019), but the data are not theirs nor D4RL's, and the scores do not compare
-# with published tables. It is also scaled down, with small networks, few updates and a target
-# network that follows quickly. The `paper` preset has the usual sizes.
+# and the actor minimizes
+#
+# $$
+# \mathbb{E}_{a \sim \pi}\Big[\beta \log \pi(a \mid s) - \min_j Q_j(s, a)\Big]. \tag{4.11}
+# $$
+#
+# To differentiate that expectation, the actor draws its action as $a = \tanh(m + \sigma z)$. The
+# network gives $m$ and $\sigma$, and $z$ is standard normal noise, so the gradient can pass from
+# $Q$ through the action to the weights. The tanh keeps the action between −1 and 1. It also
+# squeezes the density, which must be divided by the slope $1 - a^2$.
+#
+# Here is the whole algorithm, for the pendulum. First the networks, and how the actor draws.
+
+
+# %%
+def network(n_inputs, n_outputs):
+    nn = torch.nn
+    layers = nn.Linear(n_inputs, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()
+    return nn.Sequential(*layers, nn.Linear(64, n_outputs))
+
+
+def draw(actor, s):
+    """An action for each state, and the logarithm of its density."""
+    m, log_sigma = actor(s).chunk(2, -1)
+    normal = torch.distributions.Normal(m, log_sigma.clamp(-5, 2).exp())
+    u = normal.rsample()
+    return u.tanh(), normal.log_prob(u) - (1 - u.tanh() ** 2 + 1e-6).log()
+
+
+def both(critics, s, a):
+    return torch.stack([q(torch.cat([s, a], -1)) for q in critics])
+
+
+def descend(optimizer, loss):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+# %% [markdown]
+# Then the loop. A pendulum never terminates, so every target bootstraps.
+
+
+# %%
+def our_sac(log, n_updates, beta=0.02, gamma=0.95):
+    units = torch.tensor([1, 1, 8])  # speeds reach 8, and torques 2
+    rows = log.state / units, log.action / 2, log.reward[:, None] / 8, log.next_state / units
+    rows = [x.float() for x in rows]
+    actor, critics = network(3, 2), torch.nn.ModuleList(network(4, 1) for _ in range(2))
+    targets = copy.deepcopy(critics)
+    for_actor, for_critics = (torch.optim.Adam(x.parameters(), 2e-3) for x in (actor, critics))
+    for _ in range(n_updates):
+        batch = torch.randint(log.n_steps, (128,))
+        s, a, r, s_next = (x[batch] for x in rows)
+        with torch.no_grad():  # equation (4.10)
+            a_next, log_prob = draw(actor, s_next)
+            y = r + gamma * (both(targets, s_next, a_next).amin(0) - beta * log_prob)
+        descend(for_critics, (both(critics, s, a) - y).square().mean())
+        own, log_prob = draw(actor, s)  # equation (4.11)
+        descend(for_actor, (beta * log_prob - both(critics, s, own).amin(0)).mean())
+        with torch.no_grad():
+            for slow, fast in zip(targets.parameters(), critics.parameters(), strict=True):
+                slow.lerp_(fast, 0.05)
+    return lambda s: 2 * actor((s / units).float())[:, :1].tanh().detach()
+
+
+# %% [markdown]
+# We give it two logs of the same size: the expert's, and one of uniformly random actions. Predict
+# first: which teaches it more?
 
 # %% tags=["nbval-ignore-output"]
+torch.manual_seed(seed)
+swings = {}
+for kind in "narrow", "random":
+    rows = control.dataset(pendulum, kind, n_steps=100 * n_episodes, seed=seed)
+    policy = policies.GaussianPolicy(our_sac(rows, steps // 2), 0.01)
+    returns = control.rollout(pendulum, policy, 10, rng).returns()
+    swings[kind] = {"the log": rows.returns().mean().item(), "our SAC": returns.mean().item()}
+swings = pd.DataFrame(swings).T
+record(swings=swings, tolerance=600)
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+gain = swings["our SAC"] - swings["the log"]
+claim("From random actions, our SAC gains over 500 on its log", gain["random"], above=500, **full)
+claim("From the expert's, the same code loses over 500", gain["narrow"], below=-500, **full)
+
+# %% [markdown]
+# The code works: from the worst behavior imaginable it learns to swing the pendulum up. From the
+# best, it learns to fail. Random actions can contradict the critic wherever the actor goes, and an
+# expert's cannot.
+#
+# ### On a running cheetah
+#
+# The experiment that made this problem known is by [Kumar et al.
+# (2019)](bibliography.md#kumar2019). The task is HalfCheetah, a planar robot with six motors that
+# is paid for its speed. Our logs come from one fast runner with a little noise on its actions. They
+# are this book's own, and the scores do not compare with published tables.
+#
+# We also scale it down a long way. By default there is one seed, networks of 64 × 64, and 5,000
+# updates, where the paper has hundreds of thousands. To let errors build up in so short a run, the
+# target network moves a tenth of the way at each update, where 0.005 is usual. The `paper` preset
+# has the usual sizes.
+
+# %% tags=["hide-input", "nbval-ignore-output"]
 cheetah, gamma = "HalfCheetah-v5", 0.99
 logs = {n: control.dataset(cheetah, "narrow", n_steps=n, seed=seed) for n in data_sizes}
 largest = logs[max(data_sizes)]
@@ -434,16 +647,16 @@ record(largest_logged_reward=largest.reward.max(), ceiling=ceiling, tolerance=2)
 # a cost for effort. Holding 20, which is 72 km/h and far beyond any step in the log, would be worth
 # $20/(1-\gamma)$. We take that as a generous ceiling on any attainable value.
 #
-# Two excuses come to mind when $Q$ grows large, and the experiment is built to rule out both.
-# Perhaps there are *too few data*: so we try logs of several sizes. Perhaps it is the *entropy
-# bonus*, which adds up inside $Q$: so we leave the bonus out of the target, and hold $\beta$ fixed.
-# $Q$ then estimates plain discounted reward. One more run, on the largest log, is SAC as published,
-# with the bonus in the target and $\beta$ tuned as it goes.
+# Two excuses come to mind when $Q$ grows large. Perhaps there are *too few data*: so we try logs of
+# several sizes. Perhaps it is the *entropy bonus*, which adds up inside $Q$: so we leave the bonus
+# out of the target, and hold $\beta$ fixed. $Q$ then estimates plain discounted reward. One more
+# run, on the largest log, has the bonus in the target and tunes $\beta$ as it goes, as SAC usually
+# does.
 #
-# The library has two protections of its own, and we turn both off. Its critics use **LayerNorm**,
-# which rescales each hidden layer to a fixed size, so that $Q$ cannot grow merely because an action
-# is far from the log's (Ball et al., 2023). And it warns as soon as $Q$ leaves the range that the
-# log's rewards allow. Here that is the very thing that we have come to see.
+# We use the library's SAC, with LayerNorm off and its warning about runaway values silenced. One of
+# its habits matters for reading the figure. It subtracts the mean reward before training and adds
+# it back afterwards. So an *untrained* critic reports the value of earning the log's mean reward
+# for ever, and not zero.
 #
 # Predict first: how much does a hundred times more data help?
 
@@ -466,7 +679,8 @@ no_bonus = {"entropy_in_backup": False, "learn_entropy_weight": False}
 curves = {f"{n:,} rows": train_sac(log, **no_bonus) for n, log in logs.items()}
 curves[f"{max(data_sizes):,} rows, with bonus"] = train_sac(largest)
 
-# %%
+# %% tags=["hide-input", "nbval-ignore-output"]
+untrained = largest.reward.mean().item() / (1 - gamma)
 fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6))
 shades = [*plt.cm.Oranges(np.linspace(0.4, 1, len(logs))), plots.color("sac")]
 for (name, curve), shade in zip(curves.items(), shades, strict=True):
@@ -476,13 +690,19 @@ for (name, curve), shade in zip(curves.items(), shades, strict=True):
     right.semilogy(median.q_policy.abs(), **look)
 left.axhline(logged_return, color=plots.color("behavior"), label="the logged runner")
 right.axhline(ceiling, color="k", ls=":", label="ceiling on any true value")
+right.axhline(untrained, color=plots.color("behavior"), lw=1, label="an untrained critic")
 left.set(title="How well it does", xlabel="updates", ylabel="true return")
 right.set(title="How well it thinks it does", xlabel="updates", ylabel="$|Q|$ of its own actions")
 left.legend(loc="center left")
 right.legend(loc="upper left")
-plt.show()
+figure(
+    "4.5",
+    f"SAC on an expert's log, with {n_seeds} seed for each curve. The right axis is logarithmic.",
+    alt="On the left every run's return stays below zero, far under the logged runner's. On "
+    "the right the three runs without the bonus climb to values in the millions, and the "
+    "run with it stays near an untrained critic's.",
+)
 
-# %% tags=["nbval-ignore-output"]
 last = pd.DataFrame({name: c[c.step == steps].median() for name, c in curves.items()}).T
 record(final_return=last.score, tolerance=2000)
 record(log10_q=np.log10(last.q_policy.abs()), tolerance=1.5, digits=2)
@@ -508,129 +728,243 @@ claim(
 # runner fills in the same thin sheet of state–action space more densely, and says nothing new about
 # the actions off that sheet.
 #
-# The blow-up is an observation, not a theorem. A slower target network delays it, and on broad data
-# it may never start (exercise 4). The dashed run shows another way to hide it. With $\beta$ tuned
-# and the bonus in the target, an actor that presses against the limits of its motors has little
-# entropy, so the "bonus" is a fine, and it can hold $Q$ down. The robot fails all the same. An
-# absurd $Q$ proves that something is wrong, but a plausible one proves nothing.
-#
-# Do longer runs on broader logs help? These results are **stored**. They are SAC, again without
-# LayerNorm, beside plain copying of the log (`bc`), on a slower runner's log and on one that is
-# half random. Each row is the last policy of three seeds, with a 95% interval.
+# The dashed run does not blow up, and its robot fails all the same. Its $Q$ stays near where an
+# untrained critic starts, which is the worth of the *logged* runner, while its own actor earns
+# nothing. Let us see what held it.
 
-# %%
+# %% tags=["hide-input", "nbval-ignore-output"]
+with_bonus = [*curves.values()][-1].groupby("step").median()
+fig, (left, right) = plt.subplots(1, 2, figsize=(8, 2.8))
+left.plot(with_bonus.entropy_weight, color=plots.color("sac"))
+right.plot(-6 - with_bonus.entropy_violation, color=plots.color("sac"))
+right.axhline(-6, color="k", ls=":", label="the least allowed")
+left.set(xlabel="updates", ylabel=r"weight $\beta$")
+right.set(xlabel="updates", ylabel="entropy of the actor")
+right.legend()
+figure(
+    "4.6",
+    "The entropy bonus in the dashed run. The weight is in standard deviations of the reward.",
+    alt="The weight of the bonus and the actor's entropy over the updates, with the entropy "
+    "negative and near its lower limit.",
+)
+record(last_beta=with_bonus.entropy_weight.iloc[-1], show=False, tolerance=5)
+
+# %% [markdown]
+# The entropy is negative, as it can be for a narrow density. So the "bonus" is a fine, and SAC
+# raises $\beta$ whenever the actor presses harder against the limits of its motors. That can hold
+# $Q$ in check without making it right. An absurd $Q$ proves that something is wrong, but a
+# plausible one proves nothing.
+#
+# Do longer runs on other logs help? These results are *stored*. They are SAC, again without
+# LayerNorm, beside cloning (`bc`). The `medium` log is a slower runner's. The `mixed` one is half
+# random, a quarter that runner and a quarter the fast one. Each row is the last policy of three
+# seeds, with a 95% interval, and `q` is the critic's value of it.
+
+# %% tags=["hide-input"]
 record(stored_long_runs=long_runs(["bc", "sac"]))
 
 # %% [markdown]
 # Time does not help: on the one runner's log, SAC's `q` is in the millions and it runs backwards.
-# Breadth does. With random episodes in the log its values stay possible, and it beats copying,
-# which averages the runners with the noise and stands still. It is still well short of the runners.
+# On the mixed log nothing blows up, and SAC beats cloning, which averages the runners with the
+# noise and stands still. That log is both broader and in part better, so this table cannot say
+# which mattered; the pendulum above could. And SAC still overestimates there. A return of 1,000
+# over 1,000 steps is worth about 100 with the discount, and its critic says seven times that.
 #
 # What matters is whether the log can contradict the critic where the actor goes. That suggests two
-# remedies, and they are the next two chapters. Keep the *actor* near the logged actions (chapter
-# 5), or push the *critic* down everywhere else (chapter 6).
-#
+# remedies, and they are the next two chapters. Keep the *actor* near the logged actions ([chapter
+# 5](05_policy_constraints.ipynb)), or push the *critic* down everywhere else ([chapter
+# 6](06_conservative_q_learning.ipynb)).
+
+# %% [markdown]
 # ## Summary
 #
 # - At test time, an error per step shifts the states visited by up to a horizon's worth, and the
 #   return by a horizon squared. The environment need not change for this.
 # - TV between occupancies is bounded by an average over logged states. KL is not.
 # - Ranking a new episode among held-out ones gives an alarm with a known false-alarm rate.
-# - At training time, the actor seeks out the critic's upward errors on unlogged actions, and
-#   bootstrapping spreads them. Neither twin critics nor more of the same data stop it.
-#
+# - At training time, the actor seeks out the critic's extrapolation error at out-of-distribution
+#   actions, and bootstrapping spreads it. Neither twin critics nor more of the same data stop that.
+# - LayerNorm and the entropy term can keep the values plausible, which is not the same as right.
+
+# %% [markdown]
 # ## Exercises
+
+# %% [markdown]
+# ### Exercise 4.1: the square is real
 #
-# **1. Derive.** On an endless tightrope each step forward pays 1. Show that slipping with
-# probability $\epsilon$ costs $\epsilon / \big((1-\gamma)(1-\gamma+\gamma\epsilon)\big)$, which for
-# small $\epsilon$ is $\epsilon$ times the horizon squared. Check it.
+# *Derive.* On an endless tightrope each step forward pays 1. Find the cost of slipping with
+# probability $\epsilon$, and compare it with (4.4).
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# The value on the rope solves V = (1 - eps)(1 + gamma V). Subtract it from 1 / (1 - gamma).
-slip, costs = 1e-4, {}
-for horizon in 5, 10, 20:
-    g = 1 - 1 / horizon
-    perfect, slipping = (mdp.expected_return(rope, walker(rope, e), gamma=g) for e in (0, slip))
-    costs[horizon] = (perfect - slipping).item() / slip
-    assert np.isclose(costs[horizon], 1 / ((1 - g) * (1 - g + g * slip)))
-record(cost_per_slip_by_horizon=pd.Series(costs))
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The value on the rope solves $V = (1-\epsilon)(1 + \gamma V)$. Subtract it from $1/(1-\gamma)$:
+#
+# $$
+# J(\pi_b) - J(\pi) = \frac{\epsilon}{(1-\gamma)(1 - \gamma + \gamma\epsilon)} .
+# $$
+#
+# For small $\epsilon$ that is the bound itself.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    costs = {}
+    for horizon in 5, 10, 20:
+        perfect, slipping = (
+            mdp.expected_return(rope, walker(rope, e), gamma=1 - 1 / horizon) for e in (0, 1e-4)
+        )
+        costs[horizon] = (perfect - slipping).item() / 1e-4
+    record(cost_per_slip_by_horizon=pd.Series(costs))
 
 # %% [markdown]
-# **2. Implement.** The TRPO bound starts from an exact identity, the *performance difference
-# lemma*: $J(\pi) - J(\pi_b) = \mathbb{E}_{s \sim d^\pi, a \sim \pi}[A(s, a)] / (1-\gamma)$. Check
-# it for the steady and the clumsy walker. How far off is the version that a log can compute?
+# ### Exercise 4.2: the alarm
+#
+# *Implement.* Write the $p$ of (4.8).
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-q = mdp.q_values(short, clumsy, gamma=0.9)
-gain_by_state = ((steady - clumsy) * q).sum(-1) / (1 - 0.9)
-exact, promised = (mdp.occupancy(short, pi, gamma=0.9) @ gain_by_state for pi in (steady, clumsy))
-after, before = (mdp.expected_return(short, pi, gamma=0.9) for pi in (steady, clumsy))
-torch.testing.assert_close(exact, after - before)
 
-# Shift can hide a gain as well as a loss: the log sees little of the rope, where the gain is.
-record(exact_gain=exact, gain_on_logged_states=promised)
+# %% tags=["exercise"]
+def conformal_p(usual, score):
+    """usual is [n] scores of held-out episodes, and score is the new one. Higher is stranger."""
+    raise NotImplementedError
+
+
+check(conformal_p)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The new episode counts itself, above and below the line. So $p$ is never less than $1/(n+1)$, and
+# with fewer than 19 held-out episodes a 5% alarm can never ring.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def conformal_p(usual, score):
+        return (1 + (usual >= score).sum()) / (len(usual) + 1)
+
+    check(conformal_p)
 
 # %% [markdown]
-# **3. Break.** Calibrate by step instead. Take the score that 5% of unchanged *steps* exceed, and
-# stop an episode as soon as one of its steps does. What share of other unchanged episodes is
-# stopped?
+# ### Exercise 4.3: a target that can end
+#
+# *Implement.* Our loop never met a terminal state. Write (4.10) for a task that has them.
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
-unchanged = episodes["nothing changed"]
-by_step = unchanged.padded(detectors["states"].step_scores(unchanged))
-calibration, test = by_step.chunk(2)
-stopped = (test > calibration.quantile(0.95)).any(1).double().mean().item()
 
+# %% tags=["exercise"]
+def soft_target(reward, terminated, q_next, log_prob, beta, gamma):
+    """[rows] targets. q_next is [2, rows], from the two target critics."""
+    raise NotImplementedError
+
+
+check(soft_target)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# After a terminal state there is no value and no bonus. A row that was only cut off by a time limit
+# is not `terminated`, and keeps both.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def soft_target(reward, terminated, q_next, log_prob, beta, gamma):
+        return reward + gamma * ~terminated * (q_next.amin(0) - beta * log_prob)
+
+    check(soft_target)
+
+# %% [markdown]
+# ### Exercise 4.4: calibrate by step
+#
+# *Break.* Take the score that 5% of unchanged *steps* exceed, and stop an episode as soon as one of
+# its steps does. Guess what share of other unchanged episodes is stopped.
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
 # Far more than 5%, since an episode has 200 chances. Yet fewer than independent steps would give,
 # since strange steps come in runs. No formula converts one rate into the other.
-record(stopped=stopped, if_steps_were_independent=1 - 0.95**200, tolerance=0.05)
+#
+# </details>
+
+# %% tags=["solution", "hide-cell", "nbval-ignore-output"]
+with solution():
+    unchanged = episodes["nothing changed"]
+    by_step = unchanged.padded(detectors["states"].step_scores(unchanged))
+    calibration, test = by_step.chunk(2)
+    stopped = (test > calibration.quantile(0.95)).any(1).double().mean().item()
+    record(stopped=stopped, if_steps_were_independent=1 - 0.95**200, tolerance=0.05)
 
 # %% [markdown]
-# **4. Repair.** In the one-state example, spread the same 64 logged actions over all of $[-1, 1]$.
-# The log now earns far less. What does the learner believe, and what does it do?
+# ### Exercise 4.5: a worse log
+#
+# *Repair.* In the one-state example, spread the same 64 logged actions over all of $[-1, 1]$. The
+# log now earns far less. What will the learner believe, and what will it do?
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
-logged = torch.linspace(-1, 1, 64, device=device)[:, None]
-targets.append(reward(logged))
-for _ in range(12):
-    trainer.run(150)
-    belief = critic(grid).detach().flatten()
-    targets.append(reward(logged) + 0.9 * belief.max())
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
 
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
 # Wherever the actor goes, a logged action is there to contradict it. It finds the top of the hill,
 # at 0.3, with a value near the true 0. Worse behavior has made a better log.
-record(action=grid[belief.argmax()], tolerance=0.2, digits=2)
-record(belief=belief.max(), tolerance=0.5, digits=2)
-
-# %% [markdown]
-# **5. Break.** Does an alarm mean that things are going badly? Fit the state detector to a log of
-# the policy that never balances, and show it the expert.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
-poor = episodes["new policy"]
-detector = shift.Detector(poor, rng, false_alarm_rate=0.2)
-
-# It often objects to the better policy. An alarm says that the log cannot vouch for an episode,
-# and no more. Any policy that improves much on its log must be unlike it somewhere.
-record(alarms_on_the_expert=detector.alarms(unchanged).double().mean(), tolerance=0.2)
-record(logged=poor.returns().mean(), expert=unchanged.returns().mean(), tolerance=30)
-
-# %% [markdown]
-# ## References
 #
-# - Achiam, J., Held, D., Tamar, A. and Abbeel, P. (2017). Constrained policy optimization. *ICML*.
-# - Ball, P. J., Smith, L., Kostrikov, I. and Levine, S. (2023). Efficient online reinforcement
-#   learning with offline data. arXiv:2302.02948.
-# - Haarnoja, T. et al. (2018). Soft actor-critic algorithms and applications. arXiv:1812.05905.
-# - Kumar, A., Fu, J., Tucker, G. and Levine, S. (2019). Stabilizing off-policy Q-learning via
-#   bootstrapping error reduction. arXiv:1906.00949.
-# - Levine, S., Kumar, A., Tucker, G. and Fu, J. (2020). Offline reinforcement learning: tutorial,
-#   review, and perspectives on open problems. arXiv:2005.01643.
-# - Ross, S. and Bagnell, J. A. (2010). Efficient reductions for imitation learning. *AISTATS*.
-# - Schulman, J., Levine, S., Moritz, P., Jordan, M. and Abbeel, P. (2015). Trust region policy
-#   optimization. *ICML*.
-# - Vovk, V., Gammerman, A. and Shafer, G. (2005). *Algorithmic Learning in a Random World*.
-#   Springer.
+# </details>
 
-# %%
+# %% tags=["solution", "hide-cell", "nbval-ignore-output"]
+with solution():
+    spread_out = torch.linspace(-1, 1, 64, device=device)[:, None]
+    belief = chase(spread_out, MLP([1, 64, 64, 1], rng).to(device))[-1][2]
+    record(action=grid[belief.argmax()], tolerance=0.2, digits=2)
+    record(belief=belief.max(), tolerance=0.5, digits=2)
+
+# %% [markdown]
+# ### Exercise 4.6: an alarm for good news
+#
+# *Break.* Does an alarm mean that things are going badly? Could a policy be much better than its
+# log, and yet be certain to pass every detector?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# No to both. The return of an episode is itself a score. If a policy's episodes earn more than
+# nearly all the logged ones, then a detector that watches the return will ring for them. An alarm
+# says that the log cannot vouch for an episode, and no more. Any policy that improves much on its
+# log must be unlike it somewhere.
+#
+# </details>
+
+# %% [markdown]
+# ## Further reading
+#
+# [Ross and Bagnell (2010)](bibliography.md#ross2010) showed that cloning's cost grows with the
+# square of the horizon, and that asking the expert about the learner's own states removes the
+# square. The TV bound in our form is from [Achiam et al. (2017)](bibliography.md#achiam2017).
+# [Fujimoto et al. (2019)](bibliography.md#fujimoto2019) and [Kumar et al.
+# (2019)](bibliography.md#kumar2019) found the failure of off-policy learners on fixed logs at about
+# the same time, and both papers are short and worth reading. [Levine et al.
+# (2020)](bibliography.md#levine2020) survey what followed.
+
+# %% tags=["hide-input"]
 conclude()

@@ -13,11 +13,12 @@
 # logged actions. But a policy that stays *exactly* there can only repeat what was done before. How
 # near is near enough, and what should "near" mean?
 #
-# You will solve the constrained problem in closed form, and meet five deep learners as five answers
-# to that question. You will see that the right length of leash depends on the log. At the end the
-# learner is let back into the world, to see what its offline start was worth.
+# You will solve the constrained problem in closed form, meet the main deep learners as different
+# answers to that question, and write two of them from scratch. You will see that the right strength
+# of constraint depends on the log. At the end the learner is let back into the world, to see what
+# its offline start was worth.
 #
-# Needs: chapters 1 and 4. Reading time: 45 minutes.
+# **Needs:** [chapter 4](04_distribution_shift.ipynb). **Reading time:** an hour and a half.
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -34,6 +35,7 @@ learning_rate: float = 2.0e-3
 gamma: float = 0.95
 
 # %%
+import copy
 import warnings
 
 import matplotlib.pyplot as plt
@@ -41,8 +43,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from orlbook import learners, plots, shift
-from orlbook.book import claim, conclude, long_runs, record, setup
+from orlbook import learners, plots, policies, shift
+from orlbook.book import agree, check, claim, conclude, figure, long_runs, record, setup, solution
 from orlbook.tasks import control
 
 device = setup("05_policy_constraints", globals())
@@ -51,37 +53,47 @@ rng = np.random.default_rng(seed)
 # %% [markdown]
 # ## The constrained problem
 #
-# The actor of chapter 4 maximized $Q$ over the logged states, and nothing else. We add a budget
-# $\epsilon$ for its distance from the behavior policy $\pi_b$:
+# The actor of [chapter 4](04_distribution_shift.ipynb) maximized $Q$ over the logged states, and
+# nothing else. We add a budget $\epsilon$ for its distance from the behavior policy $\pi_b$:
 #
 # $$
-# \max_\pi\ \mathbb{E}_{s \sim \text{log},\, a \sim \pi}\, Q(s, a)
-# \qquad\text{subject to}\qquad
-# \mathbb{E}_{s \sim \text{log}}\ \mathrm{div}\big(\pi(\cdot \mid s), \pi_b(\cdot \mid s)\big)
-# \le \epsilon .
+# \begin{aligned}
+# \max_\pi\quad & \mathbb{E}_{s \sim \text{log},\, a \sim \pi}\, Q(s, a) \\
+# \text{subject to}\quad & \mathbb{E}_{s \sim \text{log}}\ \mathrm{div}\big(\pi(\cdot \mid s),
+# \pi_b(\cdot \mid s)\big) \le \epsilon .
+# \end{aligned} \tag{5.1}
 # $$
 #
-# This treats both kinds of shift. The critic's targets now use actions like those that it was
-# trained on. And by the TV bound of chapter 4, the policy visits states like the logged ones.
+# This **policy constraint** treats both kinds of shift. The critic's targets now use actions like
+# those that it was trained on. And by Proposition 4.1, the policy visits states like the logged
+# ones.
 #
 # Take the KL divergence for $\mathrm{div}$, and move the constraint into the objective with a
-# Lagrange multiplier $\lambda$, the *temperature*. Each state is then a problem of its own. Define
+# Lagrange multiplier $\lambda$, the **temperature**. A high temperature is a strong constraint.
+# Each state is then a problem of its own, with a short answer.
 #
-# $$
-# \pi^*(a \mid s) = \frac{1}{Z(s)}\, \pi_b(a \mid s)\, e^{Q(s, a)/\lambda},
-# $$
+# > **Proposition 5.1 (the best policy near another).** For $\lambda > 0$, the policy that maximizes
+# > $\mathbb{E}_\pi Q - \lambda\, \mathrm{KL}(\pi \,\|\, \pi_b)$ is
+# >
+# > $$ \pi^*(a \mid s) = \frac{1}{Z(s)}\, \pi_b(a \mid s)\, e^{Q(s, a)/\lambda} , \tag{5.2} $$
+# >
+# > where $Z(s)$ makes it sum to one. The maximum is $\lambda \log Z(s)$.
 #
-# where $Z(s)$ makes it sum to one. Substituting $Q = \lambda \log (Z \pi^* / \pi_b)$ into the
-# objective gives
+# *Proof.* A policy that takes an action which $\pi_b$ does not has an infinite KL, so consider only
+# the others. Solve (5.2) for $Q = \lambda \log (Z \pi^* / \pi_b)$, and put that in the objective.
+# The logarithms of $\pi_b$ cancel:
 #
 # $$
 # \mathbb{E}_\pi Q - \lambda\, \mathrm{KL}(\pi \,\|\, \pi_b)
 # = \lambda \log Z - \lambda\, \mathrm{KL}(\pi \,\|\, \pi^*).
 # $$
 #
-# A divergence is smallest at zero, so $\pi^*$ is the solution: **the behavior policy, tilted
-# towards high values.** Where $\pi_b$ is zero, so is $\pi^*$, however good the critic claims that
-# action to be.
+# A divergence is smallest, at zero, when its two sides are equal. ∎
+#
+# So the answer is *the behavior policy, tilted towards high values*. Let two actions be logged nine
+# times to one, and let the rare one be better by 1. At $\lambda = 1$ its odds rise from 1/9 to
+# $e/9$, which is a probability of 0.23. At $\lambda = 0.2$ they are $e^5/9$, a probability of 0.94.
+# And where $\pi_b$ is zero, so is $\pi^*$, however good the critic claims that action to be.
 #
 # Here is one state with a continuous action, on a fine grid. The log has two habits, a common one
 # and a rarer, better one. The critic is right where there are data and wildly wrong at the far
@@ -102,40 +114,85 @@ q_true, q = hill - 15 * beyond, hill + 30 * beyond
 
 tilted = behavior * (q / 0.5).exp()
 tilted /= tilted.sum()
-torch.testing.assert_close(tilted, shift.tilt(behavior, q, temperature=0.5))
 
-# %%
+# %% tags=["hide-input"]
+agree("Our tilted policy is the library's", tilted, shift.tilt(behavior, q, temperature=0.5))
 x, cell = actions.cpu(), (actions[1] - actions[0]).item()
-policies = {t: shift.tilt(behavior, q, temperature=t) for t in (2.0, 0.5, 0.01)}
+tilts = {t: shift.tilt(behavior, q, temperature=t) for t in (2.0, 0.5, 0.01)}
 
 fig, (top, bottom) = plt.subplots(2, 1, figsize=(6.4, 4.8), sharex=True, height_ratios=(2, 3))
 top.plot(x, q_true.cpu(), "k--", label="true value")
 top.plot(x, q.cpu(), color=plots.color("sac"), label="critic")
 bottom.fill_between(x, behavior.cpu() / cell, alpha=0.4, lw=0, **plots.style("behavior"))
-for (t, policy), shade in zip(policies.items(), plt.cm.Blues([0.45, 0.7, 1.0]), strict=True):
+for (t, policy), shade in zip(tilts.items(), plt.cm.Blues([0.45, 0.7, 1.0]), strict=True):
     bottom.plot(x, policy.cpu() / cell, color=shade, label=rf"$\lambda = {t:g}$")
 top.set(ylabel="value")
 bottom.set(xlabel="action", ylabel="density")
 top.legend(ncols=2)
 bottom.legend()
-plt.show()
+figure(
+    "5.1",
+    "The tilted policy at three temperatures.",
+    alt="Above, the critic follows the true value except at the far right, where it soars. "
+    "Below, the behavior policy has two bumps, and as the temperature falls the policy "
+    "gathers in the smaller, better one.",
+)
 
 values = {"behavior": behavior @ q_true, "no constraint": q_true[q.argmax()]}
-values |= {f"temperature {t:g}": policy @ q_true for t, policy in policies.items()}
+values |= {f"temperature {t:g}": policy @ q_true for t, policy in tilts.items()}
 record(true_value=pd.Series({name: v.item() for name, v in values.items()}), digits=2)
 
 # %% [markdown]
 # As the temperature falls, the mass moves to the better habit, and none of it ever goes to the
-# mirage. Here the lowest temperature is the best, because the critic is exact wherever $\pi_b$ is
-# positive and we know $\pi_b$ exactly. In practice neither holds. The critic is shaky wherever data
-# are *few*, and $\pi_b$ has to be estimated, with tails that never quite reach zero (exercise 2).
+# critic's error. Here the lowest temperature is the best, because the critic is exact wherever
+# $\pi_b$ is positive and we know $\pi_b$ exactly. In practice neither holds. The critic is shaky
+# wherever data are *few*, and $\pi_b$ has to be estimated, with tails that never quite reach zero
+# (exercise 5.6).
 #
+# ### The same formula in language models
+#
+# A language model is often tuned to please its users while staying near the model that it started
+# from. That is our problem with one step: the prompt is the state, the answer is the action, and
+# $Q$ is a reward $r$. The data, though, are *preferences*: of two answers $a$ and $b$, a person
+# chose one. Suppose that $a$ wins with the probability $\sigma(r(a) - r(b))$, where $\sigma$ is the
+# logistic function.
+#
+# We could fit $r$, and then tilt. But (5.2) can be read backwards: the reward is
+# $\lambda \log (\pi^*/\pi_b)$ plus a constant, and the constant cancels in a difference. So we can
+# write the likelihood of the preferences in terms of the policy, and maximize it directly:
+#
+# $$
+# \max_\pi\ \mathbb{E}\, \log \sigma\Big(\lambda \log
+# \frac{\pi(\text{winner})}{\pi_b(\text{winner})} - \lambda \log
+# \frac{\pi(\text{loser})}{\pi_b(\text{loser})}\Big) . \tag{5.3}
+# $$
+#
+# This is **direct preference optimization** (DPO; [Rafailov et al.,
+# 2023](bibliography.md#rafailov2023)). With four answers and the exact chances of winning, it
+# should find the tilted policy without ever seeing a reward.
+
+# %%
+reference, pleasure = q.new_tensor([0.5, 0.3, 0.15, 0.05]), q.new_tensor([0.0, 0.5, 1.0, 0.2])
+wins = reference[:, None] * reference * (pleasure[:, None] - pleasure).sigmoid()  # [winner, loser]
+
+logits = reference.log().requires_grad_()
+for _ in range(2000):
+    implied = 0.5 * (logits.log_softmax(0) - reference.log())
+    likelihood = (wins * (implied[:, None] - implied).sigmoid().log()).sum()  # equation (5.3)
+    logits.data += 20 * torch.autograd.grad(likelihood, logits)[0]
+
+# %% tags=["hide-input"]
+best_answers = shift.tilt(reference, pleasure, temperature=0.5)
+agree("DPO finds the tilted policy", logits.softmax(0), best_answers, tolerance=1e-6)
+
+# %% [markdown]
 # ## Match the distribution, or only its support?
 #
 # Suppose that the log is uniformly random. Every action is covered, the critic is good everywhere,
 # and there is nothing to fear. Yet a KL constraint charges the policy for being decisive, and so
 # forces it to stay nearly random. What we really want to ask is weaker: *take only actions that the
-# log has*, in any proportions. That is a constraint on the **support** (Kumar et al., 2019).
+# log has*, in any proportions. That is a constraint on the **support** ([Kumar et al.,
+# 2019](bibliography.md#kumar2019)).
 #
 # Supports are hard to estimate, and BEAR uses a stand-in. The **maximum mean discrepancy** (MMD)
 # compares samples $x_1, \dots, x_n$ from $\pi$ with samples $y_1, \dots, y_n$ from $\pi_b$ through
@@ -143,11 +200,13 @@ record(true_value=pd.Series({name: v.item() for name, v in values.items()}), dig
 #
 # $$
 # \mathrm{MMD}^2 = \operatorname{mean} k(x, x') - 2 \operatorname{mean} k(x, y)
-# + \operatorname{mean} k(y, y').
+# + \operatorname{mean} k(y, y'). \tag{5.4}
 # $$
 #
-# It is small when samples resemble the other side as much as they resemble their own. We compute it
-# between a uniform behavior on $[-1, 1]$ and three policies.
+# It is small when samples resemble the other side as much as they resemble their own ([Gretton et
+# al., 2012](bibliography.md#gretton2012)). The hope is that, with only a few samples, it cannot
+# tell a decisive policy inside the support from the behavior policy, but notices one outside. Our
+# two-habit log can test that hope, because it has an empty gap between its habits.
 
 
 # %%
@@ -157,59 +216,88 @@ def mmd(x, y, bandwidth=2.0):
     def mean_kernel(a, b):
         return (-(a[:, None] - b).abs() / bandwidth).exp().mean((0, 1))
 
-    return (mean_kernel(x, x) - 2 * mean_kernel(x, y) + mean_kernel(y, y)).sqrt()
+    return (mean_kernel(x, x) - 2 * mean_kernel(x, y) + mean_kernel(y, y)).clamp(min=0).sqrt()
 
 
-def draw(low, high, n):
-    return torch.as_tensor(rng.uniform(low, high, (n, 500)), device=device)
+def draw(policy, n):
+    return actions[rng.choice(len(actions), (n, 1000), p=policy.cpu().numpy())]
 
 
-ours, theirs = draw(0, 1, 4), draw(-1, 1, 4)
+candidates = {
+    "the behavior policy": behavior,
+    "on the common habit": bump(-0.5, 0.05),
+    "on the rare habit": bump(0.3, 0.05),
+    "in the empty gap": bump(-0.08, 0.05),
+    "far outside": bump(0.9, 0.05),
+}
+
+# %% tags=["hide-input"]
+ours, theirs = draw(behavior, 4), draw(behavior, 4)
 squared = learners.squared_mmd(ours[..., None], theirs[..., None], bandwidth=2.0)
-torch.testing.assert_close(mmd(ours, theirs), squared.sqrt())
+agree("Our MMD is the library's", mmd(ours, theirs) ** 2, squared)
 
-# %%
-ranges = {"the same": (-1, 1), "decisive, inside": (0.1, 0.3), "decisive, outside": (1.5, 1.7)}
-counts = [1, 2, 4, 8, 16, 32, 64]
+counts = [1, 2, 4, 8, 16, 32]
 distances = pd.DataFrame(
     {
-        name: {n: mmd(draw(*limits, n), draw(-1, 1, n)).mean().item() for n in counts}
-        for name, limits in ranges.items()
+        name: {n: mmd(draw(policy, n), draw(behavior, n)).mean().item() for n in counts}
+        for name, policy in candidates.items()
     }
 )
-
-fig, ax = plt.subplots()
-for name, look in zip(ranges, (plots.color("behavior"), "C0", "C1"), strict=True):
-    ax.semilogx(distances[name], "o-", color=look, label=name)
+fig, ax = plt.subplots(figsize=(7.4, 3.4))
+looks = [(plots.color("behavior"), "o-"), ("C0", "o-"), ("C0", "^-"), ("C3", "s--"), ("C3", "D--")]
+for name, (color, look) in zip(candidates, looks, strict=True):
+    ax.semilogx(distances[name], look, color=color, label=name)
 ax.set(xlabel="samples from each side", ylabel="mean MMD", ylim=(0, None))
 ax.set_xticks(counts, counts)
 ax.minorticks_off()
-ax.legend(loc="lower left")
-plt.show()
+ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+figure(
+    "5.2",
+    "The MMD of five policies from the two-habit log, as a mean of 1,000 trials. Dashed "
+    "policies take only actions that the log never does.",
+    alt="Five curves. The policy far outside is highest, but the one in the empty gap lies "
+    "below the one on the rare habit at every number of samples.",
+)
 record(mmd=distances, show=False)
+claim(
+    "With four samples, MMD prefers the empty gap to the rare habit",
+    distances.loc[4, "on the rare habit"] - distances.loc[4, "in the empty gap"],
+    above=0.05,
+)
 
 # %% [markdown]
-# With a handful of samples, a decisive policy inside the support is hard to tell from the behavior
-# policy itself, while one outside stands out. That is the heuristic.
+# Half of the hope comes true. With a handful of samples, a decisive policy on the common habit
+# scores about as well as the behavior policy itself, and one far outside stands out. But the policy
+# in the gap, whose actions were *never* logged, scores better than the one on the rare habit, which
+# is the best policy that the log supports. MMD measures distance, and knows nothing of support.
 #
-# > **Common mistake.** "MMD constrains only the support." Follow the curves to the right. With many
-# > samples MMD is zero only for equal *distributions*, and it charges for decisiveness as KL does.
-# > The leniency comes from using few samples. So does a floor: on the left, even $\pi_b$ is far
-# > from itself, and a budget $\epsilon$ below that floor can never be met.
+# Note also the floor. With few samples even $\pi_b$ is far from itself, and a budget $\epsilon$
+# below that floor can never be met (exercise 5.2).
+
+# %% [markdown]
+# ## Cloning, and ways to do better
 #
-# ## Cloning, and five ways to do better
+# Behavior cloning is the strongest constraint of all. It maximizes the likelihood of the logged
+# actions, $\mathbb{E}_{\text{log}} \log \pi(a \mid s)$, and never looks at a reward. **Filtered
+# cloning** does the same on the tenth of the episodes with the highest returns. Both are plain
+# supervised learning, and they are the baselines to beat.
 #
-# **Behavior cloning** is the shortest leash of all. It maximizes the likelihood of the logged
-# actions, $\mathbb{E}_{\text{log}} \log \pi(a \mid s)$, and never looks at a reward. It is the
-# baseline to beat.
+# ### BCQ: choose among the clone's proposals
+#
+# Batch-constrained Q-learning (**BCQ**; [Fujimoto et al., 2019](bibliography.md#fujimoto2019)) was
+# the first deep learner made for logs. It fits a generative model of $\pi_b$, draws several actions
+# from it, and takes the one that the critic likes best, both when it acts and inside the target. A
+# small network may nudge each proposal a little way uphill. With discrete actions it simply forbids
+# those that the clone finds much less likely than its favorite. This constrains the support, as far
+# as the model has it right.
 #
 # ### BEAR: a constraint on samples
 #
-# BEAR (Kumar et al., 2019) fits a model of $\pi_b$ by cloning, and draws a few actions from the
-# model and from the actor in each state. The actor minimizes
+# **BEAR** ([Kumar et al., 2019](bibliography.md#kumar2019)) also fits a model of $\pi_b$, and draws
+# a few actions from the model and from the actor in each state. The actor minimizes
 #
 # $$
-# -\mathbb{E}_{a \sim \pi} \min_j Q_j(s, a) + \lambda\, (\mathrm{MMD} - \epsilon),
+# -\mathbb{E}_{a \sim \pi} \min_j Q_j(s, a) + \lambda\, (\mathrm{MMD} - \epsilon), \tag{5.5}
 # $$
 #
 # while $\lambda$ is raised whenever the budget is exceeded, and lowered otherwise. This is *dual
@@ -218,46 +306,44 @@ record(mmd=distances, show=False)
 #
 # ### ABM: choose what to stay near
 #
-# Siegel et al. (2020) clone the log into a *prior* $p$, and let a second network maximize $Q$
-# subject to $\mathrm{KL}(\pi \,\|\, p) \le \epsilon$. If the log is mostly bad, that ties the
-# policy to bad behavior. Their remedy is to clone only what worked. Follow the log for $N$ steps
-# from $s_t$, and finish with the current policy's value $V$:
+# [Siegel et al. (2020)](bibliography.md#siegel2020) clone the log into a *prior* $p$, and let a
+# second network maximize $Q$ subject to $\mathrm{KL}(\pi \,\|\, p) \le \epsilon$. If the log is
+# mostly bad, that ties the policy to bad behavior. Their remedy is to clone only what worked.
+# Follow the log for $N$ steps from $s_t$, and finish with the current policy's value $V$:
 #
 # $$
-# R_t = \sum_{j=0}^{N-1} \gamma^j r_{t+j} + \gamma^N V(s_{t+N}),
-# \qquad
-# p \leftarrow \arg\max_p\ \mathbb{E}_{\text{log}}\ \mathbf{1}\big[R_t \ge V(s_t)\big]
-# \log p(a_t \mid s_t).
+# R_t = \sum_{j=0}^{N-1} \gamma^j r_{t+j} + \gamma^N V(s_{t+N}) . \tag{5.6}
 # $$
 #
-# This is the **advantage-weighted behavior model**. A logged action is kept if what followed was at
-# least as good as the policy expects of itself. As the policy improves, the bar rises, and the
-# prior narrows to the best of the log (exercise 3). Our version leaves the rejected rows a tenth of
-# their weight. Where $V$ is too high, *every* row is rejected, and the prior would be fitted to
-# nothing.
+# The prior is fitted to the rows with $R_t \ge V(s_t)$. This is the **advantage-weighted behavior
+# model** (ABM). A logged action is kept if what followed was at least as good as the policy expects
+# of itself. As the policy improves, the bar rises, and the prior narrows to the best of the log
+# (exercise 5.4). Our version leaves the rejected rows a tenth of their weight. Otherwise, where $V$
+# is too high, *every* row is rejected, and the prior would be fitted to nothing.
 #
 # ### AWAC: never model the behavior at all
 #
 # We know the solution $\pi^*$, so we could simply fit the actor to it, by maximizing
 # $\mathbb{E}_{a \sim \pi^*} \log \pi(a \mid s)$. We cannot sample $\pi^*$. But the log samples
-# $\pi_b$, and the importance weight $\pi^*/\pi_b = e^{Q/\lambda}/Z$ has no $\pi_b$ left in it. AWAC
-# (Nair et al., 2020) maximizes
+# $\pi_b$, and by (5.2) the importance weight $\pi^*/\pi_b = e^{Q/\lambda}/Z$ has no $\pi_b$ left in
+# it. **AWAC** ([Nair et al., 2020](bibliography.md#nair2020)) maximizes
 #
 # $$
-# \mathbb{E}_{\text{log}}\Big[e^{A(s, a)/\lambda} \log \pi(a \mid s)\Big],
-# \qquad A(s, a) = Q(s, a) - \mathbb{E}_{a' \sim \pi}\, Q(s, a').
+# \mathbb{E}_{\text{log}}\Big[e^{A(s, a)/\lambda} \log \pi(a \mid s)\Big] , \tag{5.7}
 # $$
 #
-# It is cloning with weights. The advantage $A$ stands in for dividing by $Z(s)$: a factor that
-# depends only on the state changes how much that state counts, but not its best policy. Let us
-# check on the one-state example that the weighted log is the tilted policy.
+# with $A(s, a) = Q(s, a) - \mathbb{E}_{a' \sim \pi}\, Q(s, a')$. It is cloning with weights. The
+# advantage stands in for dividing by $Z(s)$: a factor that depends only on the state changes how
+# much that state counts, but not its best policy. Let us check on the one-state example that the
+# weighted log is the tilted policy.
 
 # %%
 logged = torch.as_tensor(rng.choice(401, 100_000, p=behavior.cpu().numpy()), device=device)
 weights = ((q[logged] - behavior @ q) / 0.5).exp()
 fitted = torch.bincount(logged, weights, minlength=401) / weights.sum()
 
-error = shift.total_variation(fitted, shift.tilt(behavior, q, temperature=0.5))
+# %% tags=["hide-input"]
+error = shift.total_variation(fitted, tilted)
 claim("Advantage-weighted cloning recovers the tilted policy: TV", error, below=0.04)
 
 # %% [markdown]
@@ -265,35 +351,53 @@ claim("Advantage-weighted cloning recovers the tilted policy: TV", error, below=
 # > $\mathrm{KL}(\pi \,\|\, p)$, averages over the *policy's* actions and punishes any that $p$
 # > lacks. Cloning, weighted or not, minimizes $\mathrm{KL}(\text{data} \,\|\, \pi)$, which punishes
 # > *missing* any logged action. A single Gaussian fitted that way to two habits puts its mean
-# > between them, on an action that nobody took (exercise 1).
+# > between them, and much of its mass on actions that nobody took (exercise 5.5).
 #
 # ### TD3+BC: just add the cloning loss
 #
-# Fujimoto and Gu (2021) asked how little would do. They take a deterministic actor and add the
-# squared distance to the logged action:
+# [Fujimoto and Gu (2021)](bibliography.md#fujimoto2021) asked how little would do. **TD3+BC** takes
+# a deterministic actor and adds the squared distance to the logged action:
 #
 # $$
 # \max_\pi\ \mathbb{E}_{\text{log}}\Big[w\, \frac{Q(s, \pi(s))}{\operatorname{mean} |Q|}
-# - \big(\pi(s) - a\big)^2\Big].
+# - \big(\pi(s) - a\big)^2\Big]. \tag{5.8}
 # $$
 #
-# Dividing by the size of $Q$ frees the weight $w$ from the units of the reward.
+# Dividing by the size of $Q$ frees the weight $w$ from the units of the reward. The rest is TD3:
+# two critics, a little noise on the next action so that the target cannot sit on a sharp peak, and
+# an actor that moves only every second step. **ReBRAC** ([Tarasov et al.,
+# 2023](bibliography.md#tarasov2023)) is the same learner after careful tuning. Its main changes are
+# LayerNorm in the critics, and a second cloning penalty, on the next action inside the target.
 #
 # ### IQL: never ask about an unlogged action
 #
-# All the critics so far are still evaluated at the actor's actions. Implicit Q-learning (Kostrikov
-# et al., 2022) avoids even that. It wants the best value among the *logged* actions, and gets it by
-# a lopsided regression. With $u = Q(s, a) - V(s)$ and an *expectile* $\tau$ above one half,
+# All the critics so far are still evaluated at the actor's actions. **Implicit Q-learning** (IQL;
+# [Kostrikov et al., 2022](bibliography.md#kostrikov2022)) avoids even that. Q-learning wants the
+# value of the best action in the next state. IQL asks an easier question: how good are the *better
+# logged* actions there?
+#
+# Take a state in which two actions were logged equally often, worth 0 and 1. Their mean, ½,
+# minimizes the squared error. Now count an error from below nine times as much as one from above.
+# The minimizer moves up to 0.9. This is the 0.9 **expectile**. In general, for $\tau$ between 0 and
+# 1,
 #
 # $$
-# V \leftarrow \arg\min_V\ \mathbb{E}_{\text{log}}\ \big|\tau - \mathbf{1}[u < 0]\big|\, u^2,
-# \qquad
-# Q \leftarrow \arg\min_Q\ \mathbb{E}_{\text{log}} \big(r + \gamma V(s') - Q(s, a)\big)^2 .
+# V(s) = \arg\min_v\ \mathbb{E}_{a \sim \pi_b}\Big[\, \big|\tau - \mathbf{1}[Q < v]\big|\, (Q(s, a)
+# - v)^2 \Big] . \tag{5.9}
 # $$
 #
-# Falling short of an action's value costs $\tau$, and overshooting only $1 - \tau$, so $V$ is drawn
-# upwards. The policy is extracted as in AWAC, with $u$ as the advantage. In our one state, the
-# minimum is a weighted mean whose weights depend on the answer, and a few rounds find it.
+# > **Proposition 5.2 (an expectile tends to the best logged value).** Let $Q(s, \cdot)$ be bounded.
+# > As $\tau \to 1$, $V(s)$ rises to the largest value $m$ among the actions that $\pi_b$ takes.
+#
+# *Proof.* At the minimum the derivative is zero, so the pull from above balances the pull from
+# below: $\tau\, \mathbb{E}(Q - V)_+ = (1-\tau)\, \mathbb{E}(V - Q)_+$, where $(\cdot)_+$ is the
+# positive part. A larger $\tau$ needs a larger $V$ to balance. $V$ cannot pass $m$, where the left
+# side vanishes. As $\tau \to 1$ the right side goes to zero, so $\mathbb{E}(Q - V)_+$ does too.
+# That cannot happen while $V$ stays a fixed distance below $m$, since actions above it would keep a
+# fixed share of the log. ∎
+#
+# In our one state, the minimum is a weighted mean whose weights depend on the answer, and a few
+# rounds find it.
 
 
 # %%
@@ -310,15 +414,18 @@ record(value_by_expectile=levels, best_logged=q[logged].max(), best_anywhere=q.m
 
 # %% [markdown]
 # At one half, $V$ is the value of the behavior policy. Towards one it is the value of the best
-# logged action, and the mirage never enters.
-#
-# ## Two logs, two leashes
-#
-# We return to the pendulum of chapter 4, with two logs of the same size. The **narrow** log is all
-# from the expert. The **mixed** log is one quarter expert, one quarter a medium policy that swings
-# up but never balances, and half random.
+# logged action, and the critic's error at the far right never enters. So IQL regresses $Q$ on
+# $r + \gamma V(s')$, fits $V$ by (5.9), and needs no actor to do either. The policy is extracted at
+# the side, by (5.7) with $Q - V$ as the advantage.
 
-# %% tags=["nbval-ignore-output"]
+# %% [markdown]
+# ## Two learners from scratch
+#
+# We return to the pendulum of [chapter 4](04_distribution_shift.ipynb), with two logs of the same
+# size. The *narrow* log is all from the expert. The *mixed* log is one quarter expert, one quarter
+# a medium policy that swings up but never balances, and half random.
+
+# %% tags=["hide-input", "nbval-ignore-output"]
 pendulum = "Pendulum-v1"
 logs = {
     kind: control.dataset(pendulum, kind, n_steps=n_logged, seed=seed)
@@ -333,66 +440,178 @@ for ax, kind in zip(axes, ("narrow", "mixed"), strict=True):
     ax.set(title=f"The {kind} log", xlabel="angle from upright")
 axes[0].set(ylabel="angular speed")
 fig.colorbar(dots, label="logged torque")
-plt.show()
+figure(
+    "5.3",
+    "The two logs. Each dot is a row, colored by its action.",
+    alt="Two scatter plots of angle against speed. In the narrow log each region has one "
+    "color. The mixed log fills the plane, with red and blue side by side.",
+)
 record(mean_return=pd.Series({k: x.returns().mean().item() for k, x in logs.items()}), tolerance=30)
 
 # %% [markdown]
 # In the narrow log each state has in effect one action, so the data say almost nothing about what
 # another would do. In the mixed log, red and blue lie side by side nearly everywhere.
 #
-# Each learner has one setting that acts as the length of its leash. We try a short leash on the
-# narrow log and a long one on the mixed log; in the next section we swap them. All else is equal,
-# and SAC, with no leash at all, runs beside them. These are short runs of small networks on the
-# book's own data: they show mechanisms, and they do not rank the methods.
-#
-# The library adds safeguards to the formulas above. Critics have LayerNorm, BEAR's budget is
-# counted from its floor and its actor has a weak cloning term, and AWAC's weights are kept between
-# 0.3 and 5. We take those out, so that the leash alone is at work. Some runs are meant to fail, so
-# we silence the warning that a diverging critic draws.
-
-# %%
-warnings.simplefilter("ignore", learners.DivergenceWarning)
-leashes = {  # name: (algorithm, setting, short, long)
-    "BEAR": ("bear", "mmd_threshold", 0.05, 0.3),
-    "KL, plain prior": ("abm", "kl_threshold", 0.02, 0.5),
-    "ABM": ("abm", "kl_threshold", 0.02, 0.5),
-    "AWAC": ("awac", "temperature", 3.0, 0.1),
-    "TD3+BC": ("td3bc", "q_weight", 0.1, 50.0),
-    "IQL": ("iql", "temperature", 3.0, 0.1),
-}
-extras = {
-    "BEAR": {"n_target_samples": 4, "above_floor": False, "cloning_weight": 0},
-    "KL, plain prior": {"prior": "plain"},
-    "AWAC": {"min_weight": 0, "max_weight": 100},
-}
-algorithms = {"cloning": "bc"} | {name: row[0] for name, row in leashes.items()} | {"SAC": "sac"}
-shared = {"seed": seed, "n_seeds": n_seeds, "device": device, "gamma": gamma, "layer_norm": False}
-shared |= {"hidden_sizes": hidden_sizes, "batch_size": batch_size, "learning_rate": learning_rate}
+# Both learners need the same few tools. We shrink the states and the torques to about unit size,
+# and standardize the rewards.
 
 
 # %%
+def network(n_inputs, n_outputs=1):
+    nn = torch.nn
+    layers = nn.Linear(n_inputs, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()
+    return nn.Sequential(*layers, nn.Linear(64, n_outputs))
+
+
+def batches(log):
+    r = (log.reward - log.reward.mean()) / log.reward.std()
+    rows = [
+        x.float() for x in (log.state / units, log.action / 2, r[:, None], log.next_state / units)
+    ]
+    for batch in torch.randint(log.n_steps, (steps, 128)):
+        yield [x[batch] for x in rows]
+
+
+def both(critics, s, a):
+    return torch.stack([q(torch.cat([s, a], -1)) for q in critics])
+
+
+def descend(optimizer, loss):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+@torch.no_grad()
+def trail(slow, fast):
+    for old, new in zip(slow.parameters(), fast.parameters(), strict=True):
+        old.lerp_(new, 0.05)
+
+
+units = torch.tensor([1, 1, 8])
+
+# %% [markdown]
+# Here is TD3+BC. Its target actor is left out, to keep it short.
+
+
+# %%
+def our_td3bc(log, w):
+    actor, critics = network(3), torch.nn.ModuleList(network(4) for _ in range(2))
+    targets = copy.deepcopy(critics)
+    for_actor, for_critics = (torch.optim.Adam(x.parameters(), 2e-3) for x in (actor, critics))
+    for k, (s, a, r, s_next) in enumerate(batches(log)):
+        with torch.no_grad():
+            noise = (0.2 * torch.randn_like(a)).clamp(-0.5, 0.5)
+            a_next = (actor(s_next).tanh() + noise).clamp(-1, 1)
+            y = r + gamma * both(targets, s_next, a_next).amin(0)
+        descend(for_critics, (both(critics, s, a) - y).square().mean())
+        trail(targets, critics)
+        if k % 2:  # equation (5.8)
+            own = actor(s).tanh()
+            value = both(critics[:1], s, own)
+            descend(for_actor, ((own - a) ** 2 - w * value / value.abs().mean().detach()).mean())
+    return actor
+
+
+# %% [markdown]
+# And here is IQL. Look for an action that does not come from the log: the critics never see one.
+# Its three losses train three different networks, so one optimizer can descend their sum. For a
+# Gaussian of fixed width, the log-likelihood in (5.7) is a squared error.
+
+
+# %%
+def our_iql(log, expectile, temperature):
+    actor, value, critics = (
+        network(3),
+        network(3),
+        torch.nn.ModuleList(network(4) for _ in range(2)),
+    )
+    targets = copy.deepcopy(critics)
+    optimizer = torch.optim.Adam(torch.nn.ModuleList([actor, value, critics]).parameters(), 2e-3)
+    for s, a, r, s_next in batches(log):
+        with torch.no_grad():
+            q_logged, y = both(targets, s, a).amin(0), r + gamma * value(s_next)
+        u = q_logged - value(s)
+        value_loss = torch.where(u > 0, expectile, 1 - expectile) * u**2  # equation (5.9)
+        critic_loss = (both(critics, s, a) - y) ** 2
+        weight = (u.detach() / temperature).exp().clamp(max=100)
+        actor_loss = weight * (actor(s).tanh() - a) ** 2  # equation (5.7)
+        descend(optimizer, value_loss.mean() + critic_loss.mean() + actor_loss.mean())
+        trail(targets, critics)
+    return actor
+
+
+# %% tags=["hide-input", "nbval-ignore-output"]
 def true_return(policy):
     """Every policy is tested from the same starts."""
     starts = np.random.default_rng([seed, 1])
     return control.rollout(pendulum, policy, n_test_episodes, starts).returns().mean().item()
 
 
-def trained(name, kind, leash):
-    settings = shared | extras.get(name, {})
-    if name in leashes:
-        _, setting, short, long = leashes[name]
-        settings[setting] = short if leash == "short" else long
-    run = learners.Run(algorithms[name], logs[kind], **settings)
-    run.train(steps, report_every=steps, score=true_return)
-    return run
+def deployed(actor):
+    return policies.GaussianPolicy(lambda s: 2 * actor((s / units).float()).tanh().detach(), 0.01)
 
 
-narrow = pd.DataFrame({n: trained(n, "narrow", "short").curves.score for n in algorithms})
-mixed = pd.DataFrame({n: trained(n, "mixed", "long").curves.score for n in algorithms})
+torch.manual_seed(seed)
+actors = {"our TD3+BC": our_td3bc(logs["mixed"], 50.0), "our IQL": our_iql(logs["mixed"], 0.7, 0.3)}
+from_scratch = pd.Series({name: true_return(deployed(x)) for name, x in actors.items()})
+mixed_return = logs["mixed"].returns().mean().item()
+record(on_the_mixed_log=from_scratch, tolerance=500)
+full = {"needs_full_size": True}
+claim(
+    "Both of our learners beat the mixed log by 200",
+    from_scratch.min() - mixed_return,
+    above=200,
+    **full,
+)
+
+# %% [markdown]
+# Both improve on the log that they were given. From here on we use the library's versions, which
+# train several seeds at once.
+
+# %% [markdown]
+# ## How strong a constraint?
+#
+# Each learner has a setting that acts as the strength of its constraint. We try a strong one on the
+# narrow log and a weak one on the mixed log. All else is equal, and SAC, with no constraint at all,
+# runs beside them. These are short runs of small networks, with settings that we chose by hand:
+# they show mechanisms, and they do not rank the methods.
+#
+# The library adds safeguards to the formulas above. Critics have LayerNorm, BEAR's budget is
+# counted from its floor and its actor has a weak cloning term, and AWAC's weights are kept between
+# 0.3 and 5. We take those out, so that the constraint alone is at work. Some runs are meant to
+# fail, so we silence the warning that a diverging critic draws.
 
 # %%
+warnings.simplefilter("ignore", learners.DivergenceWarning)
+bear = {"n_target_samples": 4, "above_floor": False, "cloning_weight": 0}
+awac = {"min_weight": 0, "max_weight": 100}
+recipes = {  # name: (algorithm, strong constraint, weak constraint)
+    "cloning": ("bc", {}, {}),
+    "filtered cloning": ("filtered_bc", {}, {}),
+    "BEAR": ("bear", bear | {"mmd_threshold": 0.05}, bear | {"mmd_threshold": 0.3}),
+    "ABM": ("abm", {"kl_threshold": 0.02}, {"kl_threshold": 0.5}),
+    "AWAC": ("awac", awac | {"temperature": 3.0}, awac | {"temperature": 0.1}),
+    "TD3+BC": ("td3bc", {"q_weight": 0.1}, {"q_weight": 50.0}),
+    "IQL": ("iql", {"temperature": 3.0}, {"temperature": 0.3}),
+    "SAC": ("sac", {}, {}),
+}
+shared = {"seed": seed, "n_seeds": n_seeds, "device": device, "gamma": gamma, "layer_norm": False}
+shared |= {"hidden_sizes": hidden_sizes, "batch_size": batch_size, "learning_rate": learning_rate}
+
+
+def scores_of(algorithm, kind, settings):
+    run = learners.Run(algorithm, logs[kind], **shared, **settings)
+    return run.train(steps, report_every=steps, score=true_return).score
+
+
+narrow = pd.DataFrame({k: scores_of(x, "narrow", strong) for k, (x, strong, _) in recipes.items()})
+mixed = pd.DataFrame({k: scores_of(x, "mixed", weak) for k, (x, _, weak) in recipes.items()})
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+algorithms = {name: recipe[0] for name, recipe in recipes.items()}
 expert_return = true_return(control.logging_policy(pendulum, "expert"))
-panels = {"Narrow log, short leash": narrow, "Mixed log, long leash": mixed}
+panels = {"Narrow log, strong constraint": narrow, "Mixed log, weak constraint": mixed}
 
 fig, axes = plt.subplots(1, 2, figsize=(9, 3.6), sharex=True, sharey=True)
 for ax, (title, scores) in zip(axes, panels.items(), strict=True):
@@ -405,79 +624,107 @@ for ax, (title, scores) in zip(axes, panels.items(), strict=True):
 axes[0].set_yticks(range(len(algorithms)), algorithms)
 axes[0].invert_yaxis()
 axes[1].legend(loc="center left")
-plt.show()
+figure(
+    "5.4",
+    f"Eight learners on two Pendulum logs, after {steps:,} updates.",
+    alt="Dots for each learner's seeds. On the narrow log cloning, AWAC, TD3+BC and IQL match "
+    "the expert, and SAC and filtered cloning are worst. On the mixed log cloning is "
+    "worst, and the others are near the expert.",
+)
 
-# %% tags=["nbval-ignore-output"]
 means = pd.DataFrame({"narrow": narrow.mean(), "mixed": mixed.mean()})
 record(mean_over_seeds=means, tolerance=450)
-
-constrained = means.loc[list(leashes)]
+constrained = means.loc[["BEAR", "ABM", "AWAC", "TD3+BC", "IQL"]]
 claim(
     "On the narrow log every constrained learner beats SAC: the smallest lead",
     constrained.narrow.min() - means.narrow["SAC"],
     above=200,
-    needs_full_size=True,
+    **full,
 )
 claim(
-    "On the mixed log the best constrained learner beats cloning: its lead",
-    constrained.mixed.max() - means.mixed["cloning"],
-    above=400,
-    needs_full_size=True,
+    "There AWAC, TD3+BC and IQL each come within 150 of the expert",
+    expert_return - constrained.narrow[2:].min(),
+    below=150,
+    **full,
+)
+claim(
+    "On the mixed log every constrained learner beats cloning: the smallest lead",
+    constrained.mixed.min() - means.mixed["cloning"],
+    above=200,
+    **full,
 )
 
 # %% [markdown]
-# The two panels are nearly mirror images. On the narrow log SAC fails, as it did on the cheetah,
-# and cloning is as good as the expert. There is nothing to improve, so the most that a constraint
-# can do is to get out of cloning's way. The learners that fit logged actions directly manage it.
-# BEAR and the two KL learners copy a *model* of the log, which is a copy of a copy, and in so short
-# a run they tend to lag.
+# The two panels are nearly mirror images. On the narrow log SAC fails, as it did in [chapter
+# 4](04_distribution_shift.ipynb), and cloning is as good as the expert. There is nothing to
+# improve, so the most that a constraint can do is to get out of cloning's way. The learners that
+# fit logged actions directly manage it. BEAR and ABM, which stay near a *model* of the log, do not.
+# That is a failure, and this experiment does not say whether the model is to blame or a budget that
+# is met only on average over the states.
 #
 # On the mixed log it is cloning that fails. It averages the expert's torque with the random ones,
 # and is left too weak to lift the pendulum. The others use the rewards to pick out the good
-# actions, from whichever episode they came. Here the order is reversed. Those that climb the critic
-# directly get there first, while AWAC and IQL can only reweight the logged actions, most of which
-# are random, and lag. Plain SAC does as well as any: where the log covers everything, no leash is
-# needed.
+# actions, from whichever episode they came. But so does plain SAC: where the log covers everything,
+# no constraint is needed.
 #
-# ### The wrong leash
+# IQL is the most delicate of them here. On another seed's log we tried four settings, and an
+# expectile of 0.9 did far worse than the 0.7 that we use.
 #
-# Predict first: which mistake costs more, a long leash on the narrow log or a short one on the
-# mixed log? We ask TD3+BC, the quickest of the five to train.
+# Filtered cloning is nearly as good as any on the mixed log, whose best tenth is the expert's. On
+# the narrow log it falls into a trap. All the episodes there are equally skilled, so the best tenth
+# is the *luckiest* tenth: those that happened to start upright. It never sees a pendulum swung up.
+#
+# ### One setting for both logs?
+#
+# We chose each setting knowing its log. Is there one that serves both? We sweep the weight $w$ of
+# TD3+BC, the quickest to train. Its usual value is 2.5.
 
-# %% tags=["nbval-ignore-output"]
-swapped = {
-    kind: trained("TD3+BC", kind, leash).curves.score.mean()
-    for kind, leash in (("narrow", "long"), ("mixed", "short"))
+# %% tags=["hide-input", "nbval-ignore-output"]
+by_weight = {
+    0.1: {"narrow": narrow["TD3+BC"], "mixed": scores_of("td3bc", "mixed", {"q_weight": 0.1})},
+    2.5: {kind: scores_of("td3bc", kind, {"q_weight": 2.5}) for kind in ("narrow", "mixed")},
+    50: {"narrow": scores_of("td3bc", "narrow", {"q_weight": 50.0}), "mixed": mixed["TD3+BC"]},
 }
-by_leash = pd.DataFrame(
-    {
-        "short leash": {"narrow": means.narrow["TD3+BC"], "mixed": swapped["mixed"]},
-        "long leash": {"narrow": swapped["narrow"], "mixed": means.mixed["TD3+BC"]},
-    }
+by_weight = pd.DataFrame({w: {k: x.mean() for k, x in row.items()} for w, row in by_weight.items()})
+record(td3bc=by_weight.rename_axis(columns="w"), tolerance=600)
+claim(
+    "Each end of the range loses over 400 on one of the two logs",
+    (by_weight.max(axis=1) - by_weight[[0.1, 50]].T).max(axis=1).min(),
+    above=400,
+    **full,
 )
-record(td3bc=by_leash, tolerance=450)
 
 # %% [markdown]
-# Both are costly, and no one setting serves both logs. This is the uncomfortable part of offline
-# RL. We chose those settings with a simulator at hand, and a real user has none. Choosing from the
-# log alone is a problem of off-policy evaluation, which chapter 10 takes up.
+# Each end of the range is ruinous on one log, and in these short runs the usual value is poor on
+# both. This is the uncomfortable part of offline RL. We can read the table because we have a
+# simulator, and a real user has none. Choosing from the log alone is a problem of off-policy
+# evaluation, which [chapter 10](10_collecting_data.ipynb) takes up.
 #
 # ### On the cheetah
 #
 # What do the bare formulas give, with no LayerNorm, no safeguard and no tuning? These results are
-# **stored**: each learner with one setting for two HalfCheetah logs, and the last policy of each of
-# three seeds, with a 95% interval.
+# *stored*: each learner with one setting for the two HalfCheetah logs of [chapter
+# 4](04_distribution_shift.ipynb). Each row is the last policy of three seeds, with a 95% interval,
+# and `q` is the critic's value of it.
 
-# %%
-record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"]).drop(columns="q"))
+# %% tags=["hide-input"]
+record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"]))
 
 # %% [markdown]
-# On the medium log four of the five improve on the runner that wrote it. TD3+BC does not. Its
-# leash is too long for data so narrow, and its plain critic diverges as SAC's did. The mixed log
-# is far harder. Cloning stands still, and so does BEAR, which stays near a clone. The three that
-# weight logged actions by their advantage can pick out the runners, in some seeds and not in
-# others. Look at those intervals before you rank anything.
+# On the medium log four of the five improve on the runner that wrote it. TD3+BC's critic diverges,
+# and on the broad log it diverges further and the cheetah runs backwards. So a constraint on the
+# actor is not enough to keep a plain critic stable. In (5.8) the gradient of $Q$ is divided by its
+# size, and a critic that is running away is not restrained by that.
 #
+# On the mixed log cloning stands still, and so does BEAR. Its budget of 0.05 is below the floor of
+# MMD for such broad actions, which turns it into cloning. The three that weight logged actions by
+# their advantage can pick out the runners, in some seeds and not in others. Look at those intervals
+# before you rank anything.
+#
+# These two failures are why the library has its safeguards. [Chapter 10](10_collecting_data.ipynb)
+# shows the same learners with them, on six logs.
+
+# %% [markdown]
 # ## Offline first, then online
 #
 # Often we *may* experiment in the end, only not from scratch: a robot that flails at random breaks.
@@ -491,12 +738,11 @@ record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"])
 
 # %%
 warm_up = control.dataset(pendulum, "random", n_steps=1000, seed=seed)
-awac = shared | extras["AWAC"] | {"temperature": 1.0}
-pretrained = learners.Run("awac", logs["medium"], **awac)
+pretrained = learners.Run("awac", logs["medium"], **shared, **awac, temperature=1.0)
 pretrained.train(steps)
 starts = {
     "AWAC, from the medium log": pretrained,
-    "AWAC, from scratch": learners.Run("awac", warm_up, **awac),
+    "AWAC, from scratch": learners.Run("awac", warm_up, **shared, **awac, temperature=1.0),
     "SAC, from scratch": learners.Run("sac", warm_up, **shared),
 }
 online = {}
@@ -507,18 +753,21 @@ for name, run in starts.items():
     scores.loc[offline_steps] = before
     online[name] = scores.set_axis(scores.index - offline_steps).sort_index()
 
-# %%
+# %% tags=["hide-input", "nbval-ignore-output"]
 fig, ax = plt.subplots(figsize=(6.4, 4))
 looks = [("awac", "-"), ("awac", "--"), ("sac", "--")]
 for (name, scores), (method, dashes) in zip(online.items(), looks, strict=True):
-    plots.band(ax, scores.index, scores.T, method, label=name, ls=dashes)
+    ax.plot(scores, color=plots.color(method), ls=dashes, lw=1.2)[0].set_label(name)
 ax.axhline(expert_return, color="k", ls=":", lw=1, label="expert")
 ax.set(xlabel="steps in the simulator", ylabel="true return")
-ax.set_title("Mean over seeds, with two standard errors")
 fig.legend(loc="outside lower center", ncols=2)
-plt.show()
+figure(
+    "5.5",
+    f"Learning online, with a line for each of {n_seeds} seeds.",
+    alt="The pretrained AWAC starts far above the other two and climbs. SAC from scratch "
+    "overtakes it within two thousand steps, and AWAC from scratch is slowest.",
+)
 
-# %% tags=["nbval-ignore-output"]
 progress = pd.DataFrame(
     {
         name: {"start": x.iloc[0].mean(), "end": x.iloc[-1].mean(), "throughout": x.stack().mean()}
@@ -540,118 +789,230 @@ claim(
 # practice supplies what the log lacked: the balancing. The same algorithm from scratch needs
 # thousands of steps to catch up.
 #
-# But look at SAC. A pendulum is so small a problem that a few random episodes cover it, and an
-# unconstrained learner catches up almost at once. What the log buys here is a decent *first*
-# episode. The savings in time that Nair et al. report come from tasks, such as dexterous hands, on
-# which random actions almost never earn a reward.
-#
+# But SAC from scratch *overtakes* it, within a thousand steps or two. A pendulum is so small a
+# problem that a few random episodes cover it, and then a constraint only slows learning down. What
+# the log buys here is a decent *first* episode. The savings in time that [Nair et al.
+# (2020)](bibliography.md#nair2020) report come from tasks, such as dexterous hands, on which random
+# actions almost never earn a reward.
+
+# %% [markdown]
 # ## Summary
 #
-# - Under a KL constraint the best policy is the behavior policy tilted by $e^{Q/\lambda}$.
-# - Matching the distribution is safe and timid. Matching only the support allows more, and MMD on a
-#   few samples approximates it.
-# - BEAR and ABM stay near a *model* of the behavior. AWAC and IQL reweight the logged actions
-#   themselves. TD3+BC adds a cloning term.
-# - Narrow data need a short leash and broad data a long one. Cloning is hard to beat on an expert's
-#   log, and easy to beat on a mixed one.
+# - Under a KL constraint the best policy is the behavior policy tilted by $e^{Q/\lambda}$. AWAC,
+#   IQL and DPO all rest on that formula.
+# - Matching the distribution is safe and timid, and matching only the support allows more. MMD on a
+#   few samples is lenient, but it measures distance and not support.
+# - BCQ, BEAR and ABM stay near a *model* of the behavior. AWAC and IQL reweight the logged actions
+#   themselves. TD3+BC and ReBRAC add a cloning term.
+# - Narrow data need a strong constraint and broad data a weak one.
+# - Always compare with cloning, and with cloning of the best episodes.
 # - The same losses can go on learning online.
 #
 # All of these learners restrain the actor. The next chapter leaves it free, and mends the critic.
-#
+
+# %% [markdown]
 # ## Exercises
+
+# %% [markdown]
+# ### Exercise 5.1: a rare good action
 #
-# **1. Implement.** Fit one Gaussian to the two-habit behavior policy, once by minimizing
-# $\mathrm{KL}(\pi_b \,\|\, \pi)$ and once by minimizing $\mathrm{KL}(\pi \,\|\, \pi_b)$. A grid
-# search will do. Mix a trace of the uniform distribution into $\pi_b$ first. Why is that needed?
+# *Derive.* An action is worth 1 with probability $p$ under the behavior policy, and 0 otherwise.
+# Find the expectile. How high must $\tau$ be for $V$ to get halfway to the best action, if the log
+# takes it once in a hundred times?
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Every Gaussian has some mass where pi_b has none, so without the trace KL(pi || pi_b) is infinite.
-smoothed = 0.999 * behavior + 0.001 / len(actions)
-shapes = torch.cartesian_prod(actions[::4], torch.linspace(0.04, 0.6, 29).to(actions))
-gaussians = (-(((actions - shapes[:, :1]) / shapes[:, 1:]) ** 2) / 2).softmax(-1)
-divergences = {
-    "cloning, KL(b || pi)": shift.kl_divergence(smoothed, gaussians),
-    "constraint, KL(pi || b)": shift.kl_divergence(gaussians, smoothed),
-}
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
 
-# Cloning stretches over both habits and the gap between them. The other direction picks one habit.
-fits = {name: shapes[kl.argmin()].tolist() for name, kl in divergences.items()}
-record(fits=pd.DataFrame(fits, index=["mean", "std"]).T, digits=2)
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The two pulls balance when $\tau p\, (1 - V) = (1-\tau)(1-p)\, V$, so
+#
+# $$
+# V = \frac{\tau p}{\tau p + (1-\tau)(1-p)} .
+# $$
+#
+# Halfway needs $\tau = 1 - p$, which is 0.99. The usual 0.7 barely notices an action so rare.
+# Proposition 5.2 speaks of a limit, and short of it IQL too depends on frequencies.
+#
+# </details>
 
-# %% [markdown]
-# **2. Break.** Tilt the cloned Gaussian of exercise 1 in place of the true $\pi_b$. What happens to
-# the true value as the temperature falls?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-cloned = gaussians[divergences["cloning, KL(b || pi)"].argmin()]
-by_temperature = {
-    t: (shift.tilt(cloned, q, temperature=t) @ q_true).item() for t in (10, 2, 1, 0.5, 0.1)
-}
-
-# It rises, and then falls to the value of the mirage. The model's tail is thin but not empty, and
-# exp(Q / lambda) can lift any tail. A constraint is only as good as the model that it refers to.
-record(value_by_temperature=pd.Series(by_temperature), digits=2)
+# %% tags=["solution", "hide-cell"]
+with solution():
+    rare = (torch.arange(100) == 0).double()
+    record(at_0_7=expectile_of(rare, 0.7), at_0_99=expectile_of(rare, 0.99), digits=3)
 
 # %% [markdown]
-# **3. Implement.** Run ABM's prior in the one state, with true rewards for $R_t$ and the prior
-# itself as the policy. Keep the logged actions that are at least as good as the current value, take
-# the mean of their rewards as the new value, and repeat. Where does it end, and what is the price?
+# ### Exercise 5.2: the floor of MMD
+#
+# *Derive.* Let $\pi$ and $\pi_b$ be the same distribution, and let $\bar k$ be the mean kernel
+# between two independent draws. Find the expected $\mathrm{MMD}^2$ with $n$ samples a side. What
+# does BEAR's multiplier do if $\epsilon$ is far below the root of that?
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-rewards, rounds = q_true[logged], {}
-kept = torch.ones_like(logged, dtype=torch.bool)
-for k in range(6):
-    value = rewards[kept].mean()
-    rounds[k] = {"value": value.item(), "share of the log kept": kept.double().mean().item()}
-    kept = rewards >= value
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
 
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Each mean within a side holds $n$ diagonal terms, equal to 1, among its $n^2$. All the other terms
+# average $\bar k$, and cancel. What is left is $2\,(1 - \bar k)/n$. If no policy can meet the
+# budget, $\lambda$ grows without end, $Q$ loses its say, and BEAR becomes a slow way of cloning.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    k_bar = (-(draw(behavior, 200) - draw(behavior, 200)).abs() / 2).exp().mean()
+    measured = (mmd(draw(behavior, 4), draw(behavior, 4)) ** 2).mean()
+    record(measured=measured, formula=2 * (1 - k_bar) / 4, digits=2)
+
+# %% [markdown]
+# ### Exercise 5.3: discrete BCQ
+#
+# *Implement.* Write the choice of discrete BCQ: the action with the highest $Q$, among those whose
+# probability under the clone is at least `threshold` times that of its likeliest action. What do
+# the thresholds 0 and 1 give?
+
+
+# %% tags=["exercise"]
+def bcq_choice(q, clone, threshold):
+    """[S] actions, from [S, A] values and [S, A] probabilities."""
+    raise NotImplementedError
+
+
+check(bcq_choice)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The threshold 0 gives Q-learning, and 1 gives cloning. Forbidden actions must get minus infinity.
+# Multiplying by a mask would give them 0, which wins whenever the real values are negative, as on
+# the cliff.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def bcq_choice(q, clone, threshold):
+        allowed = clone >= threshold * clone.amax(-1, keepdim=True)
+        return q.masked_fill(~allowed, -torch.inf).argmax(-1)
+
+    check(bcq_choice)
+
+# %% [markdown]
+# ### Exercise 5.4: the rising bar
+#
+# *Implement.* Run ABM's prior in one state, with the rewards for $R_t$ and the prior itself as the
+# policy. Start from the mean of all the rewards. In each round, keep those that are at least the
+# current value, and take their mean as the new value. Where does it end, and what is the price?
+
+
+# %% tags=["exercise"]
+def rising_bar(rewards, n_rounds):
+    """The value after n_rounds, for [rows] rewards. After no round it is their mean."""
+    raise NotImplementedError
+
+
+check(rising_bar)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
 # It climbs to the best logged action, and fits the prior to ever fewer rows. With noisy rewards,
 # those rows would be the lucky ones rather than the good ones.
-record(rounds=pd.DataFrame(rounds).T, digits=3)
-
-# %% [markdown]
-# **4. Derive.** An action is worth 1 with probability $p$ under the behavior policy, and 0
-# otherwise. Show that the expectile is $\tau p / \big(\tau p + (1-\tau)(1-p)\big)$. How high must
-# $\tau$ be for $V$ to get halfway to the best action, if the log takes it once in a hundred times?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# At the minimum the two pulls balance: tau p (1 - V) = (1 - tau)(1 - p) V. So V = 1/2 needs
-# tau = 1 - p. The usual 0.7 barely notices an action so rare: IQL too depends on frequencies.
-rare = (torch.arange(100) == 0).double()
-for t in 0.7, 0.99:
-    assert np.isclose(expectile_of(rare, t), t * 0.01 / (t * 0.01 + (1 - t) * 0.99))
-record(at_0_7=expectile_of(rare, 0.7), at_0_99=expectile_of(rare, 0.99), digits=3)
-
-# %% [markdown]
-# **5. Derive.** Let $\pi$ and $\pi_b$ be the same distribution, and let $\bar k$ be the mean kernel
-# between two independent draws. Show that with $n$ samples a side, the expected $\mathrm{MMD}^2$ is
-# $2 (1 - \bar k)/n$. What does BEAR's multiplier do if $\epsilon$ is below this floor?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Each mean within a side holds n diagonal terms, equal to 1, among its n^2. All other terms average
-# k-bar and cancel. Below the floor the constraint is always violated, so lambda grows without end,
-# Q loses its say, and BEAR becomes a slow way of cloning.
-k_bar = (-(draw(-1, 1, 200) - draw(-1, 1, 200)).abs() / 2).exp().mean()
-measured = (mmd(draw(-1, 1, 4), draw(-1, 1, 4)) ** 2).mean()
-record(measured=measured, formula=2 * (1 - k_bar) / 4, digits=2)
-
-# %% [markdown]
-# ## References
 #
-# The library's docstring for each learner lists where it departs from its paper.
-#
-# - Fujimoto, S. and Gu, S. (2021). A minimalist approach to offline reinforcement learning.
-#   arXiv:2106.06860.
-# - Gretton, A., Borgwardt, K., Rasch, M., Schölkopf, B. and Smola, A. (2012). A kernel two-sample
-#   test. *Journal of Machine Learning Research* 13.
-# - Kostrikov, I., Nair, A. and Levine, S. (2022). Offline reinforcement learning with implicit
-#   Q-learning. arXiv:2110.06169.
-# - Kumar, A., Fu, J., Tucker, G. and Levine, S. (2019). Stabilizing off-policy Q-learning via
-#   bootstrapping error reduction. arXiv:1906.00949.
-# - Nair, A., Gupta, A., Dalal, M. and Levine, S. (2020). AWAC: accelerating online reinforcement
-#   learning with offline datasets. arXiv:2006.09359.
-# - Siegel, N. et al. (2020). Keep doing what worked: behavioral modelling priors for offline
-#   reinforcement learning. *ICLR*.
+# </details>
 
-# %%
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def rising_bar(rewards, n_rounds):
+        value = rewards.mean()
+        for _ in range(n_rounds):
+            value = rewards[rewards >= value].mean()
+        return value
+
+    check(rising_bar)
+    paid = q_true[logged]
+    bars = pd.Series([rising_bar(paid, k).item() for k in range(5)])
+    kept = bars.map(lambda bar: (paid >= bar).double().mean().item())
+    record(rounds=pd.DataFrame({"value": bars, "share kept next": kept}), digits=3)
+
+# %% [markdown]
+# ### Exercise 5.5: one Gaussian for two habits
+#
+# *Predict.* Fit one Gaussian to the two-habit behavior policy, once by minimizing
+# $\mathrm{KL}(\pi_b \,\|\, \pi)$ and once by minimizing $\mathrm{KL}(\pi \,\|\, \pi_b)$. Sketch
+# what you expect. Why must a trace of the uniform distribution be mixed into $\pi_b$ first?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Every Gaussian has some mass where $\pi_b$ has none, so without the trace the second KL is
+# infinite. Cloning stretches over both habits and the gap between them. The other direction picks
+# one habit, the common one.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    smoothed = 0.999 * behavior + 0.001 / len(actions)
+    shapes = torch.cartesian_prod(actions[::4], torch.linspace(0.04, 0.6, 29).to(actions))
+    gaussians = (-(((actions - shapes[:, :1]) / shapes[:, 1:]) ** 2) / 2).softmax(-1)
+    divergences = {
+        "cloning, KL(b || pi)": shift.kl_divergence(smoothed, gaussians),
+        "constraint, KL(pi || b)": shift.kl_divergence(gaussians, smoothed),
+    }
+    fits = {name: shapes[kl.argmin()].tolist() for name, kl in divergences.items()}
+    record(fits=pd.DataFrame(fits, index=["mean", "std"]).T, digits=2)
+
+# %% [markdown]
+# ### Exercise 5.6: tilt a model
+#
+# *Break.* Suppose that we tilt the cloned Gaussian in place of the true $\pi_b$. What happens to
+# the true value as the temperature falls?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# It rises, and then falls to the value of the critic's worst error. The model's tail is thin but
+# not empty, and $e^{Q/\lambda}$ can lift any tail. A constraint is only as good as the model that
+# it refers to.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    cloned = (-(((actions + 0.38) / 0.38) ** 2) / 2).softmax(-1)
+    by_temperature = {
+        t: (shift.tilt(cloned, q, temperature=t) @ q_true).item() for t in (10, 2, 1, 0.5, 0.1)
+    }
+    record(value_by_temperature=pd.Series(by_temperature), digits=2)
+
+# %% [markdown]
+# ## Further reading
+#
+# Each learner's paper is cited where it appears, and the library's docstring for each lists where
+# we depart from it. [Fujimoto and Gu (2021)](bibliography.md#fujimoto2021) is the best one to start
+# with, since it asks which parts of the earlier methods matter. [Tarasov et al.
+# (2023)](bibliography.md#tarasov2023) ask the same of TD3+BC, and find that small choices of design
+# count for as much as the choice of constraint. [Tarasov et al.
+# (2022)](bibliography.md#tarasov2022) compare single-file versions of most of these learners on the
+# D4RL data of [Fu et al. (2020)](bibliography.md#fu2020).
+
+# %% tags=["hide-input"]
 conclude()

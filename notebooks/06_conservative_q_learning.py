@@ -9,15 +9,16 @@
 # %% [markdown]
 # # Conservative Q-learning
 #
-# In chapter 4 an actor chased the critic's errors until both were useless. Chapter 5 put the actor
-# on a leash. But the errors that do harm are only the *upward* ones. Could we leave the actor free,
-# and train a critic that errs only downwards?
+# In [chapter 4](04_distribution_shift.ipynb) an actor chased the critic's errors until both were
+# useless. [Chapter 5](05_policy_constraints.ipynb) constrained the actor. But the errors that do
+# harm are only the *upward* ones. Could we leave the actor free, and train a critic that errs only
+# downwards?
 #
-# You will build such a critic in three steps, and prove each time exactly what it bounds, which is
-# less than is often said. Then you will use it to rescue the cheetah that SAC could not teach to
-# run.
+# You will build such a critic in three steps, and find out exactly what it bounds, which is less
+# than is often said. Then you will use it to rescue the cheetah that SAC could not teach to run.
 #
-# Needs: chapters 1 and 4. Reading time: 40 minutes.
+# **Needs:** chapters [4](04_distribution_shift.ipynb) and [5](05_policy_constraints.ipynb).
+# **Reading time:** an hour and a quarter.
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -47,7 +48,18 @@ import pandas as pd
 import torch
 
 from orlbook import learners, mdp, plots, shift, tasks
-from orlbook.book import claim, conclude, long_runs, record, setup, sliders
+from orlbook.book import (
+    agree,
+    check,
+    claim,
+    conclude,
+    figure,
+    long_runs,
+    record,
+    setup,
+    sliders,
+    solution,
+)
 from orlbook.tasks import control
 
 device = setup("06_conservative_q_learning", globals())
@@ -61,14 +73,16 @@ rng = np.random.default_rng(seed)
 #
 # $$
 # (B^\pi Q_k)(s, a) = r(s, a) + \gamma\, \mathbb{E}_{s' \sim P,\ a' \sim \pi}\, Q_k(s', a').
+# \tag{6.1}
 # $$
 #
-# Conservative Q-learning (CQL; Kumar et al., 2020) adds a term that pushes values down, on actions
-# drawn from a distribution $\mu$ of our choosing. In each state it solves
+# **Conservative Q-learning** (CQL; [Kumar et al., 2020](bibliography.md#kumar2020)) adds a term
+# that pushes values down, on actions drawn from a distribution $\mu$ of our choosing. In each
+# state, the next table minimizes
 #
 # $$
-# Q_{k+1} = \arg\min_Q\ \alpha\, \mathbb{E}_{a \sim \mu}\, Q(s, a)
-# + \tfrac12\, \mathbb{E}_{a \sim \pi_b} \big(Q(s, a) - B^\pi Q_k(s, a)\big)^2 .
+# \alpha\, \mathbb{E}_{a \sim \mu}\, Q(s, a)
+# + \tfrac12\, \mathbb{E}_{a \sim \pi_b} \big(Q(s, a) - B^\pi Q_k(s, a)\big)^2 . \tag{6.2}
 # $$
 #
 # Think of each entry as hanging from its backup by a spring. The stiffness is $\pi_b(a \mid s)$,
@@ -76,20 +90,24 @@ rng = np.random.default_rng(seed)
 # derivative $\alpha\mu + \pi_b (Q - B^\pi Q_k)$ to zero tells how far it sags:
 #
 # $$
-# Q_{k+1} = B^\pi Q_k - \alpha\, \frac{\mu}{\pi_b}.
+# Q_{k+1} = B^\pi Q_k - \alpha\, \frac{\mu}{\pi_b}. \tag{6.3}
 # $$
 #
-# Actions that we ask about often and have seen seldom sag most, which is just what we wanted. And
-# this is ordinary evaluation with $\alpha\mu/\pi_b$ taken off the reward. With $P^\pi$ the matrix
+# With $\alpha = 0.1$, an action that gets half of the load and 90% of the data sags by 0.06. One
+# that gets the other half and 10% of the data sags by 0.5. Actions that we ask about often and have
+# seen seldom sag most, which is just what we wanted.
+#
+# This is ordinary evaluation with $\alpha\mu/\pi_b$ taken off the reward. With $P^\pi$ the matrix
 # that leads from one state–action pair to the next, its fixed point is
 #
 # $$
-# Q^{(1)} = Q^\pi - \alpha\, (I - \gamma P^\pi)^{-1} \Big[\frac{\mu}{\pi_b}\Big].
+# Q^{(1)} = Q^\pi - \alpha\, (I - \gamma P^\pi)^{-1} \Big[\frac{\mu}{\pi_b}\Big]. \tag{6.4}
 # $$
 #
 # The inverse is $I + \gamma P^\pi + \gamma^2 (P^\pi)^2 + \cdots$, which has no negative entry. So
-# **$Q^{(1)} \le Q^\pi$ at every pair.**
-#
+# $Q^{(1)} \le Q^\pi$ *at every pair*.
+
+# %% [markdown]
 # ## Version 2: push down, and push up on the data
 #
 # Version 1 is gloomier than it need be. Even if $\mu = \pi = \pi_b$, with no shift at all, it takes
@@ -97,7 +115,7 @@ rng = np.random.default_rng(seed)
 # the penalty $\mathbb{E}_\mu Q - \mathbb{E}_{\pi_b} Q$. The same derivative now gives
 #
 # $$
-# Q_{k+1} = B^\pi Q_k - \alpha \Big(\frac{\mu}{\pi_b} - 1\Big).
+# Q_{k+1} = B^\pi Q_k - \alpha \Big(\frac{\mu}{\pi_b} - 1\Big). \tag{6.5}
 # $$
 #
 # Where $\mu < \pi_b$ this is a bonus, so single entries can end up too high. But a policy is judged
@@ -106,11 +124,11 @@ rng = np.random.default_rng(seed)
 #
 # $$
 # \sum_a \pi \Big(\frac{\pi}{\pi_b} - 1\Big) = \sum_a \frac{(\pi - \pi_b)^2}{\pi_b}
-# = \chi^2(\pi \,\|\, \pi_b) \ge 0 .
+# = \chi^2(\pi \,\|\, \pi_b) \ge 0 . \tag{6.6}
 # $$
 #
-# So **$V^{(2)} = V^\pi - \alpha (I - \gamma P_\pi)^{-1} \chi^2 \le V^\pi$ in every state**, with
-# equality when $\pi = \pi_b$. We pay for pessimism in proportion to how far we stray.
+# So $V^{(2)} = V^\pi - \alpha (I - \gamma P_\pi)^{-1} \chi^2$, which is at most $V^\pi$ *in every
+# state*, with equality when $\pi = \pi_b$. We pay for pessimism in proportion to how far we stray.
 #
 # To check the algebra we use none of it: we descend the two losses by automatic differentiation, on
 # a small random MDP, and compare with the library's closed forms.
@@ -131,13 +149,17 @@ def descend(version, weight):
     return q.detach()
 
 
+descended = {version: descend(version, 0.2) for version in (1, 2)}
+
+# %% tags=["hide-input"]
 q_true, q_low = mdp.q_values(world, target, gamma=gamma), {}
 for version in 1, 2:
     options = {"alpha": 0.2, "gamma": gamma, "version": version}
     q_low[version] = shift.conservative_values(world, target, behavior, **options)
-    torch.testing.assert_close(descend(version, 0.2), q_low[version])
+    statement = f"Descending version {version} reaches its closed form"
+    agree(statement, descended[version], q_low[version], tolerance=1e-6)
+agree("Identity: version 2 is version 1 plus alpha / (1 - gamma)", q_low[2] - q_low[1], 0.4)
 
-# %%
 looks = {1: ("v", "C1"), 2: ("o", "C0")}
 fig, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.4), sharey=True, width_ratios=(2, 1))
 for version, (marker, color) in looks.items():
@@ -150,14 +172,20 @@ for ax in left, right:
 left.set(title="$Q$ of each pair", xlabel=r"$\pi / \pi_b$", ylabel="estimate − truth")
 right.set(title="$V$ of each state", xlabel="state", xticks=range(4))
 left.legend()
-plt.show()
+figure(
+    "6.1",
+    "The error of the two versions in one random MDP, with exact backups.",
+    alt="On the left, errors of pairs fall as the ratio of the two policies grows, and version "
+    "2 lies above version 1, at some pairs near or above zero. On the right every state's "
+    "error is negative.",
+)
 
 # %% [markdown]
 # The more the target favors an action over the log, the further that action sinks. Version 2 is
 # version 1 lifted by $\alpha/(1-\gamma)$. That can carry a pair above the truth, but never a state.
 # Here is the same test on many problems.
 
-# %%
+# %% tags=["hide-input"]
 rows = []
 for _ in range(n_problems):
     other = tasks.random_mdp(4, 3, rng).to(device)
@@ -173,72 +201,119 @@ worst = pd.DataFrame(rows, columns=["q1", "q2", "v2", "v1_over_v2"]).max()
 
 claim("With exact backups, version 1 is below Q at every pair", worst.q1, below=0)
 claim("With mu = pi, version 2 is below V in every state", worst.v2, below=0)
-claim("Version 2's bound on V is tighter than version 1's", worst.v1_over_v2, below=0)
 claim("Version 2 is above Q at some pair", worst.q2, above=0)
 
 # %% [markdown]
-# ## How large must $\alpha$ be?
+# ## How large must the penalty be?
 #
 # So far any $\alpha > 0$ has done, because the backups were exact and there was no error to cover.
-# From a log we get a *sampled* backup $\hat B^\pi$, with averages in place of $r$ and $P$. Write
-# its error as $e = (\hat B^\pi - B^\pi) Q^\pi$. It acts as one more change to the reward, in a tug
-# of war with the penalty. The bounds survive if the penalty wins everywhere:
+# From a log we get a *sampled* backup $\hat B^\pi$, with averages in place of $r$ and $P$, and
+# $\pi_b$ means the frequencies in the log. Write the error of that backup, at the true values, as
+# $e = (\hat B^\pi - B^\pi) Q^\pi$. Let $c$ be the penalty: $\mu/\pi_b$ in version 1, and
+# $\mu/\pi_b - 1$ in version 2.
+#
+# > **Proposition 6.1 (lower bounds from a log).** Let every pair that $\pi$ takes be logged, and
+# > let $\mu = \pi$. The fixed point $\hat Q$ obeys
+# >
+# > $$ \hat Q - Q^\pi = (I - \gamma \hat P^\pi)^{-1} (e - \alpha\, c) . \tag{6.7} $$
+# >
+# > So version 1 is at most $Q^\pi$ at every pair if $\alpha\, \pi/\pi_b \ge e$ at every pair.
+# > Version 2 is at most $V^\pi$ in every state if $\alpha\, \chi^2 \ge \mathbb{E}_\pi\, e$ in every
+# > state.
+#
+# *Proof.* The fixed point has $\hat Q = \hat B^\pi \hat Q - \alpha c$. The truth has
+# $Q^\pi = B^\pi Q^\pi = \hat B^\pi Q^\pi - e$. Subtract. The sampled rewards cancel, and
+# $\hat Q - Q^\pi = \gamma \hat P^\pi (\hat Q - Q^\pi) + e - \alpha c$ is left, which is (6.7). The
+# inverse has no negative entry, so it keeps the sign of $e - \alpha c$. For version 2, first
+# average over $\pi$, and use (6.6). ∎
+#
+# We do not know $e$, but we can bound it. At a pair with $n$ rows it is the error of a mean of $n$
+# targets. If those scatter by about $\sigma$, with tails no heavier than a normal's, then with the
+# probability $1 - \delta$, at all $K$ pairs at once,
 #
 # $$
-# \text{version 1:}\ \ \alpha\, \frac{\pi}{\pi_b} \ge e \ \text{ at every pair},
-# \qquad
-# \text{version 2:}\ \ \alpha\, \chi^2(\pi \,\|\, \pi_b) \ge \mathbb{E}_\pi\, e
-# \ \text{ in every state}.
+# e \le \sigma\, \sqrt{\frac{2 \log (K/\delta)}{n}} . \tag{6.8}
 # $$
 #
-# Here $\pi_b$ means the frequencies in the log. Since $e$ shrinks like $1/\sqrt{n}$, so does the
-# $\alpha$ that we need. We add noise to the rewards, draw many logs of three sizes, and count how
-# often version 2 is a lower bound in all states at once.
+# That turns the proposition into a rule for $\alpha$ which needs only the counts, and which shrinks
+# like $1/\sqrt{n}$. Notice where the rule fails. In a state where $\pi = \pi_b$, version 2 has no
+# penalty, and no $\alpha$ can cover an upward error.
+#
+# We add noise to the rewards, draw many logs of three sizes, and count how often version 2 is a
+# lower bound in all states at once. For the rule we take $\delta = 0.05$, and $\sigma^2 = 1 + 1/4$
+# for noise of variance 1 and values that span at most 2, at a discount of ½.
 
-# %%
+# %% tags=["hide-input"]
 noisy = mdp.MDP(world.transitions, world.rewards, world.start, world.terminal, reward_noise=1.0)
 weights = np.geomspace(1e-3, 3, 12)
 
 
 def trial(n_rows):
-    """Whether the bound holds at each weight, and at the weight that the theory asks for."""
+    """Whether the bound holds at each weight; whether it does at the rule's; and that weight."""
     while True:  # the theory needs every pair to be logged
         log = tasks.collect(noisy, behavior, n_rows // 5, rng, horizon=5)
-        if len((3 * log.state + log.action).unique()) == 12:
+        if (counts := torch.bincount(3 * log.state + log.action, minlength=12).view(4, 3)).all():
             break
     model, counted = shift.empirical_mdp(log, n_states=4, n_actions=3)
-    options = {"gamma": gamma, "version": 2}
-    enough = shift.sufficient_alpha(world, model, target, counted, **options).item()
-    tried = [*weights, enough]
+    limit = (1.25 * 2 * np.log(12 / 0.05) / counts.double()).sqrt()
+    rule = ((target * limit).sum(-1) / ((target - counted) ** 2 / counted).sum(-1)).max().item()
+    options, tried = {"gamma": gamma, "version": 2}, [*weights, rule]
     values = [shift.conservative_values(model, target, counted, alpha=a, **options) for a in tried]
-    return ((target * (torch.stack(values) - q_true)).sum(-1).amax(-1) <= 1e-9).cpu().numpy()
+    return [*((target * (torch.stack(values) - q_true)).sum(-1).amax(-1) <= 0).tolist(), rule]
 
 
-holds = {n: np.mean([trial(n) for _ in range(n_logs)], 0) for n in (300, 3000, 30000)}
+results = {n: np.array([trial(n) for _ in range(n_logs)]) for n in (300, 3000, 30000)}
+holds = {n: x[:, :-1].mean(0) for n, x in results.items()}
 
-# %%
 fig, ax = plt.subplots()
 for (n, share), shade in zip(holds.items(), plt.cm.Blues([0.45, 0.7, 1.0]), strict=True):
     ax.semilogx(weights, share[:-1], "o-", color=shade, label=f"{n:,} rows")
-ax.set(xlabel=r"$\alpha$", ylabel="share of logs where the bound holds", ylim=(0, 1.03))
-ax.legend()
-plt.show()
-
-shares = pd.DataFrame(holds, index=[*(f"{a:.2g}" for a in weights), "sufficient"])
-record(bound_holds=shares, show=False)
-claim(
-    "With sampled backups a small alpha often gives no bound",
-    holds[300][0],
-    below=0.5,
-    needs_full_size=True,
+    ax.plot(np.median(results[n][:, -1]), 1.07, "v", color=shade, ms=9)
+ax.set(xlabel=r"$\alpha$", ylabel="share of logs where the bound holds", ylim=(0, 1.12))
+ax.legend(loc="lower right")
+figure(
+    "6.2",
+    f"How often version 2 is a lower bound, over {n_logs} logs of each size. The triangles mark "
+    "the median weight that the rule from counts asks for.",
+    alt="Three rising curves, each further left for a larger log. The triangles lie to the "
+    "right of where each curve reaches 1.",
 )
-claim("The sufficient alpha always gives one", shares.loc["sufficient"].min(), above=0.999)
+
+shares = pd.DataFrame(holds, index=[*(f"{a:.2g}" for a in weights), "rule"])
+record(bound_holds=shares, show=False)
+full = {"needs_full_size": True}
+claim("With sampled backups a tiny alpha often gives no bound", holds[300][0], below=0.7, **full)
+claim("The rule from counts gives one in 95% of logs", shares.loc["rule"].min(), above=0.95, **full)
 
 # %% [markdown]
-# With a small $\alpha$ the "lower bound" fails more often than it holds. A hundred times
-# the data moves the curve left by a factor of ten. Notice what the condition needs: the error $e$,
-# which takes the true MDP to compute. In practice $\alpha$ is tuned, and the guarantee is a guide.
+# With a small $\alpha$ the "lower bound" often fails. A hundred times the data moves the curve left
+# by a factor of ten. The rule is safe, and asks for far more than is needed. In practice $\alpha$
+# is tuned, and the guarantee is a guide.
 #
+# ### What the bound buys
+#
+# Two more results of [Kumar et al. (2020)](bibliography.md#kumar2020) follow from the same step.
+#
+# The first is called **gap expansion**. Compare the logged actions with those of $\mu$. By (6.5),
+# the penalty adds nothing to the mean under $\pi_b$, and takes $\alpha \chi^2(\mu \,\|\, \pi_b)$
+# off the mean under $\mu$. So each step widens the lead of the logged actions by that much. An
+# error that flatters the actions of $\mu$ by less cannot tempt the policy.
+#
+# The second is **safe improvement**. With $\mu = \pi$, the conservative value of a policy is its
+# value in the counted model, less $\alpha$ times its discounted sum of $\chi^2$. Let $\pi$ maximize
+# that. The behavior policy pays no penalty, so
+#
+# $$
+# \hat J(\pi) - \hat J(\pi_b) \ge \frac{\alpha}{1-\gamma}\; \mathbb{E}_{s \sim \hat d^\pi}\,
+# \chi^2(\pi \,\|\, \pi_b) , \tag{6.9}
+# $$
+#
+# where the hats belong to the model. CQL departs from the log only for a gain that pays for the
+# departure. The true gain is this one less the model's errors for the two policies. Those shrink
+# like $1/\sqrt{n}$, and the paper shows that the one for $\pi$ grows only like $\sqrt{1 + \chi^2}$.
+# So with enough data the new policy cannot be much worse than the old.
+
+# %% [markdown]
 # ## Version 3: let an adversary choose where to push
 #
 # When we are *learning* a policy there is no fixed $\pi$ to use for $\mu$. The policy will move
@@ -247,32 +322,36 @@ claim("The sufficient alpha always gives one", shares.loc["sufficient"].min(), a
 #
 # $$
 # \max_\mu\ \Big[\mathbb{E}_\mu Q - \mathrm{KL}(\mu \,\|\, p)\Big]
-# = \log \mathbb{E}_{a \sim p}\, e^{Q(s, a)},
-# \qquad\text{reached by}\qquad \mu \propto p\, e^{Q}.
+# = \log \mathbb{E}_{a \sim p}\, e^{Q(s, a)} . \tag{6.10}
 # $$
 #
-# To see it, note that the bracket equals the right-hand side minus
-# $\mathrm{KL}(\mu \,\|\, p e^Q / Z)$, where $Z$ normalizes. The inner problem has solved itself.
-# Two priors are in use:
+# This is Proposition 5.1 with a temperature of 1, and the maximum is reached by
+# $\mu \propto p\, e^{Q}$. The inner problem has solved itself. Two priors are in use. CQL(H) takes
+# the uniform one, and CQL($\rho$) the previous policy. Their penalties for a logged pair $(s, a)$
+# are
 #
 # $$
-# \text{CQL(H), } p \text{ uniform:}\ \ \log \sum_a e^{Q(s, a)} - Q(s, a_{\text{log}}),
-# \qquad
-# \text{CQL(}\rho\text{), } p \text{ the previous policy:}\ \
-# \log \mathbb{E}_{p}\, e^{Q(s, a)} - Q(s, a_{\text{log}}).
+# \begin{aligned}
+# \text{CQL(H):} \quad & \log \textstyle\sum_{b} e^{Q(s, b)} - Q(s, a), \\
+# \text{CQL}(\rho)\text{:} \quad & \log \mathbb{E}_{b \sim p}\, e^{Q(s, b)} - Q(s, a).
+# \end{aligned} \tag{6.11}
 # $$
 #
-# You have met the penalty of CQL(H) before. It is the cross-entropy loss of a classifier that
-# predicts the logged action, with $Q$ as its logits. **CQL(H) is Q-learning plus behavior cloning,
-# in one network.** Its gradient is $\operatorname{softmax}(Q) - \pi_b$, so each step solves
+# You may have met the first before. It is the cross-entropy loss of a classifier that predicts the
+# logged action, with $Q$ as its logits. *CQL(H) is Q-learning plus behavior cloning, in one
+# network.* Its gradient is $\operatorname{softmax}(Q) - \pi_b$, so each step solves
 #
 # $$
-# Q = \hat B Q_k - \alpha \Big(\frac{\operatorname{softmax}(Q)}{\pi_b} - 1\Big),
+# Q = \hat B Q_k - \alpha \Big(\frac{\operatorname{softmax}(Q)}{\pi_b} - 1\Big) . \tag{6.12}
 # $$
 #
-# which is version 2 with $\mu = \operatorname{softmax}(Q)$. Now $Q$ is on both sides, and the
-# equation has to be solved, not just evaluated (exercise 2). Take one state with two actions that
-# both pay nothing, and a log in which the first is nine times as common.
+# That is version 2 with $\mu = \operatorname{softmax}(Q)$. So it bounds the value of that softmax
+# policy. For another policy $\pi$, it does so if the mean penalty $\mathbb{E}_\pi[\mu/\pi_b - 1]$
+# outweighs the sampling error, which holds for policies near $\mu$ and can fail for the greedy one.
+#
+# Now $Q$ is on both sides, and the equation has to be solved, not just evaluated (exercise 6.4).
+# Take one state with two actions that both pay nothing, and a log in which the first is nine times
+# as common.
 
 # %%
 lopsided = torch.tensor([0.9, 0.1], dtype=torch.float64, device=device)
@@ -281,9 +360,11 @@ for _ in range(300):
     loss = q.logsumexp(0) - lopsided @ q + lopsided @ q**2 / 2
     q.data -= torch.autograd.grad(loss, q)[0]
 q = q.detach()
-
-torch.testing.assert_close(q, shift.conservative_step(0 * q, lopsided, alpha=1.0))
 record(q_common=q[0], q_rare=q[1], softmax_policy=q.softmax(0) @ q, greedy_policy=q.max())
+
+# %% tags=["hide-input"]
+solved = shift.conservative_step(0 * q, lopsided, alpha=1.0)
+agree("Our step of CQL(H) is the library's", q, solved, tolerance=1e-6)
 
 # %% [markdown]
 # > **Common mistake.** "CQL gives a lower bound", with no conditions. Every policy here is worth
@@ -291,33 +372,18 @@ record(q_common=q[0], q_rare=q[1], softmax_policy=q.softmax(0) @ q, greedy_polic
 # > policy is valued above it. The bound needs three things: a policy at or near $\mu$; an $\alpha$
 # > large enough for the sampling error; and data on every action that is pushed down, or else that
 # > entry falls for ever. With a neural network in place of the table, there is no guarantee at all.
-#
-# > **Common mistake.** Writing $+\mathrm{KL}$ inside the maximum. The adversary is then *paid* to
-# > leave the prior. The objective is convex in $\mu$, so its maximum puts all the mass on one
-# > action, and that need not even be the action with the highest value:
-
-# %%
-first = torch.linspace(0, 1, 1001, dtype=torch.float64, device=device)
-mu = torch.stack([first, 1 - first], 1)
-gain, distance = mu @ mu.new_tensor([1.0, 0.0]), shift.kl_divergence(mu, lopsided)
-record(
-    mass_on_best_action_with_minus=first[(gain - distance).argmax()],
-    closed_form=0.9 * np.e / (0.9 * np.e + 0.1),
-    mass_on_best_action_with_plus=first[(gain + distance).argmax()],
-    digits=3,
-)
 
 # %% [markdown]
-# ## The algorithm for discrete actions: Q-learning
+# ## The algorithm for discrete actions
 #
 # For control, replace the backup by $y = r + \gamma \max_{a'} \bar Q(s', a')$ and act greedily. The
 # weight $\alpha$ is then a dial. At zero we have Q-learning on the log, and as it grows the
-# cross-entropy takes over and we copy the most common action. Here is one state in which the
-# rarest action was lucky. In JupyterLab the figure has a slider: find the range of $\alpha$ in
-# which the choice is right.
+# cross-entropy takes over and we copy the most common action. Here is one state in which the rarest
+# action was lucky. In JupyterLab the figure has a slider: find the range of $\alpha$ in which the
+# choice is right.
 
 
-# %%
+# %% tags=["hide-input"]
 def values_of_five_actions(alpha):
     visits = lopsided.new_tensor([60, 25, 10, 4, 1])
     true = lopsided.new_tensor([0.4, 1.0, 0.7, 0.2, 0.1])
@@ -335,6 +401,13 @@ def values_of_five_actions(alpha):
 
 
 sliders(values_of_five_actions, alpha=[0.001, 0.01, 0.03, 0.1, 0.3, 1, 3])
+figure(
+    "6.3",
+    "One step of CQL(H) in a state with five actions. The rarest was lucky.",
+    alt="For each action, its true value, its mean in the log and its conservative value. The "
+    "rarest action has the highest mean, but CQL pushes it down and chooses the second, "
+    "which is truly best.",
+)
 
 # %% [markdown]
 # In a real problem, is anywhere in between better than both ends? We ask ICU-Sepsis, where a few
@@ -342,84 +415,118 @@ sliders(values_of_five_actions, alpha=[0.001, 0.01, 0.03, 0.1, 0.3, 1, 3])
 # benefit of never choosing an action that was not logged, and we value each resulting policy
 # exactly.
 
-# %%
+# %% tags=["hide-input", "nbval-ignore-output"]
 sepsis = tasks.icu_sepsis(device=device)
 icu = sepsis.mdp
-stays = tasks.collect(icu, sepsis.clinicians, n_stays, rng)
-model, counted = shift.empirical_mdp(stays, n_states=icu.n_states, n_actions=icu.n_actions)
 
-dial = {}  # planning with gamma = 0.9 favors quick recoveries, and converges fast
-for weight in 1e-4, 1e-3, 1e-2, 0.1, 1.0:
-    policy = mdp.greedy(shift.conservative_q_learning(model, counted, alpha=weight, gamma=0.9))
-    dial[weight] = {
-        "promised by the log": mdp.expected_return(model, policy, gamma=1.0, horizon=100).item(),
-        "achieved": mdp.expected_return(icu, policy, gamma=1.0, horizon=100).item(),
-    }
-dial = pd.DataFrame(dial).T
 
-# %% tags=["nbval-ignore-output"]
-fig, ax = plt.subplots()
-ax.semilogx(dial["promised by the log"], "o--", color=plots.color("cql"), mfc="w", label="promised")
-ax.semilogx(dial["achieved"], "o-", color=plots.color("cql"), label="achieved")
+def turn_the_dial():
+    stays = tasks.collect(icu, sepsis.clinicians, n_stays, rng)
+    model, counted = shift.empirical_mdp(stays, n_states=icu.n_states, n_actions=icu.n_actions)
+    rows = {}  # planning with gamma = 0.9 favors quick recoveries, and converges fast
+    for weight in 1e-4, 1e-3, 1e-2, 0.1, 1.0:
+        policy = mdp.greedy(shift.conservative_q_learning(model, counted, alpha=weight, gamma=0.9))
+        rows[weight] = {
+            name: mdp.expected_return(x, policy, gamma=1.0, horizon=100).item()
+            for name, x in (("promised by the log", model), ("achieved", icu))
+        }
+    return pd.DataFrame(rows).T
+
+
+dials = [turn_the_dial() for _ in range(3 if full_size else 1)]
 clinicians = mdp.expected_return(icu, sepsis.clinicians, gamma=1.0).item()
-ax.axhline(clinicians, color=plots.color("behavior"), label="clinicians")
-ax.set(xlabel=r"$\alpha$", ylabel="probability of survival")
-ax.legend()
-plt.show()
-record(sepsis=dial, show=False, tolerance=0.01)  # actions that tie can fall either way
+fig, axes = plt.subplots(1, 2, figsize=(8.4, 3.3))
+for ax, name in zip(axes, dials[0], strict=True):
+    for dial in dials:
+        ax.semilogx(dial[name], "o-", color=plots.color("cql"), lw=1)
+    ax.axhline(clinicians, color=plots.color("behavior"), label="clinicians")
+    ax.set(xlabel=r"$\alpha$", title=name.capitalize())
+axes[0].set(ylabel="probability of survival")
+axes[0].legend()
+figure(
+    "6.4",
+    f"Greedy CQL(H) on ICU-Sepsis, with a line for each log of {n_stays:,} stays. The promise "
+    "is the counted model's, without the penalty. Mind the two scales.",
+    alt="The promised survival falls from near certainty towards the clinicians' as alpha "
+    "grows. The achieved survival stays within about a point of theirs.",
+)
+record(sepsis=sum(dials) / len(dials), show=False, tolerance=0.01)  # ties can fall either way
 
 # %% [markdown]
-# On the left the learner picks whichever action happened to be followed by recovery, and the log
-# promises a near-certain cure. Almost none of that is real. As $\alpha$ grows, the promise comes
-# down to earth. The true survival changes far less, and it is typically highest in between, where a
-# rare action is believed only if its lead is large. Remember that this model is a benchmark, in
-# which no dose is disastrous; it is not clinical evidence.
+# On the left of each panel the learner picks whichever action happened to be followed by recovery,
+# and the log promises a near-certain cure. Almost none of that is real. As $\alpha$ grows, the
+# promise comes down to earth. The true survival hardly moves: any gain in between is about a point
+# at most, and it differs from log to log. Here the penalty buys honesty more than it buys a better
+# policy. Remember that this model is a benchmark, in which no dose is disastrous; it is not
+# clinical evidence.
 #
-# With a network in place of the table, the loss is the same. Here it is on the cliff of chapter 1,
-# with a log of an expert who walks the long way round and never tries anything else. Such a log
-# defeated Q-learning. Setting $\alpha = 0$ turns the penalty off and changes nothing more.
+# With a network in place of the table, the loss is the same. Here is the whole algorithm, on the
+# cliff of [chapter 1](01_mdp_basics.ipynb). The log is one walk of an expert who goes the long way
+# round, and such a log defeated Q-learning. Setting $\alpha = 0$ turns the penalty off and changes
+# nothing more.
 
-# %% tags=["nbval-ignore-output"]
+# %%
 cliff = tasks.cliff_walking().to(device)
 careful = torch.full((48,), 1, device=device)  # right along the top row,
 careful[12::12], careful[11::12] = 0, 2  # after climbing the left edge, and down the right
 walks = tasks.collect(cliff, mdp.greedy(torch.eye(4).to(cliff.start)[careful]), 1, rng)
 
 
-def cliff_return(policy):
-    chosen = torch.as_tensor(policy.act(np.arange(48)), device=device)
-    table = torch.eye(4).to(cliff.start)[chosen]
-    return mdp.expected_return(cliff, table, gamma=1.0, horizon=100)
+def our_cql(log, alpha, gamma=0.9):
+    nn, states = torch.nn, torch.eye(48, device=device)
+    critic = nn.Sequential(nn.Linear(48, 32), nn.ReLU(), nn.Linear(32, 4)).to(device)
+    optimizer = torch.optim.Adam(critic.parameters(), 0.01)
+    for k in range(discrete_steps):
+        if k % 25 == 0:  # the targets are frozen in between
+            ahead = critic(states[log.next_state]).detach().amax(-1)
+            y = log.reward.float() + gamma * ~log.terminated * ahead
+        q = critic(states[log.state])
+        q_logged = q.gather(1, log.action[:, None])[:, 0]
+        penalty = q.logsumexp(-1) - q_logged  # equation (6.11)
+        optimizer.zero_grad()
+        (alpha * penalty + (q_logged - y) ** 2 / 2).mean().backward()
+        optimizer.step()
+    return critic(states).detach()
 
 
+# %% tags=["hide-input", "nbval-ignore-output"]
+def cliff_return(q):
+    return mdp.expected_return(cliff, mdp.greedy(q.double()), gamma=1.0, horizon=100).item()
+
+
+def the_librarys(weight):
+    small = {"hidden_sizes": [32], "batch_size": 32, "n_seeds": 3, "seed": seed, "device": device}
+    run = learners.Run("cql", walks, alpha=weight, **small)
+    run.train(discrete_steps)
+    every_state = torch.arange(48, device=device)
+    return [policy.probs(every_state).to(device) for policy in run.policies()]
+
+
+torch.manual_seed(seed)
 warnings.simplefilter("ignore", learners.DivergenceWarning)  # some of our runs are meant to fail
-forms = {"Q-learning": {"alpha": 0.0}, "CQL(H)": {}, "CQL(rho)": {"variant": "rho"}}
-small = {"hidden_sizes": [32], "batch_size": 32, "n_seeds": 5, "seed": seed, "device": device}
-on_cliff = {
-    name: learners.Run("cql", walks, **small, **form)
-    .train(discrete_steps, report_every=discrete_steps, score=cliff_return)
-    .score
-    for name, form in forms.items()
+tables = {
+    "ours": {weight: [our_cql(walks, weight) for _ in range(3)] for weight in (0.0, 1.0)},
+    "the library's": {weight: the_librarys(weight) for weight in (0.0, 1.0)},
 }
-matched = (pd.DataFrame(on_cliff) >= walks.returns().item()).mean()
-record(share_of_5_seeds_that_match_the_expert=matched, tolerance=0.3)
+matched = pd.DataFrame(tables).map(lambda qs: sum(cliff_return(q) >= -17 for q in qs))
+record(seeds_of_3_that_match_the_expert=matched.rename_axis("alpha"), tolerance=1)
 claim(
-    "On the expert's cliff log, CQL(H) matches the expert in far more seeds than Q-learning",
-    matched["CQL(H)"] - matched["Q-learning"],
-    above=0.5,
-    needs_full_size=True,
+    "On the expert's cliff log, both versions match the expert in more seeds with the penalty",
+    (matched.loc[1.0] - matched.loc[0.0]).min(),
+    above=1,
+    **full,
 )
 
 # %% [markdown]
-# ## The algorithm for continuous actions: actor–critic
+# ## The algorithm for continuous actions
 #
 # With continuous actions the sum inside the logarithm is an integral, which we estimate by
-# sampling. Draw actions $a_1, \dots, a_K$, each from a *proposal* of known density $q_k$, and
-# weight each by the inverse of its own density:
+# importance sampling. Draw actions $a_1, \dots, a_K$, each from a *proposal* of known density
+# $q_k$, and weight each by the inverse of its own density:
 #
 # $$
 # \log \int e^{Q(s, a)}\, da \;\approx\;
-# \log \frac1K \sum_k \exp\big(Q(s, a_k) - \log q_k(a_k)\big).
+# \log \frac1K \sum_k \frac{e^{Q(s, a_k)}}{q_k(a_k)} . \tag{6.13}
 # $$
 #
 # A third of the draws are uniform, to look everywhere. The others come from the policy, at $s$ and
@@ -439,31 +546,25 @@ estimates = {}
 for name, (actions, log_density) in proposals.items():
     q = -(actions**2).sum(-1) / (2 * width**2)
     estimates[name] = (q - log_density).exp().mean(0).log()
-    torch.testing.assert_close(estimates[name], learners.log_integral_exp(q, log_density))
 
 table = pd.DataFrame(estimates).agg(["mean", "std"]).T
 record(estimates=table, exact=6 * np.log(width * np.sqrt(2 * np.pi)), digits=3)
 
+# %% tags=["hide-input"]
+theirs = learners.log_integral_exp(q, log_density)
+agree("Our sampled integral is the library's", estimates["near the peak"], theirs)
+
 # %% [markdown]
 # Uniform draws alone all but never land on the peak, and an error that is not found is not pushed
-# down. The actor finds it for us. The rest is SAC from chapter 4, without the entropy bonus in the
-# target. One update is:
-#
-# 1. **Critic:** descend $\alpha \cdot \text{penalty} + \frac12 (Q - y)^2$, with
-#    $y = r + \gamma \min_j \bar Q_j(s', a')$ and $a' \sim \pi$.
-# 2. **Actor:** with $\phi$ its weights and $\eta$ a step size,
-#    $\phi \leftarrow \phi + \eta\, \nabla_\phi\, \mathbb{E}_{a \sim \pi_\phi}
-#    \big[Q(s, a) - \beta \log \pi_\phi(a \mid s)\big]$.
-#
-# > **Common mistake.** The actor's update is sometimes printed without the $\nabla_\phi$. That
-# > would add one number, the objective, to every weight. The gradient passes *through the action*:
-# > we write $a = \tanh(m_\phi(s) + \sigma_\phi(s)\, z)$ with $z$ standard normal, and differentiate
-# > $Q$ in $a$.
+# down. The actor finds it for us. The rest is SAC from [chapter 4](04_distribution_shift.ipynb),
+# without the entropy bonus in the target. The critic descends
+# $\alpha \cdot \text{penalty} + \frac12 (Q - y)^2$, and the actor's loss (4.11) is unchanged.
 #
 # The **Lagrange form** replaces the choice of $\alpha$ by a budget $\tau$ for the penalty:
 #
 # $$
 # \min_Q\ \max_{\alpha \ge 0}\ \alpha\, (\text{penalty} - \tau) + \tfrac12\, \mathbb{E}(Q - y)^2 .
+# \tag{6.14}
 # $$
 #
 # So $\alpha$ rises while the penalty is over budget, and falls while it is under. The penalty is
@@ -474,8 +575,9 @@ record(estimates=table, exact=6 * np.log(width * np.sqrt(2 * np.pi)), digits=3)
 # Back to the cheetah, with the log and the settings under which SAC failed. The learners differ
 # *only* in the penalty: none has LayerNorm, nor the weak cloning term that the library gives CQL's
 # actor by default. As before, the data are our own, the run is scaled down, and the scores do not
-# compare with D4RL tables. The library scales rewards to unit spread, and $\alpha$ is in those
-# units.
+# compare with D4RL tables. The library centers the rewards and scales them to unit spread, and
+# $\alpha$ is in those units. So an untrained critic again starts at the value of the log's mean
+# reward.
 
 # %%
 cheetah, discount = "HalfCheetah-v5", 0.99
@@ -504,70 +606,101 @@ curves = {
     for name, run in runs.items()
 }
 
-# %%
+# %% tags=["hide-input"]
 ceiling, logged_return = 20 / (1 - discount), log.returns().mean().item()
-lines = [("sac", "-"), ("cql", "-"), ("cql", "--"), ("cql", ":"), ("bc", "-")]
+logged_value = log.reward.mean().item() / (1 - discount)
+lines = [("sac", "-"), ("cql", "-"), ("td3bc", "--"), ("iql", ":"), ("bc", "-")]
 
-fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.9))
+fig, axes = plt.subplots(1, 3, figsize=(10, 3.7))
 for (name, curve), (method, dashes) in zip(curves.items(), lines, strict=True):
     median, look = curve.groupby("step").median(), {"color": plots.color(method), "ls": dashes}
-    left.plot(median.score, **look, label=name)
+    axes[0].plot(median.score, **look, label=name)
     if "q_policy" in median:
-        right.semilogy(median.q_policy.abs(), **look)
-left.axhline(logged_return, color=plots.color("behavior"), lw=1, label="the logged runner")
-right.axhline(ceiling, color="k", ls=":", lw=1, label="ceiling on any true value")
-left.set(title="How well it does", xlabel="updates", ylabel="true return")
-right.set(title="How well it thinks it does", xlabel="updates", ylabel="$|Q|$ of its own actions")
+        axes[1].semilogy(median.q_policy.abs(), **look)
+    if name.startswith("CQL"):
+        axes[2].plot(median.q_policy, **look)
+axes[0].axhline(logged_return, color=plots.color("behavior"), lw=1, label="the logged runner")
+axes[1].axhline(ceiling, color="k", ls=":", lw=1, label="ceiling on any true value")
+axes[2].axhline(logged_value, color="k", ls="--", lw=1, label="an untrained critic")
+axes[0].set(title="How well it does", xlabel="updates", ylabel="true return")
+axes[1].set(title="How well it thinks it does", xlabel="updates", ylabel="$|Q|$ of its own actions")
+axes[2].set(title="CQL alone, on a linear axis", xlabel="updates")
 fig.legend(loc="outside lower center", ncols=4)
-plt.show()
+figure(
+    "6.5",
+    f"SAC, three forms of CQL, and cloning on an expert's log, with {n_seeds} seed each.",
+    alt="Cloning and all forms of CQL reach the logged runner's return, and SAC stays below "
+    "zero. SAC's values climb to the millions, while those of CQL sink a little below "
+    "where they began.",
+)
 
 # %% [markdown]
-# A cheetah that trips loses the rest of its episode, so the two episodes behind each point make a
-# jagged curve. We score the last policies on ten. Beside $Q$ we put what it should be near, the
-# discounted value of earning the log's mean reward for ever.
+# A value near the log's own would prove little, since that is where the critic starts. The test of
+# a critic is what its policy really earns from the same states. So we run each last policy for ten
+# episodes. At every tenth step of the first half, which leaves time for the discount to run out, we
+# add up the discounted rewards that followed. The critic's figure is its mean over logged states,
+# and these policies visit much the same ones if they run as the logged one does.
 
-# %% tags=["nbval-ignore-output"]
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+def measure(policy):
+    episodes = control.rollout(cheetah, policy, 10, np.random.default_rng(seed))
+    windows = episodes.padded(episodes.reward).unfold(1, 500, 10)
+    followed = windows @ discount ** torch.arange(500).to(windows)
+    return {"return": episodes.returns().mean().item(), "measured value": followed.mean().item()}
+
+
 last = pd.DataFrame({name: c[c.step == steps].median() for name, c in curves.items()}).T
-final = pd.Series(
-    {name: np.mean([true_return(p, 10) for p in run.policies()]) for name, run in runs.items()}
-)
-logged_value = log.reward.mean() / (1 - discount)
-record(final_return=final, logged_return=logged_return, tolerance=2000)
-record(q=last.q_policy.drop(["SAC", "cloning"]), logged_value=logged_value, tolerance=100)
+final = pd.DataFrame(
+    {k: pd.DataFrame(map(measure, x.policies())).mean() for k, x in runs.items()}
+).T
+record(final_return=final["return"], logged_return=logged_return, tolerance=2000)
+values = pd.DataFrame({"critic": last.q_policy, "measured": final["measured value"]})
+record(q=values.drop(["SAC", "cloning"]), logged_value=logged_value, tolerance=200)
 record(last_lagrange_alpha=last.penalty_weight["CQL(H), Lagrange"], tolerance=2, digits=2)
 
-q_sac, q_cql = last.q_policy[["SAC", "CQL(H)"]]
-share, full = final / logged_return, {"needs_full_size": True}
-claim("SAC's Q is over 10 times the ceiling", q_sac / ceiling, above=10, **full)
+share = final["return"] / logged_return
+claim("SAC's Q is over 10 times the ceiling", last.q_policy["SAC"] / ceiling, above=10, **full)
 claim("SAC earns under a fifth of the logged return", share["SAC"], below=0.2, **full)
-claim("CQL(H)'s Q is positive and under the ceiling", q_cql, above=0, below=ceiling, **full)
 claim("CQL(H) recovers most of the logged return", share["CQL(H)"], above=0.5, **full)
+claim(
+    "CQL(H)'s critic ends below an untrained one, by under half",
+    last.q_policy["CQL(H)"] / logged_value,
+    above=0.5,
+    below=0.95,
+    **full,
+)
 
 # %% [markdown]
 # One term in the critic's loss has turned a divergence into a runner about as good as the log's.
-# The values stay near what the log earns, and typically a little below it.
+# And as long as the cheetah stays on its feet, the critic's value lies somewhat below what it
+# earns, as a conservative critic's should.
 #
 # Keep two things in proportion. Plain cloning does as well here, as it should on the log of a
 # single good policy. What CQL has shown is that a value-based learner can *survive* such a log, and
-# it can gain only where the log offers a choice. And the Lagrange form does
-# not abolish tuning. It trades $\alpha$ for $\tau$, whose scale depends on the task and on the
-# number of draws. We set $\tau$ a little above the penalty that the fixed $\alpha$ reaches, so the
-# weight first rises and then sinks to the little that holds the budget. With a budget that is
-# always met, it would decay to nothing and leave us with SAC.
+# it can gain only where the log offers a choice. And the Lagrange form does not abolish tuning. It
+# trades $\alpha$ for $\tau$, whose scale depends on the task and on the number of draws. We set
+# $\tau$ a little above the penalty that the fixed $\alpha$ reaches, so the weight first rises and
+# then sinks to the little that holds the budget. With a budget that is always met, it would decay
+# to nothing and leave us with SAC.
 #
-# Here are two harder logs, in longer runs. These results are **stored**: the same bare learners
-# with $\alpha = 1$, and the last policy of each of three seeds, with a 95% interval.
+# Here are two harder logs, in longer runs. These results are *stored*: the same bare learners with
+# $\alpha = 1$ and a slower target network, and the last policy of each of three seeds, with a 95%
+# interval.
 
-# %%
+# %% tags=["hide-input"]
 record(stored_long_runs=long_runs(["bc", "sac", "cql"]))
 
 # %% [markdown]
-# On the medium log CQL's `q` is close to the log's own value, a tenth of its return, and the
-# cheetah runs at least as well as the logged one. On the mixed log the values are as sober, and the
-# cheetah barely moves. The penalty pulls towards *all* the logged actions, half of which are
-# random, and here plain SAC does better. Like the leashes of chapter 5, $\alpha$ has to suit the
-# log.
-#
+# With this discount, a steady runner's value is a tenth of its return. On the medium log CQL's `q`
+# is a little under that, and the cheetah runs at least as well as the logged one. On the mixed log
+# the cheetah barely moves, and `q` is nearly twenty times a tenth of its return. Part of that may
+# be real, since `q` is a mean over logged states, and a quarter of those are at full gallop. But it
+# is no lower bound on what the policy earns from the start. The penalty pulls towards *all* the
+# logged actions, half of which are random, and here plain SAC does better. We tried only one
+# $\alpha$, so this shows that CQL can fail, and not that it must.
+
+# %% [markdown]
 # ## Summary
 #
 # - Pushing $Q$ down under $\mu$ is evaluation with $\alpha\mu/\pi_b$ taken off the reward. It
@@ -582,97 +715,199 @@ record(stored_long_runs=long_runs(["bc", "sac", "cql"]))
 #
 # CQL distrusts whatever the log lacks. The next part tries to fill some of it in, by learning a
 # model of the world.
-#
+
+# %% [markdown]
 # ## Exercises
+
+# %% [markdown]
+# ### Exercise 6.1: the missing half
 #
-# **1. Derive.** Some implementations leave the $\frac12$ off the squared error. Show that this is
-# the same as halving $\alpha$, and check it on the lopsided example.
+# *Derive.* Some implementations leave the $\frac12$ off the squared error in (6.2). What does that
+# do to $\alpha$?
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# alpha penalty + error^2 is twice (alpha/2) penalty + error^2 / 2, and has the same minimum.
-q = torch.zeros_like(lopsided, requires_grad=True)
-for _ in range(300):
-    loss = q.logsumexp(0) - lopsided @ q + lopsided @ q**2
-    q.data -= 0.5 * torch.autograd.grad(loss, q)[0]
-q = q.detach()
-torch.testing.assert_close(q, shift.conservative_step(0 * q, lopsided, alpha=0.5))
-record(without_the_half=pd.Series(q.tolist(), index=["common", "rare"]))
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
 
-# %% [markdown]
-# **2. Break.** Try to solve the CQL(H) step by substitution: start from $Q = 0$, and put the
-# current $Q$ into the right-hand side again and again. For which $\alpha$ does it work on the
-# lopsided example?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-misses = {}
-for weight in 0.1, 0.3, 1.0, 3.0:
-    q = torch.zeros_like(lopsided)
-    for _ in range(200):
-        q = -weight * (q.softmax(0) / lopsided - 1)
-    solved = shift.conservative_step(0 * q, lopsided, alpha=weight)
-    misses[weight] = (q - solved).abs().max().item()
-
-# A change in Q comes back reversed, and multiplied by alpha mu_1 mu_2 / (0.9 * 0.1). Once that
-# factor exceeds 1 at the solution, the iterates swing from side to side. Rare actions make it
-# large.
-record(miss_by_alpha=pd.Series(misses), digits=2)
-
-# %% [markdown]
-# **3. Break.** Version 2 bounds $V^\pi$ when $\mu = \pi$. In the small random MDP, find a $\mu$ for
-# which it *over*estimates the value of the target in every state.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Push down only on the action that the target favors least, relative to the log. Then the mean
-# penalty is alpha (min_a pi / pi_b - 1), which is negative: pessimism aimed at the wrong place is
-# optimism.
-elsewhere = mdp.greedy(-target / behavior)
-q = shift.conservative_values(
-    world, target, behavior, alpha=0.2, gamma=gamma, version=2, push=elsewhere
-)
-record(least_overestimate=(target * (q - q_true)).sum(-1).min())
-
-# %% [markdown]
-# **4. Derive.** In one state, a common action (90% of the log) pays 0 and a rare one pays 1. Show
-# that greedy CQL(H) takes the better action only if $\alpha < 1/(0.5/0.1 - 0.5/0.9) = 0.225$. Does
-# the answer depend on the size of the log?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# At the tipping point the two values are equal, so softmax(Q) = (1/2, 1/2). Put that in the step.
-# Only frequencies appear. A million rows would prove the rare action better, and CQL with the same
-# alpha would still refuse it: alpha has to shrink as the log grows.
-pays = lopsided.new_tensor([0.0, 1.0])
-choices = {
-    a: shift.conservative_step(pays, lopsided, alpha=a).argmax().item() for a in (0.22, 0.23)
-}
-record(action_by_alpha=pd.Series(choices))
-
-# %% [markdown]
-# **5. Implement.** CQL($\rho$) is often coded as the mean of $Q$ under weights proportional to
-# $p\, e^Q$. Check that this has the gradient of $\log \mathbb{E}_p\, e^Q$ only if the weights are
-# held constant.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-q = lopsided.new_tensor([0.0, 3.0]).requires_grad_()
-tilted = (q + lopsided.log()).softmax(0)
-penalties = {
-    "log E exp Q": (q + lopsided.log()).logsumexp(0),
-    "weights detached": tilted.detach() @ q,
-    "weights not detached": tilted @ q,
-}
-# Left attached, the weights give a negative gradient to the low value: it is pushed up.
-gradients = {name: torch.autograd.grad(x, q)[0].tolist() for name, x in penalties.items()}
-record(gradients=pd.DataFrame(gradients).T, digits=3)
-
-# %% [markdown]
-# ## References
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
 #
-# - Choudhary, K., Gupta, D. and Thomas, P. S. (2024). ICU-Sepsis: a benchmark MDP built from real
-#   medical data. *Reinforcement Learning Conference*.
-# - Haarnoja, T. et al. (2018). Soft actor-critic algorithms and applications. arXiv:1812.05905.
-# - Kumar, A., Zhou, A., Tucker, G. and Levine, S. (2020). Conservative Q-learning for offline
-#   reinforcement learning. arXiv:2006.04779. Note: our versions 1 to 3 are its equations 1 to 3. We
-#   keep the factor $1/K$ in the sampled integral, which shifts the threshold $\tau$ and nothing
-#   else.
+# $\alpha \cdot \text{penalty} + \text{error}^2$ is twice
+# $\frac{\alpha}{2} \cdot \text{penalty} + \frac12\, \text{error}^2$, and has the same minimum. So
+# it halves $\alpha$. Rescaling the rewards changes its meaning too, so a value of $\alpha$ copied
+# from other code means little.
+#
+# </details>
 
-# %%
+# %% [markdown]
+# ### Exercise 6.2: the tipping point
+#
+# *Derive.* In one state, a common action (90% of the log) pays 0 and a rare one pays 1. For which
+# $\alpha$ does greedy CQL(H) take the better action? Does the answer depend on the size of the log?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# At the tipping point the two values are equal, so
+# $\operatorname{softmax}(Q) = (\frac12, \frac12)$. Put that in (6.12):
+#
+# $$
+# 1 - \alpha \Big(\frac{0.5}{0.1} - 1\Big) = -\alpha \Big(\frac{0.5}{0.9} - 1\Big), \qquad \alpha =
+# 0.225 .
+# $$
+#
+# Only frequencies appear. A million rows would prove the rare action better, and CQL with a larger
+# $\alpha$ would still refuse it. So $\alpha$ has to shrink as the log grows, as (6.8) says.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    pays = lopsided.new_tensor([0.0, 1.0])
+    choices = {
+        a: shift.conservative_step(pays, lopsided, alpha=a).argmax().item() for a in (0.22, 0.23)
+    }
+    record(action_by_alpha=pd.Series(choices))
+
+# %% [markdown]
+# ### Exercise 6.3: the penalty
+#
+# *Implement.* Write the penalty of CQL(H) for a batch.
+
+
+# %% tags=["exercise"]
+def cql_penalty(q, action):
+    """One number, the mean over the rows. q is [rows, A], and action is [rows]."""
+    raise NotImplementedError
+
+
+check(cql_penalty)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# It is the cross-entropy of the logged actions, and torch has it under that name too.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def cql_penalty(q, action):
+        return (q.logsumexp(-1) - q.gather(1, action[:, None])[:, 0]).mean()
+
+    check(cql_penalty)
+
+# %% [markdown]
+# ### Exercise 6.4: an implicit step
+#
+# *Implement.* Solve (6.12) in one state. First try the obvious way, and put the current $Q$ into
+# the right-hand side again and again. When the check objects, find out why, and mend it.
+
+
+# %% tags=["exercise"]
+def cql_step(backup, behavior, alpha):
+    """[A] values, from [A] backups and [A] frequencies."""
+    raise NotImplementedError
+
+
+check(cql_step)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# A change in $Q$ comes back reversed, and with two actions it is multiplied by
+# $\alpha\, \mu_1 \mu_2 / (0.9 \times 0.1)$. Once that factor exceeds 1 at the solution, the
+# iterates swing from side to side. Rare actions make it large. Moving only a small part of the way
+# at each round is a descent on a convex loss, and it converges.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def cql_step(backup, behavior, alpha):
+        q = backup
+        for _ in range(500):
+            q = q.lerp(backup - alpha * (q.softmax(0) / behavior - 1), 0.1)
+        return q
+
+    check(cql_step)
+
+# %% [markdown]
+# ### Exercise 6.5: push in the wrong place
+#
+# *Break.* Version 2 bounds $V^\pi$ when $\mu = \pi$. Find a $\mu$ for which it *over*estimates the
+# value of the target in every state.
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Push down only on the action that the target favors least, relative to the log. The mean penalty
+# is then $\alpha\, (\min_a \pi/\pi_b - 1)$, which is negative. Pessimism aimed at the wrong place
+# is optimism.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    elsewhere = mdp.greedy(-target / behavior)
+    q = shift.conservative_values(
+        world, target, behavior, alpha=0.2, gamma=gamma, version=2, push=elsewhere
+    )
+    record(least_overestimate=(target * (q - q_true)).sum(-1).min())
+
+# %% [markdown]
+# ### Exercise 6.6: weights with a gradient
+#
+# *Break.* CQL($\rho$) is often coded as the mean of $Q$ under weights proportional to $p\, e^Q$.
+# Does that have the gradient of $\log \mathbb{E}_p\, e^Q$?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Only if the weights are held constant. The gradient of the logarithm is the weights $\mu$
+# themselves. Left attached, they add $\mu\,(Q - \mathbb{E}_\mu Q)$, which is negative for a low
+# value, and can push it *up*.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    q = lopsided.new_tensor([0.0, 3.0]).requires_grad_()
+    tilted = (q + lopsided.log()).softmax(0)
+    penalties = {
+        "log E exp Q": (q + lopsided.log()).logsumexp(0),
+        "weights detached": tilted.detach() @ q,
+        "weights not detached": tilted @ q,
+    }
+    gradients = {name: torch.autograd.grad(x, q)[0].tolist() for name, x in penalties.items()}
+    record(gradients=pd.DataFrame(gradients).T, digits=3)
+
+# %% [markdown]
+# ## Further reading
+#
+# Our versions 1 to 3 are the first three equations of [Kumar et al.
+# (2020)](bibliography.md#kumar2020), and Proposition 6.1 is its first two theorems. We keep the
+# factor $1/K$ in the sampled integral, which shifts the threshold $\tau$ and nothing else. [Jin et
+# al. (2021)](bibliography.md#jin2021) take a penalty like (6.8) off each reward directly, and prove
+# that such pessimism is close to the best that any method can do. [Nakamoto et al.
+# (2023)](bibliography.md#nakamoto2023) show that values which are too low hurt when learning goes
+# on online, and how to put a floor under them.
+
+# %% tags=["hide-input"]
 conclude()

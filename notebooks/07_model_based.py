@@ -12,12 +12,14 @@
 # We may not practice in the world. Could we learn a copy of it from the log, and practice there?
 #
 # Fitting a copy is plain supervised learning, with no bootstrapping to go wrong. And a copy can
-# answer questions about states that were never logged, which the learners of chapters 5 and 6
-# cannot. The catch is that it answers *every* question, whether it knows or not. You will see a
-# planner find its mistakes, work out exactly what they cost, and build two learners that keep to
-# what the copy knows.
+# answer questions about states that were never logged, which the learners of chapters
+# [5](05_policy_constraints.ipynb) and [6](06_conservative_q_learning.ipynb) cannot. The catch is
+# that it answers *every* question, whether it knows or not. You will see a planner find its
+# mistakes, work out exactly what they cost, and build two learners that keep to what the copy
+# knows.
 #
-# Needs: chapters 1 and 4. Reading time: 50 minutes.
+# **Needs:** chapters [4](04_distribution_shift.ipynb) and [6](06_conservative_q_learning.ipynb).
+# **Reading time:** an hour and a half.
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -45,7 +47,18 @@ from matplotlib.colors import LogNorm
 
 import orlbook
 from orlbook import learners, mdp, model_based, plots, policies, shift, tasks
-from orlbook.book import claim, conclude, long_runs, record, setup, sliders
+from orlbook.book import (
+    agree,
+    check,
+    claim,
+    conclude,
+    figure,
+    long_runs,
+    record,
+    setup,
+    sliders,
+    solution,
+)
 from orlbook.tasks import control
 
 device = setup("07_model_based", globals())
@@ -61,22 +74,26 @@ rng = np.random.default_rng(seed)
 #
 # Start with a table. Each of our worlds has ten states and four actions, and a few of its states
 # are far better than the rest. The logging policy is a good one that takes a random action one time
-# in five. The model is made of counts, and it assumes that an action it has never seen changes
-# nothing.
+# in five. The model is made of counts. For a pair that was never logged it needs a guess, and ours
+# is the blandest one: any next state is equally likely.
 
 # %%
 gamma = 0.9
 
 
-def draw_problem(n_rows):
+def draw_problem(n_rows, randomness=0.2, unseen="anywhere"):
     """A world, its logging policy, the model of a log, and how often each pair was logged."""
     world = tasks.random_mdp(10, 4, rng, concentration=0.1).to(device)
     world = replace(world, rewards=world.rewards[:, :1].expand(-1, 4) ** 3)
-    behavior = 0.8 * plan(world) + 0.2 * world.uniform_policy()
+    behavior = plan(world).lerp(world.uniform_policy(), randomness)
     log = tasks.collect(world, behavior, n_rows // 10, rng, horizon=10)
-    fitted, _ = shift.empirical_mdp(log, n_states=10, n_actions=4)
     counts = torch.bincount(4 * log.state + log.action, minlength=40).view(10, 4)
-    return world, behavior, replace(world, transitions=fitted.transitions), counts
+    moves = shift.empirical_mdp(log, n_states=10, n_actions=4)[
+        0
+    ].transitions  # unseen pairs stay put
+    if unseen == "anywhere":
+        moves = moves.masked_fill(counts[..., None] == 0, 0.1)
+    return world, behavior, replace(world, transitions=moves), counts
 
 
 def plan(model):
@@ -92,7 +109,7 @@ def value(world, policy):
 # Predict first: the errors in $\hat P$ are as likely to flatter as to harm, so is $\hat J$ right on
 # average?
 
-# %%
+# %% tags=["hide-input"]
 sizes = [50, 100, 300, 1000, 3000]
 problems = {n: [draw_problem(n) for _ in range(n_problems)] for n in sizes}
 
@@ -102,49 +119,76 @@ def excess(world, behavior, model, counts):
 
 
 gaps = np.array([[excess(*problem) for problem in problems[n]] for n in sizes]).T
+staying = [[excess(*draw_problem(n, unseen="stay"))[1] for n in sizes] for _ in range(n_problems)]
 
 fig, ax = plt.subplots()
-plots.band(ax, sizes, gaps[1], "mbpo", marker="o", label="the policy that the model prefers")
+looks = {"marker": "o", "ls": "--", "mfc": "w", "label": "its favorite, if unseen pairs stay put"}
+plots.band(ax, sizes, staying, "mbpo", **looks)
+plots.band(ax, sizes, gaps[1], "mbpo", marker="o", label="the model's favorite policy")
 plots.band(ax, sizes, gaps[0], "behavior", marker="o", label="the policy that wrote the log")
 ax.axhline(0, color="k", ls=":", lw=1)
 ax.set(xscale="log", xlabel="rows in the log", ylabel="promised − delivered")
-ax.legend(title=f"mean of {n_problems} worlds, ± 2 standard errors", alignment="left")
-plt.show()
+ax.legend()
+figure(
+    "7.1",
+    f"How much a counted model overrates a policy: the mean of {n_problems} worlds, with two "
+    "standard errors.",
+    alt="The logging policy's curve lies near zero. That of the model's favorite is positive "
+    "and falls as the log grows, and is far higher if unseen pairs are assumed to stay "
+    "put.",
+)
 
 full = {"needs_full_size": True}
 mean_gaps = pd.DataFrame(gaps.mean(1).T, sizes, ["logged policy", "own optimum"])
 record(promised_minus_delivered=mean_gaps, show=False)
 claim(
-    "At every log size, a table overrates its own optimum by more than it does the logged policy",
-    (mean_gaps["own optimum"] - mean_gaps["logged policy"].abs()).min(),
+    "At every log size, a table overrates its own optimum on average",
+    mean_gaps["own optimum"].min(),
+    above=0,
+    **full,
+)
+claim(
+    "At every size it overrates that by more than it does the logged policy",
+    (mean_gaps["own optimum"] - mean_gaps["logged policy"]).min(),
     above=0,
     **full,
 )
 
 # %% [markdown]
-# About the logged policy the model is nearly honest. About its own favorite it is not, because the
-# favorite was *chosen* for looking good. A planner is a search for high $\hat J$, and it cannot
-# tell a real opportunity from an error in its favor. This is chapter 4's problem over again, with
-# the model in the place of the critic.
+# About the logged policy the model is nearly honest, or on tiny logs too gloomy. About its own
+# favorite it is neither, because the favorite was *chosen* for looking good. A planner is a search
+# for high $\hat J$, and it cannot tell a real opportunity from an error in its favor. This is
+# [chapter 4](04_distribution_shift.ipynb)'s problem over again, with the model in the place of the
+# critic.
 #
+# The dashed curve makes another guess that sounds as harmless: an action which was never seen
+# changes nothing. Now the planner goes to the best state and "stays" there by an untried action.
+# What a model says where it has no data matters more than the noise where it has some.
+
+# %% [markdown]
 # ## What an error costs
 #
-# Let $V$ and $\hat V$ be a policy's values in the world and in the model, and $P_\pi$ and
-# $\hat P_\pi$ the matrices that take it from state to state. Subtract one Bellman equation from the
-# other. The rewards cancel, and after adding and removing $\gamma \hat P_\pi V$,
+# Let $V$ and $\hat V$ be a policy's values in the world and in the model, and let $\hat d$ be its
+# occupancy in the model. For each pair, define the model's *confusion*, the amount by which it
+# overrates the next state:
+#
+# $$
+# \Delta(s, a) = \sum_{s'} \big(\hat P(s' \mid s, a) - P(s' \mid s, a)\big)\, V(s') . \tag{7.1}
+# $$
+#
+# > **Proposition 7.1 (the simulation lemma).** For any policy and $\gamma < 1$,
+# >
+# > $$ \hat J - J = \frac{\gamma}{1 - \gamma}\ \mathbb{E}_{(s, a) \sim \hat d}\, \Delta(s, a) . \tag{7.2} $$
+#
+# *Proof.* Subtract one Bellman equation from the other. The rewards cancel, and after adding and
+# removing $\gamma \hat P_\pi V$,
 #
 # $$
 # \hat V - V = \gamma \hat P_\pi (\hat V - V) + \gamma\, (\hat P_\pi - P_\pi) V .
 # $$
 #
-# This is itself a Bellman equation, *in the model*, whose reward is the last term. And a return is
-# the mean reward under the occupancy, over $1 - \gamma$ (chapter 1). With $\hat d$ the policy's
-# occupancy in the model, we have the **simulation lemma** (Kearns and Singh, 2002):
-#
-# $$
-# \hat J - J = \frac{\gamma}{1 - \gamma}\ \mathbb{E}_{(s, a) \sim \hat d}
-# \Big[\sum_{s'} \big(\hat P(s' \mid s, a) - P(s' \mid s, a)\big)\, V(s')\Big].
-# $$
+# This is itself a Bellman equation, *in the model*, whose reward is $\gamma \Delta$. And by (1.9) a
+# return is the mean reward under the occupancy, over $1 - \gamma$. ∎
 #
 # An error matters only if the policy goes there, and only as far as it confuses states of different
 # value.
@@ -156,18 +200,18 @@ policy = plan(model)
 confusion = (model.transitions - world.transitions) @ mdp.state_values(world, policy, gamma=gamma)
 visited = mdp.occupancy(model, policy, gamma=gamma)[:, None] * policy
 shares = gamma / (1 - gamma) * visited * confusion
-
-torch.testing.assert_close(shares, model_based.simulation_gap(world, model, policy, gamma=gamma))
 record(promised=value(model, policy), delivered=value(world, policy), sum_of_shares=shares.sum())
 
 # %% [markdown]
-# We do not know $V$, but no value exceeds $r_{\max}/(1-\gamma)$ in size. So the bracket is at most
-# twice that, times the total variation (TV) distance between the two rows (chapter 4). The world
-# and the model can swap roles in the argument, so with $d$ the *true* occupancy,
+# We do not know $V$, but all values lie in a range of width $(r_{\max} - r_{\min})/(1-\gamma)$,
+# where $r_{\min}$ is the least reward. So $\Delta$ is at most that width times the total variation
+# between the two rows of transitions. Rewards of either sign make the width
+# $2 r_{\max}/(1-\gamma)$. The world and the model can swap roles in the argument, so with $d$ the
+# *true* occupancy,
 #
 # $$
 # |\hat J - J| \le \frac{2 \gamma\, r_{\max}}{(1 - \gamma)^2}\
-# \mathbb{E}_{d}\, \mathrm{TV}(\hat P, P).
+# \mathbb{E}_{d}\, \mathrm{TV}(\hat P, P). \tag{7.3}
 # $$
 #
 # Note the square. There are about $1/(1-\gamma)$ chances to go astray, and each can spoil about
@@ -176,30 +220,42 @@ record(promised=value(model, policy), delivered=value(world, policy), sum_of_sha
 # ### The MBPO bound
 #
 # That bound needs the model's error where the *new* policy goes, and the log can show it only where
-# the old one went. Janner et al. (2019) get round this in three hops: from $\pi$ in the world to
-# $\pi_b$ in the world, from there to $\pi_b$ in the model, and on to $\pi$ in the model. The middle
-# hop needs only the error on logged pairs, $\epsilon_m$: the mean TV under the logging policy, at
-# its worst time step. The outer two are chapter 4's changes of policy, and cost
-# $\epsilon_\pi = \max_s \mathrm{TV}(\pi, \pi_b)$ each. Together,
+# the old one went. [Janner et al. (2019)](bibliography.md#janner2019) get round this in three hops:
+# from $\pi$ in the world to $\pi_b$ in the world, from there to $\pi_b$ in the model, and on to
+# $\pi$ in the model.
+#
+# Let $\epsilon_\pi = \max_s \mathrm{TV}(\pi, \pi_b)$. The first and last hops are changes of
+# policy, and (4.4) prices them, for rewards in a range of $2 r_{\max}$. The middle hop is (7.3) for
+# the logging policy. It needs only $\epsilon_m$, the model's mean TV on logged pairs, at the worst
+# time step:
 #
 # $$
-# J \ge \hat J - \Big[
-# \underbrace{\frac{2 \gamma\, r_{\max} (\epsilon_m + 2 \epsilon_\pi)}{(1 -
-# \gamma)^2}}_{\text{compounding}} + \underbrace{\frac{4\, r_{\max}\, \epsilon_\pi}{1 -
-# \gamma}}_{\text{direct}} \Big].
+# \begin{aligned}
+# |J(\pi) - J(\pi_b)| &\le 2\, r_{\max}\, \epsilon_\pi / (1-\gamma)^2, \\
+# |J(\pi_b) - \hat J(\pi_b)| &\le 2 \gamma\, r_{\max}\, \epsilon_m / (1-\gamma)^2, \\
+# |\hat J(\pi_b) - \hat J(\pi)| &\le 2\, r_{\max}\, \epsilon_\pi / (1-\gamma)^2 .
+# \end{aligned} \tag{7.4}
+# $$
+#
+# Add them, and write $1 = \gamma + (1-\gamma)$ in the outer two, to get the paper's form:
+#
+# $$
+# J \ge \hat J - \underbrace{\frac{2 \gamma\, r_{\max} (\epsilon_m + 2 \epsilon_\pi)}{(1 -
+# \gamma)^2}}_{\text{compounding}}
+# - \underbrace{\frac{4\, r_{\max}\, \epsilon_\pi}{1 - \gamma}}_{\text{direct}} . \tag{7.5}
 # $$
 #
 # In a table we can compute both terms, and the gap that they bound. We slide from the logging
 # policy to the model's favorite.
 
-# %%
-r_max, rows = world.rewards.abs().max(), {}
+# %% tags=["hide-input"]
+r_max, rows, slips = world.rewards.abs().max(), {}, []
 for step in np.linspace(0, 1, 21):
     between = behavior.lerp(policy, step)
     bound = model_based.mbpo_bound(world, model, between, behavior, gamma=gamma)
     eps_m, eps_pi = bound.model_error, (between - behavior).abs().sum(-1).max() / 2
     by_hand = 2 * gamma * r_max * (eps_m + 2 * eps_pi) / (1 - gamma) ** 2
-    torch.testing.assert_close(bound.total, by_hand + 4 * r_max * eps_pi / (1 - gamma))
+    slips.append((bound.total - by_hand - 4 * r_max * eps_pi / (1 - gamma)).item())
     rows[eps_pi.item()] = {
         "MBPO: compounding term": bound.compounding.item(),
         "MBPO: direct term": bound.direct.item(),
@@ -208,40 +264,24 @@ for step in np.linspace(0, 1, 21):
     }
 terms = pd.DataFrame(rows).T
 
-# %%
 ax = terms.replace(0, np.nan).plot(logy=True, color=["C0", "C5", "C1", plots.color("truth")])
 ax.axhline((2 * r_max / (1 - gamma)).item(), color="k", ls=":", lw=1, label="no gap can be larger")
 ax.set(xlabel=r"distance from the logging policy, $\epsilon_\pi$", ylabel=r"$|\hat J - J|$")
 ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-plt.show()
+figure(
+    "7.2",
+    "The terms of the MBPO bound in one world, beside the gap that they bound.",
+    alt="On a logarithmic axis the true gap is lowest. The simulation bound is far above it, "
+    "and the compounding term higher still, above the largest gap that is possible.",
+)
 record(bounds=terms.reset_index(drop=True).iloc[::10], show=False)
+agree("Our MBPO bound is the library's", slips, 0)
 
 # %% [markdown]
-# The bound is true, and far too loose to certify anything: it starts above the largest gap that is
+# The bound is true, and far too loose to certify anything: it soon exceeds the largest gap that is
 # possible at all. Its worth is in its shape. It says that a model is safe to use if it is accurate
-# *and* the policy stays close, and that the horizon enters squared. We now try the identity and
-# both bounds on every problem that we drew.
-
-# %%
-every_problem = [problem for n in sizes for problem in problems[n]]
-
-
-def check_bounds(world, behavior, model, counts):
-    policy = behavior.lerp(plan(model), rng.random())
-    gap, case = value(model, policy) - value(world, policy), (world, model, policy)
-    return (
-        abs(model_based.simulation_gap(*case, gamma=gamma).sum().item() - gap),
-        abs(gap) - model_based.simulation_bound(*case, gamma=gamma).item(),
-        gap - model_based.mbpo_bound(*case, behavior, gamma=gamma).total.item(),
-    )
-
-
-worst = np.max([check_bounds(*problem) for problem in every_problem], 0)
-claim("The simulation identity holds to rounding", worst[0], below=1e-9)
-claim("The simulation bound holds: the largest gap minus bound", worst[1], below=1e-9)
-claim("The MBPO bound holds: the largest gap minus bound", worst[2], below=1e-9)
-
-# %% [markdown]
+# *and* the policy stays close, and that the horizon enters squared.
+#
 # > **Common mistakes.** The first term is often called the model's error, but it holds
 # > $\epsilon_\pi$ too. Even a *perfect* model, with $\gamma = 0.9$, $r_{\max} = 1$ and
 # > $\epsilon_\pi = 0.1$, gets a bound of 40, where no gap can exceed 20. And $\epsilon_m$ is
@@ -278,186 +318,234 @@ record(
 #
 # $$
 # u(s, a) \ge \mathrm{TV}\big(\hat P(\cdot \mid s, a),\ P(\cdot \mid s, a)\big)
-# \quad \text{at every pair.}
+# \quad \text{at every pair.} \tag{7.6}
 # $$
 #
 # ### MOPO: charge for it
 #
-# The simulation lemma says that $J$ is the return *in the model* of the reward $r$ minus $\gamma$
-# times the bracket. The oracle bounds that deduction by $\lambda u$, with
+# Model-based offline policy optimization (**MOPO**; [Yu et al., 2020](bibliography.md#yu2020))
+# plans in the model with the rewards $r - \lambda u$. Write $\tilde J$ for a return in that
+# penalized model.
 #
-# $$
-# \lambda = \frac{2 \gamma\, r_{\max}}{1 - \gamma}.
-# $$
+# > **Proposition 7.2 (MOPO's guarantee).** Let $u$ be an error oracle, and let
+# > $\lambda = \gamma\, (r_{\max} - r_{\min})/(1-\gamma)$, or more. Then $\tilde J(\pi) \le J(\pi)$
+# > for every policy. And the policy $\hat\pi$ that maximizes $\tilde J$ competes with every $\pi$:
+# >
+# > $$ J(\hat\pi) \ge J(\pi) - \frac{2 \lambda}{1 - \gamma}\, \mathbb{E}_{\hat d^\pi}\, u . \tag{7.7} $$
 #
-# So give the model the rewards $r - \lambda u$, and **no policy's return in it exceeds its true
-# one**. That is model-based offline policy optimization (MOPO; Yu et al., 2020). The planner can do
-# its worst, since it is now maximizing a lower bound. And the price is fair. The penalized return
-# is at most $2\lambda\, \mathbb{E}_{\hat d}\, u / (1-\gamma)$ below the truth, so the planner's
-# choice $\hat\pi$ competes with *every* policy $\pi$ that keeps to what the model knows:
+# *Proof.* We saw that $|\gamma \Delta| \le \lambda u$. By (7.2), $J$ is the return in the model of
+# the reward $r - \gamma\Delta$, which lies between $r - \lambda u$ and $r + \lambda u$. The lower
+# end gives $\tilde J \le J$. The upper end gives
+# $J(\pi) \le \tilde J(\pi) + 2\lambda\, \mathbb{E}\, u/(1-\gamma)$. Now chain them:
+# $J(\hat\pi) \ge \tilde J(\hat\pi) \ge \tilde J(\pi)$. ∎
 #
-# $$
-# J(\hat\pi) \ge J(\pi) - \frac{2 \lambda}{1 - \gamma}\, \mathbb{E}_{\hat d^\pi}\, u .
-# $$
-#
-# We try two oracles. One is the true error, which only a textbook has. The other needs just the
-# counts: with probability 0.95, the frequencies of every pair are within about
-# $\sqrt{(S \log 2 + \text{a logarithm}) / 2n}$ of the truth, for $S$ states and $n$ visits.
-
+# The planner can do its worst, since it is now maximizing a lower bound. And note what (7.7) does
+# *not* need: an accurate model everywhere. It is enough that *one* good policy keeps to what the
+# model knows. On the fork the weight is exactly enough, and any less leaves part of the false
+# promise.
 
 # %%
-def check_mopo(world, behavior, model, counts):
-    weight = 2 * gamma * world.rewards.abs().max() / (1 - gamma)
-    u, best = model_based.transition_error(world, model), plan(world)
-    penalized = replace(model, rewards=model.rewards - weight * u)
-    assert penalized.rewards.allclose(model_based.mopo_mdp(model, u, weight=weight).rewards)
-    chosen = plan(penalized)
-    risk = mdp.occupancy(model, best, gamma=gamma) @ (best * u).sum(-1) / (1 - gamma)
-    return (
-        max(value(penalized, pi) - value(world, pi) for pi in (chosen, plan(model), behavior)),
-        value(world, best) - 2 * (weight * risk).item() - value(world, chosen),
-        (u <= model_based.count_error(counts) + 1e-12).all().item(),
-    )
-
-
-found = np.array([check_mopo(*problem) for problem in every_problem])
-claim("With the true oracle, MOPO never promises too much", found[:, 0].max(), below=1e-9)
-claim("Its choice meets the guarantee against the best policy", found[:, 1].max(), below=1e-9)
-claim("The oracle from counts covers every pair in 95% of logs", found[:, 2].mean(), above=0.95)
-
-# %% [markdown]
-# > **Common mistake.** Dropping the 2 from $\lambda$. It may go only if $u$ bounds the $L_1$
-# > distance, which is twice the TV. On the fork the full weight is exactly enough, and half of it
-# > leaves half of the false promise.
-
-# %%
-u, weight = model_based.transition_error(fork, rosy), model_based.error_weight(fork, gamma=gamma)
-halved = {
-    share: value(model_based.mopo_mdp(rosy, u, weight=share * weight), leap) - value(fork, leap)
+u, weight = model_based.transition_error(fork, rosy), gamma * (1 - -1) / (1 - gamma)
+overestimate = {
+    share: value(replace(rosy, rewards=rosy.rewards - share * weight * u), leap) - value(fork, leap)
     for share in (0, 0.5, 1)
 }
-record(overestimate_by_share_of_weight=pd.Series(halved))
-claim("With half of MOPO's weight, the model can still overestimate", halved[0.5], above=1)
+record(overestimate_by_share_of_weight=pd.Series(overestimate))
+
+# %% tags=["hide-input"]
+agree("On the fork, MOPO's weight just cancels the false promise", overestimate[1], 0)
+claim("With half of that weight, the model still overestimates", overestimate[0.5], above=1)
 
 # %% [markdown]
+# Only a textbook has the true error for its oracle. Counts can supply one: with probability 0.95,
+# the frequencies of every pair are within about $\sqrt{(S \log 2 + \text{a logarithm}) / 2n}$ of
+# the truth, for $S$ states and $n$ visits.
+#
 # ### MOReL: fence it off
 #
-# Model-based offline reinforcement learning (MOReL; Kidambi et al., 2020) asks less of the oracle:
-# only a yes or no. Each pair is *known* or *unknown*. An unknown pair leads to one extra state,
-# HALT, which pays the worst reward, $-r_{\max}$, at every step for ever.
+# Model-based offline reinforcement learning (**MOReL**; [Kidambi et al.,
+# 2020](bibliography.md#kidambi2020)) asks less of the oracle: only a yes or no. Each pair is
+# *known* or *unknown*. An unknown pair leads to one extra state, HALT, which pays the worst reward,
+# $-r_{\max}$, at every step for ever.
 #
-# Until the policy first takes an unknown pair, at the time $T$, the model errs by at most some
-# small $\delta$ in TV, which costs at most $b = 2\gamma r_{\max} \delta / (1-\gamma)^2$. From then
-# on it is paid the least that is possible, and the truth is at most $2 r_{\max}$ a step better. So
-# its return $J_p$ in the pessimistic model obeys
+# > **Proposition 7.3 (MOReL's guarantee).** Let the model's TV be at most $\delta$ at known pairs,
+# > and $b = 2\gamma\, r_{\max}\, \delta / (1-\gamma)^2$. Let $T$ be the first time that a policy
+# > takes an unknown pair in the true world. Its return $J_p$ in the model with HALT obeys
+# >
+# > $$ J - b - \frac{2\, r_{\max}}{1 - \gamma}\, \mathbb{E}\big[\gamma^T\big] \ \le\ J_p\ \le\ J + b . \tag{7.8} $$
 #
-# $$
-# J - b - \frac{2\, r_{\max}}{1 - \gamma}\, \mathbb{E}\big[\gamma^T\big] \ \le\ J_p\ \le\ J + b .
-# $$
+# *Proof.* Put the same fence and the same HALT into the *true* world. That changes nothing before
+# $T$, and from then on it lowers each reward by between 0 and $2 r_{\max}$. So it lowers the return
+# by between 0 and $2 r_{\max}\, \mathbb{E}[\gamma^T]/(1-\gamma)$. The fenced world and the fenced
+# model differ only at known pairs, so by (7.3) their returns differ by at most $b$. ∎
 #
 # No policy is overrated by more than $b$. A policy is underrated only as far as it soon leaves the
 # known.
+#
+# ### Do the bounds say anything?
+#
+# A bound that holds in a thousand random worlds has not been tested, if it would hold there
+# whatever the truth was. So we count how often each one is *vacuous*, that is, excludes no return
+# that the rewards allow. Then we try them where they can bite: on forks whose model is nearly
+# right, and leaks only a small share of the leap to the wrong end.
 
 
-# %%
-def check_morel(world, behavior, model, counts):
-    unknown = counts < 5
-    fenced = model_based.morel_mdp(model, unknown)
-    policy = plan(fenced)  # its last row is for HALT
-    low, high = model_based.morel_bounds(world, model, unknown, policy[:-1], gamma=gamma)
-    return max(low.item() - value(fenced, policy), value(fenced, policy) - high.item())
+# %% tags=["hide-input"]
+def gaps_and_bounds(world, behavior, model, policy, unknown):
+    """For each bound, by how much the model overrates the policy, and by how much it may."""
+    case, gap = (world, model, policy), value(model, policy) - value(world, policy)
+    fenced = value(model_based.morel_mdp(model, unknown), torch.cat([policy, policy[:1]]))
+    high = model_based.morel_bounds(world, model, unknown, policy, gamma=gamma)[1].item()
+    return {
+        "simulation": (gap, model_based.simulation_bound(*case, gamma=gamma).item()),
+        "MBPO": (gap, model_based.mbpo_bound(*case, behavior, gamma=gamma).total.item()),
+        "MOReL": (fenced - value(world, policy), high - value(world, policy)),
+    }
 
 
-outside = max(check_morel(*problem) for problem in every_problem)
-claim("MOReL's return lies within its two bounds: the largest excess", outside, below=1e-9)
+def leaky_fork(leak):
+    model = replace(fork, transitions=fork.transitions.lerp(rosy.transitions, leak))
+    return gaps_and_bounds(fork, leap, model, leap, torch.zeros(4, 2).bool())
+
+
+every_problem = [problem for n in sizes for problem in problems[n][: n_problems // 2]]
+in_worlds = pd.DataFrame([gaps_and_bounds(w, b, m, plan(m), n < 5) for w, b, m, n in every_problem])
+on_forks = pd.DataFrame([leaky_fork(leak) for leak in (0.001, 0.01, 0.05)])
+widths = [((w.rewards.max() - w.rewards.min()) / (1 - gamma)).item() for w, *_ in every_problem]
+tested = pd.DataFrame(
+    {
+        "vacuous, in random worlds": in_worlds.map(lambda x: x[1]).ge(widths, axis=0).mean(),
+        "largest gap / bound there": in_worlds.map(lambda x: x[0] / x[1]).max(),
+        "on leaky forks": on_forks.map(lambda x: x[0] / x[1]).max(),
+    }
+)
+oracles = torch.stack([model_based.count_error(counts) for *_, counts in every_problem])
+record(
+    bounds_tested=tested,
+    share_of_pairs_where_counts_say_nothing=(oracles == 1).double().mean(),
+    digits=2,
+)
+claim("No gap exceeds its bound", tested.iloc[:, 1:].max().max(), below=1 + 1e-9)
+agree(
+    "On leaky forks the simulation bound is attained", tested.loc["simulation", "on leaky forks"], 1
+)
+agree(
+    "Identity: the simulation lemma gives the gap",
+    shares.sum(),
+    value(model, policy) - value(world, policy),
+)
 
 # %% [markdown]
+# In our small random worlds the guarantees nearly always say nothing, and neither does the rigorous
+# oracle from counts. The simulation bound is the best possible all the same, since the fork attains
+# it. The other two pay a further factor of the horizon there, for using the largest error in place
+# of the mean.
+#
 # ### How much pessimism?
 #
-# A guarantee is one thing and a good policy another. We take the logs of 100 rows and turn each
-# method's dial: MOPO's weight, as a share of the theorem's, and the number of visits that MOReL
-# needs to call a pair known. On logs so small, the rigorous oracle from counts is 1 nearly
-# everywhere, so we keep only its shape, $u = 1/\sqrt{n + 1}$. A score of 1 is the best possible
-# policy, and 0 is acting at random.
+# A guarantee is one thing and a good policy another. We take logs of 100 rows and turn each
+# method's dial: MOPO's weight, as a share of $2\gamma\, r_{\max}/(1-\gamma)$, and the number of
+# visits that MOReL needs to call a pair known. For MOPO we keep only the shape of the oracle from
+# counts, $u = 1/\sqrt{n + 1}$. A score of 1 is the best possible policy, and 0 is acting at random.
+#
+# The obvious rival is cloning, which takes each state's most common action. Our logging policy is
+# good, which is all that cloning needs, so we also try a logger that acts at random.
 
 
-# %%
-def scores(make_model):
-    """The mean promise and the mean delivery, for the optimum of a changed model."""
+# %% tags=["hide-input"]
+def scores(cases, choose):
+    """The mean promise and delivery of the policy that `choose` gives, with the model it trusts."""
     totals = np.zeros(3)
-    for (world, _, model, counts), (low, high) in zip(problems[100], ranges, strict=True):
-        policy = plan(changed := make_model(world, model, counts))
-        totals += np.array([value(changed, policy), value(world, policy[:10]), high]) - low
+    for (world, _, model, counts), (low, high) in cases:
+        trusted, policy = choose(world, model, counts)
+        totals += np.array([value(trusted, policy), value(world, policy[:10]), high]) - low
     return pd.Series(totals[:2] / totals[2], ["promised", "delivered"])
 
 
-def mopo(share, *, true_error=False):
-    def make_model(world, model, counts):
-        u = model_based.transition_error(world, model) if true_error else (counts + 1.0) ** -0.5
+def mopo(share):
+    def choose(world, model, counts):
         weight = share * model_based.error_weight(world, gamma=gamma)
-        return model_based.mopo_mdp(model, u, weight=weight)
+        penalized = model_based.mopo_mdp(model, (counts + 1.0) ** -0.5, weight=weight)
+        return penalized, plan(penalized)
 
-    return scores(make_model)
+    return choose
 
 
 def morel(visits):
-    return scores(lambda world, model, counts: model_based.morel_mdp(model, counts < visits))
+    def choose(world, model, counts):
+        return (fenced := model_based.morel_mdp(model, counts < visits)), plan(fenced)
+
+    return choose
 
 
-ranges = [(value(w, w.uniform_policy()), value(w, plan(w))) for w, *_ in problems[100]]
+def cloning(world, model, counts):
+    return model, mdp.greedy(counts.double())
 
-# %%
-shares = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]
-dials = {
-    "MOPO, true error": pd.DataFrame({x: mopo(x, true_error=True) for x in shares}).T,
-    "MOPO, counts": pd.DataFrame({x: mopo(x) for x in shares}).T,
-    "MOReL, counts": pd.DataFrame({n: morel(n) for n in (1, 2, 3, 5, 10, 20)}).T,
-}
-plain = mopo(0)
 
-fig, axes = plt.subplots(1, 3, figsize=(9, 3.5), sharey=True)
-for ax, (name, dial), method in zip(axes, dials.items(), ("mopo", "mopo", "morel"), strict=True):
-    ax.semilogx(dial.promised, "o--", color=plots.color(method), mfc="w", label="promised")
-    ax.semilogx(dial.delivered, "o-", color=plots.color(method), label="delivered")
-    ax.axhline(plain.delivered, color=plots.color("mbpo"), lw=1, label="delivered, no pessimism")
-    ax.set(title=name, xlabel=r"share of the theorem's $\lambda$", ylim=(-0.1, 1.8))
-axes[0].set(ylabel=f"score over {n_problems} worlds")
-axes[2].set(xlabel="visits needed to be known")
-axes[2].set_xticks(dial.index, dial.index)
-axes[2].legend(loc="upper right")
-plt.show()
+loggers = {"good": problems[100], "random": [draw_problem(100, 1.0) for _ in range(n_problems)]}
+fig, axes = plt.subplots(2, 2, figsize=(8, 5.4), sharey="row", sharex="col")
+dials, baselines = {}, {}
+for row, (logger, drawn) in zip(axes, loggers.items(), strict=True):
+    cases = [(x, (value(x[0], x[0].uniform_policy()), value(x[0], plan(x[0])))) for x in drawn]
+    plain, cloned = (scores(cases, choose).delivered for choose in (mopo(0), cloning))
+    dials[logger, "mopo"] = pd.DataFrame(
+        {x: scores(cases, mopo(x)) for x in (0.003, 0.01, 0.03, 0.1, 1)}
+    ).T
+    dials[logger, "morel"] = pd.DataFrame({n: scores(cases, morel(n)) for n in (1, 2, 5, 10)}).T
+    baselines[logger] = {"no pessimism": plain, "cloning": cloned}
+    for ax, method in zip(row, ("mopo", "morel"), strict=True):
+        dial = dials[logger, method]
+        ax.semilogx(dial.promised, "o--", color="C0", mfc="w", label="promised")
+        ax.semilogx(dial.delivered, "o-", color="C0", label="delivered")
+        ax.axhline(plain, color="0.5", lw=1, label="no pessimism")
+        ax.axhline(cloned, ls="-.", lw=1.2, **plots.style("bc"))
+        ax.set(title=f"{plots.label(method)}, {logger} logger", ylim=(-0.1, 1.5))
+    row[0].set(ylabel="score")
+axes[1, 0].set(xlabel="share of the full weight")
+axes[1, 1].set(xlabel="visits needed to be known")
+axes[1, 1].set_xticks(dial.index, dial.index)
+axes[1, 1].minorticks_off()
+fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+figure(
+    "7.3",
+    f"Two dials of pessimism, as means over {n_problems} worlds.",
+    alt="Four panels. With a good logger, more penalty raises what MOPO delivers up to the "
+    "line of cloning. With a random logger cloning is far below the model, and heavy "
+    "pessimism lowers what is delivered.",
+)
 
-# %%
 record(dials=pd.concat(dials), show=False)
-record(no_pessimism=plain, digits=3)
+record(baselines=pd.DataFrame(baselines), digits=2)
 claim(
-    "On small logs, a tenth of the theorem's weight on counts delivers more than no penalty",
-    dials["MOPO, counts"].delivered[0.1] - plain.delivered,
+    "With a good logger, a tenth of MOPO's weight delivers more than no penalty",
+    dials["good", "mopo"].delivered[0.1] - baselines["good"]["no pessimism"],
     above=0.05,
     **full,
 )
 claim(
-    "So does halting at pairs that were never logged",
-    dials["MOReL, counts"].delivered[1] - plain.delivered,
-    above=0.05,
+    "There no setting of either beats cloning by 0.02",
+    max(dials["good", x].delivered.max() for x in ("mopo", "morel")) - baselines["good"]["cloning"],
+    below=0.02,
+    **full,
+)
+claim(
+    "With a random logger the plain model beats cloning by far",
+    baselines["random"]["no pessimism"] - baselines["random"]["cloning"],
+    above=0.3,
     **full,
 )
 
 # %% [markdown]
-# With no pessimism the model promises more than is possible, and delivers much less. A few
-# hundredths of the theorem's weight make the promise honest and the policy good. The full weight is
+# With a good logger, pessimism helps a great deal, and the best that it does is to *become
+# cloning*: a heavy penalty on counts picks the most common action. With a random logger the counts
+# say nothing about quality. There the model earns its keep, and heavy pessimism only throws that
+# away. In both, a few hundredths of the full weight make the promise honest. The full weight is
 # built for the worst case, and its promise is far below the chart.
 #
-# Too much pessimism has a cost of its own. With the true error, the planner ends up seeking the
-# pairs that are best *predicted*, whatever they pay. With a high threshold, MOReL knows nothing and
-# halts everywhere. A heavy penalty on counts does no harm here only because it picks the most
-# common action, and our logging policy was good.
-#
-# Those were averages. Here is MOPO's dial on single worlds, one dot each. On the diagonal the model
-# is honest. In JupyterLab the figure has a slider.
+# Those were averages. Here is MOPO's dial on single worlds. In JupyterLab the figure has a slider.
 
 
-# %%
+# %% tags=["hide-input"]
 def promise_against_delivery(penalty):
     points = []
     for world, _, model, counts in problems[100][:100]:
@@ -472,17 +560,22 @@ def promise_against_delivery(penalty):
 
 
 sliders(promise_against_delivery, penalty=[0, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1])
+figure(
+    "7.4",
+    "Promise against delivery, with a dot for each world. On the diagonal the model is honest.",
+    alt="A cloud of dots scattered about the diagonal.",
+)
 
 # %% [markdown]
 # ## A model made of networks
 #
 # With continuous states nothing is visited twice, so there are no counts. We need a task on which
 # we can *see* what goes wrong. A walker in the plane chooses a velocity, is pushed about by a wind,
-# and pays the distance to a goal at each of 60 steps. Between start and goal lies a marsh,
-# in which nothing moves again. The guide who wrote the log always goes the long way round, so the
-# log holds no sign of the marsh. It just has a tempting gap.
+# and pays the distance to a goal at each of 60 steps. Between start and goal lies a marsh, in which
+# nothing moves again. The guide who wrote the log always goes the long way round, so the log holds
+# no sign of the marsh. It just has a tempting gap.
 
-# %%
+# %% tags=["hide-input"]
 causeway, walk_rng = control.Causeway(), np.random.default_rng([seed, 1])
 log, fresh = (
     causeway.collect(causeway.guide(), n_episodes, walk_rng, sample=True).to(device)
@@ -512,27 +605,63 @@ draw_map(ax, "Forty logged walks")
 draw_paths(ax, log.select(slice(40)), color=plots.color("behavior"), lw=0.5, alpha=0.6)
 for x, y, text in (-0.87, 0.85, "start"), (0.87, 0.9, "goal"), (0, 0.5, "marsh"):
     ax.text(x, y, text, ha="center")
-plt.show()
+figure(
+    "7.5",
+    "The causeway, and the guide's walks along it.",
+    alt="Logged walks follow a horseshoe from a start at the upper left, round the bottom, to "
+    "a goal at the upper right. A marsh fills the gap between the two tips.",
+)
 
 # %% [markdown]
-# The usual model is a **probabilistic ensemble** (Chua et al., 2018). Each *member* is a network
-# that maps $(s, a)$ to a mean $\mu$ and a standard deviation $\sigma$ for every coordinate of
-# $y = (s' - s,\ r)$. Predicting the *change* makes "nothing happens" the default. A member is
-# fitted by maximum likelihood, which for a normal distribution means descending
+# The usual model is a **probabilistic ensemble** ([Chua et al., 2018](bibliography.md#chua2018)).
+# Each *member* is a network that maps $(s, a)$ to a mean $\mu$ and a standard deviation $\sigma$
+# for every coordinate of $y = (s' - s,\ r)$. Predicting the *change* makes "nothing happens" the
+# default. A member is fitted by maximum likelihood, which for a normal distribution means
+# descending
 #
 # $$
-# \sum_i \Big[\frac{(y_i - \mu_i)^2}{2 \sigma_i^2} + \log \sigma_i\Big].
+# \sum_i \Big[\frac{(y_i - \mu_i)^2}{2 \sigma_i^2} + \log \sigma_i\Big]. \tag{7.9}
 # $$
 #
-# A large $\sigma$ excuses a large error, at a price, so $\sigma$ learns the size of the errors. The
-# library bounds it on both sides, trains seven members at once from different first weights, stops
-# each at its best on held-out episodes, and keeps the best five.
+# A large $\sigma$ excuses a large error, at a price, so $\sigma$ learns the size of the errors.
+# Here is one member.
+
+# %%
+torch.manual_seed(seed)
+nn = torch.nn
+inputs = torch.cat([log.state, log.action], -1).float()
+outcomes = torch.cat([log.next_state - log.state, log.reward[:, None]], -1).float()
+outcomes = (outcomes - outcomes.mean(0)) / outcomes.std(0)
+member = nn.Sequential(nn.Linear(4, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, 6))
+optimizer = torch.optim.Adam(member.to(device).parameters(), 3e-3)
+
+for batch in torch.randint(len(inputs), (model_steps // 2, 256)):
+    mu, log_sigma = member(inputs[batch]).chunk(2, -1)
+    surprise = (outcomes[batch] - mu) / log_sigma.exp()
+    optimizer.zero_grad()
+    (surprise**2 / 2 + log_sigma).sum(-1).mean().backward()  # equation (7.9)
+    optimizer.step()
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+mu, log_sigma = member(inputs).detach().chunk(2, -1)
+misses = (outcomes - mu).abs()
+record(member_error=misses.mean(), member_sigma=log_sigma.exp().mean(), digits=2, tolerance=0.1)
+claim(
+    "Our member's error is under a fifth of a constant guess's",
+    misses.mean() / outcomes.abs().mean(),
+    below=0.2,
+    **full,
+)
+
+# %% [markdown]
+# The library bounds $\sigma$ on both sides, trains seven members at once from different first
+# weights, stops each at its best on held-out episodes, and keeps the best five.
 #
 # A model that states its own spread can be held to it. It is **calibrated** if its 90% intervals
 # hold 90% of what happens. We test that on fresh walks of the guide, and on single random steps
 # from all over the map.
 
-# %% tags=["nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 ensemble = model_based.fit_ensemble(log, walk_rng, steps=model_steps)
 
 moves = torch.as_tensor(walk_rng.uniform(-1, 1, grid.shape))
@@ -554,9 +683,10 @@ claim("Away from it they hold less: the drop", on_path - off_path, above=0.05, *
 # Where it has data the ensemble is honest, even a little modest. Elsewhere it is too sure of
 # itself. And that is for a single step. In a **rollout** the model is fed its own predictions, so
 # each error becomes the next input. We replay the actions of real walks, and measure how far the
-# model drifts from them.
+# model drifts from them. The world has a little noise of its own, which adds up too, so even the
+# true dynamics drift. Only the excess over that is the model's fault.
 
-# %% tags=["nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 straight = policies.GaussianPolicy(lambda s: 0.5 * (s.new_tensor(causeway.goal) - s), 0.3)
 shortcut = causeway.collect(straight, n_episodes, walk_rng, sample=True).to(device)
 opening = shortcut.to_frame().query("t < 20")
@@ -567,27 +697,37 @@ walks = {
 drift = pd.DataFrame(
     {k: model_based.rollout_error(ensemble, x, walk_rng, length=20) for k, x in walks.items()}
 )
+states, taken = (x.cpu().view(-1, 20, 2) for x in (fresh.next_state, fresh.action))
+place, floor = fresh.state.cpu().view(-1, 20, 2)[:, 0], []
+for t in range(20):  # the mean of many noisy steps stands for a step without noise
+    place = sum(causeway.step(place, taken[:, t], walk_rng)[1] for _ in range(30)) / 30
+    floor.append(((place - states[:, t]) / log.state.std(0).cpu()).norm(dim=-1).mean().item())
+drift["the true dynamics, on the guide's walks"] = floor
 
-ax = drift.plot(logy=True, marker="o", color=[plots.color("behavior"), plots.color("mbpo")])
+colors = [plots.color(x) for x in ("behavior", "mbpo", "truth")]
+ax = drift.plot(logy=True, style=["o-", "o-", ":"], color=colors)
 ax.set(xlabel="steps of the rollout", ylabel="error, in standard deviations")
 ax.set_xticks([1, 5, 10, 15, 20])
-plt.show()
+figure(
+    "7.6",
+    "How far the model's rollouts drift from real walks.",
+    alt="On the guide's walks the model's error lies just above that of the true dynamics. On "
+    "walks into the marsh it becomes tens of times larger.",
+)
 record(log10_rollout_error=np.log10(drift), show=False, tolerance=0.6)
-growth = drift.iloc[-1] / drift.iloc[0]
+near, far, least = drift.iloc[-1]
 claim(
-    "Twenty steps have over twice the error of one, even on the path",
-    growth.iloc[0],
-    above=2,
+    "On the path, twenty steps drift under twice as far as noise alone",
+    near / least,
+    below=2,
     **full,
 )
-claim(
-    "Off the path they have ten times more again",
-    drift.iloc[-1, 1] / drift.iloc[-1, 0],
-    above=10,
-    **full,
-)
+claim("Off the path they drift over ten times as far again", far / near, above=10, **full)
 
 # %% [markdown]
+# On the path there is next to no excess. The error that compounds here is the error of leaving the
+# data.
+#
 # ### Stand-ins for the oracle
 #
 # MOPO and MOReL need to know where the model is wrong, and the ensemble is all that we have to ask.
@@ -599,26 +739,30 @@ claim(
 # | `disagreement` | $\max_{i,j} \lVert\mu_i - \mu_j\rVert$ | members that fit the data alike and differ elsewhere; MOReL's choice |
 # | `total_std` | the spread of the members' mixture | both |
 
-# %%
+# %% tags=["hide-input", "nbval-ignore-output"]
 errors = model_based.one_step_errors(ensemble, everywhere)
-means = ensemble(everywhere.state, everywhere.action).mean
-by_hand = (means[:, None] - means).norm(dim=-1).amax((0, 1))
-np.testing.assert_allclose(by_hand.cpu(), errors.disagreement, rtol=1e-3, atol=1e-4)
-
 fig, axes = plt.subplots(1, 4, figsize=(10, 2.7))
 for ax, (name, column) in zip(axes, errors.items(), strict=True):
-    image = ax.pcolormesh(axis, axis, column.to_numpy().reshape(61, 61).T, norm=LogNorm(0.02, 2))
-    draw_map(ax, "true error" if name == "error" else name, filled=False)
+    heights = column.to_numpy().reshape(61, 61).T
+    image = ax.pcolormesh(axis, axis, heights, norm=LogNorm(0.02, 6), cmap="YlGnBu")
+    ax.contour(axis, axis, causeway.firmness(grid).view(61, 61).T, [0.5], colors="C3", linewidths=1)
+    ax.set(title="true error" if name == "error" else name, xticks=[], yticks=[], aspect="equal")
 fig.colorbar(image, ax=axes, shrink=0.8, label="in standard deviations")
-plt.show()
+figure(
+    "7.7",
+    "The model's true error, and three stand-ins for it. The red line is the edge of the marsh.",
+    alt="Four maps. Each is light along the horseshoe of the data and darker away from it. The "
+    "true error is also high all over the marsh, which the three measures show only in "
+    "part.",
+)
 
-# %% tags=["nbval-ignore-output"]
-measures = errors.drop(columns="error")
-in_marsh = (causeway.firmness(grid) == 0).numpy()
+measures, in_marsh = errors.drop(columns="error"), (causeway.firmness(grid) == 0).numpy()
+usual = model_based.one_step_errors(ensemble, fresh).drop(columns="error").quantile(0.99)
 tracking = pd.DataFrame(
     {
         "rank correlation with the error": measures.corrwith(errors.error, method="spearman"),
-        "below the error, in the marsh": measures.lt(errors.error, axis=0)[in_marsh].mean(),
+        "in the marsh: below the error": measures.lt(errors.error, axis=0)[in_marsh].mean(),
+        "in the marsh: over the log's 99%": (measures[in_marsh] > usual).mean(),
     }
 )
 record(tracking=tracking, digits=2, tolerance=0.5)
@@ -636,20 +780,25 @@ claim(
 )
 
 # %% [markdown]
-# All three trace the horseshoe of the data. But nothing trains $\sigma$ away from the data, so
-# there `max_std` is whatever the network happens to extrapolate. That is why our MOPO departs from
-# the paper and uses the disagreement by default.
+# All three trace the horseshoe of the data. The middle column depends on each measure's scale,
+# which a weight can absorb, and on it the disagreement looks worst. The last column is the fair
+# test: give each a threshold that 99% of the guide's steps stay under, and see how much of the
+# marsh exceeds it. There is little to choose between them. Our MOPO departs from the paper and uses
+# the disagreement, because nothing trains $\sigma$ away from the data, so that its growth there is
+# luck. This experiment does not show that the choice matters.
 #
 # > **Common mistake.** "The ensemble's spread is an error oracle." Drain the marsh, and the log
 # > would be the same, and so would every member. A measure computed from the log can say *I have
 # > not been here*. It cannot say how wrong it is, and in much of the marsh it says too little. With
 # > it, the theorems above become heuristics.
+
+# %% [markdown]
+# ## Learners that practice in the model
 #
-# ## Three learners
-#
-# Model-based policy optimization (MBPO) puts the model to work in the simplest way that respects
-# the square in the bound. It keeps rollouts *short*, and starts them from logged states all along
-# the path. Every few hundred updates it does this:
+# Model-based policy optimization (**MBPO**; [Janner et al., 2019](bibliography.md#janner2019)) puts
+# the model to work in the simplest way that respects the square in the bound. It keeps rollouts
+# *short*, and starts them from logged states all along the path. Every few hundred updates it does
+# this:
 #
 # 1. Draw many states from the log.
 # 2. Take five steps from each, with actions from the current policy and a random member at every
@@ -657,49 +806,73 @@ claim(
 # 3. Train SAC on batches of those transitions, with 5% real ones mixed in.
 #
 # The critic joins the short pieces into long plans, so the end of a rollout is a *truncation*, and
-# is bootstrapped. The two pessimists change only what is written down in step 2:
-#
-# | Learner | Reward of an imagined step | It ends |
-# |---|---|---|
-# | `mbpo` | $\hat r$ | when the model says so |
-# | `mopo` | $\hat r - \lambda\, u(s, a)$ | when the model says so |
-# | `morel` | $\hat r$, or $-\kappa/(1-\gamma)$ if $u$ is over a threshold | then too |
-#
+# is bootstrapped. MOPO and MOReL change only what is written down in step 2. Here is one rollout,
+# with all three rules, for a policy that heads straight at the goal.
+
+# %%
+discount = 0.97
+limit = 3 * model_based.usual_disagreement(ensemble, log)
+s, story = log.state[:1], []
+for _ in range(5):
+    a = (s.new_tensor(causeway.goal) - s).clamp(-1, 1)
+    means = ensemble(s, a).mean  # [members, 1, outputs]
+    u = (means[:, None] - means).norm(dim=-1).max()
+    r, s, _ = ensemble.step(s, a, walk_rng)  # a draw from one random member
+    for_mopo = r - penalty * log.reward.std() * u
+    for_morel = -halt_cost / (1 - discount) if u > limit else r  # and there its rollout ends
+    story.append({"u": u, "MBPO": r, "MOPO": for_mopo, "MOReL": for_morel})
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+record(one_rollout=pd.DataFrame(story).map(float).rename_axis("step"), digits=2, tolerance=50)
+
+# %% [markdown]
 # HALT lasts for ever, so a rollout that stops there must pay for all of it at once. The theorem's
-# $\kappa = r_{\max}$ makes a cliff so tall that a small critic is slow to fit it, and the policy
-# dawdles. We take about half of that, which still makes halting worse than following the guide. The
-# threshold is three times the disagreement that 99% of logged pairs stay within. All three learners
-# get the same ensemble, and otherwise the same settings. The library would also give their critics
-# LayerNorm, and the two pessimists a weak pull towards the logged actions. We take both out, so
-# that only the model's pessimism keeps them safe.
+# cost, $r_{\max}$ a step, makes a cliff so tall that a small critic is slow to fit it, and the
+# policy dawdles. We take about half of that, which still makes halting worse than following the
+# guide.
+#
+# A fourth learner needs no stand-in at all. **COMBO** ([Yu et al., 2021](bibliography.md#yu2021))
+# gives MBPO the critic of [chapter 6](06_conservative_q_learning.ipynb). It pushes $Q$ down on the
+# imagined pairs and up on the logged ones, so the values sink wherever the rollouts go and the log
+# does not.
+#
+# All four get the same ensemble. The library would also give their critics LayerNorm, and the
+# pessimists a weak pull towards the logged actions. We take both out, so that only pessimism keeps
+# them safe. And since a model is worth having only if it beats doing without, cloning and IQL run
+# beside them.
 
 # %%
 warnings.simplefilter("ignore", learners.DivergenceWarning)  # MBPO is meant to go wrong
-discount = 0.97
-shared = {"model": ensemble, "seed": seed, "device": device, "gamma": discount, "polyak": 0.05}
-shared |= {"hidden_sizes": (64, 64), "batch_size": 128, "n_rollouts": 1000}
-shared |= {"layer_norm": False, "cloning_weight": 0}
+small = {"seed": seed, "device": device, "gamma": discount, "polyak": 0.05, "layer_norm": False}
+small |= {"hidden_sizes": (64, 64), "batch_size": 128}
+with_a_model = {"model": ensemble, "n_rollouts": 1000, "cloning_weight": 0}
+recipes = {"mbpo": {}, "mopo": {"penalty": penalty}, "morel": {"halt_cost": halt_cost}, "combo": {}}
 
 
 def learn(algorithm, n_seeds=1, **settings):
-    run = model_based.ModelRun(algorithm, log, n_seeds=n_seeds, **shared, **settings)
+    if algorithm in recipes:
+        run = model_based.ModelRun(
+            algorithm, log, n_seeds=n_seeds, **small, **with_a_model, **settings
+        )
+    else:
+        run = learners.Run(algorithm, log, n_seeds=n_seeds, **small)
     run.train(steps)
     return run.policies()
 
 
+learned = {name: learn(name, n_seeds, **recipes.get(name, {})) for name in (*recipes, "iql", "bc")}
+
+
+# %% tags=["hide-input", "cover"]
 def dreamed_and_real(policy):
     starts = causeway.reset(20, walk_rng).to(device)
     dream = model_based.imagine(ensemble, policy, starts, walk_rng, horizon=causeway.horizon)
     return dream, causeway.collect(policy, 100, walk_rng)
 
 
-recipes = {"mbpo": {}, "mopo": {"penalty": penalty}, "morel": {"halt_cost": halt_cost}}
-learned = {name: learn(name, n_seeds, **settings) for name, settings in recipes.items()}
 trips = {name: list(map(dreamed_and_real, seeds)) for name, seeds in learned.items()}
-
-# %% tags=["cover"]
 fig, axes = plt.subplots(2, 3, figsize=(8.4, 5.2))
-for column, (name, pairs) in zip(axes.T, trips.items(), strict=True):
+for column, (name, pairs) in zip(axes.T, trips.items(), strict=False):
     for side, (ax, where) in enumerate(zip(column, ("its model", "the world"), strict=True)):
         draw_map(ax, f"{plots.label(name)} in {where}")
         ax.plot(*log.state[::8].T.cpu(), ".", color="0.85", ms=2, zorder=0)
@@ -707,37 +880,57 @@ for column, (name, pairs) in zip(axes.T, trips.items(), strict=True):
             some = pair[side].select(slice(0, None, 10))
             draw_paths(ax, some, color=plots.color(name), lw=0.7, alpha=0.7)
             ax.plot(*some.state[some.last].T.cpu(), "o", color=plots.color(name), mec="w", ms=5)
-plt.show()
+figure(
+    "7.8",
+    f"Walks of three learners, as their model imagines them and as they happen, for {n_seeds} "
+    "seeds each. Dots mark where they end.",
+    alt="Six maps. MBPO crosses the gap in its model and is stuck at the marsh's edge in the "
+    "world. MOPO and MOReL go round the horseshoe to the goal in both.",
+)
 
 
-# %% tags=["nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 def returns_of(pair):
-    return pd.Series([x.returns(discount).mean().item() for x in pair], ["promised", "delivered"])
+    dream, real = pair
+    distance = (real.state[real.last] - real.state.new_tensor(causeway.goal)).norm(dim=-1)
+    found = dream.returns(discount), real.returns(discount), (distance < 0.3).double()
+    return pd.Series([x.mean().item() for x in found], ["promised", "delivered", "arrive"])
 
 
 by_seed = pd.concat({name: pd.DataFrame(map(returns_of, pairs)) for name, pairs in trips.items()})
 outcome = by_seed.groupby(level=0, sort=False).median()
 outcome["worst seed"] = by_seed.delivered.groupby(level=0).min()
-guide = log.returns(discount).mean().item()
-record(median_return=outcome, the_guide=guide, digits=3, tolerance=10)
+outcome.loc["the guide, without noise"] = returns_of(dreamed_and_real(causeway.guide()))
+record(median_return=outcome, the_guide=log.returns(discount).mean(), digits=3, tolerance=10)
 
-promised, delivered = outcome.promised, outcome.delivered
+promised, delivered, arrive = outcome.promised, outcome.delivered, outcome.arrive
 claim("MBPO is promised far more than it gets", promised.mbpo - delivered.mbpo, above=10, **full)
+claim("Its walkers hardly ever arrive", arrive.mbpo, below=0.1, **full)
 for name in "mopo", "morel":
     lead = delivered[name] - delivered.mbpo
     claim(f"{plots.label(name)} does better than MBPO in the world", lead, above=3, **full)
-claim("Both also beat the guide", delivered[["mopo", "morel"]].min() - guide, above=5, **full)
+claim("Most walkers of both arrive", arrive[["mopo", "morel"]].min(), above=0.5, **full)
+claim(
+    "Both beat cloning by over 8",
+    delivered[["mopo", "morel"]].min() - delivered.bc,
+    above=8,
+    **full,
+)
 
 # %% [markdown]
-# In its model MBPO strolls across the gap, and is promised by far the best return. In the world
-# it walks the same line and sinks. The pessimists go round, and what they are promised is about
-# what they get. (That promise is the model's plain reward, without the penalty.) Nor do they merely
-# copy the guide. They walk faster and may hug the inside of the bend: that is the point of having a
-# model.
+# In its model MBPO strolls across the gap, and is promised by far the best return. In the world it
+# walks the same line and sinks. (Being stuck near the goal costs less than the guide's long amble,
+# so read the share that arrives as well as the return.) MOPO and MOReL go round, and what they are
+# promised is about what they get. That promise is the model's plain reward, without the penalty.
+# Nor do they merely copy the guide: they walk faster, and may hug the inside of the bend.
+#
+# But IQL gets much of that gain with no model and no tuning, since the guide's noise holds fast
+# steps as well as slow ones. COMBO too runs at its default weight, while we chose MOPO's and
+# MOReL's knowing the task. How much pessimism is enough depends on what the temptation is worth
+# (exercise 7.6).
 #
 # Be fair to MBPO: had the gap been firm ground, it would have won. Pessimism is insurance, and the
-# detour is the premium. And we chose $\lambda$ and $\kappa$ knowing the task. Exercise 2 shows what
-# happens with a smaller $\lambda$.
+# detour is the premium.
 #
 # ### The model as an estimator
 #
@@ -745,7 +938,7 @@ claim("Both also beat the guide", delivered[["mopo", "morel"]].min() - guide, ab
 # runs the policy in it from the log's first states, and reports the share of steps at which MOReL
 # would have halted. We give it the fresh log, which no learner has seen.
 
-# %% tags=["nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 options = {"gamma": discount, "estimators": ["ensemble"], "steps": model_steps, "device": device}
 reports = {
     x: orlbook.evaluate(fresh, learned[x][0], seed=seed, **options) for x in ("mbpo", "morel")
@@ -768,21 +961,19 @@ claim(
 
 # %% [markdown]
 # The second ensemble is fooled just like the first, since it has the same gap. Does it at least
-# notice that the shortcut left its data? Only sometimes. The report warns when over 2% of the steps
-# are unknown, and that share depends on how the members happen to extrapolate. For this one
-# shortcut, fits that differ only in their seed put it anywhere from 1% to 9%. So the warning is
-# worth heeding, and its absence proves nothing. That is why this estimator is never `reliable`.
+# notice that the shortcut left its data? The report warns when over 2% of the steps are unknown,
+# and that share depends on how the members happen to extrapolate. So the warning is worth heeding,
+# and its absence proves nothing. That is why this estimator is never `reliable`.
 #
 # ### On the cheetah
 #
-# Runs on HalfCheetah are too long for a chapter. These are **stored** results: small networks with
-# no LayerNorm, no cloning term, and the last policy of each of three seeds, with a 95% interval.
+# Runs on HalfCheetah are too long for a chapter. These are *stored* results: small networks with no
+# LayerNorm and no cloning term, and the last policy of each of three seeds, with a 95% interval.
 # The `paper` preset adds longer live runs, at the library's defaults.
 
-# %%
-record(stored_long_runs=long_runs(["bc", "sac", "mbpo", "mopo", "morel"]).drop(columns="q"))
+# %% tags=["hide-input"]
+record(stored_long_runs=long_runs(["bc", "sac", "mbpo", "mopo", "morel"]))
 
-# %%
 for name in recipes if cheetah_steps else ():
     rows = control.dataset("HalfCheetah-v5", "mixed", n_steps=cheetah_rows, seed=seed)
     sizes = {"model_hidden_sizes": (200,) * 4, "model_steps": cheetah_steps // 4}
@@ -792,13 +983,14 @@ for name in recipes if cheetah_steps else ():
     record(**{f"live_cheetah_{name}": returns.mean()})
 
 # %% [markdown]
-# This is a sobering table. With an ensemble that is small and briefly trained, none of the
-# three comes up to the logged runner. On the medium log MOReL's fence keeps the cheetah
-# running, while the other two fail. On the mixed log all three fail. The papers fit networks of
-# several hundred units to ten times the data, and tune the pessimism for each log. A model-based
-# learner is no better than its model, so look at the calibration and the rollout error before you
-# train one. Nor is it better than its critic, which is why the library's have LayerNorm.
-#
+# None of the three comes up to the logged runner. It is tempting to blame the model, but look at
+# `q` first. On the medium log the critics of MBPO and MOPO are in the tens of millions, as that of
+# SAC is with no model at all. They have diverged, and no ensemble would have saved them. [Chapter
+# 10](10_collecting_data.ipynb) shows the same small models under critics with LayerNorm, and there
+# they pass the cheetah's replay log. So diagnose in order: the critic's values, then the model's
+# calibration and drift, and only then the amount of pessimism.
+
+# %% [markdown]
 # ## What is still hard
 #
 # **Shift.** Every guarantee here needed an oracle, and we have only stand-ins. Their weight must be
@@ -810,7 +1002,8 @@ for name in recipes if cheetah_steps else ():
 # **Rich observations.** Our state was two numbers. If it is a picture, most of the model's effort
 # goes on pixels that do not matter, and the distance between two predictions means little. The next
 # chapter shows one way to plan from pictures all the same.
-#
+
+# %% [markdown]
 # ## Summary
 #
 # - A model can be honest about the logged policy and still overrate its own optimum, because the
@@ -820,77 +1013,179 @@ for name in recipes if cheetah_steps else ():
 # - Given an error oracle, MOPO's penalty makes the model a lower bound, and MOReL's halting state
 #   nearly does. The weight that the proof needs is far more than is useful.
 # - An ensemble can often tell where it has no data. It does not know how wrong it is there.
-# - Short rollouts from logged states, with either kind of pessimism, can improve on the log without
-#   leaving it.
-#
-# ## Exercises
-#
-# **1. Derive.** Show that the simulation bound cannot be improved: on the fork, the leap attains it
-# for every $\gamma$.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# The start has the occupancy 1 - gamma and a TV of 1, so the bound is 2 gamma / (1 - gamma). And
-# the two ends differ by 2 at every step after the first.
-attained = {}
-for g in 0.5, 0.9, 0.99:
-    promise, truth = (mdp.expected_return(x, leap, gamma=g).item() for x in (rosy, fork))
-    bound = model_based.simulation_bound(fork, rosy, leap, gamma=g).item()
-    attained[g] = {"gap": promise - truth, "bound": bound}
-record(fork=pd.DataFrame(attained).T.rename_axis("gamma"))
+# - Short rollouts from logged states, with pessimism, can improve on the log without leaving it. So
+#   can a learner with no model, and that is the comparison to make.
 
 # %% [markdown]
-# **2. Break.** Train MOPO on the causeway with the library's default weight of 1. Before you run
-# it, estimate the weight that is needed, from the map of disagreement and the table of returns.
+# ## Exercises
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
+# %% [markdown]
+# ### Exercise 7.1: a bound that is attained
+#
+# *Derive.* Show that on the fork, the leap attains (7.3) for every $\gamma$.
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The start has the occupancy $1 - \gamma$ and a TV of 1, and every other pair has a TV of 0. So the
+# bound is $2\gamma/(1-\gamma)$. And the two ends differ by 2 at every step after the first, which
+# is the same sum.
+#
+# </details>
+
+# %% [markdown]
+# ### Exercise 7.2: unknown rewards
+#
+# *Derive.* Suppose that the model also has estimated rewards $\hat r$. How does (7.2) change? Which
+# kind of error costs more?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The rewards no longer cancel, so the Bellman equation for $\hat V - V$ has the reward
+# $\hat r - r + \gamma \Delta$:
+#
+# $$
+# \hat J - J = \frac{1}{1-\gamma}\ \mathbb{E}_{\hat d}\big[\hat r - r + \gamma \Delta\big] .
+# $$
+#
+# An error in a reward is paid once, so it costs one factor of the horizon. An error in a transition
+# is measured in values, which brings in the second.
+#
+# </details>
+
+# %% [markdown]
+# ### Exercise 7.3: disagreement
+#
+# *Implement.* Write MOReL's measure for a batch of pairs.
+
+
+# %% tags=["exercise"]
+def disagreement(means):
+    """[rows], the largest distance between two members. means is [members, rows, outputs]."""
+    raise NotImplementedError
+
+
+check(disagreement)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Take every pair of members by broadcasting, then the length of each difference, and only then the
+# maximum.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def disagreement(means):
+        return (means[:, None] - means).norm(dim=-1).amax((0, 1))
+
+    check(disagreement)
+
+# %% [markdown]
+# ### Exercise 7.4: the cost of halting
+#
+# *Implement.* Write the critic's target for an imagined step of MOReL. HALT pays `-halt_cost` at
+# every step, this one included.
+
+
+# %% tags=["exercise"]
+def morel_target(reward, next_value, unknown, halt_cost, gamma):
+    """[rows] targets. unknown is [rows] booleans."""
+    raise NotImplementedError
+
+
+check(morel_target)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The rollout stops, so the whole future is charged at once. It is tempting to charge one step only.
+# But when every step costs something, as on the causeway, ending the episode that cheaply is a
+# prize, and the planner heads *for* the unknown. The code shows that on a fork whose rewards are
+# all lowered by 1.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def morel_target(reward, next_value, unknown, halt_cost, gamma):
+        return (reward + gamma * next_value).masked_fill(unknown, -halt_cost / (1 - gamma))
+
+    check(morel_target)
+    costly = replace(rosy, rewards=rosy.rewards - 1)
+    unknown = torch.arange(8).view(4, 2) == 1
+    for_ever = model_based.morel_mdp(costly, unknown)
+    once = replace(for_ever, terminal=torch.arange(5) == 4)
+    record(leaps_if_charged_once=plan(once)[0, 1], leaps_if_charged_for_ever=plan(for_ever)[0, 1])
+
+# %% [markdown]
+# ### Exercise 7.5: drain the marsh
+#
+# *Break.* Suppose that the marsh were firm ground. Which of this chapter's figures of the causeway
+# would change, and which learner would win?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The guide never enters it, so the log, the ensemble, the three measures and every learned policy
+# would be the same. Only the true error and the real walks would change, and MBPO would win. No
+# method can tell the two worlds apart from this log. One that takes the shortcut in one of them
+# must take it in the other.
+#
+# </details>
+
+# %% [markdown]
+# ### Exercise 7.6: too little pessimism
+#
+# *Break.* Estimate the weight that MOPO needs on the causeway, from the map of disagreement and the
+# table of returns. What will it do with the library's default weight of 1?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
 # The shortcut promises to save about 10. It crosses some six steps with a disagreement near 0.3,
 # and the weight is in standard deviations of the reward, about 0.7. So it takes a weight near
-# 10 / (6 * 0.3 * 0.7), or 8, before going round is cheaper. The right weight depends on what the
-# temptation is worth, and no default can know that.
-(timid,) = learn("mopo", penalty=1.0)
-record(with_a_weight_of_1=returns_of(dreamed_and_real(timid)), digits=3, tolerance=10)
-
-# %% [markdown]
-# **3. Break.** A rollout that reaches HALT is stopped, and it is tempting to charge $-r_{\max}$
-# just once. What does the unknown then look like to MOReL? Use the fork, with every reward
-# lowered by 1, so that all rewards are costs as on the causeway.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# When every step costs something, ending the episode is a prize. One charge is less than the cost
-# of going on, so the planner heads *for* the unknown.
-costly = replace(rosy, rewards=rosy.rewards - 1)
-unknown = torch.arange(8).view(4, 2) == 1
-for_ever = model_based.morel_mdp(costly, unknown)
-once = replace(for_ever, terminal=torch.arange(5) == 4)
-record(leaps_if_charged_once=plan(once)[0, 1], leaps_if_charged_for_ever=plan(for_ever)[0, 1])
-
-# %% [markdown]
-# **4. Implement.** Which measure is the best alarm for *unfamiliar* states? Set each one's
-# threshold so that it rings on 1% of the guide's fresh steps, and see how often it rings at places
-# more than 0.2 from any logged state.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell", "nbval-ignore-output"]
-# Here all three do well. But only the disagreement is built to grow away from the data. That the
-# standard deviation does is an accident of training, and it varies from place to place and from
-# seed to seed.
-usual = model_based.one_step_errors(ensemble, fresh).drop(columns="error").quantile(0.99)
-far = (torch.cdist(grid, log.state[::4].cpu()).amin(1) > 0.2).numpy()
-record(rings_far_from_the_data=(measures[far] > usual).mean(), digits=2, tolerance=0.5)
-
-# %% [markdown]
-# ## References
+# $10 / (6 \times 0.3 \times 0.7)$, or 8, before going round is cheaper. With 1 it sinks. No default
+# can know what the temptation is worth.
 #
-# - Chua, K., Calandra, R., McAllister, R. and Levine, S. (2018). Deep reinforcement learning in a
-#   handful of trials using probabilistic dynamics models. arXiv:1805.12114.
-# - Janner, M., Fu, J., Zhang, M. and Levine, S. (2019). When to trust your model: model-based
-#   policy optimization. arXiv:1906.08253. Note: MBPO was made for online learning, where new data
-#   correct the model.
-# - Kearns, M. and Singh, S. (2002). Near-optimal reinforcement learning in polynomial time.
-#   *Machine Learning*, 49.
-# - Kidambi, R., Rajeswaran, A., Netrapalli, P. and Joachims, T. (2020). MOReL: model-based offline
-#   reinforcement learning. arXiv:2005.05951. Note: we plan with SAC, where they use a policy
-#   gradient.
-# - Yu, T. et al. (2020). MOPO: model-based offline policy optimization. arXiv:2005.13239.
+# </details>
 
-# %%
+# %% tags=["solution", "hide-cell", "nbval-ignore-output"]
+with solution():
+    (timid,) = learn("mopo", penalty=1.0)
+    record(with_a_weight_of_1=returns_of(dreamed_and_real(timid)), digits=3, tolerance=10)
+
+# %% [markdown]
+# ## Further reading
+#
+# The simulation lemma goes back to [Kearns and Singh (2002)](bibliography.md#kearns2002), who used
+# it to justify optimism where we use it for pessimism. MBPO was made for online learning, where new
+# data correct the model. [Yu et al. (2020)](bibliography.md#yu2020) and [Kidambi et al.
+# (2020)](bibliography.md#kidambi2020) appeared within days of each other, and are best read
+# together. Our MOReL plans with SAC, where theirs uses a policy gradient. [Lu et al.
+# (2022)](bibliography.md#lu2022) compare the stand-ins for the oracle at full scale.
+
+# %% tags=["hide-input"]
 conclude()

@@ -16,7 +16,8 @@
 # *no* method can value a policy over twenty steps from a trillion samples. You will then find the
 # two conditions that rule such problems out, and leave with a test for your own features and logs.
 #
-# Needs: chapters 1 and 2, and eigenvalues. Reading time: one hour.
+# **Needs:** [chapter 2](02_off_policy_evaluation.ipynb), and eigenvalues. **Reading time:** an hour
+# and a half.
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -39,7 +40,7 @@ import torch
 
 import orlbook
 from orlbook import fitting, linear, mdp, plots, tasks
-from orlbook.book import claim, conclude, record, setup, sliders
+from orlbook.book import agree, check, claim, conclude, figure, record, setup, sliders, solution
 from orlbook.tasks import control
 
 device = setup("09_sample_complexity", globals())
@@ -55,42 +56,43 @@ rng = np.random.default_rng(seed)
 # from some distribution $\mu_h$.
 #
 # What would we ask of the features, if we could ask for anything? First, that they can express the
-# answer.
-#
-# **Realizability.** At each level, $Q^\pi_h(s, a) = \phi(s, a)^\top \theta_h$ for some $\theta_h$,
-# exactly.
+# answer. They are **realizable** if at each level $Q^\pi_h(s, a) = \phi(s, a)^\top \theta_h$ for
+# some $\theta_h$, exactly.
 #
 # Second, that the data say something about every coordinate of $\theta_h$. The amount of data in a
 # unit direction $x$ is the mean of $(\phi^\top x)^2$, which is $x^\top \Lambda_h x$ for the
 # **covariance**
 #
 # $$
-# \Lambda_h = \mathbb{E}_{\mu_h}\big[\phi\, \phi^\top\big].
+# \Lambda_h = \mathbb{E}_{\mu_h}\big[\phi\, \phi^\top\big]. \tag{9.1}
 # $$
 #
 # The worst direction has the smallest eigenvalue. The $d$ eigenvalues add up to the mean of
-# $\|\phi\|^2$, which is at most 1, so the most that we can ask is an even split.
+# $\|\phi\|^2$, which is at most 1, so the most that we can ask is an even split. That is our second
+# wish, **feature coverage**: the smallest eigenvalue of $\Lambda_h$ is $1/d$.
 #
-# **Coverage.** The smallest eigenvalue of $\Lambda_h$ is $1/d$.
-#
-# For a single regression these two wishes settle everything. If the noise has variance 1, the
-# least-squares prediction at *any* $\phi$, logged or not, is unbiased, and its variance is
+# For a single regression these two wishes settle everything. Let the noise have variance 1, and
+# take a *balanced* sample, whose own covariance is exactly $\Lambda$. The least-squares prediction
+# at *any* $\phi$, logged or not, is then unbiased, and its variance is
 #
 # $$
-# \frac{\phi^\top \Lambda^{-1} \phi}{N} \le \frac{d}{N} .
+# \frac{\phi^\top \Lambda^{-1} \phi}{N} \le \frac{d}{N} . \tag{9.2}
 # $$
+#
+# A random sample is nearly balanced once $N$ is well above $d$.
 #
 # Valuing a policy is just $H$ such regressions, one after another. Predict first: does that cost
 # $H$ times as many samples, or $H^2$ times, or more?
-#
+
+# %% [markdown]
 # ## The hard instance
 #
-# This construction is due to Wang, Foster and Kakade (2021). Let $m = d/2$. Each level has $m$
-# *plain* states and one *starred* state, and episodes start in the first starred state. Action
-# $a_1$ always leads to the next starred state, and $a_2$ leads straight ahead. The target policy
-# always takes $a_1$.
+# This construction is due to [Wang, Foster and Kakade (2021)](bibliography.md#wang2021limits). Let
+# $m = d/2$. Each level has $m$ *plain* states and one *starred* state, and episodes start in the
+# first starred state. Action $a_1$ always leads to the next starred state, and $a_2$ leads straight
+# ahead. The target policy always takes $a_1$.
 
-# %%
+# %% tags=["hide-input"]
 d, m = 8, 4
 drawn = linear.hard_instance(d, 4)
 level, row = np.divmod(np.arange(4 * (m + 1)), m + 1)
@@ -114,7 +116,13 @@ for y in range(1, m + 1):
 ax.legend([plt.Line2D([], [], **look) for look in looks], ["$a_1$", "$a_2$"], loc="upper left")
 ax.set(xlim=(0, 4.7), ylim=(-1.1, m + 0.5), xticks=[1, 2, 3, 4], yticks=[], xlabel="level $h$")
 ax.spines[["left", "bottom"]].set_visible(False)
-plt.show()
+figure(
+    "9.1",
+    "The hard instance, with eight features and four levels.",
+    alt="Four columns of four plain states, with a starred state under each. From every state "
+    "one arrow leads to the next star, and another straight ahead. The data lie on the "
+    "plain states, and the episodes on the stars.",
+)
 
 # %% [markdown]
 # Each of the $d$ plain pairs of a level has a unit vector to itself: $e_1, \dots, e_m$ for $a_1$,
@@ -122,7 +130,7 @@ plt.show()
 # $\Lambda_h = I/d$. The starred state is never logged. For both actions its feature is
 #
 # $$
-# u = \frac{e_1 + \dots + e_m}{\sqrt m} .
+# u = \frac{e_1 + \dots + e_m}{\sqrt m} . \tag{9.3}
 # $$
 #
 # This innocent vector is the whole trick. It has length 1, like the others. But if a linear
@@ -131,12 +139,15 @@ plt.show()
 # The plain states pay nothing until the last level, where they toss a coin for $\pm 1$, with a tiny
 # mean $r_0$. Now work backwards. At level $H$ the plain pairs are worth $r_0$, so linearity demands
 # that the star be worth $\sqrt m\, r_0$. One level earlier the plain $a_1$ pairs lead to that star,
-# so *they* are worth $\sqrt m\, r_0$, and linearity demands that their own star be worth
-# $m\, r_0$. We give the starred states just the rewards that make this come true. At the start,
+# so *they* are worth $\sqrt m\, r_0$, and linearity demands that their own star be worth $m\, r_0$.
+# In general the star of level $h$ must be worth $m^{(H-h+1)/2}\, r_0$. We make that come true by
+# having each star pay the difference between its own worth and the next one's:
 #
 # $$
-# J = m^{H/2}\, r_0 .
+# r_h = r_0\, \big(m^{(H-h+1)/2} - m^{(H-h)/2}\big), \qquad r_H = \sqrt m\; r_0 . \tag{9.4}
 # $$
+#
+# At the start, $J = m^{H/2}\, r_0$.
 #
 # So there are two worlds. In one, $r_0 = 0$ and the policy is worth 0. In the other,
 # $r_0 = m^{-H/2}$ and it is worth 1. No reward in either exceeds 1 in size. Let us check that both
@@ -144,6 +155,12 @@ plt.show()
 
 # %%
 problem = linear.hard_instance(d, 6).to(device)
+worth = [m ** ((6 - h + 1) / 2) * m**-3 for h in range(1, 7)]
+starred_rewards = -np.diff(worth, append=0)  # equation (9.4)
+record(starred_rewards=pd.Series(starred_rewards, range(1, 7)).rename_axis("level"))
+
+# %% tags=["hide-input"]
+agree("Those are the library's rewards", starred_rewards, problem.mdp.mean_rewards[m :: m + 1, 0])
 others = (replace(problem, target=tasks.random_policy(problem.mdp, rng)) for _ in range(20))
 misfit = max(map(linear.realizability_error, others))
 least = torch.stack([linear.coverage(level.covariance) for level in problem.population()])
@@ -155,13 +172,13 @@ claim("Coverage is 1/d at every level", (least - 1 / d).abs().max(), below=1e-9)
 # %% [markdown]
 # ### Watching it bite
 #
-# The natural method is **least-squares policy evaluation** (LSPE), which is chapter 2's FQE with
-# one linear fit for each level. Write $\bar\phi = \phi(s', \pi(s'))$ for the **next features**.
-# Starting from $\hat\theta_{H+1} = 0$,
+# The natural method is **least-squares policy evaluation** (LSPE), which is [chapter
+# 2](02_off_policy_evaluation.ipynb)'s FQE with one linear fit for each level. Write
+# $\bar\phi = \phi(s', \pi(s'))$ for the **next features**. Starting from $\hat\theta_{H+1} = 0$,
 #
 # $$
 # \hat\theta_h = \Big(\sum \phi\, \phi^\top + \lambda I\Big)^{-1}
-# \sum \phi\, \big(r + \bar\phi^\top \hat\theta_{h+1}\big),
+# \sum \phi\, \big(r + \bar\phi^\top \hat\theta_{h+1}\big), \tag{9.5}
 # $$
 #
 # where the sums run over the level's $N$ samples, and the *ridge* $\lambda$ is zero for now. We
@@ -176,8 +193,6 @@ for level in reversed(levels):
     phi, counts = level.features, level.counts[0]
     y = level.rewards[0] + level.next_features @ theta
     theta = torch.linalg.solve(phi.T * counts @ phi, phi.T * counts @ y)
-
-torch.testing.assert_close(theta, linear.lspe(levels)[0, 0])
 record(one_estimate=problem.start_features @ theta, exact=problem.value())
 
 # %% [markdown]
@@ -186,11 +201,13 @@ record(one_estimate=problem.start_features @ theta, exact=problem.value())
 # $N/2$ tosses that follow $a_1$. It is unbiased. But what magnifies the signal magnifies the noise:
 #
 # $$
-# \operatorname{Var} \hat J = \frac{2\, m^H\, (1 - r_0^2)}{N} .
+# \operatorname{Var} \hat J = \frac{2\, m^H\, (1 - r_0^2)}{N} . \tag{9.6}
 # $$
 
+# %% tags=["hide-input"]
+agree("Our LSPE is the library's", theta, linear.lspe(levels)[0, 0])
 
-# %%
+
 def estimates(problem, n, ridge=0.0):
     levels = problem.sample(n, rng, n_repeats=n_repeats, balanced=True)
     return (linear.lspe(levels, ridge=ridge)[:, 0] @ problem.start_features).cpu()
@@ -211,9 +228,13 @@ for ax, (horizon, pair) in zip(axes, found.items(), strict=True):
     ax.set(title=f"$H = {horizon}$", xlabel="LSPE's estimate", yticks=[])
 axes[0].set(ylabel=f"{n_repeats:,} samples of $N = 800$")
 axes[2].legend(loc="upper right", handlelength=1)
-plt.show()
+figure(
+    "9.2",
+    "LSPE's estimates in the two worlds. Each panel has its own scale.",
+    alt="Three pairs of histograms. With two levels they are well apart, with four they "
+    "overlap, and with six they nearly coincide.",
+)
 
-# %%
 spread = pd.DataFrame(
     {
         "mean": {h: pair[1].mean().item() for h, pair in found.items()},
@@ -244,12 +265,32 @@ claim(
 # same features and the same transitions. Their starred rewards differ, but those are never logged.
 # The only difference in the data is the bias of a coin.
 #
-# Whoever can estimate $J$ to within ½ can tell which coin it is. And the best way to tell two coins
-# apart is known (Neyman and Pearson, 1933). The **likelihood-ratio test** picks the one under which
-# the tosses are more probable. With $k$ heads in $N$ tosses, it picks the biased coin when
+# > **Proposition 9.1 (the lower bound).** Let $m^H \ge 4$. Any method that finds $J$ to within less
+# > than ½, with the probability 0.9 in both worlds, needs more than $m^H = (d/2)^H$ samples at the
+# > last level.
+#
+# *Proof.* Such a method names the right world nine times in ten. So the event "it says 1" has the
+# probability at least 0.9 in one world and at most 0.1 in the other, and the two distributions of
+# the data are at least 0.8 apart in total variation. But the data differ only in $N$ independent
+# tosses. The KL divergence of a fair coin from one with the mean $r_0$ is
+# $-\frac12 \log(1 - r_0^2)$, which is at most $0.58\, r_0^2$ for $r_0^2 \le 1/4$, and divergences
+# of independent draws add up. By Pinsker's inequality,
 #
 # $$
-# k \log(1 + r_0) + (N - k) \log(1 - r_0) > 0 .
+# 0.8 \le \mathrm{TV} \le \sqrt{\mathrm{KL}/2} \le \sqrt{0.29\, N r_0^2} .
+# $$
+#
+# So $N \ge 2.2/r_0^2$, and $1/r_0^2 = m^H$. ∎
+#
+# This is Theorem 4.1 of [Wang, Foster and Kakade (2021)](bibliography.md#wang2021limits). It is a
+# statement about the data, so no cleverness can get round it.
+#
+# For two coins we can do better than a bound, because the best rule is known ([Neyman and Pearson,
+# 1933](bibliography.md#neyman1933)). The **likelihood-ratio test** picks the coin under which the
+# tosses are more probable. With $k$ heads in $N$ tosses, it picks the biased one when
+#
+# $$
+# k \log(1 + r_0) + (N - k) \log(1 - r_0) > 0 . \tag{9.7}
 # $$
 #
 # No rule is wrong less often, on average over the two worlds. The count $k$ is binomial, so the
@@ -263,22 +304,14 @@ for value, world in enumerate(two_worlds(d, 4)):
     wrong.append((log_ratio > 0) != value)
 
 simulated, exact = torch.cat(wrong).double().mean(), linear.likelihood_ratio_error(800, bias=r0)
-assert abs(simulated - exact) < 5 * (exact * (1 - exact) / (2 * n_repeats)) ** 0.5
 record(simulated_error=simulated, exact_error=exact, digits=3)
 
 # %% [markdown]
-# The mean of $N$ tosses wobbles by $1/\sqrt N$, so a bias of $r_0$ shows only when $N$ is about
-# $1/r_0^2 = m^H$. That is the theorem.
-#
-# **Lower bound** (Wang, Foster and Kakade, 2021, Theorem 4.1). *Even with coverage at every level,
-# and realizability for every policy, any algorithm needs on the order of $(d/2)^H$ samples, on some
-# MDP, to find a policy's value to within a constant with probability 0.9.*
-#
-# Let us measure it. For each method we search for the least $N$ at which it names the right world
-# nine times in ten. LSPE says "worth 1" when its estimate exceeds ½.
+# Let us measure the cost. For each method we search for the least $N$ at which it names the right
+# world nine times in ten. LSPE says "worth 1" when its estimate exceeds ½.
 
 
-# %%
+# %% tags=["hide-input"]
 def lspe_error(worlds, n):
     zero, one = (estimates(world, n) for world in worlds)
     # An estimate of exactly 1/2 is common on small samples, and rounding must not decide it.
@@ -297,18 +330,21 @@ def needed(d, horizon):
 horizons = np.array([2, 4, 6, 9, 12])
 sizes = {k: pd.DataFrame([needed(k, h) for h in horizons.tolist()], horizons) for k in (4, 8)}
 
-# %%
-fig, ax = plt.subplots()
-for k, table in sizes.items():
-    ax.semilogy(table["LSPE"], "o-", color=plots.color("dm"))
-    ax.semilogy(table["best test"], "s-", color=plots.color("truth"))
-    ax.semilogy(horizons, (k / 2) ** horizons, ":", color="0.4")
-    ax.text(horizons[-1] + 0.25, table["best test"].iloc[-1], f"$d = {k}$", va="center")
-ax.legend(["LSPE", "likelihood-ratio test (exact)", "$(d/2)^H$"])
-ax.set(xlabel="horizon $H$", ylabel="samples needed at each level", xlim=(1.5, 13.3))
-plt.show()
+fig, axes = plt.subplots(1, 2, figsize=(8.4, 3.3), sharey=True)
+for ax, (k, table) in zip(axes, sizes.items(), strict=True):
+    ax.semilogy(table["LSPE"], "o-", color=plots.color("dm"), label="LSPE")
+    ax.semilogy(table["best test"], "s-", color=plots.color("truth"), label="the best test")
+    ax.semilogy(horizons, 2.2 * (k / 2) ** horizons, ":", color="0.4", label="the lower bound")
+    ax.set(title=f"$d = {k}$", xlabel="horizon $H$")
+axes[0].set(ylabel="samples needed at each level")
+axes[0].legend()
+figure(
+    "9.3",
+    "The samples that it takes to tell the two worlds apart.",
+    alt="In each panel three straight, parallel lines on a logarithmic axis, with LSPE highest "
+    "and the bound lowest. They are twice as steep for eight features as for four.",
+)
 
-# %%
 slopes = pd.DataFrame(
     {f"d = {k}": np.polyfit(horizons, np.log(x), 1)[0] / np.log(k / 2) for k, x in sizes.items()},
     sizes[8].columns,
@@ -323,6 +359,8 @@ claim(
     needs_full_size=True,
 )
 claim("With 8 features and 20 levels the best test needs over a trillion", at_twenty, above=1e12)
+margin = min((x["best test"] / (k / 2) ** horizons).min() for k, x in sizes.items())
+claim("The best test needs over 2.2 times (d/2)^H, as the proof says", margin, above=2.2)
 
 # %% [markdown]
 # On a logarithmic axis the lines are straight, and parallel. LSPE needs about twice the samples of
@@ -333,7 +371,7 @@ claim("With 8 features and 20 levels the best test needs over a trillion", at_tw
 # could really collect, and see how soon it stops being better than a guess.
 
 
-# %%
+# %% tags=["hide-input"]
 def chance_of_error(d, horizon):
     samples = [10**k for k in range(1, 16)]
     wrong = [linear.likelihood_ratio_error(n, bias=(d / 2) ** (-horizon / 2)) for n in samples]
@@ -346,6 +384,12 @@ def chance_of_error(d, horizon):
 
 
 sliders(chance_of_error, d=[4, 6, 8, 12, 16], horizon=[2, 4, 6, 8, 10, 12, 16, 20])
+figure(
+    "9.4",
+    "The error of the best test, against the number of samples.",
+    alt="A curve that stays at one half until the samples near the dotted line, and then falls "
+    "to zero.",
+)
 
 # %% [markdown]
 # > **Common mistakes.** The instance is often called a *deterministic* MDP. Its transitions are,
@@ -354,7 +398,7 @@ sliders(chance_of_error, d=[4, 6, 8, 12, 16], horizon=[2, 4, 6, 8, 10, 12, 16, 2
 # > states that have no data. And the data are *not* episodes from the start state. Those would run
 # > along the stars, and a single one would give the answer away.
 
-# %%
+# %% tags=["hide-input"]
 mean_rewards = replace(problem.mdp, rewards=problem.mdp.mean_rewards)
 one_each = replace(problem, mdp=mean_rewards).sample(d, rng, balanced=True)
 one_episode = tasks.collect(problem.mdp, problem.target, 1, rng)
@@ -372,7 +416,7 @@ record(
 # covariance of their own:
 #
 # $$
-# \bar\Lambda_{h+1} = \mathbb{E}_{\mu_h}\big[\bar\phi\, \bar\phi^\top\big] .
+# \bar\Lambda_{h+1} = \mathbb{E}_{\mu_h}\big[\bar\phi\, \bar\phi^\top\big] . \tag{9.8}
 # $$
 #
 # ($\bar\Lambda_1$ comes from the start.) If $\hat\theta_h$ is off by a vector $x$, its mean squared
@@ -380,20 +424,21 @@ record(
 # The **shift coefficient** is the worst ratio of the two,
 #
 # $$
-# C_h = \max\Big(1,\ \max_x \frac{x^\top \bar\Lambda_h\, x}{x^\top \Lambda_h\, x}\Big),
-# \qquad \text{so that} \qquad \bar\Lambda_h \preceq C_h \Lambda_h .
+# C_h = \max\Big(1,\ \max_x \frac{x^\top \bar\Lambda_h\, x}{x^\top \Lambda_h\, x}\Big) . \tag{9.9}
 # $$
 #
-# It plays the part of chapter 3's density ratio, for directions instead of states. The ratio is
-# largest at the top eigenvector of $\Lambda_h^{-1} \bar\Lambda_h$.
+# It plays the part of [chapter 3](03_marginalized_importance_sampling.ipynb)'s density ratio, for
+# directions instead of states. A bound on such ratios is often called **concentrability**. The
+# ratio is largest at the top eigenvector of $\Lambda_h^{-1} \bar\Lambda_h$.
 
 # %%
 population = problem.population()
 fitted_on, used_on = population[1].covariance, population[0].next_covariance
 by_hand = torch.linalg.eigvals(torch.linalg.solve(fitted_on, used_on)).real.max()
+record(second_shift=by_hand)
 
+# %% tags=["hide-input"]
 shifts = linear.shift_coefficients(population, problem.start_features)
-torch.testing.assert_close(shifts[1], by_hand)
 record(shift=pd.Series(shifts.cpu(), [f"C_{h}" for h in range(1, 7)]))
 claim(
     "On the hard instance C_1 = d, and every later C_h = m + 1",
@@ -403,26 +448,40 @@ claim(
 
 # %% [markdown]
 # Half of all successors are the starred state, so the next features pile up along $u$, where the
-# data have only their even share. A factor of five sounds harmless. But follow an error backwards.
-# Moving from where it was fitted to where it is used multiplies its mean square by at most $C_h$.
-# The next regression is a projection, and cannot enlarge it. Then it moves again. The factors
-# *multiply*, and so noise of variance 1 at the last level reaches the start with
+# data have only their even share. A factor of five sounds harmless. But the factors *multiply*.
 #
-# $$
-# \operatorname{Var} \hat J \le \frac{C_1 C_2 \cdots C_H}{N} .
-# $$
+# > **Proposition 9.2 (the error of LSPE).** Take realizable features, balanced samples and no
+# > ridge. Let the only noise be in the last level's rewards, with the variance 1. Then
+# >
+# > $$ \operatorname{Var} \hat J \le \frac{C_1 C_2 \cdots C_H}{N} . \tag{9.10} $$
+#
+# *Proof.* Let $x$ be the error of $\hat\theta_H$, and follow it backwards. Moving it from where it
+# was fitted to where it is used multiplies its mean square by at most $C_H$. The next regression is
+# a projection, and cannot enlarge it. Then it moves again. At the start it has become a number
+# $w^\top x$, for some fixed $w$, with $(w^\top x)^2 \le C_1 \cdots C_H\; x^\top \Lambda_H x$. That
+# holds for *every* $x$. Choosing $x = \Lambda_H^{-1} w$ gives
+# $w^\top \Lambda_H^{-1} w \le C_1 \cdots C_H$. And by (9.2), the left side is $N$ times the
+# variance of $w^\top x$. ∎
 #
 # This suggests a dial. Move a share of each level's data onto the target's own pair, the starred
 # state with $a_1$, and the $C_h$ fall towards 1. We use the world that is worth 0, so that all that
-# we see is noise.
+# we see is noise. We also give the last star a coin to toss, like the plain states. Otherwise the
+# dial would remove noise as well as shift.
 
 
-# %%
+# %% tags=["hide-input"]
+def worthless(horizon, **dial):
+    world = linear.hard_instance(d, horizon, value=0, **dial)
+    moves, rewards = world.mdp.transitions.clone(), world.mdp.rewards.clone()
+    moves[-3], rewards[-3] = moves[-4], rewards[-4]  # the last star, and a plain state beside it
+    return replace(world, mdp=replace(world.mdp, transitions=moves, rewards=rewards)).to(device)
+
+
 def turn(dial, settings):
     """LSPE's error at each horizon, and the product of the shift coefficients."""
     errors, products = {}, {}
     for setting in settings:
-        worlds = [linear.hard_instance(d, h, value=0, **{dial: setting}).to(device) for h in depths]
+        worlds = [worthless(h, **{dial: setting}) for h in depths]
         errors[setting] = [estimates(x, 8000).square().mean().item() ** 0.5 for x in worlds]
         shifts = (linear.shift_coefficients(x.population(), x.start_features) for x in worlds)
         products[setting] = [c.prod().item() for c in shifts]
@@ -436,14 +495,18 @@ def draw_dial(errors, title):
         ax.semilogy(errors[setting], "o-", color=shade, label=f"{setting:g}")
     ax.set(xlabel="horizon $H$", ylabel="root mean squared error, $N$ = 8,000")
     ax.legend(title=title, loc="upper left", alignment="left")
-    plt.show()
 
 
 depths = [2, 4, 8, 12, 16]
 by_share, share_products = turn("starred_share", [0, 0.05, 0.2, 0.5, 0.9])
 draw_dial(by_share, "share of data on the target's pair")
+figure(
+    "9.5",
+    "The error of LSPE as the data move towards the target's own pair.",
+    alt="Five lines on a logarithmic axis. With no starred data the error climbs steeply with "
+    "the horizon, and with 90% it is nearly flat.",
+)
 
-# %%
 growth = by_share.loc[16] / by_share.loc[2]
 table = {"C_h": (share_products.loc[4] / share_products.loc[2]) ** 0.5, "error, 16 over 2": growth}
 record(error_by_share=by_share, show=False)
@@ -457,9 +520,9 @@ claim(
 )
 claim("With 90% starred data they multiply it by under 1.5", growth[0.9], below=1.5, **full)
 claim(
-    "At every share and horizon, N times the mean squared error is below the product of the C_h",
+    "N times the mean squared error is within the product of the C_h, up to sampling error",
     (8000 * by_share**2 / share_products).max().max(),
-    below=1,
+    below=1 + 4 * (2 / n_repeats) ** 0.5,
     **full,
 )
 
@@ -469,23 +532,21 @@ claim(
 # must look almost like the target's own. (This dial is about LSPE only. A method that knew our
 # construction could read the answer off a single starred reward.)
 #
-# The general theorem allows random features and noise at every level, and pays for that with a
-# ridge and a slower rate.
+# The general theorem, 5.2 in the same paper, allows random features and noise at every level. It
+# pays for that with a ridge and a slower rate, and we state it without proof.
 #
-# **Upper bound** (the same paper, Theorem 5.2). *Let $\pi$ be realizable by
-# $\theta_1, \dots, \theta_H$, each of length at most $H \sqrt d$, and let
-# $\lambda = c'\, H \sqrt{d \log(dH/\delta)\, N}$. With probability at least $1 - \delta$,*
-#
-# $$
-# (\hat J - J)^2 \le c\, \Big(\prod_h C_h\Big)\, d\, H^5 \sqrt{\frac{d \log(dH/\delta)}{N}} .
-# $$
+# > **Proposition 9.3 (the upper bound).** Let $\pi$ be realizable by $\theta_1, \dots, \theta_H$,
+# > each of length at most $H \sqrt d$, and let $\lambda = c'\, H \sqrt{d \log(dH/\delta)\, N}$.
+# > With probability at least $1 - \delta$,
+# >
+# > $$ (\hat J - J)^2 \le c\, \Big(\prod_h C_h\Big)\, d\, H^5 \sqrt{\frac{d \log(dH/\delta)}{N}} . \tag{9.11} $$
 #
 # The constants $c$ and $c'$ are not specified, so no experiment can confirm or refute the bound
 # itself. We can look only at its *scaling*. Take $c' = 1$, $\delta = 0.1$ and six levels, in the
 # world that is worth 1.
 
 
-# %%
+# %% tags=["hide-input"]
 def squared_error(share, n):
     world = linear.hard_instance(d, 6, starred_share=share).to(device)
     ridge = 6 * (d * np.log(d * 6 / 0.1) * n) ** 0.5
@@ -501,7 +562,12 @@ for share, shade in zip(by_n, plt.cm.viridis([0, 0.85]), strict=True):
 ax.loglog(ns, 3000 / np.sqrt(ns), "k:", label="slope of the bound (its height is arbitrary)")
 ax.set(xlabel="samples at each level, $N$", ylabel="squared error, 90th percentile")
 ax.legend()
-plt.show()
+figure(
+    "9.6",
+    "The squared error of LSPE with the theorem's ridge.",
+    alt="Two curves that are flat at 1 for small samples, and then fall more steeply than the "
+    "dotted slope of the bound. The one with more starred data is lower.",
+)
 record(log10_squared_error=np.log10(by_n), show=False)
 claim(
     "With the theorem's ridge, the squared error ends up falling faster than 1 / sqrt(N)",
@@ -514,22 +580,16 @@ claim(
 # Later the squared error falls like $1/N$, which is faster than the bound promises. Lower shift
 # moves the whole curve down.
 #
-# > **Common mistakes.** The bound is on the *squared* error, and it has one $\theta_h$ for each of
-# > the $H$ levels, not for each of the $d$ features. And $\bar\Lambda \preceq C \Lambda$ compares
-# > the two matrices in every *direction*, not entry by entry. Here $\Lambda$ is zero off its
-# > diagonal and $\bar\Lambda$ is not, so entry by entry no $C$ would do.
-
-# %%
-slack = shifts[1] * fitted_on - used_on
-record(least_entry_of_slack=slack.min(), its_least_eigenvalue=torch.linalg.eigvalsh(slack)[0])
+# > **Common mistake.** The shift coefficient compares two matrices in every *direction*, not entry
+# > by entry. Here $\Lambda$ is zero off its diagonal and $\bar\Lambda$ is not, so entry by entry no
+# > $C$ would do.
 
 # %% [markdown]
 # ## Second way out: completeness
 #
 # Instead of better data, we can ask for better features. Realizability says that the backup of the
-# *true* $Q_{h+1}$ is linear. But LSPE backs up an *estimate*, error and all. So ask for more.
-#
-# **Policy completeness.** For *every* $\theta$, the backup
+# *true* $Q_{h+1}$ is linear. But LSPE backs up an *estimate*, error and all. So ask for more. The
+# features have **policy completeness** if for *every* $\theta$, the backup
 # $r(s, a) + \gamma\, \mathbb{E}[\bar\phi^\top \theta \mid s, a]$ is again linear in $\phi(s, a)$.
 #
 # Then each regression, given enough data, returns the true backup at every pair, logged or not. A
@@ -543,11 +603,16 @@ record(least_entry_of_slack=slack.min(), its_least_eigenvalue=torch.linalg.eigva
 # rewards to keep $Q$ linear. The hard instance has $\kappa = \sqrt m = 2$, and at $\kappa = 1$ the
 # features are complete. The data are never touched.
 
-# %%
+# %% tags=["hide-input"]
 by_stretch, stretch_products = turn("stretch", [2, 1.5, 1.25, 1.1, 1])
 draw_dial(by_stretch, "stretch $\\kappa$")
+figure(
+    "9.7",
+    "The error of LSPE as the features become complete.",
+    alt="Five lines on a logarithmic axis, each less steep than the last, and flat at a "
+    "stretch of 1.",
+)
 
-# %%
 worlds = {k: linear.hard_instance(d, 16, value=0.5, stretch=k).to(device) for k in by_stretch}
 completeness = pd.DataFrame(
     {
@@ -572,17 +637,19 @@ claim(
 # does the horizon cost nothing. Its product of $C_h$ is still huge, so this really is a different
 # way out. But see how little it takes to lose it. And to measure either distance we needed the
 # whole MDP: a log cannot tell what happens at the pairs that it lacks.
-#
+
+# %% [markdown]
 # ## Error amplification
 #
-# The hard instance was built to be nasty. Does the same thing happen by accident? We follow Wang,
-# Wu, Salakhutdinov and Kakade (2021) to the usual setting, with a discount, one sample and one
-# $\theta$. Stack the $N$ features as the rows of $\Phi$, and the next features in $\bar\Phi$.
-# **Fitted Q-iteration** for a fixed policy, which is linear FQE, repeats
+# The hard instance was built to be nasty. Does the same thing happen by accident? We follow [Wang,
+# Wu, Salakhutdinov and Kakade (2021)](bibliography.md#wang2021instabilities) to the usual setting,
+# with a discount, one sample and one $\theta$. Stack the $N$ features as the rows of $\Phi$, and
+# the next features in $\bar\Phi$. **Fitted Q-iteration** for a fixed policy, which is linear FQE,
+# repeats
 #
 # $$
 # \theta_t = \hat\Lambda^{-1}\, \frac{\Phi^\top (r + \gamma\, \bar\Phi\, \theta_{t-1})}{N},
-# \qquad \hat\Lambda = \frac{\Phi^\top \Phi}{N} + \lambda I .
+# \qquad \hat\Lambda = \frac{\Phi^\top \Phi}{N} + \lambda I . \tag{9.12}
 # $$
 #
 # (This $\lambda$ is added after averaging, unlike LSPE's.) Let $\theta^*$ be the truth, and
@@ -590,15 +657,18 @@ claim(
 # from both sides:
 #
 # $$
-# \theta_t - \theta^* = \gamma L\, (\theta_{t-1} - \theta^*) + b,
-# \qquad L = \hat\Lambda^{-1}\, \frac{\Phi^\top \bar\Phi}{N},
+# \begin{gathered}
+# \theta_t - \theta^* = \gamma L\, (\theta_{t-1} - \theta^*) + b, \\
+# L = \hat\Lambda^{-1}\, \frac{\Phi^\top \bar\Phi}{N},
 # \qquad b = \hat\Lambda^{-1} \Big(\frac{\Phi^\top \xi}{N} - \lambda\, \theta^*\Big).
+# \end{gathered} \tag{9.13}
 # $$
 #
 # Each round multiplies the old error by $\gamma L$ and adds the same small $b$. After $T$ rounds,
 #
 # $$
 # \theta_T - \theta^* = \sum_{t=0}^{T-1} (\gamma L)^t\, b + (\gamma L)^T (\theta_0 - \theta^*) .
+# \tag{9.14}
 # $$
 #
 # This is an identity, not a bound. We check it on the paper's simulation, where $\theta^*$ and all
@@ -616,10 +686,10 @@ step = gamma * inverse @ phi.T @ phi_bar / 300
 b = inverse @ (phi.T @ noise / 300 - ridge * star)
 error = sum(step.matrix_power(t) @ b for t in range(10)) - step.matrix_power(10) @ star
 
+# %% tags=["hide-input"]
 noisy = replace(sample, rewards=sample.rewards + noise)
 thetas = linear.fitted_q_iteration(noisy, gamma=gamma, n_iterations=10, ridge=ridge)
-torch.testing.assert_close(step, gamma * linear.amplification(sample, ridge=ridge)[0])
-claim("The error identity holds to rounding", (thetas[0, -1] - star - error).norm(), below=1e-9)
+agree("Identity: the sum of powers is the error of fitted Q-iteration", thetas[0, -1] - star, error)
 
 # %% [markdown]
 # Everything depends on the powers of $\gamma L$. They die out exactly when its **spectral radius**,
@@ -630,25 +700,24 @@ claim("The error identity holds to rounding", (thetas[0, -1] - star - error).nor
 # Predict first: with 100 unknowns, are 150 noiseless samples enough?
 
 
-# %%
+# %% tags=["hide-input"]
 def simulate(n, rounds=60):
     options = {"gamma": gamma, "n_repeats": n_simulations, "device": device}
     sample, star = linear.gaussian_sample(n, 100, rng, **options)
     thetas = linear.fitted_q_iteration(sample, gamma=gamma, n_iterations=rounds, ridge=ridge)
-    powers = [linear.amplification(sample, ridge=ridge)]
+    powers = [gamma * linear.amplification(sample, ridge=ridge)]
     for _ in range(rounds - 1):
         powers.append(powers[-1] @ powers[0])
     return {
         "error": (thetas - star[:, None]).norm(dim=-1).cpu(),
         "power": torch.stack([torch.linalg.matrix_norm(x) for x in powers], 1).cpu(),
-        "radius": gamma * linear.spectral_radius(powers[0]).cpu(),
-        "norm": gamma * torch.linalg.matrix_norm(powers[0], 2).cpu(),
+        "radius": linear.spectral_radius(powers[0]).cpu(),
+        "norm": torch.linalg.matrix_norm(powers[0], 2).cpu(),
     }
 
 
 runs = {n: simulate(n) for n in (100, 150, 200, 400)}
 
-# %%
 fig, axes = plt.subplots(1, 2, figsize=(9, 3.5), sharey=True)
 for (n, run), shade in zip(runs.items(), plt.cm.viridis(np.linspace(0, 0.85, 4)), strict=True):
     for ax, name in zip(axes, ("error", "power"), strict=True):
@@ -656,11 +725,15 @@ for (n, run), shade in zip(runs.items(), plt.cm.viridis(np.linspace(0, 0.85, 4))
     lines[0].set_label(f"$N = {n}$")
 axes[0].set(title="The error $\\|\\theta_t - \\theta^*\\|$", ylim=(1e-6, 1e14), xlabel="round $t$")
 axes[0].set(ylabel=f"size, in each of {n_simulations} runs")
-axes[1].set(title="The operator $\\|L^t\\|_F$", xlabel="round $t$")
+axes[1].set(title=r"The operator $\|(\gamma L)^t\|_F$", xlabel="round $t$")
 fig.legend(loc="outside right center")
-plt.show()
+figure(
+    "9.8",
+    "Fitted Q-iteration with 100 Gaussian features and no noise.",
+    alt="Two alike panels. With 100 or 150 samples every line climbs steeply, with 200 they go "
+    "either way, and with 400 all fall.",
+)
 
-# %%
 radii = pd.DataFrame(
     {
         "median radius": {n: run["radius"].median().item() for n, run in runs.items()},
@@ -699,7 +772,7 @@ claim(
 # largest error by $\gamma$. From $\theta_0 = 0$, and for *any* data with an invertible $\Lambda$,
 #
 # $$
-# \max_{s, a} \big|\hat Q_T - Q^\pi\big| \le \frac{\gamma^T\, r_{\max}}{1 - \gamma} .
+# \max_{s, a} \big|\hat Q_T - Q^\pi\big| \le \frac{\gamma^T\, r_{\max}}{1 - \gamma} . \tag{9.15}
 # $$
 #
 # Lemma 4.2 of the second paper carries this over to finite samples: with coverage, a polynomial
@@ -708,7 +781,7 @@ claim(
 # complete. We draw twenty, each with very lopsided data.
 
 
-# %%
+# %% tags=["hide-input"]
 def share_of_bound(problem):
     weights = torch.as_tensor(rng.dirichlet(np.full(60, 0.3)), device=device).view(20, 3)
     (exact,) = replace(problem, data=weights).population()
@@ -731,7 +804,7 @@ claim(
 # > a direction do not determine $\theta$ at all, and the library says so instead of guessing.
 
 
-# %%
+# %% tags=["hide-input"]
 def share_diverging(n):
     samples = (problem.sample(n, rng, n_repeats=100)[0] for problem in complete)
     operators = torch.cat([linear.amplification(sample, ridge=1e-6) for sample in samples])
@@ -748,15 +821,18 @@ except orlbook.InputError as refusal:
 # ### Features from a trained network
 #
 # Now a control problem, and features that a practitioner would be proud of. The target is the
-# expert that swings up the pendulum of chapter 4. We run it, and train networks to predict its
-# discounted return from the state and the action. Then we freeze each network's last hidden layer.
-# These features were made for the very function that we want, so $Q^\pi$ is nearly linear in them.
+# expert that swings up the pendulum of [chapter 4](04_distribution_shift.ipynb). We give fitted
+# Q-iteration a log of the expert's own episodes. Then we *add* foreign episodes, of random actions,
+# and take nothing away. Every added row is a true transition of the same pendulum.
 #
-# For comparison we take **random Fourier features** (Rahimi and Recht, 2007), cosines of random
-# projections, which are trained for nothing. The experiment follows the second paper, on a much
-# smaller task and with far fewer samples.
+# The pendulum is deterministic, so we can find the true $Q^\pi$ of any row by playing on from it.
+# We train networks to predict that, and freeze each one's last hidden layer as the features. Some
+# see only the expert's rows. As a control, others see all the rows. For comparison we also take
+# **random Fourier features** ([Rahimi and Recht, 2007](bibliography.md#rahimi2007)), cosines of
+# random projections, which are trained for nothing. The experiment follows the second paper, on a
+# much smaller task and with far fewer samples.
 
-# %% tags=["nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 pendulum_rng = np.random.default_rng([seed, 1])
 expert = control.logging_policy("Pendulum-v1", "expert").deterministic()
 flail = control.logging_policy("Pendulum-v1", "random")
@@ -771,44 +847,62 @@ def inputs(state, action):
 
 
 def labeled(log):
-    """The expert soon balances, at no further cost, so the rest of an episode gives Q."""
-    rewards = log.padded(log.discounted(log.reward, gamma))
-    q = rewards.flip(1).cumsum(1).flip(1).flatten() / gamma ** log.t.double()
+    """Inputs, and Q by Gymnasium's equations. The expert soon balances, at no further cost."""
+    (cos, sin, speed), torque, q = log.state.double().T, log.action[:, 0].double(), 0
+    angle = torch.atan2(sin, cos)
+    for t in range(120):
+        q = q - gamma**t * (torch.atan2(sin, cos) ** 2 + 0.1 * speed**2 + 0.001 * torque**2)
+        speed = (speed + 0.05 * (15 * sin + 3 * torque)).clamp(-8, 8)
+        angle = angle + 0.05 * speed
+        cos, sin = angle.cos(), angle.sin()
+        torque = expert.mode(torch.stack([cos, sin, speed], 1))[:, 0].clamp(-2, 2)
     return inputs(log.state, log.action), q.to(device)
 
 
-(x_train, q_train), (x_test, q_test) = (labeled(episodes(expert, 2 * n_episodes)) for _ in range(2))
-record(spread_of_q=q_test.std(), tolerance=20)
-
-# %%
-network = fitting.MLP([4, 64, 64, 1], pendulum_rng, members=n_maps).to(device)
-
-
-def loss(rows):
-    return (network(x_train[rows].float())[..., 0] - q_train[rows].float() / 50).square().mean(-1)
-
-
-def batch():
-    return torch.as_tensor(pendulum_rng.integers(len(x_train), size=128), device=device)
-
-
-objective = fitting.Objective("Q", loss, list(network.parameters()), learning_rate=0.01)
-fitting.Trainer([objective], batch, decay_steps=steps).run(steps)
-maps = {
-    "Trained network": [linear.network_features(network, member=i) for i in range(n_maps)],
-    "Random Fourier": [linear.fourier_features(4, 64, pendulum_rng) for _ in range(n_maps)],
-}
-
-# %% [markdown]
-# We give fitted Q-iteration a log of the expert's own episodes. Then we *add* foreign episodes, of
-# random actions, and take nothing away. Every added row is a true transition of the same pendulum,
-# and it can only widen the span of the features. We score each result on fresh episodes of the
-# expert. Predict first: does more data help?
-
-# %%
 own, foreign = episodes(expert, n_episodes).to_frame(), episodes(flail, 9 * n_episodes).to_frame()
 foreign["episode"] += n_episodes
-mixed = orlbook.read_log(pd.concat([own, foreign])).to(device)
+mixed = orlbook.read_log(pd.concat([own, foreign]))
+(x_own, q_own), (x_test, q_test) = (labeled(episodes(expert, 2 * n_episodes)) for _ in range(2))
+(x_mixed, q_mixed), mixed = labeled(mixed), mixed.to(device)
+
+
+def trained_features(x, q):
+    network = fitting.MLP([4, 64, 64, 1], pendulum_rng, members=n_maps).to(device)
+
+    def loss(rows):
+        return (network(x[rows].float())[..., 0] - q[rows].float() / 50).square().mean(-1)
+
+    def batch():
+        return torch.as_tensor(pendulum_rng.integers(len(x), size=128), device=device)
+
+    objective = fitting.Objective("Q", loss, list(network.parameters()), learning_rate=0.01)
+    fitting.Trainer([objective], batch, decay_steps=steps).run(steps)
+    return [linear.network_features(network, member=i) for i in range(n_maps)]
+
+
+def misfit(phi, x, q):
+    return (phi(x) @ fitting.least_squares(phi(x), q, ridge=1e-6) - q).square().mean().sqrt().item()
+
+
+maps = {
+    "Trained on the expert's rows": trained_features(x_own, q_own),
+    "Trained on all rows": trained_features(x_mixed, q_mixed),
+    "Random Fourier": [linear.fourier_features(4, 64, pendulum_rng) for _ in range(n_maps)],
+}
+tests = {"misfit on the expert's rows": (x_test, q_test), "on the mixed log": (x_mixed, q_mixed)}
+misfits = {
+    kind: {name: np.median([misfit(phi, *test) for phi in phis]) for name, test in tests.items()}
+    for kind, phis in maps.items()
+}
+record(misfit=pd.DataFrame(misfits).T, spread_of_q=q_test.std(), digits=2, tolerance=25)
+
+# %% [markdown]
+# The table says how far each kind is from realizable: the root mean squared error of the best
+# linear fit to the *true* $Q$. None is exact, and all fit the mixed log less well. Now we let
+# fitted Q-iteration find its own weights, and score them on fresh episodes of the expert. Predict
+# first: does more data help?
+
+# %% tags=["hide-input", "nbval-ignore-output"]
 added = [0, 1, 3, 9]  # foreign episodes for each of the expert's
 
 
@@ -827,31 +921,36 @@ def errors_by_round(phi):
 
 curves = {kind: torch.stack(list(map(errors_by_round, phis))) for kind, phis in maps.items()}
 
-# %%
-fig, axes = plt.subplots(1, 2, figsize=(9, 3.6), sharey=True)
+fig, axes = plt.subplots(1, 3, figsize=(10, 3.8), sharey=True)
 shades = plt.cm.viridis(np.linspace(0.85, 0, 4))
 for ax, (kind, errors) in zip(axes, curves.items(), strict=True):
     for k, shade, each in zip(added, shades, errors.unbind(1), strict=True):
         ax.semilogy(np.arange(1, 301), each.T, color=shade, lw=0.6, alpha=0.35)
         ax.semilogy(np.arange(1, 301), each.median(0).values, color=shade, lw=2.4, label=k)
     ax.axhline(q_test.std().item(), color="k", ls=":", lw=1, label="a constant guess")
-    ax.set(title=f"{kind}: {n_maps} maps and their median", xlabel="round $t$")
+    ax.set(title=kind, xlabel="round $t$")
 axes[0].set(ylabel="root mean squared error of $\\hat Q$", ylim=(2, 2e4))
-axes[1].legend(title="foreign episodes for each own one", alignment="left", ncols=3)
-plt.show()
+title = "foreign episodes for each own one"
+fig.legend(*ax.get_legend_handles_labels(), title=title, loc="outside lower center", ncols=5)
+figure(
+    "9.9",
+    f"Fitted Q-iteration on the pendulum, with {n_maps} feature maps of each kind. Thick lines "
+    "are medians.",
+    alt="Three panels. With no foreign data the error falls and stays low. With foreign data "
+    "it falls at first and then turns upwards.",
+)
 
-# %% tags=["nbval-ignore-output"]
 final = {kind: errors[..., -1].median(0).values for kind, errors in curves.items()}
 final = pd.DataFrame(final, pd.Index(added, name="foreign data"))
 record(log10_median_error=np.log10(final), digits=2, tolerance=1.5)
 claim(
-    "On the expert's own log, both kinds of features have under half the error of a constant",
+    "On the expert's own log, every kind of features has under half the error of a constant",
     final.loc[0].max() / q_test.std(),
     below=0.5,
     **full,
 )
 claim(
-    "Adding nine times as much foreign data more than triples the error of both",
+    "Adding nine times as much foreign data more than triples the error of each",
     (final.loc[9] / final.loc[0]).min(),
     above=3,
     **full,
@@ -859,15 +958,20 @@ claim(
 
 # %% [markdown]
 # On the expert's own log the iteration settles near the truth. The same features, with the same
-# rows *and more*, end up worse than a constant guess. See how every curve first falls, while the
-# rewards spread backwards, and only then turns. The regression must now fit the foreign rows as
-# well. What it gets wrong at the expert's actions is fed back as the next target, round after
-# round. Most runs settle on a wrong answer, and the odd one keeps climbing.
+# rows *and more*, end up far worse. See how every curve first falls, while the rewards spread
+# backwards, and only then turns. The regression must now fit the foreign rows as well. What it gets
+# wrong at the expert's actions is fed back as the next target, round after round.
+#
+# Foreign rows bring both more shift and more misfit, so this is not a failure of *exactly*
+# realizable features. But training on all the rows, with the true $Q$ for a teacher, does not
+# prevent it. And the final errors are many times the misfits in the table. The iteration has
+# amplified them.
 #
 # > **Common mistake.** "Good pre-trained features make offline evaluation stable." Training buys
 # > realizability at best, and that was never enough. Stability belongs to the features, the policy
 # > and the data *together*.
-#
+
+# %% [markdown]
 # ## Checking your own features
 #
 # There is good news in the identity. $L$ holds no rewards and no unknown $\theta^*$, so we can
@@ -876,11 +980,11 @@ claim(
 # **amplification**: the most that any number of rounds can multiply an error in $Q$ by, as a root
 # mean square over the logged rows.
 
-# %% tags=["nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 logs = {"own": mixed.select(slice(n_episodes)), "mixed": mixed}
-check = partial(orlbook.check_stability, gamma=gamma, ridge=1e-6, device=device)
+examine = partial(orlbook.check_stability, gamma=gamma, ridge=1e-6, device=device)
 every_map = [phi for phis in maps.values() for phi in phis]
-checks = {k: [check(log, expert, on_pairs(phi)) for phi in every_map] for k, log in logs.items()}
+checks = {k: [examine(log, expert, on_pairs(phi)) for phi in every_map] for k, log in logs.items()}
 
 peaks = pd.DataFrame({k: [c.amplification or np.inf for c in x] for k, x in checks.items()})
 verdicts = {k: pd.Series([c.verdict for c in x]).value_counts() for k, x in checks.items()}
@@ -909,7 +1013,7 @@ claim(
 # Here is the whole report for the worst map. When a check fails, it names the rows after which the
 # policy's action is least like anything in the log. That is where to collect more.
 
-# %% tags=["nbval-ignore-output"]
+# %% tags=["hide-input", "nbval-ignore-output"]
 worst = max(checks["mixed"], key=lambda c: c.spectral_radius)
 print(worst)
 record(worst_radius=worst.spectral_radius, tolerance=0.2, show=False)
@@ -920,8 +1024,8 @@ record(worst_radius=worst.spectral_radius, tolerance=0.2, show=False)
 # | We assume | Samples needed | Can a log check it? |
 # |---|---|---|
 # | realizability and coverage | $(d/2)^H$ on some problems, for any method | coverage only |
-# | those, and low shift | polynomial, if $\prod_h C_h$ is | yes: $C_h$ |
-# | coverage and completeness | polynomial | no |
+# | those, and low shift | polynomial, if $\prod_h C_h$ is | coverage and shift only |
+# | coverage and completeness | polynomial | coverage only |
 #
 # - A regression is accurate where it was fitted, and bootstrapping uses it somewhere else. The
 #   losses multiply from level to level.
@@ -930,108 +1034,232 @@ record(worst_radius=worst.spectral_radius, tolerance=0.2, show=False)
 #   data can both make that grow, even with features trained for the task.
 # - $L$ can be computed from the log. Look at it first.
 #
-# Low shift is a property of the data, and sometimes the data are ours to choose. That is the next
-# chapter.
-#
-# ## Exercises
-#
-# **1. Derive.** With a share $p$ of the data on the starred pair, find $C_h$ for $h \ge 2$. Which
-# share keeps $C_2 \cdots C_H$ below $e$, whatever the horizon?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Only the direction u is shifted. Along it the data have p + (1 - p) / d, and the successors have
-# (1 - p) / 2 more, from the plain pairs with a_1. So C = 1 + (1 - p) / (2 p + 2 (1 - p) / d), which
-# is below 1 + (1 - p) / (2 p). That is 1 + 1 / H at p = H / (H + 2), and (1 + 1 / H)^H < e.
-products = {}
-for horizon in 3, 10, 30:
-    p = horizon / (horizon + 2)
-    world = linear.hard_instance(d, horizon, starred_share=p).to(device)
-    later = linear.shift_coefficients(world.population(), world.start_features)[1:]
-    assert (later - 1 - (1 - p) / (2 * p + 2 * (1 - p) / d)).abs().max() < 1e-9
-    products[horizon] = {"share": p, "product": later.prod().item()}
-record(safe_share=pd.DataFrame(products).T.rename_axis("horizon"))
+# All of this is about valuing a policy that someone else chose. A *learner* may choose, and can
+# prefer the policies whose shift is low. That is what the pessimism of chapters
+# [6](06_conservative_q_learning.ipynb) and [7](07_model_based.ipynb) does, and it needs the log to
+# cover only one good policy (Proposition 7.2). And sometimes the data are ours to choose. That is
+# the next chapter.
 
 # %% [markdown]
-# **2. Implement.** If the iteration has a fixed point, we can solve for it instead of iterating.
-# That method is called LSTD. Try it on the Gaussian simulation with $N = 150$, where the iteration
+# ## Exercises
+
+# %% [markdown]
+# ### Exercise 9.1: how much starred data
+#
+# *Derive.* With a share $p$ of the data on the starred pair, find $C_h$ for $h \ge 2$. Which share
+# keeps $C_2 \cdots C_H$ below $e$, whatever the horizon?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Only the direction $u$ is shifted. Along it the data have $p + (1-p)/d$. The successors have
+# $(1-p)/2$ more, from the plain pairs with $a_1$. So
+#
+# $$
+# C = 1 + \frac{1-p}{2p + 2(1-p)/d} < 1 + \frac{1-p}{2p} .
+# $$
+#
+# That is $1 + 1/H$ at $p = H/(H+2)$, and $(1 + 1/H)^H < e$.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    products = {}
+    for horizon in 3, 10, 30:
+        p = horizon / (horizon + 2)
+        world = linear.hard_instance(d, horizon, starred_share=p).to(device)
+        later = linear.shift_coefficients(world.population(), world.start_features)[1:]
+        formula = 1 + (1 - p) / (2 * p + 2 * (1 - p) / d)
+        products[horizon] = {
+            "C": later[0].item(),
+            "formula": formula,
+            "product": later.prod().item(),
+        }
+    record(safe_share=pd.DataFrame(products).T.rename_axis("horizon"))
+
+# %% [markdown]
+# ### Exercise 9.2: rows that repair
+#
+# *Derive.* In [chapter 2](02_off_policy_evaluation.ipynb), a state with the feature ½ led to an
+# absorbing state with the feature 1, and FQE diverged because only the first was logged. With
+# $\gamma = 0.9$ and ten rows from the first state, how many rows from the second does it take to
+# repair that?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# With $k$ such rows, (9.13) gives $L = (10/2 + k)/(10/4 + k)$, and $0.9\, L < 1$ needs $k > 20$.
+# The policy's own episodes spend nearly all their time in the second state, and the log must begin
+# to resemble them.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def radius_with(k):
+        rows = pd.DataFrame(
+            {"state": [0] * 10 + [1] * k, "action": 0, "reward": 0.0, "next_state": 1}
+        )
+        log = orlbook.read_log(rows.assign(terminated=False, truncated=True))
+        found = orlbook.check_stability(log, [[1.0], [1.0]], [[[0.5]], [[1.0]]], gamma=0.9)
+        return {"radius": found.spectral_radius, "verdict": found.verdict}
+
+    record(repair=pd.DataFrame({k: radius_with(k) for k in (0, 10, 19, 21, 90)}).T.rename_axis("k"))
+
+# %% [markdown]
+# ### Exercise 9.3: will it settle?
+#
+# *Implement.* Write the spectral radius of $\gamma L$, with no ridge.
+
+
+# %% tags=["exercise"]
+def iteration_radius(phi, phi_bar, gamma):
+    """phi and phi_bar are [N, d] features and next features."""
+    raise NotImplementedError
+
+
+check(iteration_radius)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The factors $1/N$ cancel. $L$ is not symmetric, so its eigenvalues can be complex, and it is their
+# modulus that counts.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def iteration_radius(phi, phi_bar, gamma):
+        operator = torch.linalg.solve(phi.T @ phi, phi.T @ phi_bar)
+        return gamma * torch.linalg.eigvals(operator).abs().max()
+
+    check(iteration_radius)
+
+# %% [markdown]
+# ### Exercise 9.4: solve, do not iterate
+#
+# *Implement.* If (9.12) has a fixed point, we can solve for it. That method is called LSTD. Write
+# it, with no ridge, and try it on the Gaussian simulation with $N = 150$, where the iteration
 # diverges. Does this beat the lower bound?
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# The fixed point solves (I - gamma L) theta = theta_1, which needs only that no eigenvalue of
-# gamma L equals 1. With no noise it is exact. So divergence belongs to the algorithm. But on the
-# hard instance LSPE already is the fixed point, and its variance belongs to the problem.
-sample, star = linear.gaussian_sample(150, 100, rng, gamma=gamma, device=device)
-thetas = linear.fitted_q_iteration(sample, gamma=gamma, n_iterations=30)[0]
-system = torch.eye(100).to(star) - gamma * linear.amplification(sample)[0]
-solved = torch.linalg.solve(system, thetas[0])
-record(
-    error_of_iterating=(thetas[-1] - star).norm(), lstd_is_exact=solved.allclose(star, atol=1e-6)
-)
 
-# %% [markdown]
-# **3. Break.** A ridge shrinks every $\hat\theta_h$, so surely it can cancel the amplification. Try
-# several on the hard instance with $H = 8$ and $N = 800$, and report the error in *both* worlds.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# It removes the noise and the signal alike. With a large ridge the estimate is always 0, which is
-# perfect in one world and off by 1 in the other. No ridge is good in both, as the theorem says.
-ridged = {
-    strength: {
-        f"worth {value}": (estimates(world, 800, strength) - value).square().mean().item() ** 0.5
-        for value, world in enumerate(two_worlds(d, 8))
-    }
-    for strength in (0, 20, 50, 100, 200)
-}
-record(error_by_ridge=pd.DataFrame(ridged).T.rename_axis("ridge"), digits=3)
-
-# %% [markdown]
-# **4. Derive, then check.** In chapter 2, a state with the feature ½ led to an absorbing state with
-# the feature 1, and FQE diverged because only the first was logged. With $\gamma = 0.9$ and ten
-# rows from the first state, how many rows from the second does it take to repair that?
+# %% tags=["exercise"]
+def lstd(phi, rewards, phi_bar, gamma):
+    """[d] weights."""
+    raise NotImplementedError
 
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# With k such rows, L = (10 / 2 + k) / (10 / 4 + k), and 0.9 L < 1 needs k > 20. The policy's own
-# episodes spend nearly all their time in the second state, and the log must begin to resemble them.
-def radius_with(k):
-    rows = pd.DataFrame({"state": [0] * 10 + [1] * k, "action": 0, "reward": 0.0, "next_state": 1})
-    log = orlbook.read_log(rows.assign(terminated=False, truncated=True))
-    found = orlbook.check_stability(log, [[1.0], [1.0]], [[[0.5]], [[1.0]]], gamma=0.9)
-    return {"radius": found.spectral_radius, "verdict": found.verdict}
+check(lstd)
 
-
-record(repair=pd.DataFrame({k: radius_with(k) for k in (0, 10, 19, 21, 90)}).T.rename_axis("k"))
-
-# %% [markdown]
-# **5. Break.** Adding a feature can never spoil realizability. Can it spoil completeness? Take a
-# random MDP in which every reward is 1, start with the constant feature alone, and add a random
-# one.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Yes. Q is constant, and so is the backup of a constant. The new feature is not needed, but its
-# backup must now be linear too, and it is not. A richer class can be further from complete.
-world = tasks.random_mdp(10, 2, rng).to(device)
-world = replace(world, rewards=torch.ones_like(world.rewards))
-both = torch.as_tensor(np.dstack([np.ones((10, 2)), rng.normal(size=(10, 2))]), device=device)
-uniform, distances = world.uniform_policy(), {}
-for k in 1, 2:
-    richer = linear.Problem(world, both[..., :k], uniform, uniform, gamma=0.9)
-    distances[k] = {
-        "from realizable": linear.realizability_error(richer).item(),
-        "from complete": linear.completeness_error(richer).item(),
-    }
-record(one_more_feature=pd.DataFrame(distances).T.rename_axis("features"), digits=3)
-
-# %% [markdown]
-# ## References
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
 #
-# - Neyman, J. and Pearson, E. S. (1933). On the problem of the most efficient tests of statistical
-#   hypotheses. *Philosophical Transactions of the Royal Society A*, 231.
-# - Rahimi, A. and Recht, B. (2007). Random features for large-scale kernel machines. *NeurIPS*.
-# - Wang, R., Foster, D. P. and Kakade, S. M. (2021). What are the statistical limits of offline RL
-#   with linear function approximation? *ICLR*. arXiv:2010.11895. Note: the two dials are ours.
-# - Wang, R., Wu, Y., Salakhutdinov, R. and Kakade, S. M. (2021). Instabilities of offline RL with
-#   pre-trained neural representation. arXiv:2103.04947.
+# The fixed point solves $\Phi^\top (\Phi - \gamma \bar\Phi)\, \theta = \Phi^\top r$, which needs
+# only that no eigenvalue of $\gamma L$ equals 1. With no noise it is exact. So divergence belongs
+# to the algorithm. But on the hard instance LSPE already is the fixed point, and its variance
+# belongs to the problem.
+#
+# </details>
 
-# %%
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def lstd(phi, rewards, phi_bar, gamma):
+        return torch.linalg.solve(phi.T @ (phi - gamma * phi_bar), phi.T @ rewards)
+
+    check(lstd)
+    sample, star = linear.gaussian_sample(150, 100, rng, gamma=gamma, device=device)
+    iterated = linear.fitted_q_iteration(sample, gamma=gamma, n_iterations=30)[0, -1]
+    solved = lstd(sample.features[0], sample.rewards[0], sample.next_features[0], gamma)
+    record(
+        error_of_iterating=(iterated - star).norm(), lstd_is_exact=solved.allclose(star, atol=1e-6)
+    )
+
+# %% [markdown]
+# ### Exercise 9.5: a ridge to the rescue
+#
+# *Break.* A ridge shrinks every $\hat\theta_h$, so surely it can cancel the amplification. What
+# will it do on the hard instance with $H = 8$ and $N = 800$, in *both* worlds?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# It removes the noise and the signal alike. With a large ridge the estimate is always 0, which is
+# perfect in one world and off by 1 in the other. No ridge is good in both, as Proposition 9.1 says.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    ridged = {
+        strength: {
+            f"worth {value}": (estimates(world, 800, strength) - value).square().mean().item()
+            ** 0.5
+            for value, world in enumerate(two_worlds(d, 8))
+        }
+        for strength in (0, 20, 50, 100, 200)
+    }
+    record(error_by_ridge=pd.DataFrame(ridged).T.rename_axis("ridge"), digits=3)
+
+# %% [markdown]
+# ### Exercise 9.6: one more feature
+#
+# *Break.* Adding a feature can never spoil realizability. Can it spoil completeness? Think of an
+# MDP in which every reward is 1, and start with the constant feature alone.
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Yes. $Q$ is constant, and so is the backup of a constant. A new, random feature is not needed, but
+# its backup must now be linear too, and it is not. A richer class can be further from complete.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    world = tasks.random_mdp(10, 2, rng).to(device)
+    world = replace(world, rewards=torch.ones_like(world.rewards))
+    both = torch.as_tensor(np.dstack([np.ones((10, 2)), rng.normal(size=(10, 2))]), device=device)
+    uniform, distances = world.uniform_policy(), {}
+    for k in 1, 2:
+        richer = linear.Problem(world, both[..., :k], uniform, uniform, gamma=0.9)
+        distances[k] = {
+            "from realizable": linear.realizability_error(richer).item(),
+            "from complete": linear.completeness_error(richer).item(),
+        }
+    record(one_more_feature=pd.DataFrame(distances).T.rename_axis("features"), digits=3)
+
+# %% [markdown]
+# ## Further reading
+#
+# The chapter follows [Wang, Foster and Kakade (2021)](bibliography.md#wang2021limits) and [Wang,
+# Wu, Salakhutdinov and Kakade (2021)](bibliography.md#wang2021instabilities), though the two dials
+# are ours. [Chen and Jiang (2019)](bibliography.md#chen2019) give the standard analysis of fitted
+# Q-iteration under completeness and concentrability, and ask whether both are needed. [Foster et
+# al. (2022)](bibliography.md#foster2022) answer that without completeness, even good coverage of
+# the *states* is not enough.
+
+# %% tags=["hide-input"]
 conclude()

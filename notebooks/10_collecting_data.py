@@ -16,7 +16,9 @@
 # episodes, and then use a log to choose among policies that you have learned. We end with what
 # nobody yet knows how to do.
 #
-# Needs: chapters 2 and 9; chapters 5 and 6 for the learners. Reading time: 45 minutes.
+# **Needs:** chapters [3](03_marginalized_importance_sampling.ipynb),
+# [6](06_conservative_q_learning.ipynb) and [9](09_sample_complexity.ipynb). **Reading time:** an
+# hour and a quarter.
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -38,7 +40,17 @@ import torch
 
 import orlbook
 from orlbook import fitting, learners, linear, mdp, ope, plots, policies, tasks
-from orlbook.book import claim, conclude, long_runs, record, setup
+from orlbook.book import (
+    agree,
+    benchmark_runs,
+    check,
+    claim,
+    conclude,
+    figure,
+    record,
+    setup,
+    solution,
+)
 
 device = setup("10_collecting_data", globals())
 rng = np.random.default_rng(seed)
@@ -78,36 +90,40 @@ record(value=truth)
 #
 # Importance sampling is unbiased for any behavior policy $\pi_b$ with coverage. So only the
 # variance is at stake, and since the mean is fixed, only the second moment. Write $U(a)$ for the
-# mean of $r^2$ after the action $a$. Then
+# mean of $r^2$ after the action $a$.
 #
-# $$
-# \mathbb{E}_{\pi_b}\big[(\rho\, r)^2\big] = \sum_a \frac{\pi_e(a)^2\, U(a)}{\pi_b(a)}
-# \ \ge\ \Big(\sum_a \pi_e(a) \sqrt{U(a)}\Big)^2
-# $$
+# > **Proposition 10.1 (the variance-optimal logger).** The second moment of $\rho\, r$ is least
+# > when
+# >
+# > $$ \pi_b(a) \propto \pi_e(a) \sqrt{U(a)} , \tag{10.1} $$
+# >
+# > and it is then $\big(\sum_a \pi_e(a) \sqrt{U(a)}\big)^2$.
 #
-# by the Cauchy–Schwarz inequality, with equality when
-#
-# $$
-# \pi_b(a) \propto \pi_e(a) \sqrt{U(a)} .
-# $$
+# *Proof.* Let $x = \rho(a) \sqrt{U(a)}$, with $a$ drawn from $\pi_b$. The second moment that we
+# want is the mean of $x^2$. The mean of $x$ is $\sum_a \pi_e \sqrt U$, whatever $\pi_b$ is. A mean
+# square is at least the squared mean, with equality when $x$ is constant, which is (10.1). ∎
 #
 # Sample an action in proportion to how often the target takes it, *times how much is at stake*.
-# Running the target is best only when all actions have the same $U$. An action that always pays
-# zero need not be tried at all.
+# Suppose that the target takes a safe action, worth 1, nine times in ten, and otherwise one that
+# costs 9. Then the two should be logged equally often. Running the target is best only when all
+# actions have the same $U$. An action that always pays zero need not be tried at all.
 #
 # ### Many steps
 #
-# From any state, chapter 2's per-decision estimate is $\rho\,(r + \gamma G')$, where $G'$ is the
-# same estimate from the next state. $G'$ has the mean $V(s')$, the target's value. Call its second
-# moment $M(s')$. Then what is at stake in an action is
+# From any state, [chapter 2](02_off_policy_evaluation.ipynb)'s per-decision estimate is
+# $\rho\,(r + \gamma G')$, where $G'$ is the same estimate from the next state. $G'$ has the mean
+# $V(s')$, the target's value. Call its second moment $M(s')$. Then what is at stake in an action is
 #
 # $$
-# U(s, a) = \mathbb{E}\big[r^2 + 2 \gamma\, r\, V(s') + \gamma^2 M(s')\big],
-# \qquad M(s) = \sum_a \frac{\pi_e(a \mid s)^2\, U(s, a)}{\pi_b(a \mid s)} .
+# \begin{aligned}
+# U(s, a) &= \mathbb{E}\big[r^2 + 2 \gamma\, r\, V(s') + \gamma^2 M(s')\big], \\
+# M(s) &= \sum_a \frac{\pi_e(a \mid s)^2\, U(s, a)}{\pi_b(a \mid s)} .
+# \end{aligned} \tag{10.2}
 # $$
 #
 # A smaller $M$ later makes every $U$ smaller now. So, as in dynamic programming, we can solve the
-# one-step problem at the last step and work backwards (Liu and Zhang, 2024).
+# one-step problem at the last step and work backwards ([Liu and Zhang,
+# 2024](bibliography.md#liu2024)).
 
 # %%
 v, m = torch.zeros(2, shifts + 2).to(moves)
@@ -119,15 +135,15 @@ for s in reversed(range(shifts)):
     m[s] = (target[s] @ u.sqrt()) ** 2
 
 
+# %% tags=["hide-input"]
 def variance(behavior, target=target):
     return ope.pdis_variance(machine, behavior, target, gamma=1.0).item()
 
 
 best = ope.design_behavior(machine, target, gamma=1.0, defensive=0)
-torch.testing.assert_close(best, by_hand)
-torch.testing.assert_close(variance(best), (m[0] - v[0] ** 2).item())
+agree("Our design is the library's", by_hand, best)
+agree("Its variance is the library's too", m[0] - v[0] ** 2, variance(best))
 
-# %%
 fig, axes = plt.subplots(1, 3, figsize=(9, 2.8), sharey=True)
 designed_color = plots.color("pdwis")
 for ax, name, theirs, ours in zip(axes, actions, target.T.cpu(), best.T.cpu(), strict=True):
@@ -136,7 +152,12 @@ for ax, name, theirs, ours in zip(axes, actions, target.T.cpu(), best.T.cpu(), s
     ax.set(title=name, xlabel="shift", xticks=range(1, 6))
 axes[0].set(ylabel="probability")
 axes[0].legend()
-plt.show()
+figure(
+    "10.1",
+    "How often the target and the design take each action, shift by shift.",
+    alt="Three bar charts. The design rests and runs less often than the target, and goes into "
+    "overdrive several times as often.",
+)
 
 # %% [markdown]
 # The design goes looking for breakdowns, because their rare, large cost is most of what we do not
@@ -146,7 +167,7 @@ plt.show()
 # about $2 \times 1.96\, \sigma / \sqrt n$ wide. So episodes are saved in proportion to the
 # variance.
 
-# %%
+# %% tags=["hide-input"]
 behaviors = {"uniform": uniform, "the target itself": target, "designed": best}
 breakdowns = replace(machine, rewards=(states == broken).double().expand_as(pays))
 costs = pd.DataFrame(
@@ -164,10 +185,11 @@ costs = pd.DataFrame(
 record(costs=costs, digits=3)
 
 # %% [markdown]
-# > **Common mistakes.** On-policy data are *not* the best data, even for valuing that very policy.
-# > Nor is a uniform policy the safe default: its ratios multiply, and the curse of horizon returns.
-# > But the design minimizes *variance*, and nothing else. It breaks machines far more often than
-# > the operator does. That may be fine on a test rig. It is not fine on a ward.
+# > **Common mistakes.** On-policy data are *not* the best data for importance sampling, even when
+# > we value that very policy. Nor is a uniform policy its safe default: the ratios multiply, and
+# > the curse of horizon returns. But the design minimizes *variance*, and nothing else. It breaks
+# > machines far more often than the operator does. That may be fine on a test rig. It is not fine
+# > on a ward.
 #
 # ### From a pilot
 #
@@ -178,10 +200,11 @@ record(costs=costs, digits=3)
 #
 # One error would be fatal, though. A pilot that saw no reward after an action would drop that
 # action, and coverage with it. So the library mixes in a tenth of the target itself, which keeps
-# every ratio at or below 10. This is called *defensive* sampling (Hesterberg, 1995).
+# every ratio at or below 10. This is called *defensive* sampling ([Hesterberg,
+# 1995](bibliography.md#hesterberg1995)).
 
 
-# %%
+# %% tags=["hide-input"]
 def plain_ticks(axis, ticks):
     axis.set_ticks(ticks, map(str, ticks))
     axis.set_ticks([], minor=True)
@@ -204,14 +227,19 @@ ax.fill_between(
 ax.loglog(pilot_sizes, middle, "o-", color=designed_color, label="designed from a pilot, median")
 for name, color in zip(behaviors, ("behavior", "target", "truth"), strict=True):
     ax.axhline(costs.variance[name], color=plots.color(color), ls="--", lw=1)
-    text = "designed from the true model" if name == "designed" else name
-    ax.text(pilot_sizes[-1], 0.97 * costs.variance[name], text, va="top", ha="right")
+    text, color = ("designed from the true model", "k") if name == "designed" else (name, "0.3")
+    ax.text(pilot_sizes[0], 0.97 * costs.variance[name], text, va="top", color=color)
 ax.set(xlabel="episodes in a uniform pilot", ylabel="exact variance from one episode")
 ax.set_ylim(bottom=0.7 * costs.variance["designed"])
 plain_ticks(ax.xaxis, pilot_sizes)
 plain_ticks(ax.yaxis, [25, 50, 100, 200, 400])
 ax.legend(loc="upper right")
-plt.show()
+figure(
+    "10.2",
+    f"The variance of PDIS under a design from a pilot, over {n_repeats} pilots of each size.",
+    alt="A falling curve with a band. Small pilots do worse than the target itself, and from "
+    "about a hundred episodes the curve is near the best possible.",
+)
 record(median_variance_by_pilot=piloted.median(), show=False)
 
 # %% [markdown]
@@ -220,38 +248,51 @@ record(median_variance_by_pilot=piloted.median(), show=False)
 #
 # Those variances were computed. Let us also run the whole procedure, and charge it for its pilot.
 # Each strategy gets the same total number of episodes, and the pilot's are spent on the design
-# alone.
+# alone. The design was made for PDIS, so we also try the other obvious estimator, the fitted model.
 
 
-# %%
-def error(behavior, n):
-    weights = ope.importance_weights(tasks.collect(machine, behavior, n, rng), target)
-    return (ope.per_decision_is(weights, gamma=1.0).value - truth).item()
+# %% tags=["hide-input"]
+def errors_of(behavior, n):
+    log = tasks.collect(machine, behavior, n, rng)
+    pdis = ope.per_decision_is(ope.importance_weights(log, target), gamma=1.0)
+    model = ope.fit_model(log, target, gamma=1.0).estimate
+    return {"PDIS": (pdis.value - truth).item(), "model": (model.value - truth).item()}
 
 
-budget = 10 * n_pilot
-errors = {
-    "uniform": [error(uniform, budget) for _ in range(3 * n_repeats)],
-    "the target itself": [error(target, budget) for _ in range(3 * n_repeats)],
-    "pilot, then design": [
-        error(from_pilot(n_pilot), budget - n_pilot) for _ in range(3 * n_repeats)
-    ],
+budget, full = 10 * n_pilot, {"needs_full_size": True}
+strategies = {
+    "uniform": lambda: errors_of(uniform, budget),
+    "the target itself": lambda: errors_of(target, budget),
+    "pilot, then design": lambda: errors_of(from_pilot(n_pilot), budget - n_pilot),
 }
-mse = pd.DataFrame(errors).pow(2).mean()
+errors = {k: pd.DataFrame([run() for _ in range(3 * n_repeats)]) for k, run in strategies.items()}
+mse = pd.DataFrame({name: x.pow(2).mean() for name, x in errors.items()}).T
 record(root_mean_squared_error=mse**0.5, digits=3)
-full = {"needs_full_size": True}
+relative = mse.PDIS / mse.PDIS["pilot, then design"]
 claim(
-    "On the machine, uniform logging needs over twice the episodes of a design, pilot included",
-    mse["uniform"] / mse["pilot, then design"],
+    "For PDIS, uniform logging needs over twice the episodes of a design",
+    relative["uniform"],
     above=2,
     **full,
 )
 claim(
-    "On the machine, the design also needs fewer episodes than running the target itself",
-    mse["the target itself"] / mse["pilot, then design"],
+    "For PDIS, running the target itself needs more too",
+    relative["the target itself"],
     above=1,
     **full,
 )
+claim(
+    "Yet the model on a uniform log beats PDIS on a designed one",
+    mse.model["uniform"] / mse.PDIS["pilot, then design"],
+    below=1,
+    **full,
+)
+
+# %% [markdown]
+# For PDIS the design wins clearly. But read the second column. With five Markov states the model is
+# better still, and it likes the uniform log best, since it needs many rows of overdrive and has no
+# ratios to multiply. A design belongs to an estimator. Decide how you will analyze the data before
+# you collect them.
 
 # %% [markdown]
 # ## Where to sample, with linear features
@@ -259,16 +300,20 @@ claim(
 # That design served one target. Often we do not yet know which policy we will want to value, and
 # need a fit that is good *everywhere*. With linear features there is a classical answer.
 #
-# Recall from chapter 9 that a regression on $N$ samples with unit noise predicts at $\phi$ with the
+# Recall from (9.2) that a regression on $N$ samples with unit noise predicts at $\phi$ with the
 # variance $\phi^\top \Lambda^{-1} \phi \,/ N$. The numerator is called the **leverage** of $\phi$.
-# A *design* gives each candidate $i$ a share $\mu_i$ of the samples, and so sets $\Lambda = \sum_i
-# \mu_i\, \phi_i \phi_i^\top$. We want the design whose *largest* leverage is least.
+# A *design* gives each candidate $i$ a share $\mu_i$ of the samples, and so sets
+# $\Lambda = \sum_i \mu_i\, \phi_i \phi_i^\top$. We want the design whose *largest* leverage is
+# least. Under any design the mean leverage is
 #
-# Under any design the mean leverage is
-# $\sum_i \mu_i\, \phi_i^\top \Lambda^{-1} \phi_i = \operatorname{tr}(\Lambda^{-1} \Lambda) = d$, so
-# the largest is at least $d$. Kiefer and Wolfowitz (1960) proved that some design attains $d$,
-# however many candidates there are. To find it, give more to whatever is predicted badly: multiply
-# each share by its leverage over $d$, and repeat.
+# $$
+# \sum_i \mu_i\, \phi_i^\top \Lambda^{-1} \phi_i = \operatorname{tr}(\Lambda^{-1} \Lambda) = d ,
+# \tag{10.3}
+# $$
+#
+# so the largest is at least $d$. [Kiefer and Wolfowitz (1960)](bibliography.md#kiefer1960) proved
+# that some design attains $d$, however many candidates there are. To find it, give more to whatever
+# is predicted badly: multiply each share by its leverage over $d$, and repeat.
 #
 # Suppose that the response to a dose is a cubic, and that we may give any of 41 doses.
 
@@ -280,9 +325,9 @@ shares = torch.full_like(doses, 1 / 41)
 while (leverage := (phi @ torch.linalg.inv(phi.T * shares @ phi) * phi).sum(1)).max() > 4.004:
     shares = shares * leverage / 4
 
+# %% tags=["hide-input"]
 optimal = linear.optimal_design(phi, tolerance=0.001)
-torch.testing.assert_close(optimal, shares)
-
+agree("Our shares are the library's", shares, optimal)
 designs = {
     "habit": (-(doses**2) / 0.3).softmax(0),
     "uniform": 0 * doses + 1 / 41,
@@ -290,7 +335,6 @@ designs = {
 }
 leverages = {name: linear.leverage(phi, phi.T * mu @ phi).cpu() for name, mu in designs.items()}
 
-# %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.3))
 for name, color in zip(
     designs, (plots.color("is"), plots.color("behavior"), designed_color), strict=True
@@ -304,7 +348,12 @@ left.set(ylabel="share of the samples", title="Where we sample")
 right.set(ylabel="leverage", title="$N$ times the variance of the fit")
 plain_ticks(right.yaxis, [2, 4, 10, 20, 50])
 right.legend(loc="upper center", ncols=2)
-plt.show()
+figure(
+    "10.3",
+    "Three ways to spend the samples on a cubic, and the variance that each leaves.",
+    alt="The optimal design is four spikes, two of them at the ends, and its leverage never "
+    "exceeds 4. The other two have high leverage at the ends.",
+)
 
 # %% [markdown]
 # The habit of giving moderate doses is excellent in the middle and nearly blind at the ends. The
@@ -312,7 +361,7 @@ plt.show()
 # We check the promise by fitting pure noise, many times over.
 
 
-# %%
+# %% tags=["hide-input"]
 def worst_variance(mu, n=1000):
     x = phi.repeat_interleave((n * mu).round().long(), 0)
     noise = torch.as_tensor(rng.normal(size=(len(x), 20 * n_repeats)), device=device)
@@ -335,14 +384,15 @@ claim(
 )
 
 # %% [markdown]
-# If no feature vector has a leverage above $d$, then chapter 9's shift coefficient is at most $d$,
-# for *every* policy. That is the best that one data set can promise to all policies at once.
+# If no feature vector has a leverage above $d$, then [chapter 9](09_sample_complexity.ipynb)'s
+# shift coefficient is at most $d$, for *every* policy. That is the best that one data set can
+# promise to all policies at once.
 #
 # > **Common mistake.** It does not follow that a good design makes evaluation easy. The bound is
 # > $d$ for *each level*, and the levels multiply. The data of the hard instance are already an
 # > optimal design.
 
-# %%
+# %% tags=["hide-input"]
 hard = linear.hard_instance(8, 6).to(device)
 every_pair = hard.features[hard.states_by_level[0]].flatten(0, 1)
 record(largest_leverage=linear.leverage(every_pair, hard.population()[0].covariance).max(), d=8)
@@ -350,7 +400,8 @@ record(largest_leverage=linear.leverage(every_pair, hard.population()[0].covaria
 # %% [markdown]
 # A design also assumes that we may put the system in any state we like, as in a simulator or a
 # one-step trial. If states must be *reached*, it only tells us what to aim for.
-#
+
+# %% [markdown]
 # ## How many episodes
 #
 # Back to the machine, with the behavior policy settled. We want a 95% interval of width $w$. A
@@ -358,7 +409,7 @@ record(largest_leverage=linear.leverage(every_pair, hard.population()[0].covaria
 # standard deviation. So the textbook plan is
 #
 # $$
-# n = (2 \times 1.96\, \hat\sigma / w)^2 .
+# n = (2 \times 1.96\, \hat\sigma / w)^2 . \tag{10.4}
 # $$
 #
 # This aims *at* the width, so it misses at least as often as it hits. The pilot's variance is only
@@ -369,11 +420,15 @@ record(largest_leverage=linear.leverage(every_pair, hard.population()[0].covaria
 #
 # $$
 # \log \frac{n_{\text{plan}}}{n} = 1.645\, \sqrt{\frac{k - 1}{n_0} + \frac{k - 1}{n} + 0.06^2}
-# + 0.74\, \sqrt{\frac{k - 1}{n}} .
+# + 0.74\, \sqrt{\frac{k - 1}{n}} . \tag{10.5}
 # $$
 #
-# The 1.645 aims to succeed 95 times in 100. The two small extras are for our bootstrap intervals,
-# which are a little random themselves, and wider when the terms are skewed.
+# The 1.645 is the normal's 95% point, and aims to succeed 95 times in 100. The two extras are for
+# our bootstrap intervals. They are a little random themselves: between two bootstraps of one log,
+# we measured a standard deviation of 0.06 in the logarithm of the squared width. And they are wider
+# when the terms are skewed. The first-order correction of a quantile $z$ for skew (the
+# Cornish–Fisher expansion) has the factor $(2z^2 + 1)/(6z)$, which is 0.74 at 1.96, and the
+# skewness is at most $\sqrt{k - 1}$.
 
 # %%
 behavior, width = ope.design_behavior(machine, target, gamma=1.0), 0.6
@@ -385,10 +440,16 @@ x = ope.per_decision_is(ope.importance_weights(pilot, target), gamma=1.0).per_ep
 n = (2 * 1.96 * x.std().item() / width) ** 2
 k = ((x - x.mean()) ** 4).mean().item() / x.var(correction=0).item() ** 2
 margin = 1.645 * ((k - 1) / n_pilot + (k - 1) / n + 0.06**2) ** 0.5 + 0.74 * ((k - 1) / n) ** 0.5
-
-if n_pilot < min(n, 1000):  # a larger pilot is resampled in blocks, or is enough already
-    assert abs(plan.n_episodes / (n * np.exp(margin)) - 1) < 0.01
 print(plan)
+
+# %% tags=["hide-input"]
+if n_pilot < min(n, 1000):  # a larger pilot is resampled in blocks, or is enough already
+    agree(
+        "Our plan is the library's, to 1%",
+        plan.n_episodes / (n * np.exp(margin)),
+        1,
+        tolerance=0.01,
+    )
 
 # %% [markdown]
 # A plan passes on any doubt about its pilot, and a designed log often raises one: its heaviest
@@ -400,7 +461,7 @@ print(plan)
 # episodes, and measure the interval. Then do it all again, with and without the margin.
 
 
-# %%
+# %% tags=["hide-input"]
 def trial(behavior, n_pilot, width):
     pilot = tasks.collect(machine, behavior, n_pilot, rng)
     plan = orlbook.plan_episodes(pilot, target, width=width, **options)
@@ -423,9 +484,13 @@ for name, color in zip(widths, (plots.color("behavior"), designed_color), strict
 ax.axvline(width, color="k", ls="--", lw=1, label="wanted")
 ax.set(xlabel="width of the new log's interval", ylabel=f"plans, of {n_repeats}")
 ax.legend()
-plt.show()
+figure(
+    "10.4",
+    f"The widths that {n_repeats} plans achieved.",
+    alt="Two histograms. Without the margin the widths straddle the wanted one, and with it "
+    "nearly all are narrower.",
+)
 
-# %%
 outcome = pd.DataFrame(
     {
         "median episodes": trials.xs("episodes", axis=1, level=1).median(),
@@ -435,9 +500,15 @@ outcome = pd.DataFrame(
 )
 record(plans=outcome, digits=3)
 claim(
-    "The planned size gives the wanted width in over 80% of repetitions",
+    "The planned size gives the wanted width in over 87% of repetitions",
     outcome["narrow enough"]["planned"],
-    above=0.8,
+    above=0.87,  # the promised 95%, less three and a half standard errors
+    **full,
+)
+claim(
+    "Without the margin, under 70% are narrow enough",
+    outcome["narrow enough"]["no margin"],
+    below=0.7,
     **full,
 )
 claim(
@@ -449,14 +520,16 @@ claim(
 
 # %% [markdown]
 # The margin is the price of a small pilot, and a larger one lowers it. No margin helps with an
-# outcome that the pilot never saw (exercise 3).
-#
+# outcome that the pilot never saw (exercise 10.5).
+
+# %% [markdown]
 # ## Choosing a policy from the log
 #
-# Chapter 5 ended on an awkward note. Every learner has settings, the right ones depend on the data,
-# and we chose them by peeking at a simulator. Without one, we must train several candidates and let
-# an estimator pick. That asks less than evaluation does: an estimator may be badly biased, as long
-# as it gets the *order* right. So we score it differently (Paine et al., 2020).
+# [Chapter 5](05_policy_constraints.ipynb) left us with an awkward problem. Every learner has
+# settings, the right ones depend on the data, and we chose them by peeking at a simulator. Without
+# one, we must train several candidates and let an estimator pick. That asks less than evaluation
+# does: an estimator may be badly biased, as long as it gets the *order* right. So we score it
+# differently ([Paine et al., 2020](bibliography.md#paine2020)).
 #
 # - **Rank correlation** is the correlation between the candidates' estimated ranks and their true
 #   ones: 1 for the right order, 0 for a random one.
@@ -493,7 +566,7 @@ record(logged=logged_value, worst=values.min(), best=values.max(), digits=3, tol
 # Each estimator now values every candidate on a *fresh* log, which played no part in the training.
 # We repeat this with several logs.
 
-# %%
+# %% tags=["hide-input"]
 ranking_rng = np.random.default_rng([seed, 1])
 reweighting = {
     "is": ope.ordinary_is,
@@ -523,40 +596,47 @@ tables = [pd.DataFrame([tabular_estimates(log, c) for c in candidates]) for log 
 methods = list(tables[0])
 estimates = torch.as_tensor(np.stack(tables), device=device).mT  # [logs, estimators, candidates]
 
-# %%
-fig, axes = plt.subplots(1, 3, figsize=(9, 3.3), sharex=True, sharey=True)
+fig, axes = plt.subplots(1, 3, figsize=(9, 3.6), sharex=True, sharey=True)
 ends = np.array([values.min().item() - 0.3, values.max().item() + 0.3])
+nudges = np.linspace(-0.02, 0.02, len(candidates))  # so that equal candidates both show
 for ax, method in zip(axes, ("pdis", "wdr", "dm"), strict=True):
     ax.plot(ends, ends, "k--", lw=1)
-    for name, value, each in zip(
-        names, values.cpu(), estimates[:, methods.index(method)].T.cpu(), strict=True
-    ):
+    found = estimates[:, methods.index(method)].T.cpu()
+    shown = found.clamp(ends[0] - 1, ends[1] + 1)
+    for name, value, each in zip(names, values.cpu() + torch.tensor(nudges), shown, strict=True):
         ax.plot(value.expand(n_logs), each, "o", ms=4, alpha=0.6, **plots.style(name))
-    ax.set(title=plots.label(method), xlabel="true value")
-axes[0].set(ylabel=f"estimate, on each of {n_logs} logs", ylim=(ends[0] - 1, ends[1] + 1))
-handles, labels = axes[2].get_legend_handles_labels()
+    ax.set(title=f"{plots.label(method)}: {(shown != found).sum()} clipped", xlabel="true value")
+axes[0].set(ylabel="estimate")
+handles, labels = ax.get_legend_handles_labels()
 by_label = dict(zip(labels, handles, strict=True))
-axes[2].legend(by_label.values(), by_label.keys(), loc="lower right", ncols=2, columnspacing=0.3)
-plt.show()
+fig.legend(by_label.values(), by_label.keys(), loc="outside lower center", ncols=4)
+figure(
+    "10.5",
+    f"Twelve candidates, each valued on {n_logs} logs. Estimates beyond the axis are drawn at "
+    "its edge.",
+    alt="Three scatter plots of estimate against true value. PDIS is spread widely, WDR less "
+    "so, and the direct method lies close to the diagonal.",
+)
 
-# %% tags=["nbval-ignore-output"]
-first = pd.Series(estimates[0, -1].cpu())
-by_hand = first.rank().corr(pd.Series(values.cpu()).rank())
-assert abs(ope.rank_correlation(estimates[0, -1], values) - by_hand) < 1e-9
 
-
+# %% tags=["hide-input", "nbval-ignore-output"]
 def scores(estimates, values, methods):
     """Regret is a share of what a blind choice would lose."""
-    blind = values.max() - values.mean()
-    columns = {
-        "rank correlation": ope.rank_correlation(estimates, values).nan_to_num(0).mean(0).cpu(),
-        "regret / blind regret": ope.regret(estimates, values).mean(0).cpu() / blind.item(),
-    }
+    correlations = ope.rank_correlation(estimates, values).nan_to_num(0).cpu()
+    columns = {"rank correlation": correlations.mean(0)}
+    if len(correlations) > 1:
+        columns["its std. error"] = correlations.std(0) / len(correlations) ** 0.5
+    blind = (values.max() - values.mean()).item()
+    columns["regret / blind regret"] = ope.regret(estimates, values).mean(0).cpu() / blind
     return pd.DataFrame(columns, [plots.label(name) for name in methods])
 
 
 tabular = scores(estimates, values, methods)
-record(tabular=tabular, digits=2, tolerance=0.6)
+agreement = [(logger * c).sum(-1)[:-1].mean() for c in candidates]
+likeness = ope.rank_correlation(torch.stack(agreement), values)
+record(
+    tabular=tabular, rank_correlation_of_likeness_to_the_logger=likeness, digits=2, tolerance=0.6
+)
 correlation = tabular["rank correlation"]
 claim(
     "With few Markov states the model ranks well: its rank correlation",
@@ -567,7 +647,7 @@ claim(
 claim("It ranks better than IS: its lead", correlation["DM"] - correlation["IS"], above=0.2, **full)
 claim(
     "Its choice has under half the regret of a blind one",
-    tabular.iloc[:, 1]["DM"],
+    tabular["regret / blind regret"]["DM"],
     below=0.5,
     **full,
 )
@@ -575,18 +655,25 @@ claim(
 # %% [markdown]
 # Choosing from the log works, and the estimator matters. A trained policy is deterministic, so only
 # about one logged episode in $4^t$ follows it for $t$ steps. Whole-episode weights are left with
-# almost nothing, and PDIS can leave the chart. The model, like chapter 3's forward equation, uses
+# almost nothing, and PDIS can leave the chart.
+#
+# IS can even do *worse* than chance. An episode that does not follow a candidate counts as zero,
+# and the returns here are positive. So in a typical log IS is highest for the candidates that most
+# episodes follow, which are those most like the logger. The last line of the output shows whether
+# those are good ones.
+#
+# The model, like [chapter 3](03_marginalized_importance_sampling.ipynb)'s forward equation, uses
 # every row for every candidate. Remember, though, that this task is their home ground. Without a
 # Markov state they would be just as confident, and wrong.
 #
-# ### Continuous actions
+# ### Deep policies
 #
-# The other four learners need continuous actions, so here is a task for all eight. A level $x$
+# Most of our learners need continuous actions, so here is a task for eight of them. A level $x$
 # should be held at zero for four steps. The action pushes it, at a cost, and large pushes
 # overshoot. The log comes from a timid, noisy controller. Importance weights need a density, so we
 # deploy each candidate with a little noise of its own.
 
-# %%
+# %% tags=["hide-input"]
 control_rng = np.random.default_rng([seed, 2])
 
 
@@ -627,6 +714,7 @@ for algorithm in "bc", "sac", "bear", "abm", "awac", "td3bc", "iql", "cql":
     rows[algorithm] = all_estimates(held_out, deployed, fqe.estimate, fqe.values)
     rows[algorithm]["truth"] = regulate(deployed, 10 * n_episodes).returns(gamma).mean().item()
 
+# %% tags=["hide-input", "nbval-ignore-output"]
 table = pd.DataFrame(rows)
 returns, guesses = (torch.tensor(x.to_numpy()) for x in (table.loc["truth"], table.drop("truth")))
 continuous = scores(guesses[None], returns, table.index[:-1])
@@ -638,7 +726,6 @@ claim(
     **full,
 )
 
-# %%
 fig, ax = plt.subplots(figsize=(7, 3.8))
 order = table.loc["truth"].sort_values().index
 for method, marker, offset in ("pdwis", "v", 0.22), ("wdr", "s", 0), ("dm", "o", -0.22):
@@ -648,20 +735,26 @@ ax.set_yticks(range(8), [plots.label(name) for name in order])
 ax.set(xlabel=f"estimates from one log of {n_episodes:,} episodes")
 ax.grid(axis="y", alpha=0.4)
 ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-plt.show()
+figure(
+    "10.6",
+    "Eight trained policies: their true returns, and three estimates of each.",
+    alt="For each learner a tick at the true return, with three markers near it. The markers "
+    "mostly keep the order of the ticks.",
+)
 
 # %% [markdown]
-# With four steps and a noisy logger the weights stay moderate, and every estimator is useful. Their
-# errors tend to fall on one side, since all candidates share the log's luck, and a shared error
-# does not change the order. The leaders lie too close together to be sure of, but for that very
-# reason a wrong pick among them costs little. This is one log and one short run of each learner. It
-# is no league table, and another `seed` reshuffles it.
+# With four steps and a noisy logger the weights stay moderate, and every estimator is useful, so
+# this task cannot tell them apart. Their errors tend to fall on one side, since all candidates
+# share the log's luck, and a shared error does not change the order. The leaders lie too close
+# together to be sure of, but for that very reason a wrong pick among them costs little. This is one
+# log and one short run of each learner. It is no league table, and another `seed` reshuffles it.
+# Over a thousand steps, as on the cheetah, no weights would survive, and only FQE would be left.
 #
 # ### The winner's curse
 #
 # One trap remains. Even if every estimate is unbiased, the *largest* is not: the winner is partly
-# chosen for its luck. In this Graph task each move is a coin toss whatever we do, so every policy
-# is worth exactly zero. We pick the best of twenty anyway.
+# chosen for its luck. This is the **winner's curse**. In this Graph task each move is a coin toss
+# whatever we do, so every policy is worth exactly zero. We pick the best of twenty anyway.
 
 # %%
 coin = tasks.graph(4, behavior=0.5, slip=0.5).to(device)
@@ -683,6 +776,8 @@ def winner():
 
 winners = pd.DataFrame([winner() for _ in range(n_repeats)])
 record(winners_estimate=winners.agg(["mean", "sem"]).T, digits=2)
+
+# %% tags=["hide-input"]
 z = winners.mean() / winners.sem()
 claim("The winner's own estimate is too high, in standard errors", z.iloc[0], above=5, **full)
 claim("On a new log it is not", abs(z.iloc[1]), below=4, **full)
@@ -691,71 +786,112 @@ claim("On a new log it is not", abs(z.iloc[1]), below=4, **full)
 # So a log has three jobs, and they need three parts: one to train on, one to choose with, and one
 # to report from. `orlbook.rank` does the choosing. Its `gap_low` is a lower limit on how far the
 # leader is ahead of each rival, widened for the number of comparisons. Where it is not above zero,
-# the log cannot tell the two apart. These four are equal, so any lead is a false alarm, and about
-# one log in twenty raises one.
+# the log cannot tell the two apart. These four policies are equal, so any positive `gap_low` is a
+# false alarm. We show one ranking, and count the alarms over many.
 
 # %%
 four = {f"policy {i}": policy for i, policy in enumerate(equals[:4])}
-ranking = orlbook.rank(coin.collect(500, rng), four, gamma=coin.gamma, device=device)
-record(ranking=ranking[["verdict", "value", "gap_low", "gap_high"]], digits=2)
+how = {"gamma": coin.gamma, "estimators": ["pdis"], "device": device}
+rankings = [orlbook.rank(coin.collect(500, rng), four, **how) for _ in range(n_repeats)]
+false_alarms = np.mean([(ranking.gap_low > 0).any() for ranking in rankings])
+record(ranking=rankings[0][["verdict", "value", "gap_low", "gap_high"]], digits=2)
+record(share_of_logs_with_a_false_alarm=false_alarms)
+
+# %% tags=["hide-input"]
+claim(
+    "Among equal policies, under one log in eight raises a false alarm",
+    false_alarms,
+    below=1 / 8,
+    **full,
+)
 
 # %% [markdown]
 # ## A leaderboard
 #
-# With a simulator we can skip the estimators, and rank eleven learners by their true return.
-# These results are **stored**. Every learner is untuned, and lacks the library's LayerNorm and its
-# other safeguards. All have the same small networks, and take the same number of updates on two
-# HalfCheetah logs. The score is the *last* policy's, since picking the best checkpoint would be
-# peeking. The logs are this book's own and the runs are far shorter than a paper's, so the scores
-# do not compare with D4RL tables.
+# With a simulator we can skip the estimators, and score learners by their true return. The usual
+# benchmark is D4RL ([Fu et al., 2020](bibliography.md#fu2020)), and we made six logs by its recipe.
+# For each of three robots, an online SAC was trained until it was a third as good as an expert. The
+# *medium* log is that policy's episodes, and the *replay* log is all that it met while it learned.
+# A score of 0 is a random policy's return, and 100 an expert's.
+#
+# These results are *stored*, from `make long-runs`. Every learner has the library's defaults,
+# safeguards included, with one setting for all six logs. The score is the *last* policy's, since
+# picking the best checkpoint would be peeking. The logs are a tenth the size of D4RL's, the
+# networks are 64 × 64, and there are 20,000 updates where papers take a million.
 
-# %%
-board = long_runs()
-fig, axes = plt.subplots(1, 2, figsize=(9, 4.2), sharex=True)
-for ax, (kind, rows) in zip(axes, board.groupby("kind"), strict=True):
-    ranked = rows.droplevel("kind").sort_values("mean", ascending=False)
-    plots.intervals(ax, {name: (x["mean"], (x.low, x.high)) for name, x in ranked.iterrows()})
-    ax.axvline(ranked.logged.iloc[0], ls="--", lw=1, **plots.style("behavior"))
-    ax.set(title=f"The {kind} log", xlabel="return; 95% interval over three seeds")
-axes[1].legend(loc="lower right")
-plt.show()
-record(stored_long_runs=board, show=False)
+# %% tags=["hide-input"]
+runs = benchmark_runs().fillna({"score": 0})
+overall = runs.groupby(["algorithm", "log"]).score.mean().groupby("algorithm").mean()
+order = overall.sort_values(ascending=False).index
+
+fig, axes = plt.subplots(2, 3, figsize=(9.6, 7), sharey=True)
+for ax, (name, rows) in zip(axes.T.flat, runs.groupby("log"), strict=True):
+    for run in rows.itertuples():
+        look = {"color": plots.color(run.algorithm), "marker": "o" if run.status == "ok" else "x"}
+        ax.plot(run.score, order.get_loc(run.algorithm), alpha=0.8, **look)
+    ax.axvline(rows.logged_score.iloc[0], ls="--", lw=1, color=plots.color("behavior"))
+    ax.set(title=name.replace("-v5/sac-", ", ").replace("medium-", ""), xlabel="score")
+    ax.grid(axis="y", alpha=0.4)
+axes[0, 0].set_yticks(range(len(order)), map(plots.label, order))
+axes[0, 0].invert_yaxis()
+figure(
+    "10.7",
+    "The benchmark, with a mark for each seed and the best mean at the top. A cross is a run "
+    "whose critic diverged, and the dashed line is the log's own score.",
+    alt="Six panels of scores by learner. On the medium logs most learners lie near the log's "
+    "own score, and SAC and MBPO far below. On the replay logs most lie well above it, "
+    "with wide gaps between seeds.",
+)
+
+published = {"bc": 1.0, "filtered_bc": 1.3, "td3bc": 1.6, "rebrac": 2.0, "iql": 1.7, "awac": 1.7}
+published |= {"cql": 1.6, "mopo": 1.9, "combo": 2.0}
+board = {"mean score": overall, "times cloning": overall / overall["bc"], "published": published}
+record(leaderboard=pd.DataFrame(board).loc[order].rename(index=plots.label), digits=3)
 
 # %% [markdown]
-# On the medium log five learners edge past the runner that wrote it, and these data cannot order
-# them. On the mixed log the order is different, SAC has gone from last to the upper half, and the
-# leaders' intervals span the chart. Three seeds can show that a learner fails. They can seldom show
-# which one is best. And each failure is one of *untuned settings* in a short run, not a verdict on
-# the method.
+# The last column is the same multiple of cloning on D4RL's own six logs, from [Tarasov et al.
+# (2022)](bibliography.md#tarasov2022) and, for the model-based learners, from the OfflineRL-Kit
+# library. Those runs often have a setting for each log.
 #
+# Three things stand out. SAC and MBPO, which have no defense against shift, are at the bottom. Most
+# of the gain over cloning is on the replay logs, where a clone averages early flailing with late
+# skill, and cloning only the best tenth gets much of that gain too. And the seeds of one learner
+# can lie as far apart as the learners do. Three seeds can show that a learner fails. They can
+# seldom show which one is best.
+
+# %% [markdown]
 # ## Open problems
 #
 # **Guarantees for the algorithms in use.** Each guarantee in this book was checked in a table, or
 # with linear features. CQL's lower bound needs a large enough $\alpha$, and data on every action
-# that it pushes down (chapter 6). The model-based bounds need to know the model's error, for which
-# an ensemble is only a stand-in (chapter 7). The neural learners keep the formulas and lose the
-# proofs. Chapter 9 shows that this is not for want of effort: even linear features that can express
-# $Q$ are not enough. Of its two ways out, low shift rules out the policies that we most want to
-# try, and completeness cannot be checked from a log. What we lack is a condition that can be
-# checked, that networks meet, and that is enough.
+# that it pushes down ([chapter 6](06_conservative_q_learning.ipynb)). The model-based bounds need
+# to know the model's error, for which an ensemble is only a stand-in ([chapter
+# 7](07_model_based.ipynb)). The neural learners keep the formulas and lose the proofs. [Chapter
+# 9](09_sample_complexity.ipynb) shows that this is not for want of effort: even linear features
+# that can express $Q$ are not enough. Of its two ways out, low shift rules out the policies that we
+# most want to try, and completeness cannot be checked from a log. What we lack is a condition that
+# can be checked, that networks meet, and that is enough.
 #
-# **New algorithms and benchmarks.** In chapter 5 no one setting served both logs, and cloning went
-# from hard to beat to easy. A benchmark score found by tuning in the simulator therefore measures
-# the learner *and* a resource that its users will not have. A fairer test scores a learner together
-# with its own way of choosing settings, on logs that people wrote. Such logs are scarce, and their
-# truth is noisy: chapter 2's real one could not even rank two policies.
+# **New algorithms and benchmarks.** In [chapter 5](05_policy_constraints.ipynb) the best strength
+# of constraint depended on the log, and cloning went from hard to beat to easy. A benchmark score
+# found by tuning in the simulator therefore measures the learner *and* a resource that its users
+# will not have. A fairer test scores a learner together with its own way of choosing settings, on
+# logs that people wrote. Such logs are scarce, and their truth is noisy: [chapter
+# 2](02_off_policy_evaluation.ipynb)'s real one could not even rank two policies.
 #
-# **Guidance for practice.** Chapter 3 found no estimator that wins on every task, and here the best
-# one for ranking was the one whose assumption happened to hold. Our tools warn of what a log can
-# reveal: a small effective sample, missing support, an unstable iteration. None can reveal an
-# outcome that was never logged, or something that the logging policy saw and the log left out. The
-# only sure remedies come before the data: randomize, record the probabilities, and record all that
-# the decision was based on.
-#
+# **Guidance for practice.** [Chapter 3](03_marginalized_importance_sampling.ipynb) found no
+# estimator that wins on every task, and here the best one for ranking was the one whose assumption
+# happened to hold. Our tools warn of what a log can reveal: a small effective sample, missing
+# support, an unstable iteration. None can reveal an outcome that was never logged, or something
+# that the logging policy saw and the log left out. The only sure remedies come before the data:
+# randomize, record the probabilities, and record all that the decision was based on.
+
+# %% [markdown]
 # ## Summary
 #
-# - To value one policy, log each action in proportion to $\pi_e \sqrt{U}$: how often it is taken,
-#   times how much is at stake. A pilot is enough to find that, if it is mixed with the target.
+# - To value one policy by importance sampling, log each action in proportion to $\pi_e \sqrt{U}$:
+#   how often it is taken, times how much is at stake. A pilot is enough to find that, if it is
+#   mixed with the target. A model wants another design.
 # - To fit linear features everywhere, make the largest leverage equal $d$. That bounds the shift at
 #   each level, and does not lift the lower bound.
 # - Plan the size from a pilot, with a margin for the pilot's own error.
@@ -763,92 +899,206 @@ record(stored_long_runs=board, show=False)
 #   episodes.
 #
 # The next chapter puts these tools to work on a log of your own.
-#
-# ## Exercises
-#
-# **1. Derive.** Show that if rewards are positive and nothing but the choice of action is random,
-# the design makes the variance *zero*. What is $\sqrt{U}$ then? Check it on one state with the
-# rewards 1 and 5, over four steps.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# If the estimate from the next state is exact, then M = V^2 there, and U = (r + gamma V)^2 = Q^2.
-# So pi_b = pi_e Q / V, the ratio is V / Q, and the estimate from this state is V, whichever action
-# is drawn. Of course, finding that policy takes the very Q that we wanted.
-sure = tasks.one_state((1.0, 5.0)).to(device)
-ideal = ope.design_behavior(sure.mdp, sure.target, gamma=1.0, horizon=4, defensive=0)
-wanted = sure.target * mdp.q_values(sure.mdp, sure.target, gamma=1.0, horizon=4)
-torch.testing.assert_close(ideal, wanted / wanted.sum(-1, keepdim=True))
-record(
-    on_policy=ope.pdis_variance(sure.mdp, sure.target, sure.target, gamma=1.0, horizon=4),
-    designed=ope.pdis_variance(sure.mdp, ideal, sure.target, gamma=1.0, horizon=4),
-)
 
 # %% [markdown]
-# **2. Implement.** After the log is collected, someone asks about a cautious policy that rests
-# 70% of the time and otherwise runs. How well does our designed log serve it? Find a behavior
-# policy that is decent for both.
+# ## Exercises
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
+# %% [markdown]
+# ### Exercise 10.1: no variance
+#
+# *Derive.* Show that if rewards are positive and nothing but the choice of action is random, the
+# design makes the variance *zero*. What is $\sqrt{U}$ then?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# If the estimate from the next state is exact, then $M = V^2$ there, and
+# $U = (r + \gamma V)^2 = Q^2$. So $\pi_b = \pi_e Q / V$, the ratio is $V/Q$, and the estimate from
+# this state is $V$, whichever action is drawn. Of course, finding that policy takes the very $Q$
+# that we wanted.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    sure = tasks.one_state((1.0, 5.0)).to(device)
+    ideal = ope.design_behavior(sure.mdp, sure.target, gamma=1.0, horizon=4, defensive=0)
+    record(
+        on_policy=ope.pdis_variance(sure.mdp, sure.target, sure.target, gamma=1.0, horizon=4),
+        designed=ope.pdis_variance(sure.mdp, ideal, sure.target, gamma=1.0, horizon=4),
+    )
+
+# %% [markdown]
+# ### Exercise 10.2: a defensive design
+#
+# *Implement.* Write the one-step design (10.1), mixed with a share of the target.
+
+
+# %% tags=["exercise"]
+def defensive_design(target, second_moments, share):
+    """[A] probabilities. second_moments holds U for each action."""
+    raise NotImplementedError
+
+
+check(defensive_design)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Normalize first, and mix afterwards, so that no ratio can exceed one over the share.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def defensive_design(target, second_moments, share):
+        best = target * second_moments.sqrt()
+        return (1 - share) * best / best.sum() + share * target
+
+    check(defensive_design)
+
+# %% [markdown]
+# ### Exercise 10.3: regret
+#
+# *Implement.* Write the regret of choosing by the estimates.
+
+
+# %% tags=["exercise"]
+def regret_of(estimates, truths):
+    """One number, from two [candidates] tensors."""
+    raise NotImplementedError
+
+
+check(regret_of)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# Both of its terms are true values. The estimates only pick.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def regret_of(estimates, truths):
+        return truths.max() - truths[estimates.argmax()]
+
+    check(regret_of)
+
+# %% [markdown]
+# ### Exercise 10.4: another target
+#
+# *Predict.* After the log is collected, someone asks about a cautious policy that rests 70% of the
+# time and otherwise runs. How well will our designed log serve it? What would be decent for both?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
 # A design is a specialist, and for another target it can be far worse than uniform logging. The
 # average of the two designs gives up something on each, and is ruinous for neither.
-cautious = moves.new_tensor([0.7, 0.3, 0.0]).repeat(shifts + 2, 1)
-blend = (behavior + ope.design_behavior(machine, cautious, gamma=1.0)) / 2
-rivals = {"uniform": uniform, "designed for the operator": behavior, "average of designs": blend}
-both = {k: {"operator": variance(b), "cautious": variance(b, cautious)} for k, b in rivals.items()}
-record(two_targets=pd.DataFrame(both).T, digits=3)
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    cautious = moves.new_tensor([0.7, 0.3, 0.0]).repeat(shifts + 2, 1)
+    blend = (behavior + ope.design_behavior(machine, cautious, gamma=1.0)) / 2
+    rivals = {
+        "uniform": uniform,
+        "designed for the operator": behavior,
+        "average of designs": blend,
+    }
+    both = {
+        k: {"operator": variance(b), "cautious": variance(b, cautious)} for k, b in rivals.items()
+    }
+    record(two_targets=pd.DataFrame(both).T, digits=3)
 
 # %% [markdown]
-# **3. Break.** Plan from a pilot of only 40 episodes of the target itself, for a width of 1.5.
-# When does the plan fail?
+# ### Exercise 10.5: a pilot that is too small
+#
+# *Break.* Suppose that we plan from a pilot of only 40 episodes of the target itself. When does the
+# plan fail?
 
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
 
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
 # About one such pilot in six has no breakdown. Its returns look tame and its kurtosis ordinary, so
 # it asks for a small fraction of what is needed. Only knowing what can happen would have warned us.
 # The other pilots rest on one or two breakdowns, and their margin makes them ask for far too much.
-def planned_from_a_small_pilot():
-    pilot = tasks.collect(machine, target, 40, rng)
-    plan = orlbook.plan_episodes(pilot, target, width=1.5, **options)
-    return {"saw a breakdown": bool(pilot.reward.min() < 0), "episodes": plan.n_episodes}
-
-
-small = pd.DataFrame([planned_from_a_small_pilot() for _ in range(n_repeats // 2)])
-record(
-    small_pilots=small.groupby("saw a breakdown").episodes.agg(["count", "median"]),
-    really_needed=np.ceil(variance(target) * (2 * 1.96 / 1.5) ** 2),
-)
-
-# %% [markdown]
-# **4. Break.** Suppose that the response to the dose is not a cubic after all, but $x^4$. Fit the
-# cubic under the uniform design and under the optimal one, with no noise. Which would let you
-# notice?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# A cubic passes through any four points, so under the optimal design the fit looks all but perfect
-# however wrong it is in between. Keep some samples away from the optimum, to test the model.
-noticed = {}
-for name in "uniform", "optimal":
-    misfit = doses**4 - phi @ fitting.least_squares(phi, doses**4, weights=designs[name])
-    noticed[name] = {
-        "misfit on its own samples": (designs[name] @ misfit**2).sqrt().item(),
-        "misfit over all doses": misfit.square().mean().sqrt().item(),
-    }
-record(wrong_model=pd.DataFrame(noticed).T, digits=2)
-
-# %% [markdown]
-# ## References
+# (A rare pilot has no overdrive at all, and the library refuses to plan from it.)
 #
-# - Hesterberg, T. (1995). Weighted average importance sampling and defensive mixture
-#   distributions. *Technometrics*, 37.
-# - Kiefer, J. and Wolfowitz, J. (1960). The equivalence of two extremum problems. *Canadian Journal
-#   of Mathematics*, 12.
-# - Levine, S., Kumar, A., Tucker, G. and Fu, J. (2020). Offline reinforcement learning: tutorial,
-#   review, and perspectives on open problems. arXiv:2005.01643.
-# - Liu, S. and Zhang, S. (2024). Efficient policy evaluation with offline data informed behavior
-#   policy design. *ICML*. Note: we use the exact optimum, where they go on to a cheaper
-#   approximation.
-# - Paine, T. L. et al. (2020). Hyperparameter selection for offline reinforcement learning.
-#   arXiv:2007.09055.
+# </details>
 
-# %%
+# %% tags=["solution", "hide-cell"]
+with solution():
+    small = []
+    for _ in range(n_repeats // 2):
+        pilot = tasks.collect(machine, target, 40, rng)
+        if (pilot.action == 2).any():
+            plan = orlbook.plan_episodes(pilot, target, width=1.5, **options)
+            small.append(
+                {"saw a breakdown": bool(pilot.reward.min() < 0), "episodes": plan.n_episodes}
+            )
+    record(
+        small_pilots=pd.DataFrame(small)
+        .groupby("saw a breakdown")
+        .episodes.agg(["count", "median"]),
+        really_needed=np.ceil(variance(target) * (2 * 1.96 / 1.5) ** 2),
+    )
+
+# %% [markdown]
+# ### Exercise 10.6: the wrong model
+#
+# *Break.* Suppose that the response to the dose is not a cubic after all, but $x^4$, with no noise.
+# Which design would let you notice, the uniform or the optimal one?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# A cubic passes through any four points, so under the optimal design the fit looks all but perfect,
+# however wrong it is in between. Keep some samples away from the optimum, to test the model.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    noticed = {}
+    for name in "uniform", "optimal":
+        misfit = doses**4 - phi @ fitting.least_squares(phi, doses**4, weights=designs[name])
+        noticed[name] = {
+            "misfit on its own samples": (designs[name] @ misfit**2).sqrt().item(),
+            "misfit over all doses": misfit.square().mean().sqrt().item(),
+        }
+    record(wrong_model=pd.DataFrame(noticed).T, digits=2)
+
+# %% [markdown]
+# ## Further reading
+#
+# [Liu and Zhang (2024)](bibliography.md#liu2024) design the logger for PDIS. We use the exact
+# optimum, where they go on to a cheaper approximation. [Paine et al.
+# (2020)](bibliography.md#paine2020) choose among deep policies by FQE on tasks as long as the
+# cheetah, and find that it beats trusting each learner's own critic. The last section of [Levine et
+# al. (2020)](bibliography.md#levine2020) lists open problems, most of which still are.
+
+# %% tags=["hide-input"]
 conclude()

@@ -14,21 +14,25 @@
 #
 # This chapter is a template. It inspects a log, checks whether the log can speak about your policy,
 # estimates its value, reads the verdict, and then learns a new policy and tests it on episodes that
-# it never saw. Give it your own file:
+# it never saw. As it stands, it runs on a *simulated* log, drawn from the ICU-Sepsis model of
+# [chapter 1](01_mdp_basics.ipynb), where we can check each answer.
 #
-# ```sh
-# orlbook run 11 -p log_file visits.csv -p policy_file policy.csv -p gamma 0.99 \
-#     -p columns '{episode: patient, action: dose}'
+# To use your own file, edit the next cell and run all the cells again. For example:
+#
+# ```python
+# log_file = "visits.csv"
+# policy_file = "policy.csv"
+# columns = {"episode": "patient", "state": "ward", "action": "dose", "reward": "recovered"}
+# gamma = 0.99
 # ```
 #
-# With no file it runs on a **simulated** log, drawn from the ICU-Sepsis model of chapter 1, where
-# we can check each answer. For a real one:
+# A file's name is looked for *in the folder that holds this notebook*, which is `notebooks/` unless
+# you have moved it. Drag your file into JupyterLab's file browser beside the notebook, or write its
+# full path. `columns` maps our name for each column to yours, and you can leave out those that
+# already agree. A state of several columns is a list, such as `["age", "ward"]`.
 #
-# ```sh
-# orlbook run --params params/11_your_own_log_open_bandit.yaml
-# ```
-#
-# Needs: chapter 2 explains the estimators, but you can follow without it. Reading time: 25 minutes.
+# **Needs:** [chapter 2](02_off_policy_evaluation.ipynb) explains the estimators, but you can follow
+# without it. **Reading time:** 40 minutes.
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -37,6 +41,7 @@ full_size: bool = True  # false skips the claims that need the sizes below
 log_file: str = ""  # empty for the simulated log; {data} stands for the bundled data's folder
 policy_file: str = ""  # a table of state, action and prob; empty to use the column target_prob
 columns: dict[str, str] = {}  # our column names, mapped to yours
+kinds: dict[str, str] = {}  # "label" or "number", for a column that would be taken for the other
 group: str = ""  # a column, such as the person, whose episodes are not independent
 gamma: float = 1.0
 markov: bool = False  # your word that the state holds all that matters
@@ -46,6 +51,7 @@ train_steps: int = 3000
 n_simulated: int = 10000  # episodes in the simulated log
 
 # %%
+import textwrap
 from dataclasses import replace
 
 import matplotlib.pyplot as plt
@@ -55,7 +61,7 @@ import torch
 
 import orlbook
 from orlbook import logs, mdp, ope, plots, policies, tasks
-from orlbook.book import claim, conclude, record, setup
+from orlbook.book import check, claim, conclude, figure, record, setup, solution
 
 device = setup("11_your_own_log", globals())
 rng = np.random.default_rng(seed)
@@ -74,9 +80,13 @@ simulated = not log_file
 # | `behavior_prob` | the chance with which that action was chosen | it is estimated, and you must vouch for the state |
 # | `terminated` | the story really ended here | a time limit cannot be told from an ending |
 #
-# A policy is a table with the columns `state`, `action` and `prob`. In the simulated case our
-# candidate is a modest one. It follows the clinicians four times in five, and otherwise takes the
-# best of the doses that they commonly use.
+# A policy is a table with the columns `state`, `action` and `prob`. You can also set `policy` in
+# the next cell to `orlbook.always("low")`, or to a function of the state.
+#
+# In the simulated case our candidate follows the clinicians four times in five, and otherwise takes
+# the best of the doses that they commonly use. We find "best" from the simulator's true values,
+# which no analyst has. So this candidate is better than the log *by construction*, and the question
+# is only whether the log can show it.
 
 # %%
 if simulated:
@@ -88,7 +98,8 @@ if simulated:
     log, reward_range = replace(log, source="a SIMULATED ICU-Sepsis log"), [0.0, 1.0]
 else:
     data = str(tasks.data_folder())
-    log = orlbook.read_log(log_file.replace("{data}", data), columns=columns, group=group or None)
+    path = log_file.replace("{data}", data)
+    log = orlbook.read_log(path, columns=columns, kinds=kinds, group=group or None)
     policy = policy_file.replace("{data}", data) or None
 
 log.to_frame().head()
@@ -105,7 +116,7 @@ record(log=pd.Series({name: summary[name] for name in counts}))
 for note in log.notes:
     print("Note:", note)
 
-# %%
+# %% tags=["hide-input"]
 fig, (left, right) = plt.subplots(1, 2, figsize=(8, 2.8))
 left.hist(
     log.lengths,
@@ -117,12 +128,18 @@ left.hist(
 left.set(xlabel="steps in an episode", ylabel="episodes")
 right.hist(log.returns(gamma), bins=20, color=plots.color("behavior"))
 right.set(xlabel="discounted return", ylabel="episodes")
-plt.show()
+figure(
+    "11.1",
+    "The lengths and the returns of the logged episodes.",
+    alt="Two histograms, of the steps in an episode, on a logarithmic scale, and of its "
+    "discounted return.",
+)
 
 # %% [markdown]
 # A few very long episodes will carry extreme weights, and a rare outcome will need many episodes.
 # Both show here first.
-#
+
+# %% [markdown]
 # ## 2. Check the overlap
 #
 # The log can speak about your policy only where the two agree often enough. For each row, divide
@@ -130,7 +147,7 @@ plt.show()
 # multiply along an episode, and the *effective sample size* says how many episodes still count once
 # they have.
 
-# %%
+# %% tags=["hide-input"]
 aligned, target = (log, None) if policy is None else policies.align(log, policy)
 if aligned.behavior_prob is None and target is not None:
     aligned = ope.estimate_behavior(aligned, target, rng).log
@@ -145,31 +162,43 @@ if getattr(target, "has_density", True):
     left.set(xlabel="ratio of the two probabilities", ylabel="rows")
     right.plot(weights.ess_by_step().nan_to_num(), ".-", color=plots.color("target"))
     right.set(xlabel="step", ylabel="effective sample size", ylim=(0, 1.05 * log.n_episodes))
-    plt.show()
+    figure(
+        "11.2",
+        "How far your policy is from the logger.",
+        alt="A histogram of the ratios of the two probabilities, and a curve of the effective "
+        "sample size by step.",
+    )
     record(mean_ratio=ratios.mean(), ess=weights.ess())
 
 # %% [markdown]
 # The ratios must average 1. If they fall clearly short, your policy takes actions that the logger
-# never does, or the logged probabilities are wrong. An effective sample size in the hundreds is
-# comfortable; under about 15, no interval from these weights can be trusted.
-#
+# never does, or the logged probabilities are wrong. Under an effective sample size of about 15, no
+# interval from these weights can be trusted. A large one is no guarantee, as the report below may
+# show.
+
+# %% [markdown]
 # ## 3. Estimate, and read the verdict
 #
-# One call runs the estimators of chapter 2, chooses among them, and checks what can be checked.
-# From a shell it is `orlbook evaluate`.
+# One call runs the estimators of [chapter 2](02_off_policy_evaluation.ipynb), chooses among them,
+# and checks what can be checked.
 
 # %%
 options = {"gamma": gamma, "markov": markov, "seed": seed, "device": device}
-report = orlbook.evaluate(log, policy, reward_range=tuple(reward_range) or None, **options)
+options["reward_range"] = tuple(reward_range) or None
+report = orlbook.evaluate(log, policy, **options)
 report
 
-# %%
+# %% tags=["hide-input"]
 fig, ax = plt.subplots()
 rows = {**report.estimates, "behavior": report.behavior}
 exact = mdp.expected_return(sepsis.mdp, policy, gamma=gamma).item() if simulated else None
 plots.intervals(ax, {name: (row.value, row.interval) for name, row in rows.items()}, truth=exact)
 ax.set_xlabel("expected return, with 95% intervals")
-plt.show()
+figure(
+    "11.3",
+    "Each estimator's value of your policy, and the logged policy's own.",
+    alt="A dot and a 95% interval for each estimator.",
+)
 record(
     estimates=report.to_frame(), value=report.value, difference=report.difference.value, show=False
 )
@@ -177,46 +206,52 @@ record(
 # %% [markdown]
 # Read the report from the top.
 #
-# - **The verdict.** `reliable` means that no check failed; in our tests, such intervals hold the
+# - *The verdict.* `reliable` means that no check failed; in our tests, such intervals hold the
 #   truth about as often as they promise. `caution` gives a value and a reason to doubt it.
 #   `unsupported` gives no value, because any number would mislead. The verdict is about the
 #   *estimate*: a policy can be reliably bad, and a reliable interval can be uselessly wide.
-# - **The difference** from the logged policy is usually the number that you want. It is computed
+# - *The difference* from the logged policy is usually the number that you want. It is computed
 #   episode by episode, so luck that the two share cancels. If its interval includes zero, the log
 #   has not shown that your policy is any better.
-# - **The lower bound** appears if you declared a reward range. It holds whatever the weights do,
-#   and pays for that by being low.
-# - **The table** is there for comparison. Do not shop in it for the value that you like.
+# - *The lower bound* appears if you declared a `reward_range`. It holds with a probability of 95%,
+#   however heavy the weights, provided that the logged probabilities are right. It pays for that by
+#   being low.
+# - *The table* is there for comparison. Do not shop in it for the value that you like. An interval
+#   of a plain estimator can reach past what is possible, such as a probability of 1, since its
+#   weights only average 1.
+#
+# The diagnostics at the foot say what the verdict rests on.
+#
+# | Diagnostic | Means |
+# |---|---|
+# | tail index | how heavy the largest weights are ([chapter 2](02_off_policy_evaluation.ipynb)); it is for your information, and decides nothing |
+# | units behind the variance | about how many episodes make up the standard error; if few do, the interval is itself uncertain |
+# | expected spread, over that drawn | how much wider the interval would be, had the heaviest episodes met surprises as often as the others |
+# | disagreement | the gap between estimators that should agree, in standard errors |
 #
 # Some things no check can see. The verdict assumes that the logged probabilities are the real ones,
 # that episodes are independent (set `group` if one person has several), and that the world has not
 # changed since.
 
-# %%
+# %% tags=["hide-input"]
 if simulated:
-    record(exact=exact)
-    headline = report.estimates["wdr"]
-    claim(
-        "On simulated ICU-Sepsis, WDR is within four standard errors of the exact value",
-        abs(headline.value - exact) / headline.std_error,
-        below=4,
-    )
-    claim(
-        "On simulated ICU-Sepsis, the lower bound is below the exact value",
-        exact - report.lower_bound,
-        above=0,
-    )
+    gain = exact - mdp.expected_return(sepsis.mdp, sepsis.clinicians, gamma=gamma).item()
+    record(exact=exact, exact_gain=gain)
+    control = orlbook.evaluate(log, sepsis.clinicians, **options)
+    misses = [abs(x.difference.value - gain) / x.difference.std_error for x in (report, control)]
+    claim("The difference is within four standard errors of the exact gain", misses[0], below=4)
+    claim("That of the clinicians from themselves is not", misses[1], above=4, needs_full_size=True)
+    claim("The lower bound is below the exact value", exact - report.lower_bound, above=0)
 
 # %% [markdown]
 # ## 4. Learn a policy
 #
 # Perhaps the log can suggest a better policy than yours. A learner will exploit every piece of luck
 # in the episodes that it sees, so those episodes can no longer judge it. We set half of them aside
-# first, and keep each group on one side. (`orlbook.improve` does this section and the next in one
-# call, with several learners.)
+# first, and keep each group on one side.
 #
-# The default learner is conservative Q-learning (chapter 6), which distrusts actions that were
-# rarely logged.
+# The default learner is conservative Q-learning ([chapter 6](06_conservative_q_learning.ipynb)),
+# which distrusts actions that were rarely logged.
 
 # %% tags=["nbval-ignore-output"]
 unit = torch.arange(log.n_episodes) if log.group is None else log.group
@@ -238,7 +273,8 @@ record(training_episodes=training.n_episodes, held_out_episodes=held_out.n_episo
 
 # %% [markdown]
 # (Training uses a discount of at most 0.99, which keeps its values bounded. Evaluation uses yours.)
-#
+
+# %% [markdown]
 # ## 5. Compare on the held-out episodes
 #
 # A trained policy goes straight into `evaluate`, and is valued as it would be deployed: always
@@ -254,12 +290,19 @@ record(logged_on_held_out=held_out.returns(gamma).mean())
 # Be ready for a disappointment. A deterministic policy gives weight only to episodes in which the
 # logger happened to agree with it at *every* step. If episodes are long, those are few, and the
 # report shows it: by an interval too wide to settle anything, or by a verdict that withholds trust.
-# That is no fault of the learner: the log cannot tell.
+# Whether the learner did well or badly, the log cannot tell.
 #
 # It can often tell about a smaller step. Suppose that we follow the new policy only for a share
 # $\alpha$ of the decisions, and otherwise carry on as before. The probability of a logged action is
-# then $(1-\alpha)\,\pi_b + \alpha\,\pi_{\text{new}}$, which we can compute for every row and pass
-# as `target_prob`.
+# then
+#
+# $$
+# (1-\alpha)\,\pi_b + \alpha\,\pi_{\text{new}} , \tag{11.1}
+# $$
+#
+# which we can compute for every row and pass as `target_prob`. We do not know it for the actions
+# that were *not* logged, so no model can value the blend, and we use WIS. That is why the last row
+# below differs from the report above, though it is the same policy.
 
 # %% tags=["nbval-ignore-output"]
 shares, blends = [0.1, 0.2, 0.4, 0.7, 1.0], {}
@@ -268,20 +311,15 @@ if can_learn and log.discrete_actions and log.behavior_prob is not None:
     agrees = chosen.log_prob(coded.state, coded.action).exp()
     for share in shares:
         blend = replace(coded, target_prob=(1 - share) * coded.behavior_prob + share * agrees)
-        blends[share] = orlbook.evaluate(blend, estimators=["wis"], **options)
-    table = {
-        share: {
-            "value": r.estimates["wis"].value,
-            "ESS": r.diagnostics["ess"],
-            "verdict": r.verdict,
-        }
-        for share, r in blends.items()
-    }
-    print(pd.DataFrame.from_dict(table, orient="index").rename_axis("share").round(3))
+        blends[share] = found = orlbook.evaluate(blend, estimators=["wis"], **options)
+        value, ess = found.estimates["wis"].value, found.diagnostics["ess"]
+        print(f"share {share}: value {value:.3f}, effective size {ess:,.0f}, {found.verdict}")
+        for problem, _ in found.reasons[:1]:
+            print(textwrap.fill(problem, 90, initial_indent="    ", subsequent_indent="    "))
     record(value_of_the_smallest_blend=blends[shares[0]].estimates["wis"].value, tolerance=0.03)
 
 
-# %%
+# %% tags=["hide-input", "nbval-ignore-output"]
 def exact_gain(share):
     actions = torch.as_tensor(learned.act(np.arange(sepsis.mdp.n_states)))
     new = torch.nn.functional.one_hot(actions, sepsis.mdp.n_actions).double()
@@ -291,19 +329,30 @@ def exact_gain(share):
 
 
 if blends:
-    fig, ax = plt.subplots()
-    for share, r in blends.items():
-        if r.difference.interval:
+    fig, axes = plt.subplots(1, 2, figsize=(8.4, 3.3), width_ratios=(3, 2))
+    for ax, some in zip(axes, (shares, shares[:2]), strict=True):
+        for share in (x for x in some if blends[x].difference.interval):
+            r = blends[share]
             look = {"color": plots.color("wis"), "alpha": 1 if r.verdict == "reliable" else 0.3}
             ax.vlines(share, *r.difference.interval, **look)
             ax.plot(share, r.difference.value, "o", **look)
+        if simulated:
+            ax.plot(
+                some, [exact_gain(share) for share in some], "x--", lw=1, **plots.style("truth")
+            )
+        ax.axhline(0, color="0.7", lw=1)
+        ax.set(xlabel=r"share $\alpha$ left to the new policy", xticks=some)
+    axes[0].set(ylabel="gain over the log", title="All shares")
+    axes[1].set(title="The two smallest", xlim=(0.05, 0.25))
     if simulated:
-        ax.plot(shares, [exact_gain(share) for share in shares], "--", lw=1, **plots.style("truth"))
-        ax.legend(loc="upper left")
-    ax.axhline(0, color="0.7", lw=1)
-    ax.set(xlabel=r"share $\alpha$ of decisions left to the new policy", ylabel="gain over the log")
-    ax.set_title("WIS with 95% intervals; faded where the verdict is not reliable")
-    plt.show()
+        axes[0].legend(loc="lower left")
+        record(exact_gain_of_the_learned_policy=exact_gain(1.0), tolerance=0.02, digits=2)
+    figure(
+        "11.4",
+        "The gain of each blend by WIS, with 95% intervals. They are faded where the verdict "
+        "is not reliable.",
+        alt="Intervals that are narrow for small shares and very wide for large ones.",
+    )
 
 # %% [markdown]
 # Small steps are measured precisely and can gain only a little. Large ones might gain more, and
@@ -313,102 +362,263 @@ if blends:
 # none does, the honest report is that this log does not show an improvement. That is a result too,
 # and far cheaper than finding it out in production.
 #
+# On the simulated log it is also the right result. The exact gain is printed above the figure, and
+# it is under one point: the learner has learned next to nothing.
+#
 # > **Common mistakes.** Valuing a policy on the episodes that it was trained on. Trying many
 # > policies and reporting the best one's interval as if it were the only one. Treating one person's
 # > many episodes as independent. And logging the probability of *treating*, when `behavior_prob`
 # > must be the probability of *the action that was taken*.
+
+# %% [markdown]
+# ## 6. A table with named columns
 #
+# Many logs have one decision for each person, and a state made of several columns: numbers, labels
+# and gaps. This section does not depend on your file, so that you can copy from it.
+#
+# ### A real study
+#
+# NHEFS followed 1,629 American smokers from 1971 to 1982 ([Hernán and Robins,
+# 2020](bibliography.md#hernan2020)). Some quit. How much weight does quitting add? That is the
+# difference between two policies, "everyone quits" and "nobody does". We name the columns, and say
+# which numbers are really labels.
+
+# %%
+labels, numbers = ["sex", "race", "education", "exercise", "active"], ["age", "wt71"]
+smokers = orlbook.read_log(
+    tasks.data_folder() / "nhefs.csv",
+    columns={
+        "state": [*labels, *numbers, "smokeintensity", "smokeyrs"],
+        "action": "qsmk",
+        "reward": "wt82_71",
+    },
+    kinds=dict.fromkeys(labels, "label"),
+    drop_missing=True,  # 63 people were not weighed
+)
+quitting = orlbook.evaluate(smokers, orlbook.always(1), baseline=orlbook.always(0), seed=seed)
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+naive = smokers.reward[smokers.action == 1].mean() - smokers.reward[smokers.action == 0].mean()
+low, high = quitting.difference.interval
+kilograms = {
+    "plain difference": naive,
+    "estimate": quitting.difference.value,
+    "low": low,
+    "high": high,
+}
+record(kilograms=pd.Series(kilograms).map(float), digits=2, tolerance=0.3)
+print("Verdict:", quitting.verdict, textwrap.fill(quitting.reasons[0][0], 90), sep="\n")
+claim(
+    "The effect of quitting is within 0.4 kg of the published 3.4",
+    abs(quitting.difference.value - 3.4),
+    below=0.4,
+)
+
+# %% [markdown]
+# The plain difference between quitters and the rest is nearly a kilogram too low, because quitters
+# were older, and older people gain less. The verdict is not `reliable`, and no amount of such data
+# would make it so. Nobody was randomized, so the probabilities are estimated, and the answer is
+# right only if these nine columns hold whatever bears on both quitting and weight.
+#
+# ### From a log to a rule
+#
+# Where actions *were* randomized, `orlbook.improve` does sections 4 and 5 in one call. It chooses
+# among learners on one half of the log, tests the winner once on the other, and returns a policy
+# only if the gain is shown. We have no real table to share on which that happens, so these 4,000
+# customers are simulated. Each got no offer, a mail or a call.
+
+# %% tags=["nbval-ignore-output"]
+offers = orlbook.read_log(
+    tasks.data_folder() / "offers.csv",
+    columns={
+        "state": ["age", "plan", "nps"],
+        "action": "offer",
+        "reward": "spend",
+        "allowed_call": "has_phone",
+    },
+)
+result = orlbook.improve(offers, candidates=["constant", "tree"], seed=seed)
+print(textwrap.fill(result.finding, 90), result.candidate.rules(), sep="\n\n")
+record(gain_of_the_rule=result.report.difference.value, tolerance=1, digits=2)
+
+# %% [markdown]
+# The rule can be read, and argued with. It also acts on any table that has those columns. To hand
+# it to another program, `result.policy.export("offers.onnx")` writes it as one file, if the `onnx`
+# extra is installed.
+
+# %%
+customers = pd.DataFrame(
+    {
+        "age": [30, 60, 30],
+        "plan": ["basic", "basic", "gold"],
+        "nps": [7, None, 9],
+        "has_phone": True,
+    }
+)
+customers.assign(offer=result.candidate.act(customers))
+
+# %% tags=["hide-input"]
+best_offers = result.candidate.act(customers) == ["call", "none", "mail"]
+claim(
+    "The rule gives these three the offers that the simulation makes best",
+    best_offers.sum(),
+    above=2,
+)
+
+# %% [markdown]
 # ## Summary
 #
 # - Inspect first, then check the overlap, and only then estimate.
 # - Report the paired difference from the logged policy, with its interval and its verdict.
 # - Judge a learned policy on episodes that it never saw.
 # - A log can vouch only for policies near the one that wrote it, so improve in small steps.
-#
+
+# %% [markdown]
 # ## Exercises
 #
 # These use a small simulated problem, so that they run whatever your log holds.
-#
-# **1. Derive.** Why is the interval of the difference narrower than the two separate intervals
-# suggest? Check on a policy that is almost the logged one.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Var(A - B) = Var A + Var B - 2 Cov(A, B). Two similar policies share nearly all of their luck, so
-# the covariance cancels almost everything.
-toy = tasks.graph(6, behavior=0.5, target=0.52, slip=0.2)
-toy_log = toy.collect(1000, rng)
-near = orlbook.evaluate(toy_log, toy.target, gamma=toy.gamma, estimators=["pdwis"])
-parts = {
-    "policy": near.estimates["pdwis"],
-    "logged policy": near.behavior,
-    "difference": near.difference,
-}
-record(std_errors=pd.Series({name: part.std_error for name, part in parts.items()}))
-
-# %% [markdown]
-# **2. Implement.** Rank four candidates with `orlbook.rank`. Which of them can the log tell apart
-# from the leader?
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# A candidate is shown to be worse only if gap_low is above zero.
-candidates = {f"up {p:.0%}": tasks.graph(6, target=p).target for p in (0.3, 0.5, 0.68, 0.7)}
-ranking = orlbook.rank(toy_log, candidates, gamma=toy.gamma)
-record(ranking=ranking[["verdict", "value", "gap_low", "gap_high"]], digits=3)
-
-# %% [markdown]
-# **3. Break.** Copy every episode ten times, as a careless join of two tables would. What happens
-# to the interval? Repair it with a group column.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# The copies look like new evidence, and the standard error shrinks by about the root of ten. Told
-# which episodes belong together, the bootstrap resamples them together.
-frame = toy_log.to_frame()
-joined = pd.concat(
-    frame.assign(person=frame.episode, episode=10 * frame.episode + k) for k in range(10)
-)
-versions = {
-    "original": toy_log,
-    "copied": orlbook.read_log(joined),
-    "copied, grouped": orlbook.read_log(joined, group="person"),
-}
-reports = {name: orlbook.evaluate(x, toy.target, gamma=toy.gamma) for name, x in versions.items()}
-record(copies=pd.Series({name: r.estimates["wdr"].std_error for name, r in reports.items()}))
-
-# %% [markdown]
-# **4. Break.** Doctors treat the patients who look ill, and the log does not record how they
-# looked. Treatment helps everyone by 0.1. Estimate the value of treating everyone, with the logged
-# probabilities and without them.
-
-# %% jupyter={"source_hidden": true} tags=["hide-cell"]
-# Without the probabilities, the treated seem to do worse, since they were sicker. No diagnostic can
-# see this, which is why estimated probabilities never earn "reliable" unless you vouch for the
-# state.
-ill = rng.random(5000) < 0.5
-chance = np.where(ill, 0.9, 0.1)
-treated = rng.random(5000) < chance
-survived = rng.random(5000) < np.where(ill, 0.3, 0.8) + 0.1 * treated
-ward = pd.DataFrame({"state": 0, "action": treated, "reward": survived})
-known = ward.assign(behavior_prob=np.where(treated, chance, 1 - chance))
-
-reports = {
-    "logged": orlbook.evaluate(known, [[0, 1]], gamma=1),
-    "estimated": orlbook.evaluate(ward, [[0, 1]], gamma=1),
-}
-table = {name: {"value": r.value, "verdict": r.verdict} for name, r in reports.items()}
-record(treating_everyone=pd.DataFrame(table).T, true_value=0.55 + 0.1)
-
-# %% [markdown]
-# ## References
-#
-# - Choudhary, K., Gupta, D. and Thomas, P. S. (2024). ICU-Sepsis: a benchmark MDP built from real
-#   medical data. *Reinforcement Learning Conference*.
-# - Gottesman, O. et al. (2019). Guidelines for reinforcement learning in healthcare. *Nature
-#   Medicine* 25.
-# - Saito, Y., Aihara, S., Matsutani, M. and Narita, Y. (2020). Open Bandit Dataset and Pipeline.
-#   arXiv:2008.07146.
-# - Thomas, P. S., Theocharous, G. and Ghavamzadeh, M. (2015). High-confidence off-policy
-#   evaluation. *AAAI*. Note: our lower bound shifts rewards as they do, and bounds the mean by
-#   betting instead of truncation.
 
 # %%
+toy = tasks.graph(6, behavior=0.5, target=0.52, slip=0.2)
+toy_log = toy.collect(1000, rng)
+
+# %% [markdown]
+# ### Exercise 11.1: a paired difference
+#
+# *Derive.* Why is the interval of the difference narrower than the two separate intervals suggest?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# $\operatorname{Var}(A - B) = \operatorname{Var} A + \operatorname{Var} B - 2 \operatorname{Cov}(A,
+# B)$. Two similar policies share nearly all of their luck, so the covariance cancels almost
+# everything. The toy's target is almost the logged policy.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    near = orlbook.evaluate(toy_log, toy.target, gamma=toy.gamma, estimators=["pdwis"])
+    parts = {
+        "policy": near.estimates["pdwis"],
+        "logged policy": near.behavior,
+        "difference": near.difference,
+    }
+    record(std_errors=pd.Series({name: part.std_error for name, part in parts.items()}))
+
+# %% [markdown]
+# ### Exercise 11.2: the probability of what was done
+#
+# *Implement.* A trial recorded each patient's chance of being *treated*. Turn that into the column
+# `behavior_prob`.
+
+
+# %% tags=["exercise"]
+def taken_probability(chance_of_treating, treated):
+    """[rows] probabilities. treated is [rows] booleans."""
+    raise NotImplementedError
+
+
+check(taken_probability)
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# For an untreated patient, the action that was taken had the other chance.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+
+    def taken_probability(chance_of_treating, treated):
+        return torch.where(treated, chance_of_treating, 1 - chance_of_treating)
+
+    check(taken_probability)
+
+# %% [markdown]
+# ### Exercise 11.3: a careless join
+#
+# *Break.* Copy every episode ten times, as a careless join of two tables would. What happens to the
+# interval, and what repairs it?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# The copies look like new evidence, and the standard error shrinks by about the root of ten. Told
+# by a `group` column which episodes belong together, the bootstrap resamples them together.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    frame = toy_log.to_frame()
+    joined = pd.concat(
+        frame.assign(person=frame.episode, episode=10 * frame.episode + k) for k in range(10)
+    )
+    versions = {
+        "original": toy_log,
+        "copied": orlbook.read_log(joined),
+        "copied, grouped": orlbook.read_log(joined, group="person"),
+    }
+    reports = {
+        name: orlbook.evaluate(x, toy.target, gamma=toy.gamma) for name, x in versions.items()
+    }
+    record(copies=pd.Series({name: r.estimates["wdr"].std_error for name, r in reports.items()}))
+
+# %% [markdown]
+# ### Exercise 11.4: what the doctor saw
+#
+# *Break.* Doctors treat the patients who look ill, and the log does not record how they looked.
+# Treatment helps everyone by 0.1. What will we estimate for treating everyone, with the logged
+# probabilities and without them?
+
+# %% [markdown] tags=["answer"]
+# *Your answer:* double-click this cell to write it.
+
+# %% [markdown] tags=["solution"]
+# <details>
+# <summary>Solution</summary>
+#
+# With them the answer is right. Without them the treated seem to do worse, since they were sicker.
+# No diagnostic can see this, which is why estimated probabilities never earn `reliable` unless you
+# vouch for the state.
+#
+# </details>
+
+# %% tags=["solution", "hide-cell"]
+with solution():
+    ill = rng.random(5000) < 0.5
+    chance = np.where(ill, 0.9, 0.1)
+    treated = rng.random(5000) < chance
+    survived = rng.random(5000) < np.where(ill, 0.3, 0.8) + 0.1 * treated
+    ward = pd.DataFrame({"state": 0, "action": treated, "reward": survived})
+    known = ward.assign(behavior_prob=np.where(treated, chance, 1 - chance))
+
+    reports = {
+        "logged": orlbook.evaluate(known, [[0, 1]], gamma=1),
+        "estimated": orlbook.evaluate(ward, [[0, 1]], gamma=1),
+    }
+    table = {name: {"value": r.value, "verdict": r.verdict} for name, r in reports.items()}
+    record(treating_everyone=pd.DataFrame(table).T, true_value=0.55 + 0.1)
+
+# %% [markdown]
+# ## Further reading
+#
+# [Gottesman et al. (2018)](bibliography.md#gottesman2018) show how each step of this chapter can go
+# wrong on real sepsis records, and [Gottesman et al. (2019)](bibliography.md#gottesman2019) turn
+# that into advice. Our lower bound shifts rewards as [Thomas et al.
+# (2015)](bibliography.md#thomas2015) do, and bounds the mean by betting instead of truncation. To
+# run this chapter on many files without opening it, see `orlbook run` in the manual.
+
+# %% tags=["hide-input"]
 conclude()

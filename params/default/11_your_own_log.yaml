@@ -4,6 +4,7 @@ full_size: true
 log_file: ''
 policy_file: ''
 columns: {}
+kinds: {}
 group: ''
 gamma: 1.0
 markov: false
