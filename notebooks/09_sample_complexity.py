@@ -937,7 +937,7 @@ figure(
     f"Fitted Q-iteration on the pendulum, with {n_maps} feature maps of each kind. Thick lines "
     "are medians.",
     alt="Three panels. With no foreign data the error falls and stays low. With foreign data "
-    "it falls at first and then turns upwards.",
+    "it falls at first and then turns upwards, except for features trained on all the rows.",
 )
 
 final = {kind: errors[..., -1].median(0).values for kind, errors in curves.items()}
@@ -950,22 +950,30 @@ claim(
     **full,
 )
 claim(
-    "Adding nine times as much foreign data more than triples the error of each",
-    (final.loc[9] / final.loc[0]).min(),
+    "Nine times as much foreign data more than triples the error, unless the features saw it",
+    (final.loc[9] / final.loc[0]).drop("Trained on all rows").min(),
     above=3,
+    **full,
+)
+claim(
+    "Features trained on all the rows end with less error on the mixed log than either other kind",
+    final.loc[9].drop("Trained on all rows").min() / final.loc[9, "Trained on all rows"],
+    above=1,
     **full,
 )
 
 # %% [markdown]
-# On the expert's own log the iteration settles near the truth. The same features, with the same
-# rows *and more*, end up far worse. See how every curve first falls, while the rewards spread
-# backwards, and only then turns. The regression must now fit the foreign rows as well. What it gets
-# wrong at the expert's actions is fed back as the next target, round after round.
+# On the expert's own log the iteration settles near the truth. In the outer panels the same
+# features, with the same rows *and more*, end up worse than a constant guess. See how their curves
+# first fall, while the rewards spread backwards, and only then turn. The regression must now fit
+# the foreign rows as well. What it gets wrong at the expert's actions is fed back as the next
+# target, round after round.
 #
 # Foreign rows bring both more shift and more misfit, so this is not a failure of *exactly*
-# realizable features. But training on all the rows, with the true $Q$ for a teacher, does not
-# prevent it. And the final errors are many times the misfits in the table. The iteration has
-# amplified them.
+# realizable features. The final errors are several times the misfits in the table: the iteration
+# has amplified them. The middle panel shows how much the misfit matters. Features that were trained
+# on all the rows fit them only somewhat better, and they escape most of the harm. But their teacher
+# was the true $Q$ of every foreign row, and whoever has that has no need to estimate it.
 #
 # > **Common mistake.** "Good pre-trained features make offline evaluation stable." Training buys
 # > realizability at best, and that was never enough. Stability belongs to the features, the policy

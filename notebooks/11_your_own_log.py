@@ -217,8 +217,8 @@ record(
 #   however heavy the weights, provided that the logged probabilities are right. It pays for that by
 #   being low.
 # - *The table* is there for comparison. Do not shop in it for the value that you like. An interval
-#   of a plain estimator can reach past what is possible, such as a probability of 1, since its
-#   weights only average 1.
+#   can reach past what is possible, such as a probability of 1, since a few heavy weights can carry
+#   a sum of weighted rewards that far.
 #
 # The diagnostics at the foot say what the verdict rests on.
 #

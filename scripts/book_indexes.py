@@ -71,7 +71,9 @@ def prerequisites(chapters: Sequence[Chapter]) -> str:
         )
     size = f"0 0 450 {34 * len(chapters) + 6}"
     label = "Each chapter, joined to the ones that it needs"
-    return f'<div><svg class="map" viewBox="{size}" aria-label="{label}">{"".join(shapes)}</svg></div>'
+    return (
+        f'<div><svg class="map" viewBox="{size}" aria-label="{label}">{"".join(shapes)}</svg></div>'
+    )
 
 
 def _numbered(chapter: Chapter) -> str:

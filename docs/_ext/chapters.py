@@ -31,7 +31,9 @@ def prepare(app: Sphinx, name: str, source: list[str]) -> None:
     notebook.cells = [x for x in notebook.cells if "answer" not in x.metadata.get("tags", ())]
     for cell in (x for x in notebook.cells if x.cell_type == "code"):
         what = "the solution's code" if "solution" in cell.metadata.get("tags", ()) else "code"
-        options: dict[str, Any] = {f"code_prompt_{x.lower()}": f"{x} {what}" for x in ("Show", "Hide")}
+        options: dict[str, Any] = {
+            f"code_prompt_{x.lower()}": f"{x} {what}" for x in ("Show", "Hide")
+        }
         for figure in entries_of(cell, "figure"):
             options["image"] = {"alt": figure["alt"]}
         cell.metadata["mystnb"] = options
@@ -39,7 +41,9 @@ def prepare(app: Sphinx, name: str, source: list[str]) -> None:
             cell.outputs = []
         cell.outputs = [x for x in cell.outputs if "data" not in x or any(x.data.values())]
         for output in cell.outputs if "solution" in cell.metadata.get("tags", ()) else ():
-            output.data["text/html"] = output.data["text/html"].replace("<details", "<details open", 1)
+            output.data["text/html"] = output.data["text/html"].replace(
+                "<details", "<details open", 1
+            )
     source[0] = nbformat.writes(notebook)
 
 
@@ -134,7 +138,9 @@ def _lead(node: nodes.Node | None) -> nodes.strong | None:
 
 
 def _inside(node: nodes.Node, kinds: tuple[type, ...]) -> bool:
-    return node.parent is not None and (isinstance(node.parent, kinds) or _inside(node.parent, kinds))
+    return node.parent is not None and (
+        isinstance(node.parent, kinds) or _inside(node.parent, kinds)
+    )
 
 
 def setup(app: Sphinx) -> None:

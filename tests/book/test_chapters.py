@@ -1,18 +1,16 @@
 """The real chapters, apart from what nbval checks."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import jupytext
 import nbformat
 import pandas as pd
 import pytest
 import yaml
 
-from orlbook.book._chapters import PRESETS, Chapter, list_chapters
+from orlbook.book._chapters import PRESETS, list_chapters
 from orlbook.book._outputs import claims_of, results_of
 from orlbook.book._parameters import declared, resolve
 from orlbook.book._stored import problems

@@ -79,4 +79,6 @@ def test_an_instructor_gets_the_chapters_without_their_solutions(tmp_path):
         kept = [cell.source for cell in whole.read().cells if "solution" not in tags(cell)]
         for path in handed.source, handed.stored:
             assert [cell.source for cell in jupytext.read(path).cells] == kept
-            assert not re.search(r"with solution|>Solution<|solution gives", path.read_text("utf-8"))
+            assert not re.search(
+                r"with solution|>Solution<|solution gives", path.read_text("utf-8")
+            )

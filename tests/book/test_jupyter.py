@@ -106,7 +106,8 @@ def code(notebook):
 
 def test_edited_parameters_run_live_and_in_a_batch(server, capsys):
     notebook = server.open(NAME)
-    notebook.cells[1].source += "\nseed: int = 2 * 50\nrate = 0.25\n%config Completer.use_jedi=False"
+    edits = "\nseed: int = 2 * 50\nrate = 0.25\n%config Completer.use_jedi=False"
+    notebook.cells[1].source += edits
     server.save(NAME, notebook)
     with kernel_in("notebooks") as run:
         assert "the rate is 0.25" in run(*code(server.open(NAME)))

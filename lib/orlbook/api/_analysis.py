@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from orlbook import ope
+from orlbook._advice import in_python
 from orlbook._errors import InputError, check_positive
 from orlbook._limits import TooLargeError
 from orlbook.api._load import load_policy
 from orlbook.api._log_fits import LogFits, is_small
-from orlbook._advice import in_python
 from orlbook.api._simulated import Simulated, simulate
 from orlbook.fitting import Regressor
 from orlbook.learners import TrainedPolicy

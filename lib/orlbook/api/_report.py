@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 
+from orlbook._advice import for_the_shell
 from orlbook._files import write_text
 from orlbook.api import _figures, _html
-from orlbook._advice import for_the_shell
 from orlbook.api._reasons import Reason
 from orlbook.api._text import Value, bullet, columns, number, plain, records, span, table_rows
 from orlbook.ope import Estimate

@@ -29,4 +29,16 @@ from orlbook.book._session import setup
 from orlbook.book._sweep_ledger import SweepLedger as SweepLedger
 from orlbook.book._sweeps import is_sweep as is_sweep, read_sweep as read_sweep
 
-__all__ = ["agree", "benchmark_runs", "check", "claim", "conclude", "figure", "long_runs", "record", "setup", "sliders", "solution"]
+__all__ = [
+    "agree",
+    "benchmark_runs",
+    "check",
+    "claim",
+    "conclude",
+    "figure",
+    "long_runs",
+    "record",
+    "setup",
+    "sliders",
+    "solution",
+]

@@ -9,7 +9,14 @@ from typing import Any
 
 from orlbook._errors import InputError, suggest
 from orlbook.book._chapters import PRESETS, Chapter, named_chapters
-from orlbook.book._parameters import check_names, declared, layered, literal_defaults, read_file, resolve
+from orlbook.book._parameters import (
+    check_names,
+    declared,
+    layered,
+    literal_defaults,
+    read_file,
+    resolve,
+)
 from orlbook.book._provenance import code_of, hash_of
 from orlbook.book._runner import Job
 

@@ -5,10 +5,10 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from orlbook._advice import for_the_shell
 from orlbook.cli._options import add_log_options, mapped_columns, read_log_option
 
 _EDGE = 50
-from orlbook._advice import for_the_shell
 
 
 def add_parser(commands: Any) -> None:

@@ -181,5 +181,5 @@ class Schema:
         found[name] = [found.pop(f"{name}_{i}")[0] for i in parts]
 
 
-def _mapping(ours: str, theirs: str = "NAME") -> str:
+def _mapping(ours: str, theirs: object = "NAME") -> str:
     return f'columns={{"{ours}": "{theirs}"}}'

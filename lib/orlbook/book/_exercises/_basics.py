@@ -39,7 +39,7 @@ EXERCISES = {
             "That is one backup too few.": lambda p, r, gamma, h: _induction(p, r, gamma, h - 1),
             "The discount is missing.": lambda p, r, gamma, h: _induction(p, r, 1.0, h),
             "That is V. Return the table before its maximum is taken.": (
-                lambda *given: _induction(*given).amax(-1)
+                lambda p, r, gamma, h: _induction(p, r, gamma, h).amax(-1)
             ),
         },
         hint="`transitions @ v` is the mean of v over the next states, for each pair.",

@@ -71,7 +71,7 @@ EXERCISES = {
             "Those are the plans with the highest cost.": _moments,
             "Fit the elites alone.": lambda plans, costs, n: _moments(plans, costs, len(plans)),
         },
-        hint="Return two [d] tensors. The standard deviation is torch's own, which divides by n - 1.",
+        hint="Return two [d] tensors. The standard deviation is torch's, which divides by n - 1.",
     ),
     "iteration_radius": Exercise(
         trial=lambda f, rng: f(*normal(rng, 2, 8, 4), 0.8),

@@ -17,7 +17,9 @@ EXERCISES = {
         right=lambda target, u, share: _mixed(target, u.sqrt(), share),
         mistakes={
             "What is at stake is the root of U.": _mixed,
-            "The share is that of the target.": lambda pi, u, share: _mixed(pi, u.sqrt(), 1 - share),
+            "The share is that of the target.": lambda pi, u, share: _mixed(
+                pi, u.sqrt(), 1 - share
+            ),
         },
         hint="Normalize the design before you mix it. The result must sum to 1.",
     ),
