@@ -228,7 +228,7 @@ ax.loglog(pilot_sizes, middle, "o-", color=designed_color, label="designed from 
 for name, color in zip(behaviors, ("behavior", "target", "truth"), strict=True):
     ax.axhline(costs.variance[name], color=plots.color(color), ls="--", lw=1)
     text, color = ("designed from the true model", "k") if name == "designed" else (name, "0.3")
-    ax.text(pilot_sizes[0], 0.97 * costs.variance[name], text, va="top", color=color)
+    ax.text(50, 0.94 * costs.variance[name], text, va="top", color=color)
 ax.set(xlabel="episodes in a uniform pilot", ylabel="exact variance from one episode")
 ax.set_ylim(bottom=0.7 * costs.variance["designed"])
 plain_ticks(ax.xaxis, pilot_sizes)
@@ -787,7 +787,8 @@ claim("On a new log it is not", abs(z.iloc[1]), below=4, **full)
 # to report from. `orlbook.rank` does the choosing. Its `gap_low` is a lower limit on how far the
 # leader is ahead of each rival, widened for the number of comparisons. Where it is not above zero,
 # the log cannot tell the two apart. These four policies are equal, so any positive `gap_low` is a
-# false alarm. We show one ranking, and count the alarms over many.
+# false alarm. We show the first ranking, which at the default seed happens to be one, and count the
+# alarms over many.
 
 # %%
 four = {f"policy {i}": policy for i, policy in enumerate(equals[:4])}
