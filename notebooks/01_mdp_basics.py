@@ -69,8 +69,9 @@ figure(
 
 # %% [markdown]
 # A **Markov decision process** (MDP) makes one assumption about this loop: the state is all that
-# matters. Given $s_t$ and $a_t$, the earlier past says nothing more about what comes next. Three
-# tables then describe the whole environment:
+# matters. Given $s_t$ and $a_t$, the earlier past says nothing more about what comes next. In this
+# chapter there are finitely many states and actions, so three tables describe the whole
+# environment:
 #
 # - $d_0(s)$, the probability of starting in state $s$;
 # - $P(s' \mid s, a)$, the probability that action $a$ in state $s$ leads to $s'$;
@@ -88,7 +89,7 @@ figure(
 # agent moves up, right, down or left, for ever. Walking into the edge costs 1. Two cells in the top
 # row are special: from the second, any action pays 10 and drops the agent to the bottom row; from
 # the fourth, any action pays 5 and drops it two rows. Here are a few steps of a policy that moves
-# at random. Cells are numbered row by row from 0.
+# at random. Cells are numbered row by row from 0, and the four moves from 0 to 3.
 
 # %%
 grid = tasks.jump_grid().to(device)
@@ -227,6 +228,12 @@ by_values = mdp.value_iteration(grid, gamma=gamma)
 agree("Our value iteration gives the library's Q*", q, by_values.q)
 
 # %% [markdown]
+# With $\gamma = 1$, (1.6) no longer promises that the error shrinks. Value iteration still
+# converges to $Q^*$ if some policy is proper, and every improper one is worth $-\infty$ from some
+# state ([Bertsekas and Tsitsiklis, 1996](bibliography.md#bertsekas1996)). We do not prove this.
+# Both undiscounted tasks below meet the condition: in one every step has a cost, and in the other
+# every policy is proper.
+#
 # A policy is **greedy** for a table if it always takes an action with the highest entry. We shall
 # see in a moment that a policy which is greedy for $Q^*$ is at least as good as any other, in every
 # state at once.
@@ -289,7 +296,7 @@ claim("The 25 optimal gridworld values round to the published ones", gap, below=
 # d^\pi = (1-\gamma) \sum_{t \ge 0} \gamma^t d_t . \tag{1.7}
 # $$
 #
-# It is the distribution of the state at a random time: let the episode run, and stop it after each
+# It is the distribution of the state at a random time: let the episode run, and stop it before each
 # step with the probability $1-\gamma$. One step carries $d_t$ to $d_{t+1} = P_\pi^\top d_t$. So if
 # we split the first term off (1.7), what remains is $\gamma P_\pi^\top$ times the whole:
 #
@@ -329,9 +336,9 @@ agree("Our occupancy is the library's", d_uniform, mdp.occupancy(grid, uniform, 
 
 # %% [markdown]
 # Both policies start anywhere with equal probability, yet they live in different worlds. The random
-# one is spread over the grid, and the best one runs up the second column again and again. A log is
-# a sample from one such picture. What it can teach about another policy depends on how well the two
-# pictures overlap.
+# one is spread over the grid, and the best one runs up the second column again and again. Apart
+# from the discount, a log is a sample from one such picture. What it can teach about another policy
+# depends on how well the two pictures overlap.
 #
 # > **Common mistake.** Mixing up the two scales. An occupancy sums to 1, and a return is about
 # > $1/(1-\gamma)$ rewards, so a mean under $d^\pi$ is a reward *per step*. Test any formula on the
@@ -349,9 +356,9 @@ agree("Our occupancy is the library's", d_uniform, mdp.occupancy(grid, uniform, 
 # A^\pi(s, a) = Q^\pi(s, a) - V^\pi(s) . \tag{1.10}
 # $$
 #
-# That is the gain from departing *once*. The next result, due to [Kakade and Langford
-# (2002)](bibliography.md#kakade2002), says that the gain from departing at every step is the sum of
-# such single gains. We shall use it in most chapters.
+# That is the gain from departing *once*. The *performance difference lemma* of [Kakade and Langford
+# (2002)](bibliography.md#kakade2002) says that the gain from departing at every step is the
+# discounted sum of such single gains.
 #
 # > **Proposition 1.2 (performance difference).** For any two policies and $\gamma < 1$,
 # >
@@ -385,20 +392,21 @@ agree(
 )
 
 # %% [markdown]
-# A log written by the old policy offers only the old states, and so the wrong answer. That one fact
-# is the root of [chapter 4](04_distribution_shift.ipynb).
+# A log written by the old policy holds the states in the old proportions, so a plain average over
+# it gives the wrong answer. That mismatch is the subject of [chapter
+# 4](04_distribution_shift.ipynb).
 #
-# The lemma also pays a debt. Let $\pi$ be greedy for $Q^*$. Then $Q^*$ obeys (1.3) for $\pi$, so it
-# is $\pi$'s own table, and no action has a positive advantage. By (1.11) no other policy can gain,
-# from any start. So $\pi$ is optimal.
+# The lemma also proves our promise about greedy policies. Let $\pi$ be greedy for $Q^*$. Then $Q^*$
+# obeys (1.3) for $\pi$, so it is $\pi$'s own table, and no action has a positive advantage. By
+# (1.11) no other policy can gain, from any start. So $\pi$ is optimal.
 #
 # ### Policy iteration
 #
 # Read the other way, the lemma gives a second algorithm. **Policy iteration** values the current
 # policy exactly, with (1.4), and then replaces it by the policy that is greedy for those values. A
-# greedy action's advantage is never negative, so this cannot hurt. There are finitely many greedy
-# policies, so the improvements must stop. When they do, the policy is greedy for its own values,
-# which is the optimality equation.
+# greedy action's advantage is never negative, so this cannot hurt. There are finitely many ways to
+# pick one action in each state, so the improvements must stop. When they do, the policy is greedy
+# for its own values, which is the optimality equation.
 
 # %% tags=["hide-input"]
 solutions = {"value iteration": by_values, "policy iteration": by_policies}
@@ -421,9 +429,10 @@ figure(
 record(policy_iterations=len(by_policies.history))
 
 # %% [markdown]
-# Value iteration closes in just as fast as guaranteed. Policy iteration lands on the answer after a
-# handful of costlier steps. Both rest on one move: look at *every* action's value and take the
-# largest. Remember that move. It is safe here because every value is computed from the true $P$.
+# On this grid, value iteration closes in just as fast as guaranteed, and no faster. Policy
+# iteration lands on the answer after a handful of costlier steps. Both rest on one move: look at
+# *every* action's value and take the largest. Remember that move. It is safe here because every
+# value is computed from the true $P$.
 
 # %% [markdown]
 # ## Learning by trial and error
@@ -555,16 +564,19 @@ claim(
 )
 
 # %% [markdown]
+# The first row is the mean over the second half of the episodes. The last three describe each run's
+# final table, followed greedily with no exploration.
+#
 # Q-learning finds the best path and earns less. Its maximum assumes that the next action will be
 # the best one, so it learns to hug the edge, and then its own random steps throw it over. SARSA's
 # target includes those random steps. It learns the value of the clumsy policy that it really
-# follows, and keeps its distance. With a fixed $\varepsilon$ it never reaches $Q^*$; for that,
-# exploration has to fade.
+# follows, and keeps its distance. With a fixed $\varepsilon$ it never reaches $Q^*$; for that, both
+# exploration and the step size have to fade.
 #
-# The last row is a warning against medians. With a step size this large, SARSA's entries keep
-# jumping about, and in a fair share of the runs the table that it happens to end on sends the
-# greedy policy round in a circle. While it is learning that does no harm, since each wasted step
-# lowers the entry that caused it. Freeze the table, and the circle is for ever.
+# The last row is a warning against medians. SARSA's targets are random and its step size is fixed,
+# so its entries keep jumping about. In a fair share of the runs, the table that it happens to end
+# on sends the greedy policy round in a circle. While it is learning that does little harm, since
+# each wasted step lowers the entry that caused it. Freeze the table, and the circle is for ever.
 
 # %% [markdown]
 # ## On-policy, off-policy, offline
@@ -584,8 +596,9 @@ for ax, regime in zip(axes, ("on-policy", "off-policy", "offline"), strict=True)
 figure(
     "1.6",
     "Three ways to come by data.",
-    alt="Three diagrams of a learner, a world and data. On-policy and off-policy learning both "
-    "have an arrow from the learner back to the world. Offline learning lacks it.",
+    alt="Three columns of boxes, each leading from acting to data to learning a policy. On-policy "
+    "and off-policy learning have an arrow from learning back to acting. Offline learning "
+    "lacks it.",
 )
 
 # %% [markdown]
@@ -640,10 +653,11 @@ claim(
 )
 
 # %% [markdown]
-# The table gives medians over the runs. From the broad log, a record of disasters, Q-learning finds
-# a better path than the expert's. From the expert's own log it learns a policy that never arrives,
-# and believes that policy to be better than any that exists. The values at the start state show
-# why.
+# The 148 pairs are the four actions in each of the 37 cells where the agent can act. The last two
+# rows are medians over runs that replay the same log in different orders. From the broad log, a
+# record of disasters, Q-learning finds a better path than the expert's. From the expert's own log
+# it learns a policy that never arrives, and believes that policy to be better than any that exists.
+# The values at the start state show why.
 
 # %% tags=["hide-input"]
 at_start = {"optimal": q_star[start], **{f"{k} log": q[0, start] for k, q in offline.items()}}
@@ -661,11 +675,11 @@ record(q_at_start=pd.DataFrame({k: q.tolist() for k, q in at_start.items()}, ind
 # rule would have it walk into the wall a hundred times, for 100. The size of the loss is an
 # accident. That it prefers *some* untried action is not.
 #
-# The broad log works only because it holds *every* pair (exercise 1.6). Online, this kind of error
-# is harmless and even useful: the agent tries the overrated action, falls, and corrects the table.
-# *Offline, nothing corrects it.* A table lets us patch the problem by starting from a gloomy guess
-# (exercise 1.5). A neural network has no separate entry to set. It makes up values for unseen
-# actions, some of them high, and the maximum finds those.
+# The broad log works because it holds *every* pair; a few gaps can ruin it (exercise 1.6). Online,
+# this kind of error is harmless and even useful: the agent tries the overrated action, falls, and
+# corrects the table. *Offline, nothing corrects it.* A table lets us patch the problem by starting
+# from a gloomy guess (exercise 1.5). A neural network has no separate entry to set. It makes up
+# values for unseen actions, some of them high, and the maximum finds those.
 
 # %% [markdown]
 # ## Why learn offline at all?
@@ -688,8 +702,8 @@ record(q_at_start=pd.DataFrame({k: q.tolist() for k, q in at_start.items()}, ind
 # **ICU-Sepsis** ([Choudhary et al., 2024](bibliography.md#choudhary2024)) is an MDP estimated from
 # intensive-care records. A state is one of 713 clusters of vital signs and laboratory results. An
 # action is one of 25 combinations of doses of intravenous fluids and of drugs that raise blood
-# pressure. The only reward is 1 for surviving. Every stay ends, so every policy is proper and we
-# need no discount: $J$ is the probability of survival.
+# pressure. The only reward is 1 for surviving. In this model a stay ends whatever the doses, so
+# every policy is proper and we need no discount: $J$ is the probability of survival.
 #
 # It also comes with the clinicians' own policy. With the model in hand, everything in this chapter
 # applies. We find the worst policy by negating the rewards.
@@ -738,10 +752,10 @@ figure(
 )
 
 # %% [markdown]
-# Sicker patients fare worse under every policy, as they should, and the choice of policy matters
-# most for them. But should we believe that the optimal policy would save so many more lives? Notice
-# something odd in the table: *random* dosing does as well as the clinicians. That is a warning
-# about the model, not a fact about medicine.
+# On the whole, sicker patients fare worse under all three policies, as they should, and the choice
+# of policy matters most for them. But should we believe that the optimal policy would save so many
+# more lives? Notice something odd in the table: *random* dosing does almost exactly as well as the
+# clinicians. That is a warning about the model, not a fact about medicine.
 
 # %% tags=["hide-input"]
 seen = sepsis.admissible[patients]
@@ -749,10 +763,10 @@ record(pairs=seen.numel(), seen_often_enough=seen.sum(), share=seen.double().mea
 
 # %% [markdown]
 # The records held enough cases for only about one pair of state and action in eight. The authors
-# gave every other action the *average* outcome of the well-recorded ones. So in this model a
-# reckless dose is average, never fatal. The optimal policy, for its part, is free to exploit any
-# luck in the counts. The model also assumes that a cluster captures all that the doctors knew,
-# which it does not.
+# gave every other action the *average* transition probabilities of the well-recorded ones in the
+# same state. So in this model a reckless dose is no worse than the average of the usual ones. The
+# optimal policy, for its part, is free to exploit any luck in the counts. The model also assumes
+# that a cluster captures all that the doctors knew, which it does not.
 #
 # We will use ICU-Sepsis because it has the size, the sparsity and the rare rewards of a real
 # problem, and we can still compute exact answers in it. Episodes drawn from it are simulated. **It
@@ -779,10 +793,11 @@ record(pairs=seen.numel(), seen_often_enough=seen.sum(), share=seen.double().mea
 #
 # - An MDP is $d_0$, $P$ and $r$. A policy's values solve a linear Bellman equation, and the best
 #   values solve one with a maximum in it. The backup contracts, so repeating it finds them.
-# - $J$ can be computed backwards, from values, or forwards, from the occupancy.
-# - The gain of a new policy is the old policy's advantage, averaged over the *new* policy's states.
+# - $J$ can be computed from the values of the start states, or from the occupancy.
+# - The gain of a new policy, per step, is the old policy's advantage, averaged over the *new*
+#   policy's states and actions.
 # - SARSA learns about the policy that acts. Q-learning learns about the greedy policy, from
-#   anyone's data.
+#   anyone's data, if they cover the actions.
 # - Off-policy is not enough for offline. A maximum seeks out overrated actions, and without new
 #   trials nothing corrects them.
 # - A log of good behavior can be a bad log to learn from. Coverage matters.
@@ -878,8 +893,8 @@ check(first_step_values)
 # <summary>Solution</summary>
 #
 # It is value iteration from zero, stopped after $H$ backups. In the gridworld with three steps
-# left, a few cells change their plan: near the smaller prize, with no time to reach the larger, the
-# agent should take what it can.
+# left, the two cells below the smaller prize change their plan. There is no time to reach the
+# larger prize, so moving left is no longer a best move, and the agent should go up.
 #
 # </details>
 
@@ -919,7 +934,12 @@ check(exploring_policy)
 # <summary>Solution</summary>
 #
 # Each of the $A$ actions gets $\varepsilon / A$, and the greedy one $1 - \varepsilon$ more. The
-# four extra steps of the long way pay for themselves once one or two steps in a hundred are random.
+# four extra steps of the long way pay for themselves at an $\varepsilon$ between 0.01 and 0.02.
+#
+# At $\varepsilon = 0.1$ the edge is worth $-45.8$, a little more than Q-learning earned. The reason
+# is ties. In the top two rows, moving right and moving down are equally good under $Q^*$. Our
+# `argmax` always moves right, which keeps the agent away from the cliff. Sharing the ties equally
+# gives $-50.8$.
 #
 # </details>
 
@@ -995,9 +1015,11 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# Ten episodes hold most of the pairs, but not all. One missing pair keeps its zero, and the backups
-# spread that zero along every logged path that leads to it. The policy walks there instead of to
-# the goal. Nearly full coverage is not nearly as good as full coverage.
+# Ten episodes hold most of the pairs, but not all. A missing pair keeps its zero, so to the learner
+# it looks like a second goal. If one is cheaper to reach than the real goal, the policy walks there
+# instead, and takes the untried action. At the default seed that happens three steps from the
+# start, and the action leads over the cliff. So a log can hold nine pairs in ten and still give a
+# useless policy.
 #
 # </details>
 
@@ -1026,9 +1048,9 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# Far too high. An action that was tried once, on a patient who recovered, looks like a cure, and
-# the planner collects such actions. Being pessimistic about unseen actions is not enough: rarely
-# seen ones mislead too.
+# Far too high: the promise exceeds even the survival under the truly optimal policy. An action that
+# was tried once, on a patient who recovered, looks like a cure, and the planner collects such
+# actions. Being pessimistic about unseen actions is not enough: rarely seen ones mislead too.
 #
 # </details>
 
@@ -1054,7 +1076,8 @@ with solution():
 # has the full theory of MDPs, and [Bertsekas and Tsitsiklis (1996)](bibliography.md#bertsekas1996)
 # treat proper policies and the undiscounted case. [Watkins and Dayan
 # (1992)](bibliography.md#watkins1992) prove that Q-learning converges if every pair is tried
-# infinitely often and the step size fades, which is just the condition that a log cannot meet.
+# infinitely often and the step size fades at a suitable rate. Replaying a log is no substitute: it
+# adds no missing pair, and no fresh outcome of a logged one.
 #
 # For offline learning, start with the tutorial of [Levine et al.
 # (2020)](bibliography.md#levine2020). This book follows the order of topics in a lecture by [Yang
