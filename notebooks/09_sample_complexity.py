@@ -13,8 +13,9 @@
 #
 # In supervised learning the answer is comforting: a few samples for each feature, however many
 # inputs there are. In this chapter you will build a problem with eight perfect features, on which
-# *no* method can value a policy over twenty steps from a trillion samples. You will then find the
-# two conditions that rule such problems out, and leave with a test for your own features and logs.
+# *no* method can value a policy over twenty steps from a trillion samples. You will then find two
+# conditions, either of which rules such problems out, and leave with a test for your own features
+# and logs.
 #
 # **Needs:** [chapter 2](02_off_policy_evaluation.ipynb), and eigenvalues. **Reading time:** an hour
 # and a half.
@@ -144,10 +145,11 @@ figure(
 # having each star pay the difference between its own worth and the next one's:
 #
 # $$
-# r_h = r_0\, \big(m^{(H-h+1)/2} - m^{(H-h)/2}\big), \qquad r_H = \sqrt m\; r_0 . \tag{9.4}
+# r_h = r_0\, \big(m^{(H-h+1)/2} - m^{(H-h)/2}\big) \ \text{ for } h < H,
+# \qquad r_H = \sqrt m\; r_0 . \tag{9.4}
 # $$
 #
-# At the start, $J = m^{H/2}\, r_0$.
+# The target's value is the worth of the first star, $J = m^{H/2}\, r_0$.
 #
 # So there are two worlds. In one, $r_0 = 0$ and the policy is worth 0. In the other,
 # $r_0 = m^{-H/2}$ and it is worth 1. No reward in either exceeds 1 in size. Let us check that both
@@ -230,7 +232,8 @@ axes[0].set(ylabel=f"{n_repeats:,} samples of $N = 800$")
 axes[2].legend(loc="upper right", handlelength=1)
 figure(
     "9.2",
-    "LSPE's estimates in the two worlds. Each panel has its own scale.",
+    "LSPE's estimates in the two worlds, with a line at each true value. Each panel has its "
+    "own scale.",
     alt="Three pairs of histograms. With two levels they are well apart, with four they "
     "overlap, and with six they nearly coincide.",
 )
@@ -274,7 +277,8 @@ claim(
 # the data are at least 0.8 apart in total variation. But the data differ only in $N$ independent
 # tosses. The KL divergence of a fair coin from one with the mean $r_0$ is
 # $-\frac12 \log(1 - r_0^2)$, which is at most $0.58\, r_0^2$ for $r_0^2 \le 1/4$, and divergences
-# of independent draws add up. By Pinsker's inequality,
+# of independent draws add up. Pinsker's inequality ([chapter 4](04_distribution_shift.ipynb))
+# bounds the total variation by the divergence:
 #
 # $$
 # 0.8 \le \mathrm{TV} \le \sqrt{\mathrm{KL}/2} \le \sqrt{0.29\, N r_0^2} .
@@ -294,7 +298,7 @@ claim(
 # $$
 #
 # No rule is wrong less often, on average over the two worlds. The count $k$ is binomial, so the
-# library can compute that error exactly. Here it is beside a simulation.
+# library can compute that error exactly. Here it is beside a simulation, for $H = 4$ and $N = 800$.
 
 # %%
 r0, wrong = m**-2, []
@@ -308,7 +312,7 @@ record(simulated_error=simulated, exact_error=exact, digits=3)
 
 # %% [markdown]
 # Let us measure the cost. For each method we search for the least $N$ at which it names the right
-# world nine times in ten. LSPE says "worth 1" when its estimate exceeds ½.
+# world nine times in ten, on average over the two. LSPE says "worth 1" when its estimate exceeds ½.
 
 
 # %% tags=["hide-input"]
@@ -340,7 +344,8 @@ axes[0].set(ylabel="samples needed at each level")
 axes[0].legend()
 figure(
     "9.3",
-    "The samples that it takes to tell the two worlds apart.",
+    "The samples that it takes to tell the two worlds apart. The dotted line is the bound in "
+    "the proof of Proposition 9.1, with its factor of 2.2.",
     alt="In each panel three straight, parallel lines on a logarithmic axis, with LSPE highest "
     "and the bound lowest. They are twice as steep for eight features as for four.",
 )
@@ -450,8 +455,9 @@ claim(
 # Half of all successors are the starred state, so the next features pile up along $u$, where the
 # data have only their even share. A factor of five sounds harmless. But the factors *multiply*.
 #
-# > **Proposition 9.2 (the error of LSPE).** Take realizable features, balanced samples and no
-# > ridge. Let the only noise be in the last level's rewards, with the variance 1. Then
+# > **Proposition 9.2 (the error of LSPE).** Take realizable features, balanced samples with
+# > invertible $\Lambda_h$, and no ridge. Let the transitions be deterministic, and the only noise
+# > be in the last level's rewards, with the variance 1. Then
 # >
 # > $$ \operatorname{Var} \hat J \le \frac{C_1 C_2 \cdots C_H}{N} . \tag{9.10} $$
 #
@@ -459,9 +465,9 @@ claim(
 # was fitted to where it is used multiplies its mean square by at most $C_H$. The next regression is
 # a projection, and cannot enlarge it. Then it moves again. At the start it has become a number
 # $w^\top x$, for some fixed $w$, with $(w^\top x)^2 \le C_1 \cdots C_H\; x^\top \Lambda_H x$. That
-# holds for *every* $x$. Choosing $x = \Lambda_H^{-1} w$ gives
-# $w^\top \Lambda_H^{-1} w \le C_1 \cdots C_H$. And by (9.2), the left side is $N$ times the
-# variance of $w^\top x$. ∎
+# holds for *every* $x$. Put in $\Lambda_H^{-1} w$ for $x$, and cancel one factor:
+# $w^\top \Lambda_H^{-1} w \le C_1 \cdots C_H$. By (9.2), the left side is $N$ times the variance of
+# the estimate. ∎
 #
 # This suggests a dial. Move a share of each level's data onto the target's own pair, the starred
 # state with $a_1$, and the $C_h$ fall towards 1. We use the world that is worth 0, so that all that
@@ -535,9 +541,9 @@ claim(
 # The general theorem, 5.2 in the same paper, allows random features and noise at every level. It
 # pays for that with a ridge and a slower rate, and we state it without proof.
 #
-# > **Proposition 9.3 (the upper bound).** Let $\pi$ be realizable by $\theta_1, \dots, \theta_H$,
-# > each of length at most $H \sqrt d$, and let $\lambda = c'\, H \sqrt{d \log(dH/\delta)\, N}$.
-# > With probability at least $1 - \delta$,
+# > **Proposition 9.3 (the upper bound).** Let the rewards lie in $[-1, 1]$. Let $Q^\pi$ be
+# > realizable by $\theta_1, \dots, \theta_H$, each of length at most $H \sqrt d$, and let
+# > $\lambda = c'\, H \sqrt{d \log(dH/\delta)\, N}$. With probability at least $1 - \delta$,
 # >
 # > $$ (\hat J - J)^2 \le c\, \Big(\prod_h C_h\Big)\, d\, H^5 \sqrt{\frac{d \log(dH/\delta)}{N}} . \tag{9.11} $$
 #
@@ -565,8 +571,9 @@ ax.legend()
 figure(
     "9.6",
     "The squared error of LSPE with the theorem's ridge.",
-    alt="Two curves that are flat at 1 for small samples, and then fall more steeply than the "
-    "dotted slope of the bound. The one with more starred data is lower.",
+    alt="Two curves that start near 1 and end up falling more steeply than the dotted slope of "
+    "the bound. With no starred data the curve stays flat until about a million samples. With "
+    "90% it falls from the start.",
 )
 record(log10_squared_error=np.log10(by_n), show=False)
 claim(
@@ -576,13 +583,15 @@ claim(
 )
 
 # %% [markdown]
-# On small samples the ridge shrinks the estimate to nothing, and the error is the whole value.
-# Later the squared error falls like $1/N$, which is faster than the bound promises. Lower shift
-# moves the whole curve down.
+# With no starred data and a small sample, the ridge shrinks the estimate to nothing, and the error
+# is the whole value. Later the squared error falls like $1/N$, which is faster than the bound
+# promises. Most of it is the *bias* of so large a ridge, and not noise. So the gap between
+# the curves does not measure the product of the $C_h$. Starred data help here because they put more
+# samples along $u$, where the ridge then shrinks less, and because they show the starred rewards.
 #
 # > **Common mistake.** The shift coefficient compares two matrices in every *direction*, not entry
-# > by entry. Here $\Lambda$ is zero off its diagonal and $\bar\Lambda$ is not, so entry by entry no
-# > $C$ would do.
+# > by entry. On the hard instance $\Lambda$ is zero off its diagonal and $\bar\Lambda$ is not, so
+# > entry by entry no $C$ would do.
 
 # %% [markdown]
 # ## Second way out: completeness
@@ -591,17 +600,18 @@ claim(
 # *true* $Q_{h+1}$ is linear. But LSPE backs up an *estimate*, error and all. So ask for more. The
 # features have **policy completeness** if for *every* $\theta$, the backup
 # $r(s, a) + \gamma\, \mathbb{E}[\bar\phi^\top \theta \mid s, a]$ is again linear in $\phi(s, a)$.
+# (So far our discount $\gamma$ has been 1.)
 #
-# Then each regression, given enough data, returns the true backup at every pair, logged or not. A
-# true backup averages the next values, and an average is never larger than its largest term. Errors
-# may add up, but they cannot multiply.
+# Then each regression, given coverage and enough data, returns the true backup at every pair,
+# logged or not. A true backup averages the next values, and an average is never larger than its
+# largest term. Errors may add up, but they cannot multiply.
 #
 # The hard instance is not complete. Under $a_1$, plain and starred states all lead to the same
 # place, so an error there changes all their backups by the same $c$. Yet a linear function that
 # rises by $c$ at the plain pairs must rise by $\sqrt m\, c$ at the star. This gives a second dial.
 # Let the starred feature be $\kappa$ times the *mean* of $e_1, \dots, e_m$, and adjust the starred
 # rewards to keep $Q$ linear. The hard instance has $\kappa = \sqrt m = 2$, and at $\kappa = 1$ the
-# features are complete. The data are never touched.
+# features are complete. The logged pairs stay the same.
 
 # %% tags=["hide-input"]
 by_stretch, stretch_products = turn("stretch", [2, 1.5, 1.25, 1.1, 1])
@@ -635,8 +645,9 @@ claim(
 # The first two columns are distances: the root mean square by which the best linear fit misses $Q$,
 # and misses the worst backup. Every row is realizable. Only the last is complete, and only there
 # does the horizon cost nothing. Its product of $C_h$ is still huge, so this really is a different
-# way out. But see how little it takes to lose it. And to measure either distance we needed the
-# whole MDP: a log cannot tell what happens at the pairs that it lacks.
+# way out. But it is easily lost: each level multiplies the error by $\kappa$, so any stretch above
+# 1 brings the exponential back. And to measure either distance we needed the whole MDP: a log
+# cannot tell what happens at the pairs that it lacks.
 
 # %% [markdown]
 # ## Error amplification
@@ -762,23 +773,25 @@ claim(
 #
 # > **Common mistake.** A *norm* above 1 does not prove divergence. At $N = 400$ one round can
 # > lengthen an error, as the last column shows, and still every run converges. The opposite mistake
-# > is as bad. The hard instance stops after $H$ rounds, so its radius is zero, and we saw what
-# > happens to an error before then. The radius decides *whether* the iteration settles. The largest
-# > power decides what becomes of the noise.
+# > is as bad. On the hard instance each round moves an error one level back. After $H$ rounds it
+# > is gone, so the radius is zero, and we saw how it grows before then. The radius decides
+# > *whether* the iteration settles. The size of the powers decides what becomes of the noise.
 #
 # ### Completeness, with a discount
 #
 # With complete features and unlimited data, each round is a true Bellman backup, which shrinks the
-# largest error by $\gamma$. From $\theta_0 = 0$, and for *any* data with an invertible $\Lambda$,
+# largest error by $\gamma$. From $\theta_0 = 0$, with no ridge, and for *any* data with an
+# invertible $\Lambda$,
 #
 # $$
 # \max_{s, a} \big|\hat Q_T - Q^\pi\big| \le \frac{\gamma^T\, r_{\max}}{1 - \gamma} . \tag{9.15}
 # $$
 #
-# Lemma 4.2 of the second paper carries this over to finite samples: with coverage, a polynomial
-# number of them gives a small error with high probability. Its constants are open too, so we test
-# the exact statement. A *linear MDP*, whose rewards and transitions are linear in $\phi$, is always
-# complete. We draw twenty, each with very lopsided data.
+# Lemma 4.2 of [Wang, Wu, Salakhutdinov and Kakade (2021)](bibliography.md#wang2021instabilities)
+# carries this over to finite samples: with coverage, a polynomial number of them gives a small
+# error with high probability. Its constants are not specified either, so we test (9.15) instead. A
+# *linear MDP*, whose rewards and transitions are linear in $\phi$, is always complete. We draw
+# twenty, each with five features and very lopsided data.
 
 
 # %% tags=["hide-input"]
@@ -802,6 +815,9 @@ claim(
 # > **Common mistake.** The lemma is not a certainty, and it does not hold without coverage.
 # > Completeness is a property of expectations, and a small sample can still diverge. Data that miss
 # > a direction do not determine $\theta$ at all, and the library says so instead of guessing.
+#
+# Here are both failures in those linear MDPs: the share of samples of $N$ rows whose radius is
+# above 1, and then a sample of only four rows.
 
 
 # %% tags=["hide-input"]
@@ -829,8 +845,9 @@ except orlbook.InputError as refusal:
 # We train networks to predict that, and freeze each one's last hidden layer as the features. Some
 # see only the expert's rows. As a control, others see all the rows. For comparison we also take
 # **random Fourier features** ([Rahimi and Recht, 2007](bibliography.md#rahimi2007)), cosines of
-# random projections, which are trained for nothing. The experiment follows the second paper, on a
-# much smaller task and with far fewer samples.
+# random projections, which are trained for nothing. The experiment follows [Wang, Wu, Salakhutdinov
+# and Kakade (2021)](bibliography.md#wang2021instabilities), on a much smaller task and with far
+# fewer samples.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 pendulum_rng = np.random.default_rng([seed, 1])
@@ -898,9 +915,10 @@ record(misfit=pd.DataFrame(misfits).T, spread_of_q=q_test.std(), digits=2, toler
 
 # %% [markdown]
 # The table says how far each kind is from realizable: the root mean squared error of the best
-# linear fit to the *true* $Q$. None is exact, and all fit the mixed log less well. Now we let
-# fitted Q-iteration find its own weights, and score them on fresh episodes of the expert. Predict
-# first: does more data help?
+# linear fit to the *true* $Q$. None is exact, and all fit the mixed log less well. For scale,
+# `spread_of_q` is the error of the best constant guess on the expert's rows. Now we let fitted
+# Q-iteration find its own weights, and score them on fresh episodes of the expert. Predict first:
+# does more data help?
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 added = [0, 1, 3, 9]  # foreign episodes for each of the expert's
@@ -937,7 +955,8 @@ figure(
     f"Fitted Q-iteration on the pendulum, with {n_maps} feature maps of each kind. Thick lines "
     "are medians.",
     alt="Three panels. With no foreign data the error falls and stays low. With foreign data "
-    "it falls at first and then turns upwards, except for features trained on all the rows.",
+    "it falls at first and then turns upwards. Only for features trained on all the rows does "
+    "it stay well below the error of a constant guess.",
 )
 
 final = {kind: errors[..., -1].median(0).values for kind, errors in curves.items()}
@@ -964,29 +983,38 @@ claim(
 
 # %% [markdown]
 # On the expert's own log the iteration settles near the truth. In the outer panels the same
-# features, with the same rows *and more*, end up worse than a constant guess. See how their curves
-# first fall, while the rewards spread backwards, and only then turn. The regression must now fit
-# the foreign rows as well. What it gets wrong at the expert's actions is fed back as the next
-# target, round after round.
+# features, with the same rows *and more*, do far worse. At the default seed, with nine foreign
+# episodes for each own one, their medians end above a constant guess. See how the curves first
+# fall, while the rewards spread backwards, and only then turn. The regression must now fit the
+# foreign rows as well. What it gets wrong at the expert's actions is fed back as the next target,
+# round after round.
 #
 # Foreign rows bring both more shift and more misfit, so this is not a failure of *exactly*
-# realizable features. The final errors are several times the misfits in the table: the iteration
-# has amplified them. The middle panel shows how much the misfit matters. Features that were trained
-# on all the rows fit them only somewhat better, and they escape most of the harm. But their teacher
+# realizable features. But neither is it misfit alone. At the default seed, the outer panels'
+# largest median errors are several times the misfits in the table. The iteration has built them up.
+#
+# The middle panel is the control. Features that were trained on all the rows escape most of the
+# harm, on the very same log. They fit it somewhat better, and being other features they also have
+# another $L$. This experiment does not separate the two effects. Nor is it a cure: their teacher
 # was the true $Q$ of every foreign row, and whoever has that has no need to estimate it.
 #
-# > **Common mistake.** "Good pre-trained features make offline evaluation stable." Training buys
-# > realizability at best, and that was never enough. Stability belongs to the features, the policy
-# > and the data *together*.
+# > **Common mistake.** "Good pre-trained features make offline evaluation stable." The features in
+# > the left panel work on the data that they were trained for, and fail on a wider log. Even exact
+# > realizability is no guarantee, as the Gaussian simulation showed. Stability belongs to the
+# > features, the policy and the data *together*.
 
 # %% [markdown]
 # ## Checking your own features
 #
-# There is good news in the identity. $L$ holds no rewards and no unknown $\theta^*$, so we can
+# There is good news in (9.14). $L$ holds no rewards and no unknown $\theta^*$, so we can
 # compute it from a log before we believe any estimate. `orlbook.check_stability` takes a log, a
 # policy and features. It reports the spectral radius of $\gamma L$, the shift coefficient, and the
 # **amplification**: the most that any number of rounds can multiply an error in $Q$ by, as a root
 # mean square over the logged rows.
+#
+# It also gives a verdict. That is `diverges` if the radius is 1 or more, `uncovered` if the policy
+# needs a direction that the log lacks, `amplifies` if an error can grow over tenfold, and otherwise
+# `stable`. We run it for every feature map, on both logs.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 logs = {"own": mixed.select(slice(n_episodes)), "mixed": mixed}
@@ -1011,12 +1039,15 @@ claim(
 )
 
 # %% [markdown]
-# The amplification separates the two logs cleanly: it is about 1 on the expert's own, and well
-# above on the mixed one. The verdict is coarser. `stable` says only that no error is blown up
-# *tenfold*, and many maps earn it on the mixed log although their estimates are useless (the first
-# number is the logarithm of their median error). Features that misfit make a fresh error in every
-# round, and with $\gamma = 0.99$ some hundred of those add up. The check can reject features. It
-# cannot certify them.
+# The amplification separates the two logs: it is about 1 on the expert's own, and well above on the
+# mixed one. But it is above 1 there even for the features trained on all the rows, whose estimates
+# were good. It is a worst case over all errors, and not a forecast.
+#
+# The verdict can miss in the other direction. At the default seed most maps are `stable` on the
+# mixed log, and yet their median error is worse than a constant guess. (The first number above is
+# its logarithm, to base 10.) Features that misfit make a fresh error in every round, and with
+# $\gamma = 0.99$ some hundred of those add up. The check can warn against features. It cannot
+# certify them.
 #
 # Here is the whole report for the worst map. When a check fails, it names the rows after which the
 # policy's action is least like anything in the log. That is where to collect more.
@@ -1045,8 +1076,8 @@ record(worst_radius=worst.spectral_radius, tolerance=0.2, show=False)
 # All of this is about valuing a policy that someone else chose. A *learner* may choose, and can
 # prefer the policies whose shift is low. That is what the pessimism of chapters
 # [6](06_conservative_q_learning.ipynb) and [7](07_model_based.ipynb) does, and it needs the log to
-# cover only one good policy (Proposition 7.2). And sometimes the data are ours to choose. That is
-# the next chapter.
+# cover only one good policy (Proposition 7.2). That weaker demand is called **single-policy
+# concentrability**. And sometimes the data are ours to choose. That is the next chapter.
 
 # %% [markdown]
 # ## Exercises
@@ -1054,8 +1085,8 @@ record(worst_radius=worst.spectral_radius, tolerance=0.2, show=False)
 # %% [markdown]
 # ### Exercise 9.1: how much starred data
 #
-# *Derive.* With a share $p$ of the data on the starred pair, find $C_h$ for $h \ge 2$. Which share
-# keeps $C_2 \cdots C_H$ below $e$, whatever the horizon?
+# *Derive.* With a share $p$ of the data on the starred pair, find $C_h$ for $h \ge 2$. Then find a
+# share, depending on $H$, that keeps $C_2 \cdots C_H$ below $e$.
 
 # %% [markdown] tags=["answer"]
 # *Your answer:* double-click this cell to write it.
@@ -1064,14 +1095,15 @@ record(worst_radius=worst.spectral_radius, tolerance=0.2, show=False)
 # <details>
 # <summary>Solution</summary>
 #
-# Only the direction $u$ is shifted. Along it the data have $p + (1-p)/d$. The successors have
-# $(1-p)/2$ more, from the plain pairs with $a_1$. So
+# The ratio in (9.9) is largest in the direction $u$. Along it the data have $p + (1-p)/d$. The
+# successors have $(1-p)/2$ more, from the plain pairs with $a_1$. So
 #
 # $$
 # C = 1 + \frac{1-p}{2p + 2(1-p)/d} < 1 + \frac{1-p}{2p} .
 # $$
 #
-# That is $1 + 1/H$ at $p = H/(H+2)$, and $(1 + 1/H)^H < e$.
+# The right side is $1 + 1/H$ at $p = H/(H+2)$, and $(1 + 1/H)^H < e$. No fixed share below 1 will
+# do for every horizon.
 #
 # </details>
 
@@ -1178,8 +1210,8 @@ check(lstd)
 #
 # The fixed point solves $\Phi^\top (\Phi - \gamma \bar\Phi)\, \theta = \Phi^\top r$, which needs
 # only that no eigenvalue of $\gamma L$ equals 1. With no noise it is exact. So divergence belongs
-# to the algorithm. But on the hard instance LSPE already is the fixed point, and its variance
-# belongs to the problem.
+# to the algorithm. But this does not beat the lower bound. On the hard instance LSPE already is the
+# fixed point, and its variance belongs to the problem.
 #
 # </details>
 
@@ -1210,8 +1242,9 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# It removes the noise and the signal alike. With a large ridge the estimate is always 0, which is
-# perfect in one world and off by 1 in the other. No ridge is good in both, as Proposition 9.1 says.
+# It removes the noise and the signal alike. With a large ridge the estimate is always near 0, which
+# is perfect in one world and off by 1 in the other. No choice of ridge is good in both, as
+# Proposition 9.1 says.
 #
 # </details>
 
@@ -1265,9 +1298,9 @@ with solution():
 # The chapter follows [Wang, Foster and Kakade (2021)](bibliography.md#wang2021limits) and [Wang,
 # Wu, Salakhutdinov and Kakade (2021)](bibliography.md#wang2021instabilities), though the two dials
 # are ours. [Chen and Jiang (2019)](bibliography.md#chen2019) give the standard analysis of fitted
-# Q-iteration under completeness and concentrability, and ask whether both are needed. [Foster et
-# al. (2022)](bibliography.md#foster2022) answer that without completeness, even good coverage of
-# the *states* is not enough.
+# Q-iteration under completeness and concentrability, and conjecture that realizability cannot
+# replace completeness. [Foster et al. (2022)](bibliography.md#foster2022) prove it: without
+# completeness, even good coverage of the *states* is not enough.
 
 # %% tags=["hide-input"]
 conclude()
