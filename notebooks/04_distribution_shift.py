@@ -79,7 +79,7 @@ rng = np.random.default_rng(seed)
 # $$
 #
 # for the error per step *on the logged states*, which is what a held-out test of the clone would
-# report.
+# report. As in chapter 1, $d^\pi$ is the occupancy of $\pi$, and $J(\pi)$ is its return.
 #
 # > **Proposition 4.1 (the shift in states).** For any two policies and $\gamma < 1$,
 # >
@@ -162,9 +162,10 @@ figure(
 record(shift_at_horizon_100=bounds[-1].actual, show=False)
 
 # %% [markdown]
-# The bound is nearly exact at first, and loosens only because nobody can fall twice. A policy that
-# is 99% right on the logged states spends half of a long episode in a state that the log never saw.
-# The square in (4.4) is real too (exercise 4.1).
+# The bound is nearly exact at first, and loosens only because nobody can fall twice. At a horizon
+# of 100, a policy that is 99% right on the logged states has half of its occupancy on the ground,
+# where the behavior policy arrives only when the rope ends. The square in (4.4) is real too
+# (exercise 4.1).
 #
 # ### Two more bounds
 #
@@ -187,11 +188,11 @@ record(shift_at_horizon_100=bounds[-1].actual, show=False)
 # \mathbb{E}_{s \sim d^{\pi}}\, \mathrm{KL}\big(\pi \,\|\, \pi_b\big). \tag{4.6}
 # $$
 #
-# What we care about in the end is improvement. By Proposition 1.2 the gain is the behavior policy's
-# advantage $A$, averaged over the *new* policy's states. A log can only average over *its* states.
-# The price of that swap is the shift in states, times the size of the mean advantage, and each of
-# those is of the order of $\max_s \mathrm{TV}(\pi, \pi_b)$. The result is the bound behind TRPO
-# ([Schulman et al., 2015](bibliography.md#schulman2015)):
+# What we care about in the end is improvement. By Proposition 1.2 the gain is the horizon times the
+# behavior policy's advantage $A$, averaged over the *new* policy's states and actions. A log can
+# only average over *its* states. The price of that swap is the shift in states, times the size of
+# the mean advantage, and each of those is of the order of $\max_s \mathrm{TV}(\pi, \pi_b)$. The
+# result is the bound behind TRPO ([Schulman et al., 2015](bibliography.md#schulman2015)):
 #
 # $$
 # \begin{aligned}
@@ -204,7 +205,7 @@ record(shift_at_horizon_100=bounds[-1].actual, show=False)
 # The first term is the gain that the log promises, and the second is the risk. The promise is of
 # first order in the size of the step, and the risk of second order. So a small enough step is safe
 # *if its promise is positive*, and if we know $A$ exactly. A small step in a random direction loses
-# as often as it gains.
+# about as often as it gains.
 #
 # We try all three bounds on random MDPs, with changes from tiny to total. A random MDP forgives a
 # slip, and would let a false bound pass, so a third of the problems are tightropes.
@@ -295,8 +296,8 @@ claim("With the logged states in its place, the KL bound fails", kl.actual, abov
 #
 # A score means nothing until we know what is normal. So we fit it on half of the logged episodes,
 # and compute each remaining episode's mean score: $c_1, \dots, c_n$. If a new episode comes from
-# the same source, its score $c$ is equally likely to take any of the $n+1$ places in their ranking.
-# Hence
+# the same source, its score $c$ is equally likely to take any of the $n+1$ places in their ranking,
+# ties aside. Hence
 #
 # $$
 # p = \frac{1 + \#\{i : c_i \ge c\}}{n + 1}
@@ -319,8 +320,8 @@ detectors = {
 
 # %% [markdown]
 # We try three futures. In the first nothing has changed. In the second the world is the same but
-# the policy is new: it pumps the swing as the expert does, and never balances. In the third the
-# expert is back, but gravity is a fifth stronger.
+# the policy is new: it pumps the swing with a shakier hand than the expert's, and never balances.
+# In the third the expert is back, but gravity is a fifth stronger.
 
 # %%
 futures = {
@@ -347,15 +348,17 @@ ax.legend()
 figure(
     "4.3",
     "The two scores of each new episode.",
-    alt="Three clusters. Unchanged episodes lie at the lower left, those of the new policy far "
-    "to the right, and those under new gravity above the unchanged ones.",
+    alt="Unchanged episodes form a band along the bottom, and those under new gravity a parallel "
+    "band above it. Those of the new policy are a tight cluster at the far right, with more "
+    "model error than the unchanged ones.",
 )
 
 # %% [markdown]
 # How often does each alarm ring? The 5% is a promise about the average over logs. For one log the
-# rate scatters, because the threshold rests on a limited number of episodes. To test the promise
-# itself, we split the unchanged episodes at random into a part that sets the threshold and a part
-# that meets it, many times over.
+# rate scatters, because the threshold rests on a limited number of episodes. The first row of the
+# table tests our two detectors on fresh episodes. To see the average, we then split the unchanged
+# episodes at random into a part that sets the threshold and a part that meets it, many times over.
+# That illustrates (4.8), and would come out the same for any score without ties.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 alarms = pd.DataFrame(
@@ -383,8 +386,8 @@ claim("Over many calibrations, the false-alarm rate keeps to 5%", max(rates.valu
 
 # %% [markdown]
 # Each detector catches the change that it was built for. The two are not cleanly separated, though.
-# A model is also wrong in states that it has never seen, so a new policy can trip the dynamics
-# alarm in a world that has not changed. The clear sign of new physics is a large model error *in
+# A model is also wrong in states that it has never seen, so the new policy trips the dynamics alarm
+# too, in a world that has not changed. The clear sign of new physics is a large model error *in
 # familiar states*: the upper left of the figure.
 #
 # > **Common mistake.** "Shift at test time means that the environment has changed." The new policy
@@ -422,8 +425,10 @@ claim("Over many calibrations, the false-alarm rate keeps to 5%", max(rates.valu
 # al., 2019](bibliography.md#fujimoto2019)). The actor is an optimizer pointed straight at it.
 #
 # One state is enough to see it. The action is a number in $[-1, 1]$, the reward is a hill with its
-# top at $0.3$, and the log holds only actions near $0$, on the way up. No reward exceeds zero, so
-# no value can. We let the actor be perfect: it takes the critic's best action on a fine grid.
+# top at $0.3$, and the log holds only actions near $0$, on the way up. Every action leads back to
+# the same state, and $\gamma = 0.9$. The best reward is zero, so the best value is zero too, and
+# $Q^*$ is the hill itself. We let the actor be perfect: it takes the critic's best action on a fine
+# grid.
 
 
 # %%
@@ -476,12 +481,12 @@ record(believed_value=belief.max(), best_true_value=0.0, tolerance=10)
 record(error_on_the_targets=(fitted - y).square().mean().sqrt(), tolerance=0.2, digits=2)
 
 # %% [markdown]
-# In the first round the critic fits the logged actions well, and carries their slope on past the
-# top of the hill. The actor runs to the edge. Its made-up value goes into the next target, which
-# lifts the critic *on the logged actions too*; the slope carries on from there, and the edge rises
-# again. The critic passes through its targets in every round, so nothing in the training loss says
-# that anything is wrong. (How a network extrapolates is an accident, and with some seeds this one
-# is lucky. With many states and many actions, some accident always points upwards.)
+# In the first round the critic fits the logged actions well, and keeps rising past the top of the
+# hill. The actor runs to the edge. Its made-up value goes into the next target, which lifts the
+# critic *on the logged actions too*; the slope carries on from there, and the edge rises again. The
+# critic passes through its targets in every round, so nothing in the training loss says that
+# anything is wrong. (How a network extrapolates is an accident, and with some seeds this one is
+# lucky. With many states and many actions, it is unlikely to be lucky everywhere.)
 #
 # Three things have come together here: a function that generalizes, targets that bootstrap, and
 # data from another policy. [Sutton and Barto (2018)](bibliography.md#sutton2018) call them the
@@ -491,10 +496,10 @@ record(error_on_the_targets=(fitted - y).square().mean().sqrt(), tolerance=0.2, 
 # ### LayerNorm: a partial cure
 #
 # A ReLU network is linear far from its data, so it can extrapolate without limit. **LayerNorm**
-# rescales each hidden layer to a fixed length. The output is then at most that length times the
-# length of the last layer's weights, whatever the input ([Ball et al.,
-# 2023](bibliography.md#ball2023)). An action can no longer look good merely by being far away. We
-# repeat the experiment with several critics of each kind.
+# rescales each hidden layer to a fixed length. The output then differs from its bias by at most
+# that length times the length of the last layer's weights, whatever the input ([Ball et al.,
+# 2023](bibliography.md#ball2023)). So going ever farther from the data no longer buys ever more
+# value. We repeat the experiment with five critics of each kind, and report the medians.
 
 
 # %% tags=["hide-input", "nbval-ignore-output"]
@@ -513,16 +518,18 @@ record(median_of_the_critics=cures, tolerance=15, digits=2)
 
 # %% [markdown]
 # LayerNorm slows the climb, and the library's critics have it by default. But it adds no
-# information. The critic still cannot know where the hill turns down, and the actor still goes
-# where the log has never been.
+# information. The critic still cannot know where the hill turns down. At the default seed its value
+# is still above the true limit of zero, and the actor goes to the same edge and earns just as
+# little.
 
 # %% [markdown]
 # ## Soft actor–critic
 #
 # **Soft actor–critic** (SAC; [Haarnoja et al., 2018](bibliography.md#haarnoja2018)) is a standard
-# online learner, and it already has two defenses against overestimation. It trains two critics and
-# believes the smaller ([Fujimoto et al., 2018](bibliography.md#fujimoto2018)). And it pays the
-# actor a bonus, of weight $\beta$, for staying random. With $a'$ drawn from the actor,
+# online learner, and it adds two things to (4.9). To guard against overestimation, it trains two
+# critics and believes the smaller ([Fujimoto et al., 2018](bibliography.md#fujimoto2018)). And it
+# pays the actor for staying random, with a bonus of $\beta$ times its **entropy**, the mean of
+# $-\log \pi(a \mid s)$. With $a'$ drawn from the actor,
 #
 # $$
 # y = r + \gamma \Big[\min_j \bar Q_j(s', a') - \beta \log \pi(a' \mid s')\Big] , \tag{4.10}
@@ -595,8 +602,10 @@ def our_sac(log, n_updates, beta=0.02, gamma=0.95):
 
 
 # %% [markdown]
-# We give it two logs of the same size: the expert's, and one of uniformly random actions. Predict
-# first: which teaches it more?
+# We give it two logs of the same size: the expert's, and one of uniformly random actions. On each
+# we train one learner, and test it on ten episodes. A step costs more the farther the pendulum is
+# from upright, so returns are negative, and nearer zero is better. Predict first: which teaches it
+# more?
 
 # %% tags=["nbval-ignore-output"]
 torch.manual_seed(seed)
@@ -615,9 +624,9 @@ claim("From random actions, our SAC gains over 500 on its log", gain["random"], 
 claim("From the expert's, the same code loses over 500", gain["narrow"], below=-500, **full)
 
 # %% [markdown]
-# The code works: from the worst behavior imaginable it learns to swing the pendulum up. From the
-# best, it learns to fail. Random actions can contradict the critic wherever the actor goes, and an
-# expert's cannot.
+# The code works: from random actions it learns to swing the pendulum up. From the expert's it
+# fails, and at the default seed it does worse than acting at random. Random actions can contradict
+# the critic wherever the actor goes, and an expert's cannot.
 #
 # ### On a running cheetah
 #
@@ -629,7 +638,9 @@ claim("From the expert's, the same code loses over 500", gain["narrow"], below=-
 # We also scale it down a long way. By default there is one seed, networks of 64 × 64, and 5,000
 # updates, where the paper has hundreds of thousands. To let errors build up in so short a run, the
 # target network moves a tenth of the way at each update, where 0.005 is usual. The `paper` preset
-# has the usual sizes.
+# has the usual sizes. We do not run SAC online at our settings, so the cheetah alone cannot show
+# that the fixed log is to blame and not the settings. The pendulum is the cleaner test, since there
+# only the log changed.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 cheetah, gamma = "HalfCheetah-v5", 0.99
@@ -651,12 +662,13 @@ record(largest_logged_reward=largest.reward.max(), ceiling=ceiling, tolerance=2)
 # several sizes. Perhaps it is the *entropy bonus*, which adds up inside $Q$: so we leave the bonus
 # out of the target, and hold $\beta$ fixed. $Q$ then estimates plain discounted reward. One more
 # run, on the largest log, has the bonus in the target and tunes $\beta$ as it goes, as SAC usually
-# does.
+# does. It raises $\beta$ when the entropy is below a set level, and lowers it otherwise. That level
+# is minus the number of motors, here −6.
 #
 # We use the library's SAC, with LayerNorm off and its warning about runaway values silenced. One of
-# its habits matters for reading the figure. It subtracts the mean reward before training and adds
-# it back afterwards. So an *untrained* critic reports the value of earning the log's mean reward
-# for ever, and not zero.
+# its habits matters for reading the figure. It standardizes the rewards before training, which
+# includes subtracting their mean, and converts $Q$ back afterwards. So an *untrained* critic
+# reports the value of earning the log's mean reward for ever, and not zero.
 #
 # Predict first: how much does a hundred times more data help?
 
@@ -723,14 +735,14 @@ claim(
 
 # %% [markdown]
 # In the solid runs the critic's values leave the range of the possible and keep going, while the
-# robot gets nowhere. It happens without the entropy bonus, so the bonus is not the cause. And more
-# data do not cure it, so it is not overfitting in the usual sense. A larger log from the same
-# runner fills in the same thin sheet of state–action space more densely, and says nothing new about
-# the actions off that sheet.
+# robot gets nowhere. It happens without the entropy bonus, so the bonus is not the cause. And a
+# hundred times more data do not cure it, so it is not overfitting in the usual sense. A larger log
+# from the same runner fills in the same thin sheet of state–action space more densely, and says
+# nothing new about the actions off that sheet.
 #
-# The dashed run does not blow up, and its robot fails all the same. Its $Q$ stays near where an
-# untrained critic starts, which is the worth of the *logged* runner, while its own actor earns
-# nothing. Let us see what held it.
+# At the default seed the dashed run does not blow up in the time that we give it, and its robot
+# fails all the same. Its $Q$ stays near where an untrained critic starts, which is about the worth
+# of the *logged* runner, while its own return is negative. Let us see what the bonus was doing.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 with_bonus = [*curves.values()][-1].groupby("step").median()
@@ -744,31 +756,37 @@ right.legend()
 figure(
     "4.6",
     "The entropy bonus in the dashed run. The weight is in standard deviations of the reward.",
-    alt="The weight of the bonus and the actor's entropy over the updates, with the entropy "
-    "negative and near its lower limit.",
+    alt="The weight of the bonus rises for the first half of the run and then levels off. The "
+    "actor's entropy starts at minus 8, rises to the set level of minus 6, and wavers around it.",
 )
 record(last_beta=with_bonus.entropy_weight.iloc[-1], show=False, tolerance=5)
 
 # %% [markdown]
-# The entropy is negative, as it can be for a narrow density. So the "bonus" is a fine, and SAC
-# raises $\beta$ whenever the actor presses harder against the limits of its motors. That can hold
-# $Q$ in check without making it right. An absurd $Q$ proves that something is wrong, but a
-# plausible one proves nothing.
+# The entropy is negative, as it can be for a narrow density. So the "bonus" is a fine, which lowers
+# every target. At first the entropy is under the dotted line, so $\beta$ rises until the actor is
+# random enough. The fine and the more random actor may both hold $Q$ down, and this run cannot tell
+# them apart. Neither makes $Q$ right. An absurd $Q$ proves that something is wrong, but a plausible
+# one proves nothing.
 #
-# Do longer runs on other logs help? These results are *stored*. They are SAC, again without
-# LayerNorm, beside cloning (`bc`). The `medium` log is a slower runner's. The `mixed` one is half
-# random, a quarter that runner and a quarter the fast one. Each row is the last policy of three
-# seeds, with a 95% interval, and `q` is the critic's value of it.
+# What happens on other logs? These results are *stored*, from 20,000 updates on 100,000 rows, with
+# a slower target network. They set cloning (`bc`) beside SAC, which has the tuned bonus, as in the
+# dashed run, and no LayerNorm. The `medium` log is a slower runner's. The `mixed` one is half
+# random, a quarter that runner and a quarter the fast one. Each row gives the last policy's mean
+# return over three seeds, with a 95% interval. `logged` is the log's own return, and `q` is the
+# median critic's value of the policy, averaged over logged states.
 
 # %% tags=["hide-input"]
 record(stored_long_runs=long_runs(["bc", "sac"]))
 
 # %% [markdown]
-# Time does not help: on the one runner's log, SAC's `q` is in the millions and it runs backwards.
-# On the mixed log nothing blows up, and SAC beats cloning, which averages the runners with the
-# noise and stands still. That log is both broader and in part better, so this table cannot say
-# which mattered; the pendulum above could. And SAC still overestimates there. A return of 1,000
-# over 1,000 steps is worth about 100 with the discount, and its critic says seven times that.
+# On the one runner's log, cloning matches the runner. SAC's return is negative, and its `q` is in
+# the tens of millions. So the bonus is no reliable brake. On the mixed log nothing blows up.
+# Cloning blends the runners with the noise, and earns nothing. SAC earns more, though less than the
+# log on average, and three seeds leave an interval that includes zero. That log is both broader
+# than the other and in part better, so this table cannot say which mattered; the pendulum above
+# could. And SAC still overestimates there. A return of 1,000 over 1,000 steps is worth about 100
+# with the discount, and its critic says seven times that. (The comparison is rough, since `q`
+# starts from logged states, some of them at speed, and includes the bonus.)
 #
 # What matters is whether the log can contradict the critic where the actor goes. That suggests two
 # remedies, and they are the next two chapters. Keep the *actor* near the logged actions ([chapter
@@ -780,11 +798,13 @@ record(stored_long_runs=long_runs(["bc", "sac"]))
 #
 # - At test time, an error per step shifts the states visited by up to a horizon's worth, and the
 #   return by a horizon squared. The environment need not change for this.
-# - TV between occupancies is bounded by an average over logged states. KL is not.
+# - TV between occupancies is bounded by an average over logged states. The bound on
+#   $\mathrm{KL}(d^\pi \,\|\, d^{\pi_b})$ needs the new policy's states.
 # - Ranking a new episode among held-out ones gives an alarm with a known false-alarm rate.
 # - At training time, the actor seeks out the critic's extrapolation error at out-of-distribution
 #   actions, and bootstrapping spreads it. Neither twin critics nor more of the same data stop that.
-# - LayerNorm and the entropy term can keep the values plausible, which is not the same as right.
+# - LayerNorm slows the growth of the values, and the entropy term sometimes does. A plausible value
+#   can still be wrong.
 
 # %% [markdown]
 # ## Exercises
@@ -923,8 +943,8 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# Wherever the actor goes, a logged action is there to contradict it. It finds the top of the hill,
-# at 0.3, with a value near the true 0. Worse behavior has made a better log.
+# Wherever the actor goes, a logged action is there to contradict it. It settles close to the top of
+# the hill, 0.3, with a value near the true 0. Worse behavior has made a better log.
 #
 # </details>
 
@@ -960,10 +980,10 @@ with solution():
 #
 # [Ross and Bagnell (2010)](bibliography.md#ross2010) showed that cloning's cost grows with the
 # square of the horizon, and that asking the expert about the learner's own states removes the
-# square. The TV bound in our form is from [Achiam et al. (2017)](bibliography.md#achiam2017).
-# [Fujimoto et al. (2019)](bibliography.md#fujimoto2019) and [Kumar et al.
-# (2019)](bibliography.md#kumar2019) found the failure of off-policy learners on fixed logs at about
-# the same time, and both papers are short and worth reading. [Levine et al.
+# square, provided that the expert can recover from a slip. The TV bound in our form is from [Achiam
+# et al. (2017)](bibliography.md#achiam2017). [Fujimoto et al. (2019)](bibliography.md#fujimoto2019)
+# and [Kumar et al. (2019)](bibliography.md#kumar2019) found the failure of off-policy learners on
+# fixed logs at about the same time, and both papers are worth reading. [Levine et al.
 # (2020)](bibliography.md#levine2020) survey what followed.
 
 # %% tags=["hide-input"]
