@@ -84,9 +84,9 @@ simulated = not log_file
 # the next cell to `orlbook.always("low")`, or to a function of the state.
 #
 # In the simulated case our candidate follows the clinicians four times in five, and otherwise takes
-# the best of the doses that they commonly use. We find "best" from the simulator's true values,
-# which no analyst has. So this candidate is better than the log *by construction*, and the question
-# is only whether the log can show it.
+# the best of the doses that they give at least 5% of the time in that state. We find "best" from
+# the clinicians' exact action values in the simulator, which no analyst has. So this candidate was
+# *built* to beat the logged policy, and the question is only whether the log can show it.
 
 # %%
 if simulated:
@@ -136,16 +136,17 @@ figure(
 )
 
 # %% [markdown]
-# A few very long episodes will carry extreme weights, and a rare outcome will need many episodes.
-# Both show here first.
+# Look for two kinds of trouble. A few very long episodes can come to dominate an estimate, as the
+# next section explains. And a rare outcome needs many episodes.
 
 # %% [markdown]
 # ## 2. Check the overlap
 #
 # The log can speak about your policy only where the two agree often enough. For each row, divide
-# your policy's probability of the logged action by the logger's. Ratios near 1 mean agreement. They
-# multiply along an episode, and the *effective sample size* says how many episodes still count once
-# they have.
+# your policy's probability of the logged action by the logger's. Ratios near 1 mean agreement.
+# Their product along an episode is its *weight* $w$, and importance sampling counts each episode in
+# proportion to it. If a few weights dwarf the rest, few episodes count. The *effective sample
+# size*, $(\sum_i w_i)^2 / \sum_i w_i^2$, says about how many.
 
 # %% tags=["hide-input"]
 aligned, target = (log, None) if policy is None else policies.align(log, policy)
@@ -164,17 +165,18 @@ if getattr(target, "has_density", True):
     right.set(xlabel="step", ylabel="effective sample size", ylim=(0, 1.05 * log.n_episodes))
     figure(
         "11.2",
-        "How far your policy is from the logger.",
+        "How far your policy is from the logger. Left: the ratio of each row. Right: the "
+        "effective sample size of the weights, multiplied up to each step.",
         alt="A histogram of the ratios of the two probabilities, and a curve of the effective "
         "sample size by step.",
     )
     record(mean_ratio=ratios.mean(), ess=weights.ess())
 
 # %% [markdown]
-# The ratios must average 1. If they fall clearly short, your policy takes actions that the logger
-# never does, or the logged probabilities are wrong. Under an effective sample size of about 15, no
-# interval from these weights can be trusted. A large one is no guarantee, as the report below may
-# show.
+# The ratios should average 1, up to sampling noise. If they fall clearly short, your policy takes
+# actions that the logger never does, or the logged probabilities are wrong. Under an effective
+# sample size of about 15, no interval from these weights can be trusted. A large one is no
+# guarantee, as the report below may show.
 
 # %% [markdown]
 # ## 3. Estimate, and read the verdict
@@ -196,7 +198,8 @@ plots.intervals(ax, {name: (row.value, row.interval) for name, row in rows.items
 ax.set_xlabel("expected return, with 95% intervals")
 figure(
     "11.3",
-    "Each estimator's value of your policy, and the logged policy's own.",
+    "Each estimator's value of your policy, and the logged policy's own, with 95% intervals. On "
+    "the simulated log, a dashed line marks the candidate's exact value.",
     alt="A dot and a 95% interval for each estimator.",
 )
 record(
@@ -213,25 +216,39 @@ record(
 # - *The difference* from the logged policy is usually the number that you want. It is computed
 #   episode by episode, so luck that the two share cancels. If its interval includes zero, the log
 #   has not shown that your policy is any better.
-# - *The lower bound* appears if you declared a `reward_range`. It holds with a probability of 95%,
-#   however heavy the weights, provided that the logged probabilities are right. It pays for that by
-#   being low.
-# - *The table* is there for comparison. Do not shop in it for the value that you like. An interval
-#   can reach past what is possible, such as a probability of 1, since a few heavy weights can carry
-#   a sum of weighted rewards that far.
+# - *The lower bound* is on your policy's value, not on the difference. It appears if you declared a
+#   `reward_range` and the probabilities were logged. It holds with a probability of at least 95%,
+#   however heavy the weights, provided that those probabilities are right and the episodes
+#   independent. It pays for that by being low.
+# - *The table* is there for comparison, and a star marks the estimator that was chosen. Do not shop
+#   in it for the value that you like. An interval can reach past what is possible, such as a
+#   probability of 1, since a few heavy weights can carry a sum of weighted rewards that far.
 #
 # The diagnostics at the foot say what the verdict rests on.
 #
 # | Diagnostic | Means |
 # |---|---|
+# | mean weight | 1 in expectation; far less means that the episodes which should count most were not drawn, or cannot be |
 # | tail index | how heavy the largest weights are ([chapter 2](02_off_policy_evaluation.ipynb)); it is for your information, and decides nothing |
 # | units behind the variance | about how many episodes make up the standard error; if few do, the interval is itself uncertain |
 # | expected spread, over that drawn | how much wider the interval would be, had the heaviest episodes met surprises as often as the others |
+# | share without support | the share of your policy's decisions that the logger never makes |
 # | disagreement | the gap between estimators that should agree, in standard errors |
+# | FQE converged | whether fitted Q evaluation, the model behind `dm`, `dr` and `wdr`, settled |
 #
 # Some things no check can see. The verdict assumes that the logged probabilities are the real ones,
 # that episodes are independent (set `group` if one person has several), and that the world has not
 # changed since.
+#
+# On the simulated log, at the default seed, the interval of the difference lies above zero. Yet the
+# verdict is `caution`, with an effective sample size in the hundreds: the heaviest episodes
+# happened to hold no surprise, so the interval may be too narrow. The lower bound is below the
+# logged policy's value, so it shows no gain either. The log suggests an improvement, and does not
+# settle it.
+#
+# Here we can look up the answer. The next cell compares the estimated difference with the exact
+# gain. As a control it repeats the comparison with the clinicians' own policy in the candidate's
+# place, which is what an estimator that ignored the candidate would value.
 
 # %% tags=["hide-input"]
 if simulated:
@@ -287,22 +304,23 @@ if can_learn:
 record(logged_on_held_out=held_out.returns(gamma).mean())
 
 # %% [markdown]
-# Be ready for a disappointment. A deterministic policy gives weight only to episodes in which the
-# logger happened to agree with it at *every* step. If episodes are long, those are few, and the
-# report shows it: by an interval too wide to settle anything, or by a verdict that withholds trust.
-# Whether the learner did well or badly, the log cannot tell.
+# Be ready for a disappointment. A deterministic policy gives an episode weight only for as long as
+# the logger happened to agree with it at *every* step. If episodes are long, few keep any weight to
+# the end, and the report shows it: by an interval too wide to settle anything, or by a verdict that
+# withholds trust. The log then cannot tell whether the learner did well or badly.
 #
-# It can often tell about a smaller step. Suppose that we follow the new policy only for a share
-# $\alpha$ of the decisions, and otherwise carry on as before. The probability of a logged action is
-# then
+# A smaller step has milder weights. Suppose that at each decision we follow the new policy
+# $\pi_{\text{new}}$ with probability $\alpha$, and otherwise the logged policy $\pi_b$. This
+# *blend* takes a logged action with probability
 #
 # $$
 # (1-\alpha)\,\pi_b + \alpha\,\pi_{\text{new}} , \tag{11.1}
 # $$
 #
-# which we can compute for every row and pass as `target_prob`. We do not know it for the actions
-# that were *not* logged, so no model can value the blend, and we use WIS. That is why the last row
-# below differs from the report above, though it is the same policy.
+# which we can compute for every row and pass as `target_prob`. A row does not give $\pi_b$ for the
+# actions that were *not* taken, and `dm`, `dr` and `wdr` would need it. So we use weighted
+# importance sampling (WIS), which does not. At $\alpha = 1$ the blend is the learned policy itself,
+# so the last value below repeats the `wis` row of the report above, and not its headline.
 
 # %% tags=["nbval-ignore-output"]
 shares, blends = [0.1, 0.2, 0.4, 0.7, 1.0], {}
@@ -350,20 +368,26 @@ if blends:
     figure(
         "11.4",
         "The gain of each blend by WIS, with 95% intervals. They are faded where the verdict "
-        "is not reliable.",
+        "is not reliable. The right panel enlarges the two smallest shares. On the simulated log, "
+        "crosses mark the exact gains.",
         alt="Intervals that are narrow for small shares and very wide for large ones.",
     )
 
 # %% [markdown]
-# Small steps are measured precisely and can gain only a little. Large ones might gain more, and
-# cannot be measured: a faded interval may well miss the truth. If a *reliable* interval lies wholly
-# above zero, that blend is a candidate for a careful live trial, which will also write a better
-# log. (We have just looked at five intervals, so one that barely clears zero is weak evidence.) If
-# none does, the honest report is that this log does not show an improvement. That is a result too,
-# and far cheaper than finding it out in production.
+# Large steps might gain more, but their intervals are wide, and a faded one may miss the truth.
+# Small steps have narrow intervals, which are more often `reliable`. That does not make a gain easy
+# to see: for small $\alpha$, the gain and the width of its interval both shrink in proportion to
+# $\alpha$. Blending buys a trustworthy interval, and only more episodes reveal a faint gain.
 #
-# On the simulated log it is also the right result. The exact gain is printed above the figure, and
-# it is under one point: the learner has learned next to nothing.
+# If a *reliable* interval lies wholly above zero, that blend is a candidate for a careful live
+# trial, which will also write a better log. (We have just looked at five intervals, so one that
+# barely clears zero is weak evidence.) If none does, the honest report is that this log does not
+# show an improvement. That is a result too, and far cheaper than finding it out in production.
+#
+# On the simulated log, at the default seed, every interval includes zero, and little was missed.
+# The learned policy's exact gain is printed above the figure. It is under one percentage point of
+# survival, where the optimal policy of [chapter 1](01_mdp_basics.ipynb) gains more than nine. The
+# learner has learned next to nothing.
 #
 # > **Common mistakes.** Valuing a policy on the episodes that it was trained on. Trying many
 # > policies and reporting the best one's interval as if it were the only one. Treating one person's
@@ -378,10 +402,11 @@ if blends:
 #
 # ### A real study
 #
-# NHEFS followed 1,629 American smokers from 1971 to 1982 ([Hernán and Robins,
-# 2020](bibliography.md#hernan2020)). Some quit. How much weight does quitting add? That is the
-# difference between two policies, "everyone quits" and "nobody does". We name the columns, and say
-# which numbers are really labels.
+# Our table from NHEFS, a health survey, follows 1,629 American smokers from 1971 to 1982 ([Hernán
+# and Robins, 2020](bibliography.md#hernan2020)). Some quit. How much weight does quitting add? That
+# is the difference between two policies, "everyone quits" and "nobody does". The action is `qsmk`,
+# which is 1 for those who quit, and the reward is `wt82_71`, the kilograms gained. We name the
+# columns of the state, and say which numbers are really labels.
 
 # %%
 labels, numbers = ["sex", "race", "education", "exercise", "active"], ["age", "wt71"]
@@ -415,17 +440,24 @@ claim(
 )
 
 # %% [markdown]
-# The plain difference between quitters and the rest is nearly a kilogram too low, because quitters
-# were older, and older people gain less. The verdict is not `reliable`, and no amount of such data
-# would make it so. Nobody was randomized, so the probabilities are estimated, and the answer is
-# right only if these nine columns hold whatever bears on both quitting and weight.
+# The plain difference between quitters and the rest is nearly a kilogram below the estimate. Much
+# of that gap is age: quitters were older, and older people gained less. The published 3.4 kg comes
+# from the same table and the same nine columns, so agreeing with it checks our computation, and not
+# our assumptions.
+#
+# The verdict is not `reliable`, and no amount of such data would make it so, unless you vouched for
+# the state with `markov=True`. Nobody was randomized, so the probabilities are estimated, and the
+# answer is right only if these nine columns hold whatever bears on both quitting and weight.
 #
 # ### From a log to a rule
 #
-# Where actions *were* randomized, `orlbook.improve` does sections 4 and 5 in one call. It chooses
-# among learners on one half of the log, tests the winner once on the other, and returns a policy
-# only if the gain is shown. We have no real table to share on which that happens, so these 4,000
-# customers are simulated. Each got no offer, a mail or a call.
+# Where actions *were* randomized, `orlbook.improve` learns and tests a policy in one call. It
+# chooses among learners on one half of the log, tests the winner once on the other, and returns a
+# policy only if the gain is shown. We have no real table to share on which that happens, so these
+# 4,000 customers are simulated. Each got no offer, a mail or a call, at random, and the file has
+# the probabilities in its column `behavior_prob`. The state is an age, a plan and a satisfaction
+# score `nps`, which is sometimes missing. The entry `allowed_call` says that only those with a
+# phone can be called.
 
 # %% tags=["nbval-ignore-output"]
 offers = orlbook.read_log(
@@ -442,7 +474,14 @@ print(textwrap.fill(result.finding, 90), result.candidate.rules(), sep="\n\n")
 record(gain_of_the_rule=result.report.difference.value, tolerance=1, digits=2)
 
 # %% [markdown]
-# The rule can be read, and argued with. It also acts on any table that has those columns. To hand
+# The rule can be read, and argued with. In the simulation, the right offer adds 6 to a customer's
+# spending: a mail on the gold plan, otherwise a call under the age of 45, and otherwise nothing.
+# At the default seed the tree has found that rule, whose exact gain over the logged policy is about
+# 3.6. The log can judge this deterministic policy because each episode has one step, so about a
+# third of them agree with it.
+#
+# `result.candidate` is the winner, whether or not it passed the test. `result.policy` is the same
+# rule if it passed, and `None` if not. The rule acts on any table that has those columns. To hand
 # it to another program, `result.policy.export("offers.onnx")` writes it as one file, if the `onnx`
 # extra is installed.
 
@@ -471,7 +510,7 @@ claim(
 # - Inspect first, then check the overlap, and only then estimate.
 # - Report the paired difference from the logged policy, with its interval and its verdict.
 # - Judge a learned policy on episodes that it never saw.
-# - A log can vouch only for policies near the one that wrote it, so improve in small steps.
+# - The longer the episodes, the nearer to the logger a policy must stay to be judged.
 
 # %% [markdown]
 # ## Exercises
@@ -579,8 +618,9 @@ with solution():
 # ### Exercise 11.4: what the doctor saw
 #
 # *Break.* Doctors treat the patients who look ill, and the log does not record how they looked.
-# Treatment helps everyone by 0.1. What will we estimate for treating everyone, with the logged
-# probabilities and without them?
+# Half of the patients are ill. Doctors treat 90% of those, and 10% of the others. Untreated, the
+# ill survive with probability 0.3 and the others with 0.8, and treatment adds 0.1 for everyone.
+# What will we estimate for treating everyone, with the logged probabilities and without them?
 
 # %% [markdown] tags=["answer"]
 # *Your answer:* double-click this cell to write it.
@@ -589,9 +629,12 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# With them the answer is right. Without them the treated seem to do worse, since they were sicker.
-# No diagnostic can see this, which is why estimated probabilities never earn `reliable` unless you
-# vouch for the state.
+# The true value is $0.5 \times 0.4 + 0.5 \times 0.9 = 0.65$, and the logged probabilities recover
+# it, up to noise. Without them, every patient seems to have had the same chance of treatment, so we
+# get the mean of the treated. Nine in ten of those were ill, so that is
+# $0.9 \times 0.4 + 0.1 \times 0.9 = 0.45$. The log's own mean is 0.6, so a treatment that helps
+# seems to harm. No diagnostic can see this, which is why estimated probabilities never earn
+# `reliable` unless you vouch for the state.
 #
 # </details>
 
