@@ -89,23 +89,25 @@ record(value=truth)
 # ### One step
 #
 # Importance sampling is unbiased for any behavior policy $\pi_b$ with coverage. So only the
-# variance is at stake, and since the mean is fixed, only the second moment. Write $U(a)$ for the
-# mean of $r^2$ after the action $a$.
+# variance is at stake, and since the mean is fixed, only the second moment. Write
+# $\rho = \pi_e(a) / \pi_b(a)$ for the ratio, and $U(a)$ for the mean of $r^2$ after the action $a$.
+# Coverage here means that $\pi_b > 0$ wherever $\pi_e U > 0$.
 #
-# > **Proposition 10.1 (the variance-optimal logger).** The second moment of $\rho\, r$ is least
-# > when
+# > **Proposition 10.1 (the variance-optimal logger).** Among behavior policies with coverage, the
+# > second moment of $\rho\, r$ is least when
 # >
 # > $$ \pi_b(a) \propto \pi_e(a) \sqrt{U(a)} , \tag{10.1} $$
 # >
 # > and it is then $\big(\sum_a \pi_e(a) \sqrt{U(a)}\big)^2$.
 #
 # *Proof.* Let $x = \rho(a) \sqrt{U(a)}$, with $a$ drawn from $\pi_b$. The second moment that we
-# want is the mean of $x^2$. The mean of $x$ is $\sum_a \pi_e \sqrt U$, whatever $\pi_b$ is. A mean
-# square is at least the squared mean, with equality when $x$ is constant, which is (10.1). ∎
+# want is the mean of $x^2$. The mean of $x$ is $\sum_a \pi_e \sqrt U$, whichever such $\pi_b$ we
+# use. A mean square is at least the squared mean, with equality when $x$ is constant, which is
+# (10.1). ∎
 #
 # Sample an action in proportion to how often the target takes it, *times how much is at stake*.
 # Suppose that the target takes a safe action, worth 1, nine times in ten, and otherwise one that
-# costs 9. Then the two should be logged equally often. Running the target is best only when all
+# costs 9. Then the two should be logged equally often. Running the target is best only when all its
 # actions have the same $U$. An action that always pays zero need not be tried at all.
 #
 # ### Many steps
@@ -185,7 +187,10 @@ costs = pd.DataFrame(
 record(costs=costs, digits=3)
 
 # %% [markdown]
-# > **Common mistakes.** On-policy data are *not* the best data for importance sampling, even when
+# Running the target needs about half the episodes of uniform logging. The design needs under a
+# third of the target's.
+#
+# > **Common mistakes.** On-policy data are seldom the best data for importance sampling, even when
 # > we value that very policy. Nor is a uniform policy its safe default: the ratios multiply, and
 # > the curse of horizon returns. But the design minimizes *variance*, and nothing else. It breaks
 # > machines far more often than the operator does. That may be fine on a test rig. It is not fine
@@ -200,7 +205,7 @@ record(costs=costs, digits=3)
 #
 # One error would be fatal, though. A pilot that saw no reward after an action would drop that
 # action, and coverage with it. So the library mixes in a tenth of the target itself, which keeps
-# every ratio at or below 10. This is called *defensive* sampling ([Hesterberg,
+# each step's ratio at or below 10. This is called *defensive* sampling ([Hesterberg,
 # 1995](bibliography.md#hesterberg1995)).
 
 
@@ -237,18 +242,20 @@ ax.legend(loc="upper right")
 figure(
     "10.2",
     f"The variance of PDIS under a design from a pilot, over {n_repeats} pilots of each size.",
-    alt="A falling curve with a band. Small pilots do worse than the target itself, and from "
+    alt="A falling curve with a band. The smallest pilots often do worse than the target, and from "
     "about a hundred episodes the curve is near the best possible.",
 )
 record(median_variance_by_pilot=piloted.median(), show=False)
 
 # %% [markdown]
-# A tiny pilot can do harm: it has seen no breakdown in some shift, and steers away from overdrive
-# there. A hundred episodes get most of the gain.
+# A tiny pilot can do harm. If overdrive happened to go well in some shift, it looks safe there, and
+# the design may take it even less often than the target does. A breakdown then carries a large
+# weight. Twenty episodes usually get most of the gain, and a hundred nearly all of it.
 #
 # Those variances were computed. Let us also run the whole procedure, and charge it for its pilot.
 # Each strategy gets the same total number of episodes, and the pilot's are spent on the design
 # alone. The design was made for PDIS, so we also try the other obvious estimator, the fitted model.
+# The table shows root mean squared errors. Halving one takes four times the episodes.
 
 
 # %% tags=["hide-input"]
@@ -289,10 +296,10 @@ claim(
 )
 
 # %% [markdown]
-# For PDIS the design wins clearly. But read the second column. With five Markov states the model is
-# better still, and it likes the uniform log best, since it needs many rows of overdrive and has no
-# ratios to multiply. A design belongs to an estimator. Decide how you will analyze the data before
-# you collect them.
+# For PDIS the design wins clearly. But read the second column. With five Markov states the model
+# beats PDIS on each kind of log. And it does best on the uniform one, since it needs many rows of
+# overdrive and has no ratios to multiply. A design belongs to an estimator. Decide how you will
+# analyze the data before you collect them.
 
 # %% [markdown]
 # ## Where to sample, with linear features
@@ -302,9 +309,9 @@ claim(
 #
 # Recall from (9.2) that a regression on $N$ samples with unit noise predicts at $\phi$ with the
 # variance $\phi^\top \Lambda^{-1} \phi \,/ N$. The numerator is called the **leverage** of $\phi$.
-# A *design* gives each candidate $i$ a share $\mu_i$ of the samples, and so sets
-# $\Lambda = \sum_i \mu_i\, \phi_i \phi_i^\top$. We want the design whose *largest* leverage is
-# least. Under any design the mean leverage is
+# A *design* gives each candidate $i$, with its $d$ features $\phi_i$, a share $\mu_i$ of the
+# samples, and so sets $\Lambda = \sum_i \mu_i\, \phi_i \phi_i^\top$. We want the design whose
+# *largest* leverage is least. Under any design the mean leverage is
 #
 # $$
 # \sum_i \mu_i\, \phi_i^\top \Lambda^{-1} \phi_i = \operatorname{tr}(\Lambda^{-1} \Lambda) = d ,
@@ -315,7 +322,7 @@ claim(
 # that some design attains $d$, however many candidates there are. To find it, give more to whatever
 # is predicted badly: multiply each share by its leverage over $d$, and repeat.
 #
-# Suppose that the response to a dose is a cubic, and that we may give any of 41 doses.
+# Suppose that the response to a dose is a cubic, so $d = 4$, and that we may give any of 41 doses.
 
 # %%
 doses = torch.linspace(-1, 1, 41, dtype=torch.float64, device=device)
@@ -357,8 +364,8 @@ figure(
 
 # %% [markdown]
 # The habit of giving moderate doses is excellent in the middle and nearly blind at the ends. The
-# optimal design uses only four places, the two extremes among them, and is nowhere worse than $d$.
-# We check the promise by fitting pure noise, many times over.
+# optimal design puts nearly everything on four doses, the two extremes among them, and is nowhere
+# worse than $d$. We check the promise by fitting pure noise, many times over.
 
 
 # %% tags=["hide-input"]
@@ -385,8 +392,9 @@ claim(
 
 # %% [markdown]
 # If no feature vector has a leverage above $d$, then [chapter 9](09_sample_complexity.ipynb)'s
-# shift coefficient is at most $d$, for *every* policy. That is the best that one data set can
-# promise to all policies at once.
+# shift coefficient is at most $d$, for *every* policy. The reason is Cauchy–Schwarz: for any error
+# $x$, $(x^\top \phi)^2$ is at most $x^\top \Lambda x$ times the leverage of $\phi$. That is the
+# best that one data set can promise to all policies at once.
 #
 # > **Common mistake.** It does not follow that a good design makes evaluation easy. The bound is
 # > $d$ for *each level*, and the levels multiply. The data of the hard instance are already an
@@ -412,7 +420,7 @@ record(largest_leverage=linear.leverage(every_pair, hard.population()[0].covaria
 # n = (2 \times 1.96\, \hat\sigma / w)^2 . \tag{10.4}
 # $$
 #
-# This aims *at* the width, so it misses at least as often as it hits. The pilot's variance is only
+# This aims *at* the width, so it misses about half the time, or more. The pilot's variance is only
 # an estimate, and so is the one that the new log will report. How unsure is a variance? That
 # depends on the tails. If the episodes' terms have the kurtosis $k$, their fourth central moment
 # over the squared variance, then the logarithm of a variance from $n$ episodes has a variance of
@@ -426,9 +434,10 @@ record(largest_leverage=linear.leverage(every_pair, hard.population()[0].covaria
 # The 1.645 is the normal's 95% point, and aims to succeed 95 times in 100. The two extras are for
 # our bootstrap intervals. They are a little random themselves: between two bootstraps of one log,
 # we measured a standard deviation of 0.06 in the logarithm of the squared width. And they are wider
-# when the terms are skewed. The first-order correction of a quantile $z$ for skew (the
-# Cornish–Fisher expansion) has the factor $(2z^2 + 1)/(6z)$, which is 0.74 at 1.96, and the
-# skewness is at most $\sqrt{k - 1}$.
+# when the terms are skewed. To first order (the Cornish–Fisher expansion), one end moves out from
+# its quantile $z$ by the fraction $(2z^2 + 1)/(6z)$, times the skewness over $\sqrt n$. The squared
+# width grows by the same fraction. The factor is 0.74 at $z = 1.96$, and the skewness is at most
+# $\sqrt{k - 1}$.
 
 # %%
 behavior, width = ope.design_behavior(machine, target, gamma=1.0), 0.6
@@ -452,10 +461,10 @@ if n_pilot < min(n, 1000):  # a larger pilot is resampled in blocks, or is enoug
     )
 
 # %% [markdown]
-# A plan passes on any doubt about its pilot, and a designed log often raises one: its heaviest
-# weights met only dull rewards. In an ordinary log that is luck, and the interval is too narrow.
-# Here we arranged it, by seldom taking the actions that matter least, but the rows cannot show
-# which it was. The experiment below counts how often these intervals hold the truth.
+# A plan passes on any doubt about its pilot, and at the default seed there is one: the heaviest
+# weights met only dull rewards. In an ordinary log that may be luck, and then the interval is too
+# narrow. Here we arranged it, by seldom taking the actions that matter least, but the rows cannot
+# show which it was. The experiment below counts how often these intervals hold the truth.
 #
 # A plan is a prediction, so we can test it. Draw a pilot, make the plan, collect that many fresh
 # episodes, and measure the interval. Then do it all again, with and without the margin.
@@ -519,8 +528,10 @@ claim(
 )
 
 # %% [markdown]
-# The margin is the price of a small pilot, and a larger one lowers it. No margin helps with an
-# outcome that the pilot never saw (exercise 10.5).
+# The textbook size often gives too wide an interval. With the margin it seldom does, for about a
+# third more episodes. Either way the intervals hold the truth about as often as they should, so the
+# doubt was unfounded here. The margin is mostly the price of a small pilot, and a larger one lowers
+# it. No margin helps with an outcome that the pilot never saw (exercise 10.5).
 
 # %% [markdown]
 # ## Choosing a policy from the log
@@ -533,13 +544,15 @@ claim(
 #
 # - **Rank correlation** is the correlation between the candidates' estimated ranks and their true
 #   ones: 1 for the right order, 0 for a random one.
-# - **Regret** is the true value of the best candidate, minus that of the one picked.
+# - **Regret** is the true value of the best candidate, minus that of the one picked. We divide it
+#   by the *blind* regret, that of a pick at random: 0 is perfect, and 1 is no better than chance.
 #
 # ### Few states
 #
 # We start where all our estimators apply and the truth is exact: a random MDP with twenty states,
-# four actions and up to six steps. On one small log we train the four learners that take discrete
-# actions, with different settings, and stop each both early and late.
+# four actions and up to six steps. On one small log we train four learners, two of them with two
+# settings, and stop each run both early and late. That makes twelve candidates. Each always takes
+# its most probable action.
 
 # %% tags=["nbval-ignore-output"]
 gamma = 0.95
@@ -564,7 +577,9 @@ record(logged=logged_value, worst=values.min(), best=values.max(), digits=3, tol
 
 # %% [markdown]
 # Each estimator now values every candidate on a *fresh* log, which played no part in the training.
-# We repeat this with several logs.
+# It is larger than the training log, which is generous. We repeat this with several logs. The MDP
+# and the candidates stay the same, so the standard errors cover only the luck of these logs. DM is
+# the direct method, here the fitted model.
 
 # %% tags=["hide-input"]
 ranking_rng = np.random.default_rng([seed, 1])
@@ -598,7 +613,7 @@ estimates = torch.as_tensor(np.stack(tables), device=device).mT  # [logs, estima
 
 fig, axes = plt.subplots(1, 3, figsize=(9, 3.6), sharex=True, sharey=True)
 ends = np.array([values.min().item() - 0.3, values.max().item() + 0.3])
-nudges = np.linspace(-0.02, 0.02, len(candidates))  # so that equal candidates both show
+nudges = [{"bc": 0.0, "iql": -0.02}.get(name, 0.02) for name in names]  # so that ties show
 for ax, method in zip(axes, ("pdis", "wdr", "dm"), strict=True):
     ax.plot(ends, ends, "k--", lw=1)
     found = estimates[:, methods.index(method)].T.cpu()
@@ -613,7 +628,7 @@ fig.legend(by_label.values(), by_label.keys(), loc="outside lower center", ncols
 figure(
     "10.5",
     f"Twelve candidates, each valued on {n_logs} logs. Estimates beyond the axis are drawn at "
-    "its edge.",
+    "its edge. Learners are shifted a little sideways, so that ties show.",
     alt="Three scatter plots of estimate against true value. PDIS is spread widely, WDR less "
     "so, and the direct method lies close to the diagonal.",
 )
@@ -653,14 +668,16 @@ claim(
 )
 
 # %% [markdown]
-# Choosing from the log works, and the estimator matters. A trained policy is deterministic, so only
-# about one logged episode in $4^t$ follows it for $t$ steps. Whole-episode weights are left with
-# almost nothing, and PDIS can leave the chart.
+# Choosing from the log can work, but the estimator matters. Each candidate is deterministic, so
+# only about one logged episode in $4^t$ follows it for $t$ steps. Whole-episode weights are left
+# with almost nothing, and PDIS can leave the chart.
 #
 # IS can even do *worse* than chance. An episode that does not follow a candidate counts as zero,
-# and the returns here are positive. So in a typical log IS is highest for the candidates that most
-# episodes follow, which are those most like the logger. The last line of the output shows whether
-# those are good ones.
+# and the returns here are positive. Rare, huge weights make up for the zeros on average, but a
+# typical log holds too few of them. So IS usually falls short, and least for the candidates most
+# like the logger, which more episodes follow. The output also gives the rank correlation between
+# that likeness and the true value. At the default seed it is negative, so IS favors the poor
+# candidates.
 #
 # The model, like [chapter 3](03_marginalized_importance_sampling.ipynb)'s forward equation, uses
 # every row for every candidate. Remember, though, that this task is their home ground. Without a
@@ -668,10 +685,11 @@ claim(
 #
 # ### Deep policies
 #
-# Most of our learners need continuous actions, so here is a task for eight of them. A level $x$
-# should be held at zero for four steps. The action pushes it, at a cost, and large pushes
+# Many of our learners need continuous actions, so here is such a task, and eight learners. A level
+# $x$ should be held at zero for four steps. The action pushes it, at a cost, and large pushes
 # overshoot. The log comes from a timid, noisy controller. Importance weights need a density, so we
-# deploy each candidate with a little noise of its own.
+# deploy each candidate with a little noise of its own. The direct method is now FQE with a network,
+# and the true return is the mean of a large simulation.
 
 # %% tags=["hide-input"]
 control_rng = np.random.default_rng([seed, 2])
@@ -743,18 +761,20 @@ figure(
 )
 
 # %% [markdown]
-# With four steps and a noisy logger the weights stay moderate, and every estimator is useful, so
-# this task cannot tell them apart. Their errors tend to fall on one side, since all candidates
-# share the log's luck, and a shared error does not change the order. The leaders lie too close
-# together to be sure of, but for that very reason a wrong pick among them costs little. This is one
-# log and one short run of each learner. It is no league table, and another `seed` reshuffles it.
-# Over a thousand steps, as on the cheetah, no weights would survive, and only FQE would be left.
+# With four steps and a noisy logger the weights stay moderate, and at the default seed every
+# estimator ranks well, so this task cannot tell them apart. Their errors tend to fall on one side,
+# since all candidates share the log's luck, and a shared error does not change the order. The
+# leaders lie too close together to be sure of, but for that very reason a wrong pick among them
+# costs little. This is one log and one short run of each learner. It is no league table, and
+# another `seed` may reshuffle it. Over a thousand steps, as on the cheetah, no weights would
+# survive, and only FQE would be left.
 #
 # ### The winner's curse
 #
 # One trap remains. Even if every estimate is unbiased, the *largest* is not: the winner is partly
-# chosen for its luck. This is the **winner's curse**. In this Graph task each move is a coin toss
-# whatever we do, so every policy is worth exactly zero. We pick the best of twenty anyway.
+# chosen for its luck. This is the **winner's curse**. In this version of [chapter
+# 2](02_off_policy_evaluation.ipynb)'s Graph task, each move is a coin toss whatever we do, so every
+# policy is worth exactly zero. We pick the best of twenty anyway.
 
 # %%
 coin = tasks.graph(4, behavior=0.5, slip=0.5).to(device)
@@ -817,12 +837,18 @@ claim(
 #
 # These results are *stored*, from `make long-runs`. Every learner has the library's defaults,
 # safeguards included, with one setting for all six logs. The score is the *last* policy's, since
-# picking the best checkpoint would be peeking. The logs are a tenth the size of D4RL's, the
-# networks are 64 × 64, and there are 20,000 updates where papers take a million.
+# picking the best checkpoint would be peeking. But we did peek once: the defaults were chosen in
+# the simulator, on the HalfCheetah and Hopper logs, at another seed. Only Walker2d is a fresh test.
+#
+# Each log has about 100,000 rows, where D4RL's medium logs have a million. The networks are 64 ×
+# 64, and there are 20,000 updates where papers take a million. A learner is shown only if it has
+# run on all six logs, and the table gives the fewest seeds that it has on any.
 
 # %% tags=["hide-input"]
 runs = benchmark_runs().fillna({"score": 0})
-overall = runs.groupby(["algorithm", "log"]).score.mean().groupby("algorithm").mean()
+runs = runs[runs.groupby("algorithm").log.transform("nunique") == runs.log.nunique()]
+by_log = runs.groupby(["algorithm", "log"]).score
+overall, seeds = by_log.mean().groupby("algorithm").mean(), by_log.size().groupby("algorithm").min()
 order = overall.sort_values(ascending=False).index
 
 fig, axes = plt.subplots(2, 3, figsize=(9.6, 7), sharey=True)
@@ -837,28 +863,33 @@ axes[0, 0].set_yticks(range(len(order)), map(plots.label, order))
 axes[0, 0].invert_yaxis()
 figure(
     "10.7",
-    "The benchmark, with a mark for each seed and the best mean at the top. A cross is a run "
-    "whose critic diverged, and the dashed line is the log's own score.",
+    "The benchmark, with a mark for each seed and the best mean at the top. Each panel has its "
+    "own scale, and the dashed line is the log's own score. A run that diverged or failed would "
+    "be a cross.",
     alt="Six panels of scores by learner. On the medium logs most learners lie near the log's "
-    "own score, and SAC and MBPO far below. On the replay logs most lie well above it, "
-    "with wide gaps between seeds.",
+    "own score, and SAC and MBPO far below. On the replay logs many lie well above it, "
+    "and some have wide gaps between seeds.",
 )
 
 published = {"bc": 1.0, "filtered_bc": 1.3, "td3bc": 1.6, "rebrac": 2.0, "iql": 1.7, "awac": 1.7}
 published |= {"cql": 1.6, "mopo": 1.9, "combo": 2.0}
-board = {"mean score": overall, "times cloning": overall / overall["bc"], "published": published}
+board = {"seeds": seeds, "mean score": overall, "times cloning": overall / overall["bc"]}
+board["published"] = pd.Series(published).reindex(order)
 record(leaderboard=pd.DataFrame(board).loc[order].rename(index=plots.label), digits=3)
 
 # %% [markdown]
 # The last column is the same multiple of cloning on D4RL's own six logs, from [Tarasov et al.
 # (2022)](bibliography.md#tarasov2022) and, for the model-based learners, from the OfflineRL-Kit
-# library. Those runs often have a setting for each log.
+# library. Those runs often have a setting for each log. Compare with care: their cloning scores 41,
+# about twice ours, so an equal multiple is a far lower score. Even in multiples, MOPO and COMBO
+# fall well short of their published results.
 #
-# Three things stand out. SAC and MBPO, which have no defense against shift, are at the bottom. Most
-# of the gain over cloning is on the replay logs, where a clone averages early flailing with late
-# skill, and cloning only the best tenth gets much of that gain too. And the seeds of one learner
-# can lie as far apart as the learners do. Three seeds can show that a learner fails. They can
-# seldom show which one is best.
+# Three things stand out. SAC and MBPO, which neither constrain the policy nor penalize its value,
+# are at the bottom. Most of the gain over cloning is on the replay logs. There a clone averages
+# early flailing with late skill, and the cloned cheetah may not move at all. Cloning only the best
+# tenth gets much of that gain too. And the seeds of one learner can lie as far apart as the
+# learners do. So a row with one seed is only a hint. Even three seeds, which can show that a
+# learner fails, can seldom show which one is best.
 
 # %% [markdown]
 # ## Open problems
@@ -896,8 +927,8 @@ record(leaderboard=pd.DataFrame(board).loc[order].rename(index=plots.label), dig
 # - To fit linear features everywhere, make the largest leverage equal $d$. That bounds the shift at
 #   each level, and does not lift the lower bound.
 # - Plan the size from a pilot, with a margin for the pilot's own error.
-# - Choosing needs only the order, and is easier than valuing. Train, choose and report on separate
-#   episodes.
+# - Choosing needs only the order, so an error that all candidates share does no harm. Train, choose
+#   and report on separate episodes.
 #
 # The next chapter puts these tools to work on a log of your own.
 
@@ -1041,8 +1072,8 @@ with solution():
 #
 # About one such pilot in six has no breakdown. Its returns look tame and its kurtosis ordinary, so
 # it asks for a small fraction of what is needed. Only knowing what can happen would have warned us.
-# The other pilots rest on one or two breakdowns, and their margin makes them ask for far too much.
-# (A rare pilot has no overdrive at all, and the library refuses to plan from it.)
+# The other pilots rest on a few breakdowns at most, and their margin typically makes them ask for
+# far too much. (A rare pilot has no overdrive at all, and the library refuses to plan from it.)
 #
 # </details>
 
@@ -1076,8 +1107,9 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# A cubic passes through any four points, so under the optimal design the fit looks all but perfect,
-# however wrong it is in between. Keep some samples away from the optimum, to test the model.
+# The uniform one. A cubic passes through any four points, so under the optimal design the fit looks
+# all but perfect, however wrong it is in between. Keep some samples away from the optimum, to test
+# the model.
 #
 # </details>
 
