@@ -46,7 +46,18 @@ import pandas as pd
 import torch
 
 from orlbook import learners, mdp, plots, policies, shift, tasks
-from orlbook.book import agree, check, claim, conclude, figure, long_runs, record, setup, solution
+from orlbook.book import (
+    agree,
+    benchmark_scores,
+    check,
+    claim,
+    conclude,
+    figure,
+    long_runs,
+    record,
+    setup,
+    solution,
+)
 from orlbook.fitting import MLP, Objective, Trainer
 from orlbook.tasks import control
 
@@ -638,9 +649,8 @@ claim("From the expert's, the same code loses over 500", gain["narrow"], below=-
 # We also scale it down a long way. By default there is one seed, networks of 64 × 64, and 5,000
 # updates, where the paper has hundreds of thousands. To let errors build up in so short a run, the
 # target network moves a tenth of the way at each update, where 0.005 is usual. The `paper` preset
-# has the usual sizes. We do not run SAC online at our settings, so the cheetah alone cannot show
-# that the fixed log is to blame and not the settings. The pendulum is the cleaner test, since there
-# only the log changed.
+# has the usual sizes. Such hasty settings might ruin SAC with any data, so afterwards we will run
+# it online as a control.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 cheetah, gamma = "HalfCheetah-v5", 0.99
@@ -680,11 +690,15 @@ def true_return(policy):
     return control.rollout(cheetah, policy, 1, np.random.default_rng(seed)).returns().mean()
 
 
-def train_sac(log, **entropy):
+def new_sac(log, **entropy):
     sizes = {"hidden_sizes": hidden_sizes, "batch_size": batch_size, "n_seeds": n_seeds}
     rates = {"learning_rate": learning_rate, "polyak": polyak, "gamma": gamma, "layer_norm": False}
-    run = learners.Run("sac", log, seed=seed, device=device, **sizes, **rates, **entropy)
-    return run.train(steps, report_every=steps // (10 if full_size else 2), score=true_return)
+    return learners.Run("sac", log, seed=seed, device=device, **sizes, **rates, **entropy)
+
+
+def train_sac(log, **entropy):
+    every = steps // (10 if full_size else 2)
+    return new_sac(log, **entropy).train(steps, report_every=every, score=true_return)
 
 
 no_bonus = {"entropy_in_backup": False, "learn_entropy_weight": False}
@@ -768,6 +782,50 @@ record(last_beta=with_bonus.entropy_weight.iloc[-1], show=False, tolerance=5)
 # them apart. Neither makes $Q$ right. An absurd $Q$ proves that something is wrong, but a plausible
 # one proves nothing.
 #
+# ### The control: let it act
+#
+# Is the fixed log to blame, or our hasty settings? Take the SAC of the solid runs, change no
+# setting, and let it add one step of its own experience to its log for each update. It starts from
+# a single episode of random actions.
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+own_rng, burst = np.random.default_rng(seed), max(steps // 50, 1)
+first = control.rollout(cheetah, control.logging_policy(cheetah, "random"), 1, own_rng, sample=True)
+online = learners.fine_tune(
+    new_sac(first, **no_bonus), cheetah, steps, own_rng, round_length=burst, report_every=5 * burst
+)
+
+believed = online.groupby("step").q_policy.median()
+offline = curves[f"{max(data_sizes):,} rows"].groupby("step").q_policy.median()
+fig, ax = plt.subplots(figsize=(6, 3.2))
+ax.plot(offline, color=plots.color("sac"), label="offline, on the largest log")
+ax.plot(believed, color="C0", label="online")
+ax.axhline(ceiling, color="k", ls=":", label="ceiling on any true value")
+ax.set(xlabel="updates", ylabel="$Q$ of its own actions", ylim=(-200, 1.5 * ceiling))
+ax.legend(loc="center right")
+figure(
+    "4.7",
+    "The same SAC, with and without feedback from the world. The offline curve leaves the figure.",
+    alt="Both critics' values rise at first. The offline one passes the ceiling and leaves the "
+    "figure. The online one peaks far below the ceiling, and comes down again.",
+)
+claim(
+    "Online, with the same settings, Q stays under the ceiling throughout",
+    believed.abs().max() / ceiling,
+    below=1,
+    needs_full_size=True,
+)
+
+# %% [markdown]
+# The online critic overestimates too, at first: it believes in hundreds, while the robot can barely
+# move. But the actor now *tries* the actions that the critic overrates. Their poor results enter
+# the log, and the values come down. This **corrective feedback** is what an offline learner lacks.
+# Five thousand steps are far too few to learn to run, so the control shows only that these settings
+# do not diverge by themselves. The online SAC that wrote the logs of the benchmark below needed
+# about twenty times as many, with larger networks and LayerNorm.
+#
+# ### Other logs
+#
 # What happens on other logs? These results are *stored*, from 20,000 updates on 100,000 rows, with
 # a slower target network. They set cloning (`bc`) beside SAC, which has the tuned bonus, as in the
 # dashed run, and no LayerNorm. The `medium` log is a slower runner's. The `mixed` one is half
@@ -787,6 +845,19 @@ record(stored_long_runs=long_runs(["bc", "sac"]))
 # could. And SAC still overestimates there. A return of 1,000 over 1,000 steps is worth about 100
 # with the discount, and its critic says seven times that. (The comparison is rough, since `q`
 # starts from logged states, some of them at speed, and includes the bonus.)
+#
+# Does LayerNorm rescue SAC? Here are the stored scores of our main benchmark, where it is on. Each
+# of three robots has two logs from an online SAC: the episodes of a half-trained policy (*medium*),
+# and all that it met while it learned (*replay*). A score of 0 is a random policy's and 100 an
+# expert's. Each is a mean over three seeds, and [chapter 10](10_collecting_data.ipynb) shows them
+# all.
+
+# %% tags=["hide-input"]
+record(benchmark=benchmark_scores(["bc", "sac"]), digits=3)
+
+# %% [markdown]
+# It does not. LayerNorm reins in the critic's values, but cannot tell it which unseen actions are
+# good, and SAC stays far below the medium logs.
 #
 # What matters is whether the log can contradict the critic where the actor goes. That suggests two
 # remedies, and they are the next two chapters. Keep the *actor* near the logged actions ([chapter

@@ -44,7 +44,18 @@ import pandas as pd
 import torch
 
 from orlbook import learners, plots, policies, shift
-from orlbook.book import agree, check, claim, conclude, figure, long_runs, record, setup, solution
+from orlbook.book import (
+    agree,
+    benchmark_scores,
+    check,
+    claim,
+    conclude,
+    figure,
+    long_runs,
+    record,
+    setup,
+    solution,
+)
 from orlbook.tasks import control
 
 device = setup("05_policy_constraints", globals())
@@ -721,8 +732,19 @@ record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"])
 # their advantage can pick out the runners, in some seeds and not in others. Look at those intervals
 # before you rank anything.
 #
-# These two failures are why the library has its safeguards. [Chapter 10](10_collecting_data.ipynb)
-# shows the same learners with them, on six logs.
+# These two failures are why the library has its safeguards. Here are the stored scores with them,
+# at the library's defaults, on the six logs of chapter 4's benchmark. Each is a mean of three
+# seeds.
+
+# %% tags=["hide-input"]
+kept = ["bc", "filtered_bc", "bcq", "bear", "abm", "awac", "iql", "td3bc", "rebrac"]
+record(benchmark=benchmark_scores(kept), digits=3)
+
+# %% [markdown]
+# On the medium logs of the cheetah and the hopper there is little to gain: one policy wrote each,
+# and cloning is already about as good as it. The replay logs hold good and bad behavior, and there
+# most learners go far beyond cloning. So does cloning only the best episodes, which needs no
+# critic. That is the baseline to beat. [Chapter 10](10_collecting_data.ipynb) shows each seed.
 
 # %% [markdown]
 # ## Offline first, then online

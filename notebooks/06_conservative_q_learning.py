@@ -50,6 +50,7 @@ import torch
 from orlbook import learners, mdp, plots, shift, tasks
 from orlbook.book import (
     agree,
+    benchmark_scores,
     check,
     claim,
     conclude,
@@ -448,16 +449,20 @@ figure(
     f"Greedy CQL(H) on ICU-Sepsis, with a line for each log of {n_stays:,} stays. The promise "
     "is the counted model's, without the penalty. Mind the two scales.",
     alt="The promised survival falls from near certainty towards the clinicians' as alpha "
-    "grows. The achieved survival stays within about a point of theirs.",
+    "grows. The achieved survival peaks at alpha 0.1, under two points above theirs.",
 )
-record(sepsis=sum(dials) / len(dials), show=False, tolerance=0.01)  # ties can fall either way
+dial = sum(dials) / len(dials)
+record(sepsis=dial, show=False, tolerance=0.01)  # ties can fall either way
+gain = dial.achieved[[1e-2, 0.1]].mean() - dial.achieved[[1e-4, 1.0]].max()
+claim("On ICU-Sepsis, middling weights beat both ends of the dial", gain, above=0, **full)
 
 # %% [markdown]
 # On the left of each panel the learner picks whichever action happened to be followed by recovery,
 # and the log promises a near-certain cure. Almost none of that is real. As $\alpha$ grows, the
-# promise comes down to earth. The true survival hardly moves: any gain in between is about a point
-# at most, and it differs from log to log. Here the penalty buys honesty more than it buys a better
-# policy. Remember that this model is a benchmark, in which no dose is disastrous; it is not
+# promise comes down to earth. The true survival moves far less. At the default seed it peaks in
+# between in all three logs, about a point above Q-learning and under two above the clinicians. Even
+# there the log promises five times the real gain. Here the penalty buys honesty more than it buys a
+# better policy. Remember that this model is a benchmark, in which no dose is disastrous; it is not
 # clinical evidence.
 #
 # With a network in place of the table, the loss is the same. Here is the whole algorithm, on the
@@ -498,8 +503,7 @@ def the_librarys(weight):
     small = {"hidden_sizes": [32], "batch_size": 32, "n_seeds": 3, "seed": seed, "device": device}
     run = learners.Run("cql", walks, alpha=weight, **small)
     run.train(discrete_steps)
-    every_state = torch.arange(48, device=device)
-    return [policy.probs(every_state).to(device) for policy in run.policies()]
+    return [torch.eye(4, device=device)[policy.act(np.arange(48))] for policy in run.policies()]
 
 
 torch.manual_seed(seed)
@@ -699,6 +703,17 @@ record(stored_long_runs=long_runs(["bc", "sac", "cql"]))
 # is no lower bound on what the policy earns from the start. The penalty pulls towards *all* the
 # logged actions, half of which are random, and here plain SAC does better. We tried only one
 # $\alpha$, so this shows that CQL can fail, and not that it must.
+#
+# With LayerNorm and the weak cloning term, at the library's defaults, it does better. These are the
+# stored scores on the six logs of chapter 4's benchmark, each a mean of three seeds.
+
+# %% tags=["hide-input"]
+record(benchmark=benchmark_scores(["bc", "filtered_bc", "cql"]), digits=3)
+
+# %% [markdown]
+# CQL is about level with cloning on the medium logs, and far ahead on the replay logs of the
+# cheetah and the hopper. But so is cloning the best episodes. With small networks and short runs,
+# we cannot show that the critic adds anything to that.
 
 # %% [markdown]
 # ## Summary

@@ -49,6 +49,7 @@ import orlbook
 from orlbook import learners, mdp, model_based, plots, policies, shift, tasks
 from orlbook.book import (
     agree,
+    benchmark_scores,
     check,
     claim,
     conclude,
@@ -985,10 +986,21 @@ for name in recipes if cheetah_steps else ():
 # %% [markdown]
 # None of the three comes up to the logged runner. It is tempting to blame the model, but look at
 # `q` first. On the medium log the critics of MBPO and MOPO are in the tens of millions, as that of
-# SAC is with no model at all. They have diverged, and no ensemble would have saved them. [Chapter
-# 10](10_collecting_data.ipynb) shows the same small models under critics with LayerNorm, and there
-# they pass the cheetah's replay log. So diagnose in order: the critic's values, then the model's
-# calibration and drift, and only then the amount of pessimism.
+# SAC is with no model at all. They have diverged, and no ensemble would have saved them. Here are
+# the same small models at the library's defaults, which give the critics LayerNorm, and the
+# pessimistic learners a weak cloning term. These are the stored scores on the six logs of chapter
+# 4's benchmark, each a mean of three seeds.
+
+# %% tags=["hide-input"]
+record(benchmark=benchmark_scores(["bc", "iql", "mbpo", "mopo", "morel", "combo"]), digits=3)
+
+# %% [markdown]
+# Now they pass the cheetah's replay log, where the data are broad and the robot cannot fall. On the
+# medium logs MBPO fails as SAC did, and pessimism brings the others back to about the level of
+# cloning. On the replay logs of the hopper and the walker, MOPO and MOReL do *worse* than cloning.
+# These robots' episodes end when they fall, and our small models predict falls badly: in the
+# hopper's model, a policy that really lasts 300 steps lasts 120. So diagnose in order: the critic's
+# values, then the model's calibration and drift, and only then the amount of pessimism.
 
 # %% [markdown]
 # ## What is still hard

@@ -41,6 +41,14 @@ def test_the_interval_of_a_long_run_is_students(tmp_path, monkeypatch):
         long_runs(["iqll"])
 
 
+def test_a_failed_run_counts_as_zero_in_the_benchmarks_means(monkeypatch):
+    runs = {"algorithm": ["iql", "iql", "bc"], "score": [30, None, 8], "logged_score": 9}
+    runs = pd.DataFrame(runs | {"log": "HalfCheetah-v5/sac-medium-replay"})
+    monkeypatch.setattr(_long_runs, "benchmark_runs", lambda: runs)
+    scores = _long_runs.benchmark_scores(["iql", "bc"])
+    assert scores.to_dict() == {"Cheetah replay": {"iql": 15, "bc": 8, "the log": 9}}
+
+
 def test_the_stored_long_runs_are_those_of_todays_sweep_on_shared_logs():
     sweep = read_sweep(BOOK / "params/sweeps/half_cheetah.yaml", BOOK, [], {})
     manifest = json.loads((BOOK / LONG_RUNS / "manifest.json").read_text())

@@ -19,7 +19,7 @@ from orlbook.book._kernel import kernel_threads as kernel_threads
 from orlbook.book._layout import SUMMARIES as SUMMARIES
 from orlbook.book._ledger import Ledger as Ledger
 from orlbook.book._local import run_here as run_here
-from orlbook.book._long_runs import benchmark_runs, long_runs
+from orlbook.book._long_runs import benchmark_runs, benchmark_scores, long_runs
 from orlbook.book._outputs import claims_of as claims_of
 from orlbook.book._parameters import declared as declared, resolve as resolve
 from orlbook.book._provenance import revision as revision
@@ -32,6 +32,7 @@ from orlbook.book._sweeps import is_sweep as is_sweep, read_sweep as read_sweep
 __all__ = [
     "agree",
     "benchmark_runs",
+    "benchmark_scores",
     "check",
     "claim",
     "conclude",

@@ -26,10 +26,7 @@ def long_runs(algorithms: Sequence[str] | None = None) -> pd.DataFrame:
     from scipy import special
 
     rows = pd.read_csv(find_book() / LONG_RUNS / "results.csv")
-    known = list(rows.algorithm.unique())
-    for name in {*(algorithms or ())} - {*known}:
-        raise InputError(f"there is no stored run of {name!r}. {suggest(name, known)}")
-    rows = rows[rows.algorithm.isin(algorithms or known)]
+    rows = _only(rows, algorithms)
 
     def runs_of(result: str) -> "pd.api.typing.SeriesGroupBy":
         chosen = rows[rows.name.str.startswith(result)]
@@ -50,3 +47,25 @@ def benchmark_runs() -> pd.DataFrame:
     """
     columns = ["log", "algorithm", "seed", "status", "score", "logged_score"]
     return pd.read_csv(shipped_book() / "benchmarks/returns/results.csv")[columns]
+
+
+def benchmark_scores(algorithms: Sequence[str]) -> pd.DataFrame:
+    """Those learners' mean scores in `benchmark_runs`, with a column for each log.
+
+    A failed run scores 0. The last row is the logs' own scores.
+
+    Raises:
+        InputError: There is no stored run of one of `algorithms`.
+    """
+    runs = _only(benchmark_runs(), algorithms).fillna({"score": 0})
+    runs["log"] = runs.log.str.replace("-v5/sac-", " ").str.replace("medium-", "")
+    scores = runs.pivot_table("score", "algorithm", "log").loc[list(algorithms)]
+    scores.loc["the log"] = runs.groupby("log").logged_score.mean()
+    return scores.rename(columns=lambda name: name.removeprefix("Half")).rename_axis(columns=None)
+
+
+def _only(rows: pd.DataFrame, algorithms: Sequence[str] | None) -> pd.DataFrame:
+    known = list(rows.algorithm.unique())
+    for name in {*(algorithms or ())} - {*known}:
+        raise InputError(f"there is no stored run of {name!r}. {suggest(name, known)}")
+    return rows[rows.algorithm.isin(algorithms or known)]
