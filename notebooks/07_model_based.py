@@ -156,15 +156,15 @@ claim(
 )
 
 # %% [markdown]
-# About the logged policy the model is nearly honest, or on tiny logs too gloomy. About its own
-# favorite it is neither, because the favorite was *chosen* for looking good. A planner is a search
-# for high $\hat J$, and it cannot tell a real opportunity from an error in its favor. This is
-# [chapter 4](04_distribution_shift.ipynb)'s problem over again, with the model in the place of the
-# critic.
+# About the logged policy the model is nearly honest. About its own favorite it is not, because the
+# favorite was *chosen* for looking good. A planner is a search for high $\hat J$, and it cannot
+# tell a real opportunity from an error in its favor. This is the problem of [chapter
+# 4](04_distribution_shift.ipynb) over again, with the model in the place of the critic.
 #
 # The dashed curve makes another guess that sounds as harmless: an action which was never seen
 # changes nothing. Now the planner goes to the best state and "stays" there by an untried action.
-# What a model says where it has no data matters more than the noise where it has some.
+# On small logs that more than doubles the gap. So what a model says where it has no data is a
+# choice that matters.
 
 # %% [markdown]
 # ## What an error costs
@@ -206,7 +206,7 @@ record(promised=value(model, policy), delivered=value(world, policy), sum_of_sha
 # %% [markdown]
 # We do not know $V$, but all values lie in a range of width $(r_{\max} - r_{\min})/(1-\gamma)$,
 # where $r_{\min}$ is the least reward. So $\Delta$ is at most that width times the total variation
-# between the two rows of transitions. Rewards of either sign make the width
+# between the two rows of transitions. Whatever the rewards' signs, the width is at most
 # $2 r_{\max}/(1-\gamma)$. The world and the model can swap roles in the argument, so with $d$ the
 # *true* occupancy,
 #
@@ -273,15 +273,16 @@ figure(
     "7.2",
     "The terms of the MBPO bound in one world, beside the gap that they bound.",
     alt="On a logarithmic axis the true gap is lowest. The simulation bound is far above it, "
-    "and the compounding term higher still, above the largest gap that is possible.",
+    "and the compounding term higher still. Both exceed the largest gap that is possible.",
 )
 record(bounds=terms.reset_index(drop=True).iloc[::10], show=False)
 agree("Our MBPO bound is the library's", slips, 0)
 
 # %% [markdown]
-# The bound is true, and far too loose to certify anything: it soon exceeds the largest gap that is
-# possible at all. Its worth is in its shape. It says that a model is safe to use if it is accurate
-# *and* the policy stays close, and that the horizon enters squared.
+# The bound is true, and far too loose to certify anything: at the default seed it exceeds the
+# largest possible gap even for the logging policy itself. Its worth is in its shape. It says that a
+# model is safe to use if it is accurate *and* the policy stays close, and that the horizon enters
+# squared.
 #
 # > **Common mistakes.** The first term is often called the model's error, but it holds
 # > $\epsilon_\pi$ too. Even a *perfect* model, with $\gamma = 0.9$, $r_{\max} = 1$ and
@@ -359,8 +360,8 @@ claim("With half of that weight, the model still overestimates", overestimate[0.
 
 # %% [markdown]
 # Only a textbook has the true error for its oracle. Counts can supply one: with probability 0.95,
-# the frequencies of every pair are within about $\sqrt{(S \log 2 + \text{a logarithm}) / 2n}$ of
-# the truth, for $S$ states and $n$ visits.
+# the frequencies of every pair are within a TV of about
+# $\sqrt{(S \log 2 + \text{a logarithm}) / 2n}$ of the truth, for $S$ states and $n$ visits.
 #
 # ### MOReL: fence it off
 #
@@ -437,17 +438,20 @@ agree(
 )
 
 # %% [markdown]
-# In our small random worlds the guarantees nearly always say nothing, and neither does the rigorous
-# oracle from counts. The simulation bound is the best possible all the same, since the fork attains
-# it. The other two pay a further factor of the horizon there, for using the largest error in place
-# of the mean.
+# In our small random worlds the simulation bound usually says nothing, and the other two almost
+# never say anything. The rigorous oracle from counts is little help either: at about three pairs in
+# four it is 1, which no TV can exceed. The simulation bound is the best possible all the same,
+# since the fork attains it. The other two pay a further factor of the horizon there, for using the
+# largest error in place of the mean.
 #
 # ### How much pessimism?
 #
 # A guarantee is one thing and a good policy another. We take logs of 100 rows and turn each
-# method's dial: MOPO's weight, as a share of $2\gamma\, r_{\max}/(1-\gamma)$, and the number of
-# visits that MOReL needs to call a pair known. For MOPO we keep only the shape of the oracle from
-# counts, $u = 1/\sqrt{n + 1}$. A score of 1 is the best possible policy, and 0 is acting at random.
+# method's dial: MOPO's weight, and the number of visits that MOReL needs to call a pair known. The
+# *full weight* is $2\gamma\, r_{\max}/(1-\gamma)$, which meets Proposition 7.2 for rewards of
+# either sign. Ours are never negative, so half of it would do. For MOPO we keep only the shape of
+# the oracle from counts, $u = 1/\sqrt{n + 1}$. A score of 1 is the best possible policy, and 0 is
+# acting at random. The promise is the return in the pessimistic model.
 #
 # The obvious rival is cloning, which takes each state's most common action. Our logging policy is
 # good, which is all that cloning needs, so we also try a logger that acts at random.
@@ -537,11 +541,16 @@ claim(
 )
 
 # %% [markdown]
-# With a good logger, pessimism helps a great deal, and the best that it does is to *become
-# cloning*: a heavy penalty on counts picks the most common action. With a random logger the counts
-# say nothing about quality. There the model earns its keep, and heavy pessimism only throws that
-# away. In both, a few hundredths of the full weight make the promise honest. The full weight is
-# built for the worst case, and its promise is far below the chart.
+# With a good logger, MOPO's penalty helps a great deal, and the best that it does is to *become
+# cloning*: a heavy penalty on counts picks the most common action. MOReL's fence helps less, and
+# hurts when it leaves too few pairs known.
+#
+# With a random logger the counts say nothing about quality. There the plain model is far ahead of
+# cloning. Light pessimism adds next to nothing, and heavy pessimism throws the lead away.
+#
+# With either logger, a little over a hundredth of the full weight makes MOPO's promise honest on
+# average. The full weight is built for the worst case. Its promise is far below the chart, and
+# below the return of any policy, so that lower bound too is vacuous.
 #
 # Those were averages. Here is MOPO's dial on single worlds. In JupyterLab the figure has a slider.
 
@@ -563,8 +572,9 @@ def promise_against_delivery(penalty):
 sliders(promise_against_delivery, penalty=[0, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1])
 figure(
     "7.4",
-    "Promise against delivery, with a dot for each world. On the diagonal the model is honest.",
-    alt="A cloud of dots scattered about the diagonal.",
+    "Promise against delivery with the good logger, at a share of the full weight. Each dot is a "
+    "world. On the diagonal the model is honest.",
+    alt="A cloud of dots along the diagonal, with a few far above it.",
 )
 
 # %% [markdown]
@@ -681,11 +691,12 @@ claim("On the guide's path, the 90% intervals hold over 85%", on_path, above=0.8
 claim("Away from it they hold less: the drop", on_path - off_path, above=0.05, **full)
 
 # %% [markdown]
-# Where it has data the ensemble is honest, even a little modest. Elsewhere it is too sure of
-# itself. And that is for a single step. In a **rollout** the model is fed its own predictions, so
-# each error becomes the next input. We replay the actions of real walks, and measure how far the
-# model drifts from them. The world has a little noise of its own, which adds up too, so even the
-# true dynamics drift. Only the excess over that is the model's fault.
+# Where it has data the ensemble is honest, even a little modest. Over the whole map it is too sure
+# of itself. And that is for a single step. In a **rollout** the model is fed its own predictions,
+# so each error becomes the next input. We replay the actions of real walks, and measure how far the
+# members' mean prediction drifts from them. The world has a little noise of its own, which adds up
+# too, so even the true dynamics, run without that noise, drift from a real walk. Only the excess
+# over that is the model's fault.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 straight = policies.GaussianPolicy(lambda s: 0.5 * (s.new_tensor(causeway.goal) - s), 0.3)
@@ -712,8 +723,8 @@ ax.set_xticks([1, 5, 10, 15, 20])
 figure(
     "7.6",
     "How far the model's rollouts drift from real walks.",
-    alt="On the guide's walks the model's error lies just above that of the true dynamics. On "
-    "walks into the marsh it becomes tens of times larger.",
+    alt="On the guide's walks the model's curve and that of the true dynamics coincide. On "
+    "walks into the marsh the error becomes tens of times larger.",
 )
 record(log10_rollout_error=np.log10(drift), show=False, tolerance=0.6)
 near, far, least = drift.iloc[-1]
@@ -726,13 +737,15 @@ claim(
 claim("Off the path they drift over ten times as far again", far / near, above=10, **full)
 
 # %% [markdown]
-# On the path there is next to no excess. The error that compounds here is the error of leaving the
-# data.
+# On the path we can see no excess. The two curves average over different stretches of the walks, so
+# either may come out a little lower. On walks into the marsh the drift is tens of times larger. The
+# error that compounds here is the error of leaving the data.
 #
 # ### Stand-ins for the oracle
 #
 # MOPO and MOReL need to know where the model is wrong, and the ensemble is all that we have to ask.
-# There are three common ways.
+# There are three common ways. Here $\mu_i$ and $\sigma_i$ are the whole vectors that member $i$
+# predicts.
 #
 # | Measure | Formula | What it sees |
 # |---|---|---|
@@ -751,7 +764,7 @@ for ax, (name, column) in zip(axes, errors.items(), strict=True):
 fig.colorbar(image, ax=axes, shrink=0.8, label="in standard deviations")
 figure(
     "7.7",
-    "The model's true error, and three stand-ins for it. The red line is the edge of the marsh.",
+    "The model's true error, and three stand-ins for it. The line is the edge of the marsh.",
     alt="Four maps. Each is light along the horseshoe of the data and darker away from it. The "
     "true error is also high all over the marsh, which the three measures show only in "
     "part.",
@@ -781,11 +794,13 @@ claim(
 )
 
 # %% [markdown]
-# All three trace the horseshoe of the data. The middle column depends on each measure's scale,
-# which a weight can absorb, and on it the disagreement looks worst. The last column is the fair
-# test: give each a threshold that 99% of the guide's steps stay under, and see how much of the
-# marsh exceeds it. There is little to choose between them. Our MOPO departs from the paper and uses
-# the disagreement, because nothing trains $\sigma$ away from the data, so that its growth there is
+# All three trace the horseshoe of the data, and rank the errors fairly well. But at the default
+# seed the marsh looks safest to them just where the shortcut crosses it. The table's middle column
+# depends on each measure's scale, which a weight can absorb, and on it the disagreement looks
+# worst. The last column is the fair test: give each a threshold that 99% of the guide's steps stay
+# under, and see how much of the marsh exceeds it. At the default seed each flags all of it, so this
+# test finds nothing to choose between them. Our MOPO departs from the paper and uses the
+# disagreement, because nothing trains $\sigma$ away from the data, so that its growth there is
 # luck. This experiment does not show that the choice matters.
 #
 # > **Common mistake.** "The ensemble's spread is an error oracle." Drain the marsh, and the log
@@ -827,20 +842,31 @@ for _ in range(5):
 record(one_rollout=pd.DataFrame(story).map(float).rename_axis("step"), digits=2, tolerance=50)
 
 # %% [markdown]
-# HALT lasts for ever, so a rollout that stops there must pay for all of it at once. The theorem's
-# cost, $r_{\max}$ a step, makes a cliff so tall that a small critic is slow to fit it, and the
-# policy dawdles. We take about half of that, which still makes halting worse than following the
-# guide.
+# As the walker leaves the data, $u$ grows. MBPO takes no notice, and MOPO charges in proportion.
+# MOReL halts once $u$ passes a limit, three times the disagreement that 99% of the log stays under.
+# Its rollout ends at that step, and the later rows of its column are never used.
+#
+# HALT lasts for ever, so a rollout that stops there must pay for all of it at once:
+# $1.2/(1 - 0.97) = 40$. The theorem's cost, $r_{\max}$ a step, makes a cliff so tall that a small
+# critic can be slow to fit it. We take about half of that, which still makes halting a little worse
+# than following the guide.
 #
 # A fourth learner needs no stand-in at all. **COMBO** ([Yu et al., 2021](bibliography.md#yu2021))
-# gives MBPO the critic of [chapter 6](06_conservative_q_learning.ipynb). It pushes $Q$ down on the
-# imagined pairs and up on the logged ones, so the values sink wherever the rollouts go and the log
-# does not.
+# gives MBPO the critic of [chapter 6](06_conservative_q_learning.ipynb). To the critic's loss it
+# adds
 #
-# All four get the same ensemble. The library would also give their critics LayerNorm, and the
-# pessimists a weak pull towards the logged actions. We take both out, so that only pessimism keeps
-# them safe. And since a model is worth having only if it beats doing without, cloning and IQL run
-# beside them.
+# $$
+# \alpha\, \big(\mathbb{E}_{\text{imagined}}\, Q(s, a) - \mathbb{E}_{\text{logged}}\, Q(s, a)\big) ,
+# \tag{7.10}
+# $$
+#
+# so the values fall wherever the rollouts go and the log does not. How far they fall depends on the
+# weight $\alpha$. Half of each of its batches is real.
+#
+# All four get the same ensemble, at every seed. The library would also give their critics
+# LayerNorm, and the pessimists a weak pull towards the logged actions. We take both out, so that
+# only pessimism keeps them safe. And since a model is worth having only if it beats doing without,
+# cloning and IQL run beside them.
 
 # %%
 warnings.simplefilter("ignore", learners.DivergenceWarning)  # MBPO is meant to go wrong
@@ -919,16 +945,24 @@ claim(
 )
 
 # %% [markdown]
-# In its model MBPO strolls across the gap, and is promised by far the best return. In the world it
-# walks the same line and sinks. (Being stuck near the goal costs less than the guide's long amble,
-# so read the share that arrives as well as the return.) MOPO and MOReL go round, and what they are
-# promised is about what they get. That promise is the model's plain reward, without the penalty.
-# Nor do they merely copy the guide: they walk faster, and may hug the inside of the bend.
+# The table gives medians over the learners' seeds. In its model MBPO strolls across the gap, and is
+# promised far more than any way round can earn. In the world it walks the same line and sinks.
+# Being stuck halfway costs less than the guide's long amble, so even a sunk walker beats cloning's
+# return. Read the share that arrives as well.
 #
-# But IQL gets much of that gain with no model and no tuning, since the guide's noise holds fast
-# steps as well as slow ones. COMBO too runs at its default weight, while we chose MOPO's and
-# MOReL's knowing the task. How much pessimism is enough depends on what the temptation is worth
-# (exercise 7.6).
+# MOPO and MOReL go round, and what they are promised is about what they get. That promise is the
+# model's plain reward, without the penalty. Nor do they merely copy the guide: they walk faster,
+# and may hug the inside of the bend.
+#
+# But IQL gets most of that gain with no model and no tuning, since the guide's noise holds fast
+# steps as well as slow ones. At the default seed MOReL is about 3 ahead of it, and MOPO's lead is
+# smaller than the spread of its own seeds.
+#
+# And COMBO sinks like MBPO. At the default seed it has the same false promise, the same return and
+# no arrivals. That does not rank the methods. COMBO runs at the library's default, $\alpha = 0.1$,
+# while we chose MOPO's weight and MOReL's cost knowing the task. At its own default MOPO sinks too.
+# So doing without a stand-in does not spare us the tuning: how much pessimism is enough depends on
+# what the temptation is worth (exercise 7.6).
 #
 # Be fair to MBPO: had the gap been firm ground, it would have won. Pessimism is insurance, and the
 # detour is the premium.
@@ -962,15 +996,17 @@ claim(
 
 # %% [markdown]
 # The second ensemble is fooled just like the first, since it has the same gap. Does it at least
-# notice that the shortcut left its data? The report warns when over 2% of the steps are unknown,
-# and that share depends on how the members happen to extrapolate. So the warning is worth heeding,
-# and its absence proves nothing. That is why this estimator is never `reliable`.
+# notice that the shortcut left its data? At the default seed it does: the report warns when over 2%
+# of the steps are unknown. But that share depends on how the members happen to extrapolate. So the
+# warning is worth heeding, and its absence proves nothing. That is why this estimator is never
+# `reliable`.
 #
 # ### On the cheetah
 #
 # Runs on HalfCheetah are too long for a chapter. These are *stored* results: small networks with no
 # LayerNorm and no cloning term, and the last policy of each of three seeds, with a 95% interval.
-# The `paper` preset adds longer live runs, at the library's defaults.
+# `logged` is the log's own return, and `q` is the critic's median value of its policy. The `paper`
+# preset adds longer live runs, at the library's defaults.
 
 # %% tags=["hide-input"]
 record(stored_long_runs=long_runs(["bc", "sac", "mbpo", "mopo", "morel"]))
@@ -984,23 +1020,31 @@ for name in recipes if cheetah_steps else ():
     record(**{f"live_cheetah_{name}": returns.mean()})
 
 # %% [markdown]
-# None of the three comes up to the logged runner. It is tempting to blame the model, but look at
-# `q` first. On the medium log the critics of MBPO and MOPO are in the tens of millions, as that of
-# SAC is with no model at all. They have diverged, and no ensemble would have saved them. Here are
-# the same small models at the library's defaults, which give the critics LayerNorm, and the
-# pessimistic learners a weak cloning term. These are the stored scores on the six logs of chapter
-# 4's benchmark, each a mean of three seeds.
+# None of the three model-based learners comes up to the logged runner. It is tempting to blame the
+# model, but look at `q` first. On the medium log the values of MBPO and MOPO are tens of millions
+# below zero. Their critics have diverged, as SAC's has with no model at all, so these runs say
+# little about the model. On the mixed log the critics expect hundreds or more from policies that
+# earn nothing. There the fault may be the model's or the critic's, and this table cannot say which.
+#
+# The library's defaults give the critics LayerNorm, and the pessimistic learners a weak cloning
+# term. Here are the stored scores at those defaults, each a mean of three seeds. They are on the
+# six logs of chapter 4's benchmark, which are not the two above. A score of 0 is a random policy's,
+# and 100 an expert's.
 
 # %% tags=["hide-input"]
 record(benchmark=benchmark_scores(["bc", "iql", "mbpo", "mopo", "morel", "combo"]), digits=3)
 
 # %% [markdown]
-# Now they pass the cheetah's replay log, where the data are broad and the robot cannot fall. On the
-# medium logs MBPO fails as SAC did, and pessimism brings the others back to about the level of
-# cloning. On the replay logs of the hopper and the walker, MOPO and MOReL do *worse* than cloning.
-# These robots' episodes end when they fall, and our small models predict falls badly: in the
-# hopper's model, a policy that really lasts 300 steps lasts 120. So diagnose in order: the critic's
-# values, then the model's calibration and drift, and only then the amount of pessimism.
+# On the cheetah's replay log, where the data are broad and the robot cannot fall, the model-based
+# learners beat the log. So does IQL. On the medium logs MBPO fails. Pessimism and the cloning term
+# together bring the others back to about the level of cloning, though not in every case. Over the
+# six logs, having a model brings no clear gain on IQL.
+#
+# On the replay logs of the hopper and the walker, MOPO and MOReL can do *worse* than cloning. We
+# have not isolated the cause. These robots' episodes end when they fall, which gives two suspects.
+# The model must predict the falls. And a fall ends the penalties too, so a pessimist may prefer it
+# to going on. So diagnose in order: the critic's values, then the model's calibration and drift,
+# and only then the amount of pessimism.
 
 # %% [markdown]
 # ## What is still hard
@@ -1023,10 +1067,11 @@ record(benchmark=benchmark_scores(["bc", "iql", "mbpo", "mopo", "morel", "combo"
 # - The gap is exactly the model's confusion of values, summed along the policy's path. It can grow
 #   with the *square* of the horizon.
 # - Given an error oracle, MOPO's penalty makes the model a lower bound, and MOReL's halting state
-#   nearly does. The weight that the proof needs is far more than is useful.
+#   nearly does. The weight that the proof needs can make that bound vacuous, and with a poor logger
+#   it can spoil the policy.
 # - An ensemble can often tell where it has no data. It does not know how wrong it is there.
-# - Short rollouts from logged states, with pessimism, can improve on the log without leaving it. So
-#   can a learner with no model, and that is the comparison to make.
+# - Short rollouts from logged states, with enough pessimism, can improve on the log without leaving
+#   it. So can a learner with no model, and that is the comparison to make.
 
 # %% [markdown]
 # ## Exercises
@@ -1158,9 +1203,10 @@ with solution():
 # <summary>Solution</summary>
 #
 # The guide never enters it, so the log, the ensemble, the three measures and every learned policy
-# would be the same. Only the true error and the real walks would change, and MBPO would win. No
-# method can tell the two worlds apart from this log. One that takes the shortcut in one of them
-# must take it in the other.
+# would be the same. Only the true error in Figure 7.7 and the real walks across the gap would
+# change, in Figures 7.6 and 7.8. MBPO would win, along with any learner that took the same
+# shortcut. No method can tell the two worlds apart from this log. One that takes the shortcut in
+# one of them must take it in the other.
 #
 # </details>
 
@@ -1178,8 +1224,8 @@ with solution():
 # <summary>Solution</summary>
 #
 # The shortcut promises to save about 10. It crosses some six steps with a disagreement near 0.3,
-# and the weight is in standard deviations of the reward, about 0.7. So it takes a weight near
-# $10 / (6 \times 0.3 \times 0.7)$, or 8, before going round is cheaper. With 1 it sinks. No default
+# and the weight is in standard deviations of the reward, about 0.8. So it takes a weight near
+# $10 / (6 \times 0.3 \times 0.8)$, or 7, before going round is cheaper. With 1 it sinks. No default
 # can know what the temptation is worth.
 #
 # </details>
@@ -1195,7 +1241,7 @@ with solution():
 # The simulation lemma goes back to [Kearns and Singh (2002)](bibliography.md#kearns2002), who used
 # it to justify optimism where we use it for pessimism. MBPO was made for online learning, where new
 # data correct the model. [Yu et al. (2020)](bibliography.md#yu2020) and [Kidambi et al.
-# (2020)](bibliography.md#kidambi2020) appeared within days of each other, and are best read
+# (2020)](bibliography.md#kidambi2020) appeared in the same month, and are best read
 # together. Our MOReL plans with SAC, where theirs uses a policy gradient. [Lu et al.
 # (2022)](bibliography.md#lu2022) compare the stand-ins for the oracle at full scale.
 
