@@ -93,9 +93,9 @@ figure(
 record(transitions=touched.numel(), share_in_which_the_puck_moves=touched.double().mean(), digits=2)
 
 # %% [markdown]
-# Most of the time the hand just waves in the air. Nobody would want to imitate this log, and it
-# holds nothing for a critic to learn. But it is *broad*. Every kind of push is in it somewhere, and
-# that is what a model needs.
+# Most of the time the hand just waves in the air. Nobody would want to imitate this log, and
+# without rewards our critics have nothing to learn from it. But it is *broad*. Every kind of push
+# is in it somewhere, and that is what a model needs.
 
 # %% [markdown]
 # ## Predicting by moving pixels
@@ -117,7 +117,7 @@ record(transitions=touched.numel(), share_in_which_the_puck_moves=touched.double
 #
 # Here $(\cdot)_+$ is the positive part, and $f$ depends on the frame and the action. The sharing
 # makes the new frame a differentiable function of the flow. And the weights $k$ add up to 1, so
-# nothing is created and nothing lost.
+# nothing is created and nothing lost. (What would leave the picture is kept at its edge.)
 
 # %%
 frame = frames[0, 0]
@@ -184,8 +184,8 @@ film_strip(strips, range(7))
 figure(
     "8.2",
     "Two new videos, and what the predictor makes of their first frames and their actions.",
-    alt="Pairs of film strips. The predicted discs go where the true ones do, and grow "
-    "blurrier with each step.",
+    alt="Pairs of film strips. The predicted hand follows the true one. The predicted puck "
+    "goes roughly the right way, and smears into a faint cloud.",
 )
 full = {"needs_full_size": True}
 losses = {
@@ -204,12 +204,14 @@ claim(
 # %% [markdown]
 # These are the two new videos, of a thousand, with the most pushes in them. The predictor saw only
 # the first frame and the six actions. It has worked out from pictures that the hand obeys the
-# action, and that the puck gets out of the hand's way.
+# action, and that the puck gets out of the hand's way. It is less sure where the puck goes: after a
+# few pushes the puck is a smear.
 #
 # How good is that? The baseline to beat is *copying* the last frame that was seen. For the puck
-# this is harder than it sounds, because the puck mostly does stay put. At the other end, even a
-# perfect flow is not a perfect prediction, since the sharing in (8.1) blurs whatever it moves
-# (exercise 8.1). We measure that floor by moving each object exactly as far as it really went.
+# this is harder than it sounds, because the puck mostly does stay put. And even the true motion
+# does not give a perfect prediction, since the sharing in (8.1) blurs whatever it moves (exercise
+# 8.1). We measure that blur with an *exact flow*, which moves all of an object's pixels as far as
+# the object really went.
 
 
 # %% tags=["hide-input", "nbval-ignore-output"]
@@ -236,7 +238,7 @@ axes[0].legend(loc="center right")
 figure(
     "8.3",
     "The error of three predictions: means over 1,000 videos, with two standard errors.",
-    alt="For both objects copying is worst. For the hand the predictor is about as good as an "
+    alt="For both objects copying is worst. For the hand the predictor ends below an "
     "exact flow, and for the puck its error grows well above that.",
 )
 
@@ -258,9 +260,14 @@ claim(
 )
 
 # %% [markdown]
-# The hand's error is almost all blur. The puck's has a part that compounds, as [chapter
-# 7](07_model_based.ipynb) warned that it may: a push that is a little misjudged changes where the
-# next one lands. So we shall keep our plans short, and look again often.
+# For the hand, the predictor even beats the exact flow after a few steps. It can, because it gives
+# each pixel its own vector, and so is free to pull a blurred disc together again.
+#
+# For the puck, blur explains only a small part of the error, and the rest grows with the horizon. A
+# push that is a little misjudged changes where the next one lands, so errors may compound, as in
+# [chapter 7](07_model_based.ipynb). The figure does not prove that they do. The error of copying
+# grows just as fast, because more and more of the pucks have been pushed. Either way, a far
+# prediction is worse than a near one. So we shall keep our plans short, and look again often.
 
 # %% [markdown]
 # ## A goal in two clicks
@@ -296,11 +303,13 @@ figure(
     "8.4",
     "The designated pixel, carried along by the predicted flows. The ring is the real puck. "
     "Each frame is shaded relative to its own peak.",
-    alt="A film strip, and under it a purple spot that stays in or near the outline of the "
-    "puck and spreads.",
+    alt="A film strip, and under it a purple spot that starts inside the outline of the "
+    "puck, spreads, and ends partly outside it.",
 )
 
 # %% [markdown]
+# The spot follows the first pushes well. After several, much of it can lie off the puck.
+#
 # The cost of a sequence of $H$ actions is how far from the goal we expect the point to be, summed
 # over the steps, so that sooner is better:
 #
@@ -317,10 +326,10 @@ figure(
 # %% [markdown]
 # ## Searching for a plan
 #
-# We could descend the cost by its gradient, but until the hand touches the puck that gradient is
-# zero. The **cross-entropy method** ([de Boer et al., 2005](bibliography.md#deboer2005)) needs
-# none. Draw many plans from a normal distribution, keep the few best, fit a new normal to those,
-# and repeat.
+# We could descend the cost by its gradient, but if a plan never touches the puck, a small change to
+# it changes nothing. There the true gradient is zero. The **cross-entropy method** ([de Boer et
+# al., 2005](bibliography.md#deboer2005)) needs none. Draw many plans from a normal distribution,
+# keep the few best, fit a new normal to those, and repeat.
 
 
 # %%
@@ -389,9 +398,14 @@ costs = {
 record(plan_costs=pd.Series(costs).map(float), digits=3, tolerance=10)
 
 # %% [markdown]
+# To read these costs, note that the goal is three to four pixels away. Leaving the puck alone costs
+# about that much at every step, or 18 to 24 for six steps. So at the default seed this one search
+# has gained little. It will get more chances.
+#
 # The planner takes only the *first* action of the best plan, looks at the new frame, and plans
-# again, starting from what is left of the old plan. This is called **model-predictive control**. A
-# mistake of the model then costs one step, and is seen and corrected at the next.
+# again, starting from what is left of the old plan. This is called **model-predictive control**.
+# Every plan starts from a real frame, so the error of one prediction is not handed on to the next
+# plan. The model itself is not corrected, and can make the same mistake again.
 #
 # After each step the designated pixel must be found again. [Ebert et al.
 # (2018)](bibliography.md#ebert2018) train a second network for that. We weight the predicted $p$ by
@@ -475,7 +489,7 @@ figure(
     "8.7",
     f"Success over {n_goals} scenes, with two standard errors.",
     alt="The planner's share of pucks on their goal rises over the first steps and levels off "
-    "near 0.9. That of random actions stays near zero.",
+    "near 0.8. That of random actions stays near zero.",
 )
 
 success = pd.Series({name: hit[:, -1].mean().item() for name, hit in hits.items()})
@@ -489,8 +503,11 @@ claim(
 claim("Random actions reach under 10%", success.iloc[1], below=0.1, **full)
 
 # %% [markdown]
-# One log, with no reward in it, has served for every one of these goals. The curve does level off,
-# so let us look at the scenes that end farthest from their goals.
+# One log, with no reward in it, has served for most of these goals. The band covers the choice of
+# scenes only: we trained one predictor, and another would score differently. The curve levels off
+# below 1, so more time would not help. Let us look at the scenes that end farthest from their
+# goals. We say that the hand begins on the *wrong side* if pushing straight at the puck would send
+# it away from the goal. About half of all scenes begin so.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 distances = (paths["foresight"][:, :, 1] - goals).norm(dim=-1)  # [steps + 1, scenes]
@@ -506,8 +523,8 @@ figure(
     "8.8",
     "The six worst scenes: the paths of the hand, in blue, and of the puck, in orange. Large "
     "dots are where they end, and the ring is the goal.",
-    alt="Six small plots in which the puck ends outside the ring, mostly close to it, while "
-    "the hand wanders nearby.",
+    alt="Six small plots in which the puck stays where it began, three to four pixels from the "
+    "ring, while the hand circles or moves away.",
 )
 failed = distances[-1] >= 1
 kinds = {"scenes failed": failed, "of those, once on the goal": failed & (distances < 1).any(0)}
@@ -515,16 +532,23 @@ kinds["of those, begun on the wrong side"] = failed & (toward < 0)
 record(failures=pd.Series({name: x.sum().item() for name, x in kinds.items()}), tolerance=15)
 
 # %% [markdown]
-# Most are near misses, and starting on the wrong side is not what causes them. The puck ends a
-# little past the goal or beside it. To mend that, the hand would have to go round for a gain of one
-# pixel, which is about the size of the predictor's blur.
+# At the default seed these are not near misses. In all six the puck stays where it began. The hand
+# circles, or moves off and slides along the table's edge. Of all the failures, nearly all began on
+# the wrong side, and none had the puck on its goal and lost it again. So what goes wrong is going
+# round.
 #
-# Notice what this method does *not* have: any pessimism. We suppose that it gets away with that
-# because random actions covered everything that the planner can think of, and because it looks
+# There are two suspects. One is the search. From the wrong side a careless touch makes things
+# worse, and few random plans go round and then push well, so the search may settle for keeping
+# clear. The other is the model. It may blur a long plan until that plan seems no better than
+# waiting, or promise that the puck will creep to the goal untouched. These pictures cannot tell the
+# two apart.
+#
+# Notice what this method does *not* have: any pessimism. We suppose that it mostly gets away with
+# that because random actions covered most of what the planner can think of, and because it looks
 # again after every step. On a narrow log we would expect it to exploit its model as MBPO did,
 # though we have not tried. Our table is also kinder than a real one. Nothing is hidden, nothing
-# slides on after a push, and so one frame is a Markov state. The original predictor is recurrent
-# for just those reasons.
+# slides on after a push, and so one frame is a Markov state. On a real table it is not, and the
+# original predictor has a memory.
 
 # %% [markdown]
 # ## Summary
@@ -533,8 +557,8 @@ record(failures=pd.Series({name: x.sum().item() for name, x in kinds.items()}), 
 # - A predictor that moves pixels can carry any other picture along. A distribution over one
 #   designated pixel turns a video model into a cost.
 # - Train it on its own predictions, since that is how it will be used.
-# - The cross-entropy method searches without gradients, and replanning keeps the model's errors
-#   from adding up.
+# - The cross-entropy method searches without gradients, and replanning starts each prediction from
+#   a real frame. Neither makes sure that a good plan is found.
 #
 # Both chapters of this part worked when the data covered what the policy wanted to do. How much
 # data does that take, in general? The next chapter has an uncomfortable answer.
@@ -545,9 +569,10 @@ record(failures=pd.Series({name: x.sum().item() for name, x in kinds.items()}), 
 # %% [markdown]
 # ### Exercise 8.1: the blur of the grid
 #
-# *Derive.* Show that moving a distribution by a constant flow $f$ shifts its mean by exactly $f$,
-# and adds $\phi\,(1 - \phi)$ to its variance along an axis, where $\phi$ is the fractional part of
-# $f$ on that axis. What does this say about the spreading of $p_t$?
+# *Derive.* Ignore the edges of the picture. Show that moving a distribution by a constant flow $f$
+# shifts its mean by exactly $f$, and adds $\phi\,(1 - \phi)$ to its variance along an axis, where
+# $\phi$ is the fractional part of $f$ on that axis. What does this say about the spreading of
+# $p_t$?
 
 # %% [markdown] tags=["answer"]
 # *Your answer:* double-click this cell to write it.
@@ -558,7 +583,8 @@ record(failures=pd.Series({name: x.sum().item() for name, x in kinds.items()}), 
 #
 # Along an axis, the mass goes $\lfloor f \rfloor$ steps, and one more with the probability $\phi$.
 # That is a coin toss, with the mean $f$ and the variance $\phi\,(1-\phi)$. So $p_t$ spreads even
-# when the model is sure. Much of the blur is the grid's doing, and is no measure of uncertainty.
+# when the model is sure. Part of its width is the grid's doing, so that width is a poor measure of
+# uncertainty.
 #
 # </details>
 
@@ -644,10 +670,14 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# From the wrong side no push helps, and going round gains nothing within one step, so the hand just
-# wanders. But the table is small, and luck often brings it to a side from which a push does help.
-# It does not fail outright, and it is still behind at the last step. With some thirty scenes, the
-# standard error of a share is up to 0.09.
+# The reason to go round is lost. That gains nothing within one step, so only chance, or an error of
+# the model, takes the hand there. But the table is small, and the hand often does reach a side from
+# which a push helps.
+#
+# At the default seed the full plan leads by only two or three scenes, both early and at the last
+# step. With some thirty scenes, two standard errors of a share are about 0.17, which is more than
+# the lead. So this run does not show that looking ahead helps. The full plan, too, often fails to
+# go round (figure 8.8).
 #
 # </details>
 
@@ -664,8 +694,8 @@ with solution():
 # %% [markdown]
 # ### Exercise 8.5: do not look again
 #
-# *Break.* Plan once, and take all the plan's actions blindly. To be fair, give that one search as
-# many rounds as replanning has in all. Is it as good?
+# *Break.* Plan once, and take all the plan's actions blindly. Give that one search as many rounds
+# as replanning has over the same number of steps. Is it as good?
 
 # %% [markdown] tags=["answer"]
 # *Your answer:* double-click this cell to write it.
@@ -674,8 +704,13 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# No. A round hand on a round puck is unstable, so a small error in one push becomes a large one in
-# the next, and a longer search only fits the model's errors more closely.
+# Not at the default seed, though the blind plan still reaches over half of the goals. Each share
+# has a standard error of about 0.06, and replanning leads by about 0.2.
+#
+# Pushing a round puck with a round hand is unstable: a push that is a little off center leaves the
+# next one further off. Only replanning sees that happen. But this may not be the whole lead,
+# because equal rounds are not quite an equal search. One long search soon narrows to a point
+# (figure 8.5), while replanning widens its normal again at every step.
 #
 # </details>
 
@@ -700,8 +735,8 @@ with solution():
 # %% [markdown]
 # ### Exercise 8.6: a second puck
 #
-# *Predict.* Every logged video has one puck. If we put a second in the frame, and have the hand
-# push it, will the predictor cope?
+# *Predict.* Every logged video has one puck. If we put two in the frame, and have the hand push
+# one, will the predictor cope?
 
 # %% [markdown] tags=["answer"]
 # *Your answer:* double-click this cell to write it.
@@ -710,9 +745,11 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# It will. It sees only a small neighborhood of each pixel, and there a second puck looks like the
-# first. A network that took the two objects' coordinates as its input could not even be asked. (The
-# pushed puck smears, as it does alone: a head-on push could go either way.)
+# Yes, if they are far apart. The flow at a pixel depends only on a window 12 pixels wide, and
+# within it each puck looks like the only one. The idle puck stays put. The pushed one smears, as in
+# figure 8.2, and here the predicted hand lags too. A head-on push is a hard case, since the least
+# offset sends the puck to one side. (A network that took the two objects' coordinates as its input
+# could not even be asked.)
 #
 # </details>
 
@@ -729,7 +766,7 @@ with solution():
         "8.9",
         "Two pucks, of which the hand pushes one.",
         alt="True and predicted film strips. In both, the pushed puck moves right and the other "
-        "stays where it is.",
+        "stays where it is. In the prediction the pushed puck smears, and the hand lags.",
     )
 
 # %% [markdown]
