@@ -70,7 +70,8 @@ rng = np.random.default_rng(seed)
 # ## Version 1: push down
 #
 # Start with evaluation in a table. A log was written by $\pi_b$, and we want the values of a policy
-# $\pi$. The usual iteration regresses $Q$ on the *backup* of the previous estimate,
+# $\pi$. For now, let $\pi_b$ give every action some probability. The usual iteration regresses $Q$
+# on the *backup* of the previous estimate,
 #
 # $$
 # (B^\pi Q_k)(s, a) = r(s, a) + \gamma\, \mathbb{E}_{s' \sim P,\ a' \sim \pi}\, Q_k(s', a').
@@ -128,8 +129,10 @@ rng = np.random.default_rng(seed)
 # = \chi^2(\pi \,\|\, \pi_b) \ge 0 . \tag{6.6}
 # $$
 #
-# So $V^{(2)} = V^\pi - \alpha (I - \gamma P_\pi)^{-1} \chi^2$, which is at most $V^\pi$ *in every
-# state*, with equality when $\pi = \pi_b$. We pay for pessimism in proportion to how far we stray.
+# This is the $\chi^2$ divergence between the two policies in that state. With $P_\pi$ the matrix
+# that leads from one state to the next, $V^{(2)} = V^\pi - \alpha (I - \gamma P_\pi)^{-1} \chi^2$.
+# That is at most $V^\pi$ *in every state*, with equality when $\pi = \pi_b$. We pay for pessimism
+# in proportion to how far we stray.
 #
 # To check the algebra we use none of it: we descend the two losses by automatic differentiation, on
 # a small random MDP, and compare with the library's closed forms.
@@ -213,8 +216,8 @@ claim("Version 2 is above Q at some pair", worst.q2, above=0)
 # $e = (\hat B^\pi - B^\pi) Q^\pi$. Let $c$ be the penalty: $\mu/\pi_b$ in version 1, and
 # $\mu/\pi_b - 1$ in version 2.
 #
-# > **Proposition 6.1 (lower bounds from a log).** Let every pair that $\pi$ takes be logged, and
-# > let $\mu = \pi$. The fixed point $\hat Q$ obeys
+# > **Proposition 6.1 (lower bounds from a log).** Let every pair be logged, and let $\mu = \pi$.
+# > The fixed point $\hat Q$ obeys
 # >
 # > $$ \hat Q - Q^\pi = (I - \gamma \hat P^\pi)^{-1} (e - \alpha\, c) . \tag{6.7} $$
 # >
@@ -236,9 +239,11 @@ claim("Version 2 is above Q at some pair", worst.q2, above=0)
 # e \le \sigma\, \sqrt{\frac{2 \log (K/\delta)}{n}} . \tag{6.8}
 # $$
 #
-# That turns the proposition into a rule for $\alpha$ which needs only the counts, and which shrinks
-# like $1/\sqrt{n}$. Notice where the rule fails. In a state where $\pi = \pi_b$, version 2 has no
-# penalty, and no $\alpha$ can cover an upward error.
+# Put this limit in place of $e$, and take the smallest $\alpha$ that meets the proposition's
+# condition. The lower bound then holds with the probability $1 - \delta$. This rule needs only
+# $\sigma$ and the counts, and its $\alpha$ shrinks like $1/\sqrt{n}$. Notice where the rule fails.
+# In a state where $\pi = \pi_b$, version 2 has no penalty, and no $\alpha$ can cover an upward
+# error.
 #
 # We add noise to the rewards, draw many logs of three sizes, and count how often version 2 is a
 # lower bound in all states at once. For the rule we take $\delta = 0.05$, and $\sigma^2 = 1 + 1/4$
@@ -288,17 +293,19 @@ claim("The rule from counts gives one in 95% of logs", shares.loc["rule"].min(),
 
 # %% [markdown]
 # With a small $\alpha$ the "lower bound" often fails. A hundred times the data moves the curve left
-# by a factor of ten. The rule is safe, and asks for far more than is needed. In practice $\alpha$
-# is tuned, and the guarantee is a guide.
+# by a factor of about ten. The rule is safe, and asks for several times more than is needed. In
+# practice $\alpha$ is tuned, and the guarantee is a guide.
 #
 # ### What the bound buys
 #
-# Two more results of [Kumar et al. (2020)](bibliography.md#kumar2020) follow from the same step.
+# Two more results of [Kumar et al. (2020)](bibliography.md#kumar2020) follow from the same step. We
+# derive the first, and sketch the second.
 #
 # The first is called **gap expansion**. Compare the logged actions with those of $\mu$. By (6.5),
 # the penalty adds nothing to the mean under $\pi_b$, and takes $\alpha \chi^2(\mu \,\|\, \pi_b)$
-# off the mean under $\mu$. So each step widens the lead of the logged actions by that much. An
-# error that flatters the actions of $\mu$ by less cannot tempt the policy.
+# off the mean under $\mu$. So the logged actions lead by that much more in $Q_{k+1}$ than in the
+# backup. An error that flatters the actions of $\mu$ by less cannot make them look better, on
+# average, when they are worse.
 #
 # The second is **safe improvement**. With $\mu = \pi$, the conservative value of a policy is its
 # value in the counted model, less $\alpha$ times its discounted sum of $\chi^2$. Let $\pi$ maximize
@@ -309,7 +316,8 @@ claim("The rule from counts gives one in 95% of logs", shares.loc["rule"].min(),
 # \chi^2(\pi \,\|\, \pi_b) , \tag{6.9}
 # $$
 #
-# where the hats belong to the model. CQL departs from the log only for a gain that pays for the
+# where $\hat J$ is the expected discounted return in the model, and $\hat d^\pi$ is the discounted
+# distribution of states there. CQL departs from the log only for a gain that pays for the
 # departure. The true gain is this one less the model's errors for the two policies. Those shrink
 # like $1/\sqrt{n}$, and the paper shows that the one for $\pi$ grows only like $\sqrt{1 + \chi^2}$.
 # So with enough data the new policy cannot be much worse than the old.
@@ -328,8 +336,8 @@ claim("The rule from counts gives one in 95% of logs", shares.loc["rule"].min(),
 #
 # This is Proposition 5.1 with a temperature of 1, and the maximum is reached by
 # $\mu \propto p\, e^{Q}$. The inner problem has solved itself. Two priors are in use. CQL(H) takes
-# the uniform one, and CQL($\rho$) the previous policy. Their penalties for a logged pair $(s, a)$
-# are
+# the uniform one, and CQL($\rho$) the previous policy. Up to a constant, their penalties for a
+# logged pair $(s, a)$ are
 #
 # $$
 # \begin{aligned}
@@ -340,19 +348,22 @@ claim("The rule from counts gives one in 95% of logs", shares.loc["rule"].min(),
 #
 # You may have met the first before. It is the cross-entropy loss of a classifier that predicts the
 # logged action, with $Q$ as its logits. *CQL(H) is Q-learning plus behavior cloning, in one
-# network.* Its gradient is $\operatorname{softmax}(Q) - \pi_b$, so each step solves
+# network.* Averaged over the log, its gradient is $\operatorname{softmax}(Q) - \pi_b$, so each step
+# solves
 #
 # $$
 # Q = \hat B Q_k - \alpha \Big(\frac{\operatorname{softmax}(Q)}{\pi_b} - 1\Big) . \tag{6.12}
 # $$
 #
-# That is version 2 with $\mu = \operatorname{softmax}(Q)$. So it bounds the value of that softmax
-# policy. For another policy $\pi$, it does so if the mean penalty $\mathbb{E}_\pi[\mu/\pi_b - 1]$
-# outweighs the sampling error, which holds for policies near $\mu$ and can fail for the greedy one.
+# That is version 2 with $\mu = \operatorname{softmax}(Q)$. Suppose that the backup evaluates a
+# policy $\pi$. By the proof of Proposition 6.1, we get a lower bound on $V^\pi$ if the mean penalty
+# $\alpha\, \mathbb{E}_\pi[\mu/\pi_b - 1]$ outweighs the sampling error in every state. For
+# $\pi = \mu$ that penalty is $\alpha \chi^2$, as before. For the greedy policy it can be negative,
+# and then it is a bonus.
 #
 # Now $Q$ is on both sides, and the equation has to be solved, not just evaluated (exercise 6.4).
-# Take one state with two actions that both pay nothing, and a log in which the first is nine times
-# as common.
+# Take one state with two actions that both pay nothing and end the episode. In the log the first is
+# nine times as common, and $\alpha = 1$.
 
 # %%
 lopsided = torch.tensor([0.9, 0.1], dtype=torch.float64, device=device)
@@ -372,16 +383,17 @@ agree("Our step of CQL(H) is the library's", q, solved, tolerance=1e-6)
 # > exactly 0. The softmax policy, which is $\mu$, is valued below that, as promised. The *greedy*
 # > policy is valued above it. The bound needs three things: a policy at or near $\mu$; an $\alpha$
 # > large enough for the sampling error; and data on every action that is pushed down, or else that
-# > entry falls for ever. With a neural network in place of the table, there is no guarantee at all.
+# > entry falls for ever. With a neural network in place of the table, even these three guarantee
+# > nothing.
 
 # %% [markdown]
 # ## The algorithm for discrete actions
 #
-# For control, replace the backup by $y = r + \gamma \max_{a'} \bar Q(s', a')$ and act greedily. The
-# weight $\alpha$ is then a dial. At zero we have Q-learning on the log, and as it grows the
-# cross-entropy takes over and we copy the most common action. Here is one state in which the rarest
-# action was lucky. In JupyterLab the figure has a slider: find the range of $\alpha$ in which the
-# choice is right.
+# For control, replace the backup by $y = r + \gamma \max_{a'} \bar Q(s', a')$ and act greedily.
+# That gives up the bound, as we just saw. The weight $\alpha$ is then a dial. At zero we have
+# Q-learning on the log, and as it grows the cross-entropy takes over and we copy the most common
+# action. Here is one state in which the rarest action was lucky. In JupyterLab the figure has a
+# slider: find the range of $\alpha$ in which the choice is right.
 
 
 # %% tags=["hide-input"]
@@ -426,18 +438,21 @@ def turn_the_dial():
     model, counted = shift.empirical_mdp(stays, n_states=icu.n_states, n_actions=icu.n_actions)
     rows = {}  # planning with gamma = 0.9 favors quick recoveries, and converges fast
     for weight in 1e-4, 1e-3, 1e-2, 0.1, 1.0:
-        policy = mdp.greedy(shift.conservative_q_learning(model, counted, alpha=weight, gamma=0.9))
+        q = shift.conservative_q_learning(model, counted, alpha=weight, gamma=0.9)
+        policy = mdp.greedy(q)
         rows[weight] = {
             name: mdp.expected_return(x, policy, gamma=1.0, horizon=100).item()
             for name, x in (("promised by the log", model), ("achieved", icu))
         }
+        rows[weight]["its own value"] = (model.start @ q.amax(-1)).item()
+        rows[weight]["true value"] = mdp.expected_return(icu, policy, gamma=0.9).item()
     return pd.DataFrame(rows).T
 
 
 dials = [turn_the_dial() for _ in range(3 if full_size else 1)]
 clinicians = mdp.expected_return(icu, sepsis.clinicians, gamma=1.0).item()
 fig, axes = plt.subplots(1, 2, figsize=(8.4, 3.3))
-for ax, name in zip(axes, dials[0], strict=True):
+for ax, name in zip(axes, dials[0].columns[:2], strict=True):
     for dial in dials:
         ax.semilogx(dial[name], "o-", color=plots.color("cql"), lw=1)
     ax.axhline(clinicians, color=plots.color("behavior"), label="clinicians")
@@ -452,18 +467,33 @@ figure(
     "grows. The achieved survival peaks at alpha 0.1, under two points above theirs.",
 )
 dial = sum(dials) / len(dials)
-record(sepsis=dial, show=False, tolerance=0.01)  # ties can fall either way
+record(sepsis=dial.iloc[:, :2], show=False, tolerance=0.01)  # ties can fall either way
 gain = dial.achieved[[1e-2, 0.1]].mean() - dial.achieved[[1e-4, 1.0]].max()
 claim("On ICU-Sepsis, middling weights beat both ends of the dial", gain, above=0, **full)
 
 # %% [markdown]
-# On the left of each panel the learner picks whichever action happened to be followed by recovery,
-# and the log promises a near-certain cure. Almost none of that is real. As $\alpha$ grows, the
-# promise comes down to earth. The true survival moves far less. At the default seed it peaks in
-# between in all three logs, about a point above Q-learning and under two above the clinicians. Even
-# there the log promises five times the real gain. Here the penalty buys honesty more than it buys a
-# better policy. Remember that this model is a benchmark, in which no dose is disastrous; it is not
-# clinical evidence.
+# On the left of each panel the learner is all but plain Q-learning. It picks whichever action
+# happened to be followed by recovery, and the log promises a near-certain cure. Almost none of that
+# is real. As $\alpha$ grows, the promise comes down to earth. The true survival moves far less. At
+# the default seed it peaks in between in all three logs, about a point above Q-learning and under
+# two above the clinicians. Even there the log promises about six times the real gain. Remember that
+# this model is a benchmark, in which no dose is disastrous; it is not clinical evidence.
+#
+# That promise leaves out the penalty. Is CQL's *own* value, $\max_a Q$ at the start, a lower bound?
+# We planned with a discount of 0.9, so we set it beside the policy's true value at that discount.
+# Each row is one $\alpha$, averaged over the logs.
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+discounted = dial[["its own value", "true value"]].rename_axis("alpha")
+record(sepsis_discounted=discounted, tolerance=0.05, digits=3)
+excess = (discounted["its own value"] - discounted["true value"]).min()
+claim("On ICU-Sepsis, greedy CQL(H) overvalues its policy at every weight", excess, above=0, **full)
+
+# %% [markdown]
+# It is too high at every weight. A small $\alpha$ does not cover the sampling error. A large one
+# makes the greedy policy take the commonest action, which is the one that gets pushed *up*, and the
+# backups add up that bonus. At $\alpha = 1$ the value exceeds 1, the most that any stay can earn. A
+# middling penalty improves the *choice* of action, but gives no bound on its worth.
 #
 # With a network in place of the table, the loss is the same. Here is the whole algorithm, on the
 # cliff of [chapter 1](01_mdp_basics.ipynb). The log is one walk of an expert who goes the long way
@@ -522,6 +552,12 @@ claim(
 )
 
 # %% [markdown]
+# The table counts the seeds, out of three, whose greedy policy earns at least the expert's −17. At
+# the default seed none does without the penalty, and all do with it. The library's learner chooses
+# only among the three actions that appear somewhere in the log. That does not save it, since each
+# state has seen just one of them. Cloning would pass this test too. It shows only that the penalty
+# keeps the untried actions down.
+#
 # ## The algorithm for continuous actions
 #
 # With continuous actions the sum inside the logarithm is an integral, which we estimate by
@@ -559,10 +595,11 @@ theirs = learners.log_integral_exp(q, log_density)
 agree("Our sampled integral is the library's", estimates["near the peak"], theirs)
 
 # %% [markdown]
-# Uniform draws alone all but never land on the peak, and an error that is not found is not pushed
-# down. The actor finds it for us. The rest is SAC from [chapter 4](04_distribution_shift.ipynb),
-# without the entropy bonus in the target. The critic descends
-# $\alpha \cdot \text{penalty} + \frac12 (Q - y)^2$, and the actor's loss (4.11) is unchanged.
+# Uniform draws alone all but never land on the peak, so their estimate is far too low. A peak of
+# error that no draw finds is not pushed down. The actor climbs $Q$, so its draws find such peaks
+# for us. The rest is SAC from [chapter 4](04_distribution_shift.ipynb), without the entropy bonus
+# in the target. The critic descends $\alpha \cdot \text{penalty} + \frac12 (Q - y)^2$, and the
+# actor's loss (4.11) is unchanged.
 #
 # The **Lagrange form** replaces the choice of $\alpha$ by a budget $\tau$ for the penalty:
 #
@@ -576,12 +613,12 @@ agree("Our sampled integral is the library's", estimates["near the peak"], their
 # the critic must predict the log. It can be negative, since a density can exceed 1. This $\alpha$
 # has nothing to do with the entropy weight $\beta$.
 #
-# Back to the cheetah, with the log and the settings under which SAC failed. The learners differ
-# *only* in the penalty: none has LayerNorm, nor the weak cloning term that the library gives CQL's
-# actor by default. As before, the data are our own, the run is scaled down, and the scores do not
-# compare with D4RL tables. The library centers the rewards and scales them to unit spread, and
-# $\alpha$ is in those units. So an untrained critic again starts at the value of the log's mean
-# reward.
+# Back to the cheetah, with the log and the settings under which SAC failed. SAC and the three forms
+# of CQL differ *only* in the penalty: none has LayerNorm, nor the weak cloning term that the
+# library gives CQL's actor by default. As before, the data are our own, the run is scaled down, and
+# the scores do not compare with D4RL tables. The library centers the rewards and scales them to
+# unit spread, and $\alpha$ is in those units. So an untrained critic again starts at the value of
+# the log's mean reward.
 
 # %%
 cheetah, discount = "HalfCheetah-v5", 0.99
@@ -634,7 +671,7 @@ figure(
     "6.5",
     f"SAC, three forms of CQL, and cloning on an expert's log, with {n_seeds} seed each.",
     alt="Cloning and all forms of CQL reach the logged runner's return, and SAC stays below "
-    "zero. SAC's values climb to the millions, while those of CQL sink a little below "
+    "zero. SAC's values climb to the millions, while those of CQL sink up to a fifth below "
     "where they began.",
 )
 
@@ -677,20 +714,21 @@ claim(
 
 # %% [markdown]
 # One term in the critic's loss has turned a divergence into a runner about as good as the log's.
-# And as long as the cheetah stays on its feet, the critic's value lies somewhat below what it
-# earns, as a conservative critic's should.
+# At the default seed, each critic's value lies a tenth to a fifth below what its policy earns. That
+# is an observation, and no bound: one fall of the cheetah lowers the measured value. Nor need all
+# of the gap be the penalty's, since the smaller of two critics is biased downwards too.
 #
 # Keep two things in proportion. Plain cloning does as well here, as it should on the log of a
 # single good policy. What CQL has shown is that a value-based learner can *survive* such a log, and
 # it can gain only where the log offers a choice. And the Lagrange form does not abolish tuning. It
-# trades $\alpha$ for $\tau$, whose scale depends on the task and on the number of draws. We set
-# $\tau$ a little above the penalty that the fixed $\alpha$ reaches, so the weight first rises and
-# then sinks to the little that holds the budget. With a budget that is always met, it would decay
-# to nothing and leave us with SAC.
+# trades $\alpha$ for $\tau$, whose scale depends on the task and on the number of draws. With our
+# $\tau$ the weight ends far below where it began, and the right panel shows the values rising
+# again. With a budget that is always met, the weight would decay to nothing and leave us with SAC.
 #
-# Here are two harder logs, in longer runs. These results are *stored*: the same bare learners with
-# $\alpha = 1$ and a slower target network, and the last policy of each of three seeds, with a 95%
-# interval.
+# Here are chapter 4's `medium` and `mixed` logs, in longer runs with a slower target network. These
+# results are *stored*. CQL(H) is as bare as above, but has $\alpha = 1$, and SAC has its tuned
+# entropy bonus. Each row gives the last policy's mean return over three seeds, with a 95% interval,
+# and `q` is the critic's value.
 
 # %% tags=["hide-input"]
 record(stored_long_runs=long_runs(["bc", "sac", "cql"]))
@@ -698,35 +736,39 @@ record(stored_long_runs=long_runs(["bc", "sac", "cql"]))
 # %% [markdown]
 # With this discount, a steady runner's value is a tenth of its return. On the medium log CQL's `q`
 # is a little under that, and the cheetah runs at least as well as the logged one. On the mixed log
-# the cheetah barely moves, and `q` is nearly twenty times a tenth of its return. Part of that may
+# the cheetah barely moves, and that rule gives about 14, where `q` is about 260. Part of that may
 # be real, since `q` is a mean over logged states, and a quarter of those are at full gallop. But it
 # is no lower bound on what the policy earns from the start. The penalty pulls towards *all* the
-# logged actions, half of which are random, and here plain SAC does better. We tried only one
-# $\alpha$, so this shows that CQL can fail, and not that it must.
+# logged actions, half of which are random, and cloning fails here too. Plain SAC has the higher
+# mean, though the intervals overlap. We tried only one $\alpha$, so this shows that CQL can fail,
+# and not that it must.
 #
-# With LayerNorm and the weak cloning term, at the library's defaults, it does better. These are the
-# stored scores on the six logs of chapter 4's benchmark, each a mean of three seeds.
+# The library's defaults add LayerNorm and the weak cloning term. Here are their stored scores on
+# the six logs of chapter 4's benchmark, each a mean of three seeds. These are other logs, so the
+# table does not say whether the defaults would mend that failure. `filtered_bc` clones the best
+# tenth of the episodes.
 
 # %% tags=["hide-input"]
 record(benchmark=benchmark_scores(["bc", "filtered_bc", "cql"]), digits=3)
 
 # %% [markdown]
-# CQL is about level with cloning on the medium logs, and far ahead on the replay logs of the
+# CQL is within a few points of cloning on the medium logs, and far ahead on the replay logs of the
 # cheetah and the hopper. But so is cloning the best episodes. With small networks and short runs,
 # we cannot show that the critic adds anything to that.
 
 # %% [markdown]
 # ## Summary
 #
-# - Pushing $Q$ down under $\mu$ is evaluation with $\alpha\mu/\pi_b$ taken off the reward. It
-#   bounds $Q$ at every pair.
+# - Pushing $Q$ down under $\mu$ is evaluation with $\alpha\mu/\pi_b$ taken off the reward. With
+#   exact backups, it bounds $Q$ from below at every pair.
 # - Pushing up on the data as well gives a tighter bound, but on $V$ alone, and only for the policy
 #   $\mu$. Its cost is the $\chi^2$ divergence from the log.
 # - With sampled backups, both need $\alpha$ to outweigh the sampling error.
 # - An adversarial $\mu$ turns the penalty into a log-sum-exp: the cross-entropy of the logged
-#   action.
-# - With networks nothing is guaranteed, but this one term is the difference between a critic that
-#   diverges and a robot that runs.
+#   action. The greedy policy's value can then be too high.
+# - With networks nothing is guaranteed, but on an expert's log this one term is the difference
+#   between a critic that diverges and a robot that runs. On a half-random log it failed, at the one
+#   weight that we tried.
 #
 # CQL distrusts whatever the log lacks. The next part tries to fill some of it in, by learning a
 # model of the world.
@@ -775,8 +817,9 @@ record(benchmark=benchmark_scores(["bc", "filtered_bc", "cql"]), digits=3)
 # 0.225 .
 # $$
 #
-# Only frequencies appear. A million rows would prove the rare action better, and CQL with a larger
-# $\alpha$ would still refuse it. So $\alpha$ has to shrink as the log grows, as (6.8) says.
+# Below that weight it takes the better action. Only frequencies appear. A million rows would prove
+# the rare action better, and CQL with a larger $\alpha$ would still refuse it. So $\alpha$ has to
+# shrink as the log grows, as (6.8) allows.
 #
 # </details>
 
@@ -837,10 +880,10 @@ check(cql_step)
 # <details>
 # <summary>Solution</summary>
 #
-# A change in $Q$ comes back reversed, and with two actions it is multiplied by
-# $\alpha\, \mu_1 \mu_2 / (0.9 \times 0.1)$. Once that factor exceeds 1 at the solution, the
-# iterates swing from side to side. Rare actions make it large. Moving only a small part of the way
-# at each round is a descent on a convex loss, and it converges.
+# A change in $Q$ comes back reversed, and with two actions logged 90% and 10% of the time it is
+# multiplied by $\alpha\, \mu_1 \mu_2 / (0.9 \times 0.1)$. Once that factor exceeds 1 at the
+# solution, the iterates swing from side to side. Rare actions make it large. Moving only part of
+# the way at each round is a descent on a convex loss. It converges if that part is small enough.
 #
 # </details>
 
@@ -917,12 +960,12 @@ with solution():
 # ## Further reading
 #
 # Our versions 1 to 3 are the first three equations of [Kumar et al.
-# (2020)](bibliography.md#kumar2020), and Proposition 6.1 is its first two theorems. We keep the
-# factor $1/K$ in the sampled integral, which shifts the threshold $\tau$ and nothing else. [Jin et
-# al. (2021)](bibliography.md#jin2021) take a penalty like (6.8) off each reward directly, and prove
-# that such pessimism is close to the best that any method can do. [Nakamoto et al.
-# (2023)](bibliography.md#nakamoto2023) show that values which are too low hurt when learning goes
-# on online, and how to put a floor under them.
+# (2020)](bibliography.md#kumar2020), and Proposition 6.1 with (6.8) is our form of its first two
+# theorems. The authors' code omits the factor $1/K$ in the sampled integral, which shifts the
+# threshold $\tau$ and nothing else. [Jin et al. (2021)](bibliography.md#jin2021) take a penalty
+# like (6.8) off each reward directly, and prove that in linear MDPs such pessimism is close to the
+# best that any method can do. [Nakamoto et al. (2023)](bibliography.md#nakamoto2023) show that
+# values which are too low hurt when learning goes on online, and how to put a floor under them.
 
 # %% tags=["hide-input"]
 conclude()
