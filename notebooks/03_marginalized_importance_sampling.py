@@ -12,9 +12,9 @@
 # Why should it matter how a patient *came* to be in a state, if the state is all that matters?
 #
 # Importance sampling asks how likely a whole history is under the target, and pays for it with a
-# variance that grows geometrically. In this chapter you will weight *states* instead of histories,
-# learn those weights in four ways, and see what the escape costs. Then every estimator of this part
-# meets on common ground.
+# variance that can grow geometrically. In this chapter you will weight *states* instead of
+# histories, learn those weights in four ways, and see what the escape costs. Then every estimator
+# of this part meets on common ground.
 #
 # **Needs:** [chapter 2](02_off_policy_evaluation.ipynb). **Reading time:** an hour and a quarter.
 
@@ -44,16 +44,22 @@ rng = np.random.default_rng(seed)
 # %% [markdown]
 # ## Many histories, one state
 #
-# The Graph task has two states at each step, upper and lower. By step 20 there are a million ways
-# to arrive in the upper one, each with its own weight. Yet the next reward depends only on the
-# state and the action. So write $d_t^\pi(s)$ for the probability that policy $\pi$ is in state $s$
-# at step $t$, its **state marginal**, and define the **density ratio**
+# The *Graph* task has two states at each step, upper and lower. The action "up" heads for the next
+# upper state, which pays 1, and "down" for the next lower one, which pays $-1$. One move in ten
+# slips to the other state. The behavior policy tosses a coin, and the target goes up four times in
+# five, so the ratio $\rho$ of an action is 1.6 or 0.4.
+#
+# By step 20 a million sequences of actions can lead to the upper state, with very different
+# weights. Yet what happens next depends only on the state and the action. So write $d_t^\pi(s)$ for
+# the probability that policy $\pi$ is in state $s$ at step $t$, its **state marginal**, and define
+# the **density ratio**
 #
 # $$
 # \omega_t(s) = \frac{d_t^{\pi_e}(s)}{d_t^{\pi_b}(s)} . \tag{3.1}
 # $$
 #
-# > **Proposition 3.1 (only the last state matters).** Assume coverage and a Markov state. Then
+# > **Proposition 3.1 (only the last state matters).** Assume coverage, a Markov state, and
+# > policies that look only at that state. Then
 # > $\omega_t(s)$ is the mean of $w_{t-1}$ over the logged histories that end in $s$, and
 # >
 # > $$ \mathbb{E}_{\pi_e}[r_t] = \mathbb{E}_{\pi_b}\big[\,\omega_t(s_t)\, \rho_t\, r_t\big] . \tag{3.2} $$
@@ -205,16 +211,18 @@ claim(
 )
 
 # %% [markdown]
-# The relative error of the marginalized estimate, labeled "forward equation", even *falls* with the
-# horizon. Each step adds its own small, nearly independent error, while the value grows in
-# proportion.
+# The error of PDIS explodes, and that of PDWIS creeps up. The relative error of the marginalized
+# estimate, labeled "forward equation", *falls* with the horizon. Each step adds its own small,
+# nearly independent error, so the variance grows like $H$, while the squared value grows like
+# $H^2$. The fitted model of chapter 2, labeled DM, does the same, with about half the error.
 #
 # ### Where it does not help
 #
-# We should be suspicious of a task that gives so good an answer. The Graph forgets its state at
-# every step, so the two policies never drift apart, and $\omega_t$ stays small. Take a task with a
-# memory instead: a tightrope. Each step on the rope pays 1, and whoever falls stays down. The
-# behavior policy falls half of the time, and the target once in a hundred steps.
+# We should be suspicious of a task that gives so good an answer. In the Graph the next state
+# depends only on the last action, so the two policies never drift apart, and $\omega_t$ stays
+# small. Take a task with a memory instead: a tightrope. Each step on the rope pays 1, and whoever
+# falls stays down. The behavior policy falls half of the time, and the target once in a hundred
+# steps. The table gives the mean estimate over fresh logs of 200 episodes.
 
 
 # %% tags=["hide-input"]
@@ -252,8 +260,8 @@ claim(
 # %% [markdown]
 # Only one history leads to "still on the rope", so there is nothing to average, and $\omega_t$ is
 # the whole product, $1.98^t$. After about eight steps none of the 200 logged walkers is left, and
-# the estimate stops growing. *Marginalizing helps only if $\omega$ stays bounded*, which is to say
-# that the log really visits the states of the target.
+# the estimate stops growing. *Marginalizing lifts the curse only if $\omega$ stays bounded as the
+# horizon grows.* That is, the log must keep visiting the states of the target.
 #
 # The model does well here for another reason: it pools the steps, and we gave it one state for the
 # whole rope. Number the places along the rope, as [chapter 4](04_distribution_shift.ipynb) will,
@@ -361,8 +369,10 @@ values["no ratio of states"] = value_of(rho)
 record(corridor=pd.Series(values))
 
 # %% [markdown]
-# The last row corrects the actions and ignores the states. It is the baseline that a learned ratio
-# has to beat.
+# Each estimate uses (3.4), with the rows' weights rescaled to average 1. The ratio solved from the
+# log can beat the true one, as it does at the default seed, because it also corrects for the states
+# that this log happened to visit too often. The last row corrects the actions and ignores the
+# states. It is the baseline that a learned ratio has to beat.
 #
 # ### From samples
 #
@@ -392,7 +402,7 @@ record(sampled=pd.DataFrame({"exact": omega.cpu(), "from samples": learned.cpu()
 # %% [markdown]
 # ### COP-TD, and what it really learns
 #
-# An older method looks simpler. If $c(s)$ is the right weight for a state, then $\rho\, c(s)$ is
+# Another update looks simpler. If $c(s)$ is the right weight for a state, then $\rho\, c(s)$ is
 # the right weight for arriving in $s'$ from it. **Discounted COP-TD** ([Gelada and Bellemare,
 # 2019](bibliography.md#gelada2019)) moves $c(s')$ towards that, and towards 1 by the share
 # $1-\gamma$:
@@ -405,7 +415,8 @@ record(sampled=pd.DataFrame({"exact": omega.cpu(), "from samples": learned.cpu()
 # target's occupancy. So what does it learn? Take $\nu$ to be stationary under $\pi_b$, so that the
 # next states are distributed like $\nu$ too. The updates rest where the bracket has mean zero for
 # each $s'$. Multiply that condition by $\nu(s')$, and you get (3.5) with $\nu$ *in place of* $d_0$.
-# So COP-TD learns the ratio for a target that is started from the log's own states.
+# So COP-TD learns the ratio for a target that is started from the log's own states. (The corridor's
+# log is not stationary, so there this is only a rough guide.)
 #
 # > **Common mistake.** COP-TD does not solve the forward equation for every $d_0$, only for
 # > $d_0 = \nu$. It can even get the direction wrong. Take two states, where action $a$ leads to
@@ -424,15 +435,17 @@ ratios = {
 record(two_states=pd.DataFrame(ratios, ["state 0", "state 1"]).T)
 
 # %% [markdown]
-# That was its authors' aim: they wanted stable off-policy *learning*, for which any such ratio will
-# do. For evaluation from a given start it answers another question.
+# The target spends more time in state 0 than the log does, yet COP-TD weights that state down. This
+# is no slip by its authors. They wanted to stabilize off-policy *learning*, which does not need the
+# ratio for one particular start. Evaluation does.
 
 # %% [markdown]
 # ## No logged probabilities: DICE
 #
 # Everything so far has used $\rho$, and many logs do not record $\pi_b$. So put the action into the
 # ratio too, $\omega(s, a) = d^{\pi_e}(s, a) / \nu(s, a)$. Then
-# $J = \mathbb{E}_\nu[\omega\, r]/(1-\gamma)$, and $\pi_b$ appears nowhere.
+# $J = \mathbb{E}_\nu[\omega\, r]/(1-\gamma)$, and $\pi_b$ appears nowhere. Methods that learn this
+# ratio go by the name DICE, for *distribution correction estimation*.
 #
 # How can we find $\omega$ with no access to $d^{\pi_e}$? For any function $x(s, a)$, completing the
 # square gives
@@ -484,7 +497,7 @@ record(along_the_path=along_the_path, from_the_start=(1 - gamma) * world.start @
 #
 # There is another way to read it. The objective is linear in $f$, so at the saddle point the
 # coefficient of each $f(s, a)$ must vanish. That condition is the forward equation for $\zeta$.
-# Values are the Lagrange multipliers of flows.
+# So $f$ is the Lagrange multiplier that enforces the forward equation.
 #
 # In code, one function descends and the other ascends the same loss. Two such players tend to
 # circle round the saddle point, so we use no momentum, and average the second one's later iterates.
@@ -553,15 +566,19 @@ claim(
 # \end{aligned} \tag{3.11}
 # $$
 #
-# The last term, with a number $u$ and a weight $\lambda$, holds the mean of $\tau$ at 1. With
-# $\gamma < 1$ the inflow from the start sees to that anyway. At $\gamma = 1$ there is no such
-# inflow, any multiple of a solution is a solution, and $\tau = 0$ is the easiest to find. Ruling
-# that out lets GenDICE estimate the reward per step of a process that never ends.
+# The last term, with a number $u$ and a weight $\lambda$, holds the mean of $\tau$ at 1: at the
+# best $u$ it is the penalty $\frac\lambda2 (\mathbb{E}_\nu[\tau] - 1)^2$. With $\gamma < 1$ the
+# inflow from the start fixes that mean anyway. At $\gamma = 1$ there is no such inflow, any
+# multiple of a solution is a solution, and $\tau = 0$ is the easiest to find. Ruling that out lets
+# GenDICE estimate the reward per step of a process that never ends.
 #
 # ### Four learners
 #
 # Now the library's versions of all four, first with tables. The two DICE methods get a log with its
-# probabilities removed. Each learner is fitted several times from different random draws.
+# probabilities removed. Each learner is fitted four times to the same log, from different random
+# draws. The *error of the ratio* is the mean absolute difference, over the rows, between the fits'
+# average weight and the exact $\omega(s)\,\rho$. We call a learner *sound* if it aims at the right
+# ratio, as all but COP-TD do.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 learners = {
@@ -655,14 +672,18 @@ figure(
 
 # %% [markdown]
 # With tables, three learners trace the exact ratio. COP-TD traces its own fixed point just as
-# faithfully, and so overvalues a target that it believes to start half-way down the corridor.
+# faithfully, and so overvalues the target: it acts as if episodes began all along the corridor,
+# nearer to the rewards.
 #
-# With networks DualDICE does as well, but GenDICE falls short at the far end, where the ratio bends
-# sharply, and that is just where the rewards are. Its curve looks respectable, yet its *value* is
-# nearer to ignoring the states than to the truth. Saddle points are harder to find than minima, and
-# nothing in a DICE run tells you that it has arrived. Fits that agree can share their error.
+# With networks, at the default seed, DualDICE still finds the value. GenDICE falls short at the far
+# end, where the ratio bends sharply, and that is just where the rewards are. Its curve looks
+# respectable, yet its *value* is nearer to ignoring the states than to the truth. Its four fits
+# agree with each other, so their spread gives no warning. This is one network size and one budget
+# of steps, and does not rank the two methods. It shows that a run can end far from its saddle point
+# and look settled.
 #
-# Do the tables at least get better with more data?
+# How much do the tables owe to the size of the log? We fit the sound learners again on a hundredth
+# of it, and compare the errors of the ratio.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 few = corridor.select(slice(0, max(n_episodes // 100, 2)))
@@ -684,10 +705,11 @@ claim(
 # %% [markdown]
 # ## The limits of importance sampling
 #
-# Three things drain a log: policies that differ, large spaces, and long episodes. We turn one dial
-# at a time, with 200 episodes in each log, and watch both the effective sample size and the error.
-# For large spaces we use random MDPs with ten steps. Their target takes a favorite action a third
-# of the time, and otherwise acts at random, as the behavior policy always does.
+# What drains a log? We try four suspects: policies that differ, many actions, many states, and long
+# episodes. We turn one dial at a time, with 200 episodes in each log, and watch both the effective
+# sample size and the error. The first and last dials use the Graph. The other two use one random
+# MDP with ten steps for each setting. Its target takes a favorite action a third of the time, and
+# otherwise acts at random, as the behavior policy always does.
 
 # %% tags=["hide-input"]
 names = ("pdis", "pdwis", "forward")
@@ -726,11 +748,12 @@ axes[1, 0].set_ylabel(f"relative MSE, {n_repeats} logs")
 fig.legend(*axes[1, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
 figure(
     "3.4",
-    "Four ways to drain a log of 200 episodes. Lower errors are better. In the last column "
+    "Four dials, with logs of 200 episodes. Lower errors are better. In the last column "
     "PDIS is exact, and elsewhere its sampled error may be too low.",
     alt="Eight panels, with the effective sample size above and three estimators' errors "
-    "below. The marginalized estimate has the least error in all four, and only its error "
-    "falls with the horizon.",
+    "below. The effective sample size falls with every dial but the number of states. The "
+    "marginalized estimate has the least error wherever the policies differ, and only its "
+    "error falls with the horizon.",
 )
 
 # %% [markdown]
@@ -740,9 +763,10 @@ figure(
 #   actions that were rarely taken.
 # - *More actions* make each ratio wilder, since the favorite is logged less often. The effect is
 #   that of a greater mismatch.
-# - *More states* leave the effective sample size untouched, since history weights never look at a
-#   state. But episodes meet less often, so the marginalized estimate has less to average, and at
-#   worst it is no better than PDWIS.
+# - *More states* do little harm here. The ratios $\rho$ have the same distribution in every state,
+#   so the effective sample size does not depend on the number of states. Episodes do meet less
+#   often, and if they never met, the marginalized estimate would be PDWIS. At the default seed it
+#   is still ahead with 256 states.
 # - *Longer horizons* ruin the history weights. On this forgetful task they spare the marginalized
 #   ones.
 #
@@ -758,12 +782,13 @@ figure(
 # - In *ModelWin*, three fully visible states recur for twenty steps, so a model is soon accurate.
 #   (The two policies are our own choice.)
 # - In *ModelFail*, the first action decides the second step's reward, but all states look alike.
-#   The observation is *not Markov*: the past matters and the log does not show it.
+#   The observation is *not Markov*: the past matters, and the current observation does not show it.
 #
 # Every estimator in the table targets the same quantity, the return of an episode. That leaves out
 # the learned ratios, which value an infinite horizon; the step-by-step forward equation stands for
-# their family. The first row is a Graph with ten steps and 200 episodes, and each of the next rows
-# changes one thing.
+# their family. The first row is a Graph with ten steps and 200 episodes, and each of the next six
+# changes one thing. The row "and states hidden" takes the one above it and makes all the states
+# look alike. The Gridworld is an 8 × 8 field with holes, and its moves never fail.
 
 
 # %% tags=["hide-input"]
@@ -805,16 +830,20 @@ figure(
 
 # %% [markdown]
 # With so few logs behind each cell, and heavy-tailed errors, a factor of two means little, and the
-# plain estimators are flattered. The pattern means a lot. Where the state is visible, the model is
-# far ahead, with MAGIC near it. So is the marginalized estimate, except on the Gridworld: it has
-# many states, and unlike the model it cannot pool what it sees at different steps. Where the state
-# is hidden, the model and the marginalized estimate are the worst in the row.
+# plain estimators are flattered. So read only the large gaps. Where the state is visible, the model
+# and MAGIC have several times less error than the estimators that rest on history weights. These
+# tasks are small tables, which suits a model. The marginalized estimate keeps up, except on the
+# Gridworld. There one row tells the model all about a move, whatever the step, while the
+# marginalized estimate starts afresh at each step. Where the state is hidden, the model and the
+# marginalized estimate are the worst in the row.
 #
-# MAGIC was meant to have the best of both, and in those two rows it does not. It is several times
-# worse than WDR, which it contains. It sees the model's bias only as far as that sticks out of
-# WDR's interval, and a wide interval hides much of it.
+# MAGIC was meant to have the best of both, and in those two rows it does not. It improves on the
+# model, but at the default seed it has about three to five times the error of WDR. It sees the
+# model's bias only as far as that sticks out of WDR's interval, and a wide interval hides much of
+# it.
 #
-# The model's failure is a bias, so *more data do not help*.
+# The model's failure is a bias, so *more data do not help*. Here is the root mean squared error on
+# ModelFail, over ten logs of each size. The true value is $-0.76$.
 
 
 # %% tags=["hide-input"]
@@ -848,9 +877,10 @@ claim(
 )
 
 # %% [markdown]
-# History weights are valid *because* they ignore the state. Marginalizing merges the histories that
-# end in the same state, and Proposition 3.1 allowed that only for a Markov state. In this sense a
-# marginalized estimator is a model in disguise (exercise 3.4).
+# History weights need only coverage and the right action probabilities. They never assume that the
+# state is Markov. Marginalizing merges the histories that end in the same state, and Proposition
+# 3.1 allowed that only for a Markov state. In this sense a marginalized estimator is a model in
+# disguise (exercise 3.4).
 
 # %% [markdown]
 # ## Choosing an estimator
@@ -858,7 +888,7 @@ claim(
 # | Your situation | Use | Mind that |
 # |---|---|---|
 # | Probabilities logged; ESS in the dozens or more, and a mean weight near 1 | cross-fitted WDR | these signs are necessary, and not sufficient: heavy tails can pass them |
-# | The ESS has collapsed, the state is Markov, and the log visits the target's states | the fitted model or FQE | where the log does not go, it guesses, and its error grows with the horizon |
+# | The ESS has collapsed, the state is Markov, and the log visits the target's states | the fitted model or FQE | where the log does not go, it guesses, and its error grows with the horizon; with features or a network, FQE can diverge |
 # | The ESS has collapsed, and the state may hide things | nothing | shorter episodes or a closer policy may still be measurable |
 # | No logged probabilities | FQE, DICE, or WDR with estimated ones | all assume that the state holds what the logger saw |
 # | A process with no natural end | FQE | with networks DICE is a second opinion; with tables it is the same one |
@@ -904,16 +934,20 @@ claim(
 # \mathbb{E}[w_{t-1}^2 \mid s_t] = \omega_t^2 + \operatorname{Var}[w_{t-1} \mid s_t] .
 # $$
 #
-# The saving is the variance of the weight among histories that end in the same state. It is zero if
-# the state determines the weight, as on the tightrope.
+# So the saving is the mean over $s_t$ of $\operatorname{Var}[w_{t-1} \mid s_t]$ times
+# $\mathbb{E}[\rho_t^2 r_t^2 \mid s_t]$. It is zero if the state determines the weight wherever a
+# reward can be earned, as on the tightrope.
+#
+# This compares single terms. The variance of their sum also includes the covariances between steps,
+# about which the argument says nothing.
 #
 # </details>
 
 # %% [markdown]
 # ### Exercise 3.2: when COP-TD is right
 #
-# *Derive.* Find a start distribution for the corridor under which COP-TD is right. What happens to
-# its error from the real start as $\gamma$ approaches 1?
+# *Derive.* Suppose that the corridor's log is stationary under $\pi_b$. Find a start distribution
+# under which COP-TD is right. What happens to its error from the real start as $\gamma \to 1$?
 
 # %% [markdown] tags=["answer"]
 # *Your answer:* double-click this cell to write it.
@@ -924,7 +958,7 @@ claim(
 #
 # With a stationary log it solves (3.5) with $\nu$ for $d_0$, so it is right if episodes start from
 # the stationary distribution. The start enters with the factor $1-\gamma$, so as $\gamma$ nears 1
-# the error fades.
+# the error fades. The code gives the largest error of the ratio over the states.
 #
 # </details>
 
@@ -992,8 +1026,9 @@ check(value_from_ratios)
 # <details>
 # <summary>Solution</summary>
 #
-# They are the same number. With tables, the exact DICE solution, the fitted model and FQE are one
-# estimator. They part ways only when networks stand in for the tables.
+# They are the same number. With tables, and a log that holds every pair that the target needs, the
+# exact DICE solution, the fitted model and FQE are one estimator. They can differ when networks
+# stand in for the tables, or when training stops short of the solution.
 #
 # </details>
 
@@ -1056,8 +1091,8 @@ with solution():
 # <summary>Solution</summary>
 #
 # Less than a fifth of the truth, like the marginalized estimate. The log holds rows for only the
-# first eight places or so. A model's error does not grow geometrically with the horizon, but only
-# where the log covers the target's states.
+# first eight places or so. A model escapes the curse of horizon only if the log covers the target's
+# states.
 #
 # </details>
 
@@ -1078,9 +1113,9 @@ with solution():
 # [Liu et al. (2018)](bibliography.md#liu2018) named the curse of horizon and proposed the ratio of
 # states. [Xie et al. (2019)](bibliography.md#xie2019) analyze the stepwise estimator. [Kallus and
 # Uehara (2020)](bibliography.md#kallus2020) combine that ratio with a critic, and show that the
-# result has the least variance possible when the state is Markov. [Nachum and Dai
+# result has the least variance possible in large logs when the state is Markov. [Nachum and Dai
 # (2020)](bibliography.md#nachum2020) derive the whole DICE family from one duality. Our GenDICE
-# departs from its paper in one point: it puts in the best $u$ rather than learning it.
+# departs from its paper's game: it puts in the best $u$ rather than learning it.
 
 # %% tags=["hide-input"]
 conclude()
