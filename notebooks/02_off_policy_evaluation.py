@@ -76,8 +76,9 @@ figure(
 # %% [markdown]
 # Our running example is the *Graph* task of [Voloshin et al. (2019)](bibliography.md#voloshin2019).
 # At each of ten steps the agent heads up, for a reward of +1, or down, for −1, and one time in ten
-# it slips and goes the other way. The behavior policy heads up 45% of the time, and the target 70%.
-# Because we built the task, we know the answer.
+# it slips and goes the other way. (The tenth step just repeats the ninth's reward.) The discount is
+# $\gamma = 0.98$. The behavior policy heads up 45% of the time, and the target 70%. Because we
+# built the task, we know the answer.
 
 # %%
 task = tasks.graph(10, behavior=0.45, target=0.7, slip=0.1).to(device)
@@ -104,6 +105,8 @@ record(mean_logged_return=log.returns(gamma).mean(), value_of_the_target=truth)
 # \hat J_{\mathrm{DM}} = \frac1n \sum_i \hat V(s_0^i), \qquad
 # \hat V(s) = \sum_a \pi_e(a \mid s)\, \hat Q(s, a). \tag{2.2}
 # $$
+#
+# In Graph every episode starts in state 0, so the average is a single entry.
 
 # %%
 moves, paid = torch.zeros_like(task.mdp.transitions), torch.zeros_like(target)
@@ -123,11 +126,11 @@ if (model.counts[:-1] > 0).all():  # every pair was logged
 record(dm_std_error=model.estimate.std_error, show=False)
 
 # %% [markdown]
-# It never used the logged probabilities, and the behavior policy seems to have dropped out. It has
-# not. It decides which entries of the model are well estimated. For a pair that was never logged,
-# the model needs a guess; the library gives it the mean value of the actions that *were* logged in
-# that state. Let us move the behavior policy away from the target, keep the log small, and draw
-# many logs.
+# The direct method (DM) never used the logged probabilities, and the behavior policy seems to have
+# dropped out. It has not. It decides which entries of the model are well estimated. For a pair that
+# was never logged, the model needs a guess; the library gives it the mean value of the actions that
+# *were* logged in that state. Let us move the behavior policy away from the target, keep the log
+# small, and draw many logs.
 
 
 # %% tags=["hide-input"]
@@ -159,9 +162,9 @@ record(dm_bias=pd.Series(errors.mean(-1), shares), show=False)
 
 # %% [markdown]
 # At first the estimate only gets noisier. Then, as the target's favorite action goes missing from
-# more and more states, it becomes *biased*, towards the value of the behavior policy. Nothing in
-# the model's output announces this. A model suffers from the gap between two policies like any
-# other method; it just suffers quietly.
+# more and more states, it becomes *biased*, towards the value of the behavior policy. The estimate
+# itself gives no sign of this. To see it, look for zeros among the counts of the pairs that the
+# target needs.
 #
 # ### Fitted Q evaluation
 #
@@ -205,8 +208,8 @@ agree("Identity: tabular FQE is the counted model", target[0] @ q_hat[0], v_hat[
 # %% [markdown]
 # The point of FQE is that $f$ can be anything. Here it is with a neural network, which maps a state
 # to one value for each action. The outer loop freezes the targets, and the inner loop is ordinary
-# regression. Each fit starts from the last one's weights, which saves time and changes nothing
-# else.
+# regression. Each fit starts from the last one's weights, so a few gradient steps are enough. As no
+# fit is exact, we run five more rounds than an episode has steps.
 
 # %%
 torch.manual_seed(seed)
@@ -238,9 +241,9 @@ claim(
 )
 
 # %% [markdown]
-# This network can represent any table, so it finds the same answer. The interesting case is a class
-# that cannot. We try three classes on an 8 × 8 field with costly holes and a prize in the far
-# corner: a table; a function that is linear in the row and the column, for each action; and the
+# This network can represent any table, so it finds nearly the same answer. The interesting case is
+# a class that cannot. We try three classes on an 8 × 8 field with costly holes and a prize in the
+# far corner: a table; a function that is linear in the row and the column, for each action; and the
 # library's network, which sees the same two numbers.
 
 # %%
@@ -274,8 +277,8 @@ ax.legend(ncols=2, loc="lower right")
 figure(
     "2.3",
     "FQE with three classes of functions, on one log of the field.",
-    alt="Estimates by iteration. The table's dips and then climbs to the exact value. The "
-    "linear one settles well away from it, and the network's ends near it.",
+    alt="Estimates by iteration. The table's dips and then climbs to near the exact value. The "
+    "linear one settles far below it, and the network's climbs from below to near zero.",
 )
 
 by_counts = ope.fit_model(field_log, field.target, gamma=0.9).estimate
@@ -291,13 +294,14 @@ record(fqe=pd.DataFrame(classes, ["value", "std. error"]).T, digits=2, tolerance
 # The table first sees only the nearby holes, and later the distant prize. (The library's network
 # starts from a fit to the logged returns instead of zero, so its early curve means something else.)
 # The linear function cannot draw a hole, so it settles on a wrong value, and more data would not
-# move it.
+# mend that.
 #
 # The network comes closer, but read the numbers. The true value is a small difference between a
-# prize and the costs of the holes. A network that rounds off the edges of the holes can be wrong by
-# as much as the whole value, and so get even its sign wrong. The standard error says how much
-# another log would change the estimate, and leaves this kind of error out. That is the price of a
-# direct method: its bias depends on a choice of ours, and the log does not report it.
+# prize and the costs of the holes. At the default seed the network finds only a third of it, and is
+# within one standard error of zero. So it does not settle even the sign. That standard error comes
+# from the disagreement among five networks, each fitted to four fifths of the log. It leaves out
+# any error that they share, such as rounding off the edges of the holes. That is the price of a
+# direct method: its bias depends on a choice of ours, and the standard error does not report it.
 #
 # > **Common mistake.** Letting the gradient flow through $y$. The target must be frozen. Otherwise
 # > the fit also moves $\hat Q(s', \cdot)$ towards $\hat Q(s, a)$, and minimizes the *variance* of
@@ -308,7 +312,8 @@ record(fqe=pd.DataFrame(classes, ["value", "std. error"]).T, digits=2, tolerance
 # leads to an absorbing state with the feature 1, and $\hat Q = \theta \times \text{feature}$. All
 # rewards are zero, so $\theta = 0$ is exactly right. But only the first state is logged, and there
 # the regression solves $\tfrac12\theta_k = \gamma\,\theta_{k-1}$. Any error is multiplied by
-# $2\gamma$ in each round. We seed one by logging a reward of 0.001.
+# $2\gamma$ in each round, which is 1.8 at $\gamma = 0.9$. We plant an error by logging a reward of
+# 0.001.
 
 # %% tags=["hide-input"]
 two_states = mdp.MDP(
@@ -477,8 +482,8 @@ record(
 # $$
 #
 # Doubling the horizon *squares* the second moment. The typical weight, meanwhile, shrinks to
-# nothing, since the product of 1.5 and 0.5 is less than 1. The mean stays at 1 thanks to a few
-# enormous weights.
+# nothing, since the two ratios are equally likely and their product is less than 1. The mean stays
+# at 1 thanks to a few enormous weights.
 #
 # A useful summary is the **effective sample size**,
 #
@@ -486,9 +491,9 @@ record(
 # \mathrm{ESS} = \frac{\big(\sum_i W\big)^2}{\sum_i W^2} . \tag{2.10}
 # $$
 #
-# It is $n$ if all weights are equal, and 1 if a single episode has all the weight. A weighted mean
-# of independent returns is as noisy as a plain mean of that many. By (2.9) we expect it to be near
-# $n / 1.25^H$.
+# It is $n$ if all weights are equal, and 1 if a single episode has all the weight. If the returns
+# were unrelated to the weights, their weighted mean would be as noisy as a plain mean of that many.
+# They are related, so the ESS is only a rough guide. By (2.9) we expect it to be near $n / 1.25^H$.
 
 # %% tags=["hide-input"]
 short = range(1, 15)
@@ -513,9 +518,9 @@ right.legend()
 figure(
     "2.4",
     "The curse of horizon in one state. Both vertical axes are logarithmic.",
-    alt="On the left the variance of IS climbs along a nearly straight line. On the right the "
-    "effective sample size of each log falls from 1,000 to a handful, and levels off above "
-    "the dashed prediction.",
+    alt="On the left the variance of IS climbs from under 1 to over 3,000 in 14 steps. On the "
+    "right the effective sample size of each log falls from near 1,000 to a handful. It follows "
+    "the dashed prediction for about ten steps, and then falls more slowly.",
 )
 record(is_variance=variances, median_ess=pd.Series(ess.median(0).values[9::10]), show=False)
 claim(
@@ -528,11 +533,10 @@ claim(
 # This is the **curse of horizon**: a modest difference between two policies, repeated, leaves a log
 # of a thousand episodes worth a handful. See also how the measured ESS leaves the dashed line. The
 # giant weights are too rare to appear in the log, so the log looks healthier than it is. *A small
-# ESS proves trouble; a moderate one does not rule it out.*
+# ESS is a warning, but a moderate one does not rule out trouble.*
 #
-# Nor does the ESS see a lack of coverage. Suppose that the log of the one-state task happens to
-# hold only the second action, because the logger in fact never takes the first. Every ratio is the
-# same, so the ESS is perfect.
+# Nor does the ESS see a lack of coverage. Suppose that in the one-state task the behavior policy
+# never takes the first action. Every ratio is the same, so the ESS is perfect.
 
 # %%
 blind = tasks.one_state(behavior=0.0).to(device)
@@ -545,8 +549,8 @@ record(
 )
 
 # %% [markdown]
-# Only the *mean weight* warns us: it should be 1, and it is the share of the target's behavior that
-# the log covers (exercise 2.1). Always look at both.
+# Only the *mean weight* warns us: it should be 1, and here it is 1/4, the share of the target's
+# behavior that the log covers (exercise 2.1). Always look at both.
 #
 # ### Weighted importance sampling
 #
@@ -595,9 +599,10 @@ claim(
 )
 
 # %% [markdown]
-# IS is right on average, and hardly ever right: most logs fall short, and a rare one overshoots by
-# a mile. WIS is usually a little low, and always close. Being unbiased is worth less than it
-# sounds.
+# IS is unbiased: the bias in its row is the noise of averaging a finite number of logs. Yet it is
+# seldom close. Most logs fall short, and a rare one overshoots many times over. WIS is usually too
+# low, pulled from the true 22.5 towards the behavior policy's 15. Even so, its total error is far
+# smaller.
 #
 # Try it yourself. In JupyterLab this figure has two sliders: the horizon, and the target's chance
 # of the first action, which the behavior policy takes half the time. How long an episode can you
@@ -624,7 +629,7 @@ figure(
     "2.6",
     "The four estimators on 100 logs of the one-state task.",
     alt="Four rows of dots around the truth. The rows of WIS and PDWIS are tight, and those of "
-    "IS and PDIS are wide and skewed to the right.",
+    "PDIS and, above all, IS are wider.",
 )
 
 # %% [markdown]
@@ -632,13 +637,13 @@ figure(
 #
 # [Sutton and Barto (2018)](bibliography.md#sutton2018) give two examples. In the first we evaluate
 # one hand of blackjack, a soft 13 against a dealer's 2, for a player who stands only on 20 or 21.
-# The log comes from a player who tosses a coin.
+# The log comes from a player who tosses a coin. A hand is short, so the variance is finite.
 #
 # In the second, the target goes round a loop, which ends with a reward of 1 one time in ten. The
 # behavior policy tosses a coin at each step, to go on or to quit. An episode that follows the
 # target for $k$ steps and is then paid has the weight $2^k$, and the probability
-# $0.05 \times 0.45^{k-1}$. So the mean of $W$ is 1, as it must be, but its second moment is
-# $0.2 \sum_k 1.8^{k-1}$, which is infinite.
+# $0.05 \times 0.45^{k-1}$. An episode that quits has the weight 0. So the mean of $W$ is 1, as it
+# must be, but its second moment is $0.2 \sum_k 1.8^{k-1}$, which is infinite.
 
 
 # %% tags=["hide-input"]
@@ -671,8 +676,8 @@ figure(
     "2.7",
     "Two examples from the textbook.",
     alt="On the left WIS has far less error than IS over the first episodes, and the two meet "
-    "later. On the right eight IS curves sag and jump around the true value of 1, even "
-    "after thousands of episodes.",
+    "later. On the right eight IS curves sag and jump, and most lie below the true value of 1 "
+    "even after tens of thousands of episodes.",
 )
 
 record(blackjack=cards.value(), digits=7)
@@ -695,10 +700,11 @@ claim(
 )
 
 # %% [markdown]
-# On the left, WIS wins by far on small logs, and the two become alike on large ones. On the right,
-# the estimate sags between rare jumps. Its mean is finite, so by the law of large numbers it does
-# converge. But it converges very slowly, and the central limit theorem does not apply, so the usual
-# error bar has no justification.
+# On the left, WIS wins by far on small logs, and the two become alike on large ones. Part of its
+# early lead is a convention: WIS reports 0 until some weight is positive, and 0 is not far from the
+# truth. On the right, the estimate sags between rare jumps. Its mean is finite, so by the law of
+# large numbers it does converge. But it converges very slowly, and the central limit theorem does
+# not apply, so the usual error bar has no justification.
 #
 # How heavy a tail is can be put in one number. If the chance that a weight exceeds $x$ falls like
 # $x^{-1/\kappa}$, then $\kappa$ is the **tail index**. The variance is finite if $\kappa < 1/2$,
@@ -714,8 +720,8 @@ claim(
 # $$
 #
 # So the second moment of long episodes grows or fades with the powers of $M$, taken over the states
-# that are not terminal. It is finite if the largest eigenvalue of $M$ is below 1, and otherwise
-# infinite, provided that episodes can reach the states responsible.
+# that are not terminal. Without a time limit, it is finite if the largest eigenvalue of $M$ is
+# below 1, and otherwise infinite, provided that episodes can reach the states responsible.
 
 
 # %%
@@ -803,8 +809,8 @@ table = {name: {"value": e.value, "std. error": e.std_error} for name, e in rows
 record(with_a_prior=pd.DataFrame(table).T, exact_again=truth)
 
 # %% [markdown]
-# The simulator alone is wrong, with no doubt at all. DR removes its bias and keeps some of its
-# steadiness.
+# The simulator alone is wrong, yet its standard error is 0, since it gives the same answer for
+# every log. DR removes the bias, and has a smaller standard error than PDIS.
 #
 # ### Right when either half is
 #
@@ -849,8 +855,8 @@ claim("DR is biased if both are wrong", sizes[3], above=0.01)
 # from the state $s$, and let $\sigma^2(s, a)$ be the variance of $r + \gamma V(s')$, the noise that
 # the environment adds in one step.
 #
-# > **Proposition 2.3 (the variance of DR).** With the right ratios and a Markov state, and with $a$
-# > drawn from $\pi_b$,
+# > **Proposition 2.3 (the variance of DR).** With a fixed $\hat Q$, the right ratios and a Markov
+# > state, and with $a$ drawn from $\pi_b$,
 # >
 # > $$ v_t(s) = \operatorname{Var}\big[\rho\, (Q - \hat Q)\big] + \mathbb{E}\Big[\rho^2 \big(\sigma^2 + \gamma^2\, v_{t+1}(s')\big)\Big] . \tag{2.15} $$
 #
@@ -893,13 +899,14 @@ record(variance_by_recursion=variance[0], variance_by_listing=listed)
 agree("Identity: the recursion gives the variance of DR", variance[0], listed)
 
 # %% [markdown]
-# The model enters only the first term of (2.15). An exact $\hat Q$ removes it, and with it the
-# noise that comes from the choice of actions. The second term stays, and it multiplies all later
-# variance by $\rho^2$ at every step. So DR softens the curse of horizon without lifting it.
+# At each step, the model enters only the first term of (2.15). An exact $\hat Q$ removes it, and
+# with it the noise that comes from the choice of actions. The second term stays, and it multiplies
+# all later variance by $\rho^2$ at every step. So DR softens the curse of horizon without lifting
+# it.
 #
-# A poor model can do harm. PDIS is the case $\hat Q = 0$, so a model helps just when
-# $\rho\,(Q - \hat Q)$ varies less than $\rho\, Q$ does. That is *not* the same as being closer to
-# the truth than zero is. Here are some guesses for the one-state problem.
+# A poor model can do harm. PDIS is the case $\hat Q = 0$, so in a one-step problem a model helps
+# just when $\rho\,(Q - \hat Q)$ varies less than $\rho\, Q$ does. That is *not* the same as being
+# closer to the truth than zero is. Here are some guesses for the one-state problem.
 
 # %% tags=["hide-input"]
 cases = [((1, 1), (0, 0)), ((1, 1), (1, 1)), ((1, 1), (4, 4)), ((1, 1), (0.2, 1.8))]
@@ -918,8 +925,10 @@ claim("A guess that is closer than zero can raise the variance", against_is[3], 
 claim("One that is farther than zero can lower it", against_is[5], below=against_is[4])
 
 # %% [markdown]
-# The fourth guess is closer than zero, yet its errors have opposite signs, and the ratios magnify
-# the difference. The last is far too high for both actions, and still helps.
+# The fourth guess is closer than zero, but its errors have opposite signs. The two values of
+# $\rho\,(Q - \hat Q)$ are 1.2 and −0.4, which lie farther apart than the 1.5 and 0.5 of $\rho\, Q$.
+# The last guess is far too high for both actions, and still helps: −2.25 and −1.25 lie closer
+# together than 1.5 and 0.
 #
 # ### Cross-fitting
 #
@@ -1001,7 +1010,8 @@ figure(
 record(clipping=pd.DataFrame(parts, caps.round(1)), show=False)
 
 # %% [markdown]
-# Some cap beats no cap, but finding it took the true value, which in practice we lack.
+# Here a cap in the middle beats both extremes, but finding it took the true value, which in
+# practice we lack.
 #
 # **MAGIC** ([Thomas and Brunskill, 2016](bibliography.md#thomas2016)) makes the trade from the log
 # alone. Let $g_j$ be the estimate that corrects the model with weights for the first $j$ steps and
@@ -1048,16 +1058,17 @@ ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 figure(
     "2.9",
     f"Nine estimators on Graph, with {n_repeats} logs for each point. Lower is better.",
-    alt="Nine falling lines on logarithmic axes. IS is highest, the doubly robust estimators "
-    "are in the middle, and the direct method and MAGIC lie together at the bottom.",
+    alt="Nine falling lines on logarithmic axes. IS is highest. The direct method and MAGIC lie "
+    "together at the bottom, with DR and WDR next. MRDR starts second highest and ends near DR.",
 )
 record(rmse=rmse, show=False)
 
 # %% [markdown]
-# Each idea buys something: weighting, per-decision weights, a model inside DR. Here the model
-# itself is best, because a table with the true states is exactly the right class and every pair is
-# logged. MAGIC notices this, and gives nearly the model's own answer. MRDR has the right goal, but
-# it must estimate a variance from heavy-tailed weights, which takes a large log. [Chapter
+# Three ideas each lower the error of IS: dividing by the sum of the weights, weighting per
+# decision, and putting a model inside DR. Here the model itself is best, because a table with the
+# true states is exactly the right class and every pair is logged. MAGIC finds no sign of bias in
+# the model, and gives nearly the model's own answer. MRDR does worse than plain DR on small logs.
+# It must estimate a variance from heavy-tailed weights, which takes a large log. [Chapter
 # 3](03_marginalized_importance_sampling.ipynb) adds tasks on which the model is the *worst* choice.
 
 # %% [markdown]
@@ -1100,7 +1111,8 @@ claim(
 # %% [markdown]
 # We reproduce the figure that the data's authors print: BTS looks about 20% better than random. Now
 # look at the standard errors. Each log has some forty clicks, and that gain is far inside the
-# noise. These samples check our arithmetic, and cannot rank the policies or the estimators. (The
+# noise. Ignoring the weights, and reporting each log's own click rate, would come about as close or
+# closer. These samples check our arithmetic, and cannot rank the policies or the estimators. (The
 # live BTS also kept learning during the week, so its own rate is not quite that of the fixed policy
 # that we valued.)
 #
@@ -1109,8 +1121,8 @@ claim(
 # For a sequential test we draw a log of the clinicians from the ICU-Sepsis model. The episodes are
 # simulated, so the exact value is known. The target follows the clinicians half of the time.
 # Otherwise it takes, by the true $Q$, the best of the doses that they use at least 5% of the time.
-# That keeps it within coverage, and it looks like a modest change. Before we estimate anything, let
-# us apply the test of (2.11).
+# That keeps it within coverage, and it looks like a modest change. But a single ratio can be as
+# large as 10. Before we estimate anything, let us apply the test of (2.11).
 
 # %%
 sepsis = tasks.icu_sepsis(device=device)
@@ -1124,7 +1136,8 @@ record(growth_on_the_ward=ward_growth, digits=2)
 # It is well above 1. Stays last about nine steps, but they have no limit, and *the weights have
 # infinite variance*, as in the textbook's loop. We go ahead all the same, as an analyst without the
 # MDP would. The intervals come from the **bootstrap**, which resamples whole episodes from the log
-# and looks at how the estimate varies.
+# and looks at how the estimate varies. Ours follows the skew of the weights, and does not know that
+# a probability ends at 1.
 
 # %% tags=["hide-input"]
 records = ward.collect(n_patients, rng)
@@ -1141,8 +1154,8 @@ figure(
     f"Estimates from one log of {n_patients:,} simulated stays, with 95% bootstrap intervals. "
     "The last row is the clinicians' own mean.",
     alt="A dot and an interval for each estimator, beside a dashed line at the exact value. "
-    "The intervals of IS and PDIS are by far the widest, and the direct method's is the "
-    "narrowest.",
+    "The intervals of IS, PDIS and PDWIS are by far the widest, and reach well above 1. The "
+    "direct method's is so narrow that its dot hides it.",
 )
 record(sepsis=pd.Series({name: e.value for name, e in found.items()}), show=False)
 final = ope.importance_weights(records, ward.target)
@@ -1155,8 +1168,12 @@ missed = [k for k, (_, (low, high)) in bars.items() if not low < survival < high
 print("Miss the truth:", ", ".join(plots.label(k) for k in missed if k != "behavior") or "none")
 
 # %% [markdown]
-# One log cannot tell us whether an interval works, and its estimators all share the same few heavy
-# weights. So we draw more logs, and count.
+# IS and PDIS coincide, because the only reward comes at the end of a stay. At the default seed the
+# 10,000 stays have an ESS of about 30. Yet the mean weight is near 1, and every estimator's
+# interval holds the truth, though some are too wide to be of use.
+#
+# But one log cannot tell us whether an interval works, and its weighted estimators all share the
+# same few heavy weights. So we draw more logs, and count.
 
 
 # %% tags=["hide-input"]
@@ -1182,11 +1199,13 @@ claim(
 # IS misses far more often than once in twenty. A long stay that happens to follow the target is too
 # rare to appear in most logs, while its weight would be huge. So the mean weight usually falls
 # short of 1, IS falls short with it, and resampling cannot invent the missing episodes. WIS divides
-# the shortfall away and does better, but it too is estimating the tail from nothing. The model's
-# own interval is the tightest, and it rests on a Markov state and on the guesses for unlogged
-# doses.
+# the shortfall away, but it lacks those episodes too. At the default seed it misses half as often
+# as IS, and still more than once in twenty, though forty logs give only a rough count. We have not
+# counted the other estimators' misses. The model's interval rests on a Markov state and on the
+# guesses for unlogged doses.
 #
-# The cure is to ask an easier question: a target nearer to the clinicians, or a fixed horizon.
+# The remedy is to ask an easier question. A target near enough to the clinicians brings the
+# eigenvalue below 1. A fixed horizon also makes the variance finite, though it may still be huge.
 # [Chapter 11](11_your_own_log.ipynb) turns these checks into a verdict.
 
 # %% [markdown]
@@ -1194,17 +1213,17 @@ claim(
 #
 # | Estimator | Unbiased? | Needs | Fails when |
 # |---|---|---|---|
-# | model, FQE | if $\hat Q$ is right | a Markov state, a good class | the class is wrong, or pairs are missing |
+# | model, FQE | not in general | a Markov state, a good class | the class is wrong, or pairs are missing |
 # | IS, PDIS | yes | logged probabilities | episodes are long |
 # | WIS, PDWIS | no, but consistent | logged probabilities | the ESS is tiny |
-# | DR, MRDR | if either half is right | a $\hat Q$ fitted on other episodes | $\hat Q$ is poor, or episodes are long |
+# | DR, MRDR | if either half is right | logged probabilities, and a $\hat Q$ fitted on other episodes | $\hat Q$ is poor, or episodes are long |
 # | WDR, MAGIC | no, but consistent | the same | the ESS is tiny and the model wrong |
 #
-# - Every method needs coverage. Its absence shows in the mean weight. The ESS and a model both hide
-#   it.
-# - The variance of importance sampling grows geometrically with the horizon, and without a horizon
-#   it can be infinite.
-# - A model inside DR removes the noise of the actions, and leaves that of the world.
+# - Every method needs coverage. Its absence shows in a mean weight below 1, as do heavy tails.
+#   Neither the ESS nor a model's estimate shows it.
+# - The variance of importance sampling can grow geometrically with the horizon, and without a
+#   horizon it can be infinite.
+# - An exact model inside DR removes the noise of the actions, and leaves that of the world.
 # - Cross-fitted WDR is a sound default. Report the effective sample size and the mean weight beside
 #   it.
 #
@@ -1355,7 +1374,7 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# The weighted ones do. IS and PDIS multiply the constant by weights that only *average* 1, so their
+# WIS and PDWIS do. IS and PDIS multiply the constant by weights that only *average* 1, so their
 # error depends on where the zero of the reward scale happens to be. Subtracting a typical reward
 # first is the simplest form of DR.
 #
