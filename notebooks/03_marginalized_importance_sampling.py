@@ -823,8 +823,8 @@ sns.heatmap(behind, cmap="rocket_r", vmin=0, vmax=3, linewidths=1, cbar_kws=bar,
 figure(
     "3.5",
     f"Relative mean squared error over {n_repeats} logs. The lightest cell of a row is its best.",
-    alt="A table of eleven tasks by ten estimators. The model is best where states are "
-    "visible, and with the marginalized estimate is worst in the two rows where they are "
+    alt="A table of eleven tasks by ten estimators. The model is best or nearly so where states "
+    "are visible. It and the marginalized estimate are worst in the two rows where they are "
     "hidden.",
 )
 
