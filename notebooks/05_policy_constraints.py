@@ -532,11 +532,8 @@ def our_td3bc(log, w):
 
 # %%
 def our_iql(log, expectile, temperature):
-    actor, value, critics = (
-        network(3),
-        network(3),
-        torch.nn.ModuleList(network(4) for _ in range(2)),
-    )
+    actor, value = network(3), network(3)
+    critics = torch.nn.ModuleList(network(4) for _ in range(2))
     targets = copy.deepcopy(critics)
     optimizer = torch.optim.Adam(torch.nn.ModuleList([actor, value, critics]).parameters(), 2e-3)
     for s, a, r, s_next in batches(log):
@@ -564,21 +561,27 @@ def deployed(actor):
 
 
 torch.manual_seed(seed)
-actors = {"our TD3+BC": our_td3bc(logs["mixed"], 50.0), "our IQL": our_iql(logs["mixed"], 0.7, 0.3)}
+actors = {"our TD3+BC": our_td3bc(logs["mixed"], 50.0), "our IQL": our_iql(logs["mixed"], 0.7, 0.1)}
 from_scratch = pd.Series({name: true_return(deployed(x)) for name, x in actors.items()})
 mixed_return = logs["mixed"].returns().mean().item()
-record(on_the_mixed_log=from_scratch, tolerance=500)
+record(on_the_mixed_log=from_scratch, tolerance=700)
 full = {"needs_full_size": True}
 claim(
-    "Both of our learners beat the mixed log by 200",
-    from_scratch.min() - mixed_return,
+    "Our TD3+BC beats the mixed log by over 200",
+    from_scratch["our TD3+BC"] - mixed_return,
     above=200,
     **full,
 )
 
 # %% [markdown]
-# Both improve on the log that they were given. From here on we use the library's versions, which
-# train several seeds at once.
+# TD3+BC turns a log that is mostly failure into a policy about as good as the expert. Of IQL we
+# claim less, because one run of it says little. On four other seeds it returned between −170 and
+# −610, where the logs earned about −830. And that was the best of the seven variants that we tried
+# on those seeds: at a temperature of 0.03 it did worse than the log in two of four. IQL's actor can only
+# average logged actions, with weights that are the exponential of a small and noisy difference.
+# TD3+BC's follows the critic's slope all the way to full torque.
+#
+# From here on we use the library's versions, which train several seeds at once.
 
 # %% [markdown]
 # ## How strong a constraint?

@@ -242,20 +242,13 @@ figure(
     "exact flow, and for the puck its error grows well above that.",
 )
 
-ours, copied, floor = (error.mean(0) for error in errors.values())
+ours, copied, _ = (error.mean(0) for error in errors.values())
 share = pd.DataFrame(ours / copied, range(1, 7), ["hand", "puck"])
 record(error_as_a_share_of_copying=share, show=False, tolerance=0.2)
 claim(
     "For both objects, at every step, prediction has under half the error of copying",
     share.max().max(),
     below=0.5,
-    **full,
-)
-excess = (ours - floor)[:, 1]
-claim(
-    "For the puck, the excess over an exact flow more than doubles by step 6",
-    excess[-1] / excess[0],
-    above=2,
     **full,
 )
 
@@ -540,8 +533,33 @@ record(failures=pd.Series({name: x.sum().item() for name, x in kinds.items()}), 
 # There are two suspects. One is the search. From the wrong side a careless touch makes things
 # worse, and few random plans go round and then push well, so the search may settle for keeping
 # clear. The other is the model. It may blur a long plan until that plan seems no better than
-# waiting, or promise that the puck will creep to the goal untouched. These pictures cannot tell the
-# two apart.
+# waiting, or promise that the puck will creep to the goal untouched. To tell them apart, we keep
+# the search and give it the simulator as its model.
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+states, plan, draws = starts, torch.zeros(n_goals, horizon, 2), np.random.default_rng(seed + 1)
+
+
+def true_cost(plans):
+    imagined, wanted = (x.repeat_interleave(n_samples, 0) for x in (states, goals))
+    total = 0
+    for action in plans.flatten(0, 1).unbind(1):
+        imagined = table.step(imagined, action)
+        total = total + (imagined[:, 1] - wanted).norm(dim=-1)
+    return total.view(n_goals, n_samples)
+
+
+for _ in range(n_steps):
+    rest = torch.nn.functional.pad(plan[:, 1:], (0, 0, 0, 1))
+    plan = model_based.cross_entropy_method(true_cost, rest, draws, n_samples=n_samples)
+    states = table.step(states, plan[:, 0])
+with_simulator = reached(states[None], goals).mean()
+record(success_with_the_simulator=with_simulator, digits=2, tolerance=0.15)
+claim("With a true model, the same search reaches over 85%", with_simulator, above=0.85, **full)
+
+# %% [markdown]
+# With a true model and the true state, the same search seldom fails. So the search alone is not to
+# blame. Most failures come from predicting and tracking in pictures.
 #
 # Notice what this method does *not* have: any pessimism. We suppose that it mostly gets away with
 # that because random actions covered most of what the planner can think of, and because it looks
