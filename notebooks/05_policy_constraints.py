@@ -76,12 +76,12 @@ rng = np.random.default_rng(seed)
 # $$
 #
 # This **policy constraint** treats both kinds of shift. The critic's targets now use actions like
-# those that it was trained on. And by Proposition 4.1, the policy visits states like the logged
-# ones.
+# those that it was trained on, which limits extrapolation error. And a small total variation or KL
+# keeps the policy in states like the logged ones, by Proposition 4.1.
 #
 # Take the KL divergence for $\mathrm{div}$, and move the constraint into the objective with a
 # Lagrange multiplier $\lambda$, the **temperature**. A high temperature is a strong constraint.
-# Each state is then a problem of its own, with a short answer.
+# With $Q$ held fixed, each state is then a problem of its own, with a short answer.
 #
 # > **Proposition 5.1 (the best policy near another).** For $\lambda > 0$, the policy that maximizes
 # > $\mathbb{E}_\pi Q - \lambda\, \mathrm{KL}(\pi \,\|\, \pi_b)$ is
@@ -155,22 +155,24 @@ record(true_value=pd.Series({name: v.item() for name, v in values.items()}), dig
 
 # %% [markdown]
 # As the temperature falls, the mass moves to the better habit, and none of it ever goes to the
-# critic's error. Here the lowest temperature is the best, because the critic is exact wherever
-# $\pi_b$ is positive and we know $\pi_b$ exactly. In practice neither holds. The critic is shaky
-# wherever data are *few*, and $\pi_b$ has to be estimated, with tails that never quite reach zero
-# (exercise 5.6).
+# critic's error. The table gives each policy's true value: with no constraint the actor picks the
+# far right, and does much worse than the log. Here the lowest temperature is the best, because the
+# critic is exact wherever $\pi_b$ is positive and we know $\pi_b$ exactly. In practice neither
+# holds. The critic is shaky wherever data are *few*, and $\pi_b$ has to be estimated, with tails
+# that never quite reach zero (exercise 5.6).
 #
 # ### The same formula in language models
 #
 # A language model is often tuned to please its users while staying near the model that it started
-# from. That is our problem with one step: the prompt is the state, the answer is the action, and
-# $Q$ is a reward $r$. The data, though, are *preferences*: of two answers $a$ and $b$, a person
-# chose one. Suppose that $a$ wins with the probability $\sigma(r(a) - r(b))$, where $\sigma$ is the
-# logistic function.
+# from. That is our problem with one step: the prompt is the state, the answer is the action,
+# $\pi_b$ is the starting model, and $Q$ is a reward $r$. The data, though, are *preferences*: of
+# two answers $a$ and $a'$, a person chose one. Suppose that $a$ wins with the probability
+# $\sigma(r(a) - r(a'))$, where $\sigma$ is the logistic function.
 #
 # We could fit $r$, and then tilt. But (5.2) can be read backwards: the reward is
-# $\lambda \log (\pi^*/\pi_b)$ plus a constant, and the constant cancels in a difference. So we can
-# write the likelihood of the preferences in terms of the policy, and maximize it directly:
+# $\lambda \log (\pi^*/\pi_b)$ plus $\lambda \log Z$, which is the same for both answers and cancels
+# in their difference. So we can write the likelihood of the preferences in terms of the policy, and
+# maximize it directly:
 #
 # $$
 # \max_\pi\ \mathbb{E}\, \log \sigma\Big(\lambda \log
@@ -205,18 +207,20 @@ agree("DPO finds the tilted policy", logits.softmax(0), best_answers, tolerance=
 # log has*, in any proportions. That is a constraint on the **support** ([Kumar et al.,
 # 2019](bibliography.md#kumar2019)).
 #
-# Supports are hard to estimate, and BEAR uses a stand-in. The **maximum mean discrepancy** (MMD)
-# compares samples $x_1, \dots, x_n$ from $\pi$ with samples $y_1, \dots, y_n$ from $\pi_b$ through
-# a *kernel* $k$, a measure of similarity such as $k(x, y) = e^{-|x - y|/\sigma}$:
+# Supports are hard to estimate, and BEAR, the learner of that paper, uses a stand-in. The **maximum
+# mean discrepancy** (MMD) compares samples $x_1, \dots, x_n$ from $\pi$ with samples
+# $y_1, \dots, y_n$ from $\pi_b$ through a *kernel* $k$, a measure of similarity such as
+# $k(x, y) = e^{-|x - y|/h}$ for some bandwidth $h$:
 #
 # $$
 # \mathrm{MMD}^2 = \operatorname{mean} k(x, x') - 2 \operatorname{mean} k(x, y)
 # + \operatorname{mean} k(y, y'). \tag{5.4}
 # $$
 #
-# It is small when samples resemble the other side as much as they resemble their own ([Gretton et
-# al., 2012](bibliography.md#gretton2012)). The hope is that, with only a few samples, it cannot
-# tell a decisive policy inside the support from the behavior policy, but notices one outside. Our
+# Each mean is over all $n^2$ pairs, those of a sample with itself included. MMD is small when
+# samples resemble the other side as much as they resemble their own ([Gretton et al.,
+# 2012](bibliography.md#gretton2012)). The hope is that, with only a few samples, it cannot tell a
+# decisive policy inside the support from the behavior policy, but notices one outside. Our
 # two-habit log can test that hope, because it has an empty gap between its habits.
 
 
@@ -278,12 +282,14 @@ claim(
 
 # %% [markdown]
 # Half of the hope comes true. With a handful of samples, a decisive policy on the common habit
-# scores about as well as the behavior policy itself, and one far outside stands out. But the policy
-# in the gap, whose actions were *never* logged, scores better than the one on the rare habit, which
-# is the best policy that the log supports. MMD measures distance, and knows nothing of support.
+# has about as small an MMD as the behavior policy itself, and one far outside stands out. But the
+# policy in the gap, whose actions were *never* logged, has a smaller MMD than the one on the rare
+# habit, which is nearly the best policy that the log supports. MMD measures distance, and knows
+# nothing of support.
 #
-# Note also the floor. With few samples even $\pi_b$ is far from itself, and a budget $\epsilon$
-# below that floor can never be met (exercise 5.2).
+# Note also the gray curve. With few samples even $\pi_b$ is far from itself, and we call that
+# distance the *floor*. A more decisive policy can dip a little below it, but a budget $\epsilon$
+# far below it can never be met (exercise 5.2).
 
 # %% [markdown]
 # ## Cloning, and ways to do better
@@ -296,16 +302,17 @@ claim(
 # ### BCQ: choose among the clone's proposals
 #
 # Batch-constrained Q-learning (**BCQ**; [Fujimoto et al., 2019](bibliography.md#fujimoto2019)) was
-# the first deep learner made for logs. It fits a generative model of $\pi_b$, draws several actions
-# from it, and takes the one that the critic likes best, both when it acts and inside the target. A
-# small network may nudge each proposal a little way uphill. With discrete actions it simply forbids
-# those that the clone finds much less likely than its favorite. This constrains the support, as far
-# as the model has it right.
+# one of the first deep learners made for logs. It fits a generative model of $\pi_b$, draws several
+# actions from it, and takes the one that the critic likes best, both when it acts and inside the
+# target. A small network may nudge each proposal a little way uphill. With discrete actions it
+# simply forbids those that the clone finds much less likely than its favorite. This constrains the
+# support, as far as the model has it right.
 #
 # ### BEAR: a constraint on samples
 #
-# **BEAR** ([Kumar et al., 2019](bibliography.md#kumar2019)) also fits a model of $\pi_b$, and draws
-# a few actions from the model and from the actor in each state. The actor minimizes
+# Bootstrapping error accumulation reduction (**BEAR**; [Kumar et al.,
+# 2019](bibliography.md#kumar2019)) also fits a model of $\pi_b$, and draws a few actions from the
+# model and from the actor in each state. The actor minimizes
 #
 # $$
 # -\mathbb{E}_{a \sim \pi} \min_j Q_j(s, a) + \lambda\, (\mathrm{MMD} - \epsilon), \tag{5.5}
@@ -313,7 +320,9 @@ claim(
 #
 # while $\lambda$ is raised whenever the budget is exceeded, and lowered otherwise. This is *dual
 # ascent*. The critic's target takes the best of several actions that the policy proposes, each
-# valued by a cautious blend of the two critics, $0.75 \min_j \bar Q_j + 0.25 \max_j \bar Q_j$.
+# valued by a cautious blend of the two target critics,
+# $0.75 \min_j \bar Q_j + 0.25 \max_j \bar Q_j$. The paper also *acts* by the best of several draws.
+# The library's BEAR can, but in this chapter it takes the actor's median action.
 #
 # ### ABM: choose what to stay near
 #
@@ -329,15 +338,16 @@ claim(
 # The prior is fitted to the rows with $R_t \ge V(s_t)$. This is the **advantage-weighted behavior
 # model** (ABM). A logged action is kept if what followed was at least as good as the policy expects
 # of itself. As the policy improves, the bar rises, and the prior narrows to the best of the log
-# (exercise 5.4). Our version leaves the rejected rows a tenth of their weight. Otherwise, where $V$
-# is too high, *every* row is rejected, and the prior would be fitted to nothing.
+# (exercise 5.4). The library's version leaves the rejected rows a tenth of their weight. Otherwise,
+# where $V$ is too high, *every* row is rejected, and the prior would be fitted to nothing.
 #
 # ### AWAC: never model the behavior at all
 #
 # We know the solution $\pi^*$, so we could simply fit the actor to it, by maximizing
 # $\mathbb{E}_{a \sim \pi^*} \log \pi(a \mid s)$. We cannot sample $\pi^*$. But the log samples
 # $\pi_b$, and by (5.2) the importance weight $\pi^*/\pi_b = e^{Q/\lambda}/Z$ has no $\pi_b$ left in
-# it. **AWAC** ([Nair et al., 2020](bibliography.md#nair2020)) maximizes
+# it. The advantage-weighted actor-critic (**AWAC**; [Nair et al., 2020](bibliography.md#nair2020))
+# maximizes
 #
 # $$
 # \mathbb{E}_{\text{log}}\Big[e^{A(s, a)/\lambda} \log \pi(a \mid s)\Big] , \tag{5.7}
@@ -361,8 +371,8 @@ claim("Advantage-weighted cloning recovers the tilted policy: TV", error, below=
 # > **Common mistake.** The two directions of KL are not interchangeable. ABM's constraint,
 # > $\mathrm{KL}(\pi \,\|\, p)$, averages over the *policy's* actions and punishes any that $p$
 # > lacks. Cloning, weighted or not, minimizes $\mathrm{KL}(\text{data} \,\|\, \pi)$, which punishes
-# > *missing* any logged action. A single Gaussian fitted that way to two habits puts its mean
-# > between them, and much of its mass on actions that nobody took (exercise 5.5).
+# > *missing* any logged action. A single Gaussian fitted that way to two habits stretches over
+# > both, and puts much of its mass on actions that nobody took (exercise 5.5).
 #
 # ### TD3+BC: just add the cloning loss
 #
@@ -374,11 +384,12 @@ claim("Advantage-weighted cloning recovers the tilted policy: TV", error, below=
 # - \big(\pi(s) - a\big)^2\Big]. \tag{5.8}
 # $$
 #
-# Dividing by the size of $Q$ frees the weight $w$ from the units of the reward. The rest is TD3:
-# two critics, a little noise on the next action so that the target cannot sit on a sharp peak, and
-# an actor that moves only every second step. **ReBRAC** ([Tarasov et al.,
-# 2023](bibliography.md#tarasov2023)) is the same learner after careful tuning. Its main changes are
-# LayerNorm in the critics, and a second cloning penalty, on the next action inside the target.
+# Dividing by the size of $Q$ frees the weight $w$ from the units of the reward. The rest is TD3, an
+# online learner with two critics, a little noise on the next action so that the target cannot sit
+# on a sharp peak, and an actor that moves only every second step. **ReBRAC** ([Tarasov et al.,
+# 2023](bibliography.md#tarasov2023)) is the same learner after careful tuning. Its changes include
+# deeper networks, LayerNorm in the critics, and a second cloning penalty, on the next action inside
+# the target.
 #
 # ### IQL: never ask about an unlogged action
 #
@@ -388,9 +399,9 @@ claim("Advantage-weighted cloning recovers the tilted policy: TV", error, below=
 # logged* actions there?
 #
 # Take a state in which two actions were logged equally often, worth 0 and 1. Their mean, ½,
-# minimizes the squared error. Now count an error from below nine times as much as one from above.
-# The minimizer moves up to 0.9. This is the 0.9 **expectile**. In general, for $\tau$ between 0 and
-# 1,
+# minimizes the squared error. Now count the squared error nine times as much when our guess is too
+# low as when it is too high. The minimizer moves up to 0.9. This is the 0.9 **expectile**. In
+# general, for $\tau$ between 0 and 1,
 #
 # $$
 # V(s) = \arg\min_v\ \mathbb{E}_{a \sim \pi_b}\Big[\, \big|\tau - \mathbf{1}[Q < v]\big|\, (Q(s, a)
@@ -404,10 +415,10 @@ claim("Advantage-weighted cloning recovers the tilted policy: TV", error, below=
 # below: $\tau\, \mathbb{E}(Q - V)_+ = (1-\tau)\, \mathbb{E}(V - Q)_+$, where $(\cdot)_+$ is the
 # positive part. A larger $\tau$ needs a larger $V$ to balance. $V$ cannot pass $m$, where the left
 # side vanishes. As $\tau \to 1$ the right side goes to zero, so $\mathbb{E}(Q - V)_+$ does too.
-# That cannot happen while $V$ stays a fixed distance below $m$, since actions above it would keep a
-# fixed share of the log. ∎
+# That cannot happen while $V$ stays a fixed distance below $m$, since the actions in the upper half
+# of that gap keep a fixed share of the log. ∎
 #
-# In our one state, the minimum is a weighted mean whose weights depend on the answer, and a few
+# In our one state, the minimizer is a weighted mean whose weights depend on the answer, and a few
 # rounds find it.
 
 
@@ -455,7 +466,7 @@ figure(
     "5.3",
     "The two logs. Each dot is a row, colored by its action.",
     alt="Two scatter plots of angle against speed. In the narrow log each region has one "
-    "color. The mixed log fills the plane, with red and blue side by side.",
+    "color. The mixed log fills a similar bow tie, with red and blue side by side.",
 )
 record(mean_return=pd.Series({k: x.returns().mean().item() for k, x in logs.items()}), tolerance=30)
 
@@ -464,7 +475,9 @@ record(mean_return=pd.Series({k: x.returns().mean().item() for k, x in logs.item
 # another would do. In the mixed log, red and blue lie side by side nearly everywhere.
 #
 # Both learners need the same few tools. We shrink the states and the torques to about unit size,
-# and standardize the rewards.
+# and standardize the rewards. That shifts their zero, and so changes $\operatorname{mean} |Q|$ in
+# (5.8). The library's TD3+BC keeps the log's own zero, so a given $w$ is not the same strength
+# there.
 
 
 # %%
@@ -526,8 +539,8 @@ def our_td3bc(log, w):
 
 # %% [markdown]
 # And here is IQL. Look for an action that does not come from the log: the critics never see one.
-# Its three losses train three different networks, so one optimizer can descend their sum. For a
-# Gaussian of fixed width, the log-likelihood in (5.7) is a squared error.
+# Its three losses train separate networks, so one optimizer can descend their sum. For a Gaussian
+# of fixed width, the log-likelihood in (5.7) is a squared error.
 
 
 # %%
@@ -576,20 +589,21 @@ claim(
 # %% [markdown]
 # TD3+BC turns a log that is mostly failure into a policy about as good as the expert. Of IQL we
 # claim less, because one run of it says little. On four other seeds it returned between −170 and
-# −610, where the logs earned about −830. And that was the best of the seven variants that we tried
-# on those seeds: at a temperature of 0.03 it did worse than the log in two of four. IQL's actor can only
-# average logged actions, with weights that are the exponential of a small and noisy difference.
-# TD3+BC's follows the critic's slope all the way to full torque.
+# −610, where the logs earned about −830. And our setting was the best of seven variants that we
+# tried on those seeds: at a temperature of 0.03, IQL did worse than the log in two of the four. A
+# likely reason is that its actor can only average logged actions, with weights that are the
+# exponential of a small and noisy difference. TD3+BC's actor can follow the critic's slope.
 #
 # From here on we use the library's versions, which train several seeds at once.
 
 # %% [markdown]
 # ## How strong a constraint?
 #
-# Each learner has a setting that acts as the strength of its constraint. We try a strong one on the
-# narrow log and a weak one on the mixed log. All else is equal, and SAC, with no constraint at all,
-# runs beside them. These are short runs of small networks, with settings that we chose by hand:
-# they show mechanisms, and they do not rank the methods.
+# BEAR, ABM, AWAC, TD3+BC and IQL each have a setting that acts as the strength of the constraint.
+# (IQL has two. We vary its temperature, and keep its expectile at 0.7.) We try a strong constraint
+# on the narrow log and a weak one on the mixed log. All else is equal. Both kinds of cloning run
+# beside them, and so does SAC, with no constraint at all. These are short runs of small networks,
+# with settings that we chose by hand: they show mechanisms, and they do not rank the methods.
 #
 # The library adds safeguards to the formulas above. Critics have LayerNorm, BEAR's budget is
 # counted from its floor and its actor has a weak cloning term, and AWAC's weights are kept between
@@ -643,7 +657,7 @@ figure(
     f"Eight learners on two Pendulum logs, after {steps:,} updates.",
     alt="Dots for each learner's seeds. On the narrow log cloning, AWAC, TD3+BC and IQL match "
     "the expert, and SAC and filtered cloning are worst. On the mixed log cloning is "
-    "worst, and the others are near the expert.",
+    "worst, IQL is next, and most other dots are near the expert.",
 )
 
 means = pd.DataFrame({"narrow": narrow.mean(), "mixed": mixed.mean()})
@@ -669,29 +683,31 @@ claim(
 )
 
 # %% [markdown]
-# The two panels are nearly mirror images. On the narrow log SAC fails, as it did in [chapter
-# 4](04_distribution_shift.ipynb), and cloning is as good as the expert. There is nothing to
-# improve, so the most that a constraint can do is to get out of cloning's way. The learners that
-# fit logged actions directly manage it. BEAR and ABM, which stay near a *model* of the log, do not.
-# That is a failure, and this experiment does not say whether the model is to blame or a budget that
-# is met only on average over the states.
+# Cloning and SAC change places between the panels. On the narrow log SAC fails, as it did in
+# [chapter 4](04_distribution_shift.ipynb), and cloning is as good as the expert. There is nothing
+# to improve, so the most that a constrained learner can do is to match cloning. AWAC, TD3+BC and
+# IQL, which fit logged actions directly, manage it. BEAR and ABM, which stay near a *model* of the
+# log, do not. That is a failure, and this experiment does not say whether the model is to blame or
+# a budget that is met only on average over the states.
 #
 # On the mixed log it is cloning that fails. It averages the expert's torque with the random ones,
-# and is left too weak to lift the pendulum. The others use the rewards to pick out the good
-# actions, from whichever episode they came. But so does plain SAC: where the log covers everything,
-# no constraint is needed.
+# and is left too weak to lift the pendulum. The five constrained learners use the rewards to pick
+# out the good actions, from whichever episode they came. But so does plain SAC: this log is so
+# broad that it needs no constraint.
 #
-# IQL is the most delicate of them here. On another seed's log we tried four settings, and an
-# expectile of 0.9 did far worse than the 0.7 that we use.
+# At the default seed IQL gains the least of the five, and it is sensitive to its settings. On
+# another seed's log we tried four settings, and an expectile of 0.9 did far worse than the 0.7 that
+# we use.
 #
 # Filtered cloning is nearly as good as any on the mixed log, whose best tenth is the expert's. On
 # the narrow log it falls into a trap. All the episodes there are equally skilled, so the best tenth
-# is the *luckiest* tenth: those that happened to start upright. It never sees a pendulum swung up.
+# is the *luckiest* tenth: those that happened to start nearly upright. It never sees a pendulum
+# swung up.
 #
 # ### One setting for both logs?
 #
-# We chose each setting knowing its log. Is there one that serves both? We sweep the weight $w$ of
-# TD3+BC, the quickest to train. Its usual value is 2.5.
+# We chose each setting knowing its log. Is there one that serves both? We try three values of
+# TD3+BC's weight $w$ on each log. A larger $w$ is a weaker constraint, and the usual value is 2.5.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 by_weight = {
@@ -717,27 +733,30 @@ claim(
 # ### On the cheetah
 #
 # What do the bare formulas give, with no LayerNorm, no safeguard and no tuning? These results are
-# *stored*: each learner with one setting for the two HalfCheetah logs of [chapter
-# 4](04_distribution_shift.ipynb). Each row is the last policy of three seeds, with a 95% interval,
-# and `q` is the critic's value of it.
+# *stored*: each learner with one setting for the medium and the mixed HalfCheetah log of [chapter
+# 4](04_distribution_shift.ipynb). Each row gives the last policy's mean return over three seeds,
+# with a 95% interval. `logged` is the log's own return, and `q` is the median critic's value of the
+# policy.
 
 # %% tags=["hide-input"]
 record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"]))
 
 # %% [markdown]
-# On the medium log four of the five improve on the runner that wrote it. TD3+BC's critic diverges,
-# and on the broad log it diverges further and the cheetah runs backwards. So a constraint on the
-# actor is not enough to keep a plain critic stable. In (5.8) the gradient of $Q$ is divided by its
-# size, and a critic that is running away is not restrained by that.
+# On the medium log four of the five constrained learners improve on the runner that wrote it. The
+# fifth is TD3+BC, whose critic diverges. On the mixed log it diverges further and the cheetah runs
+# backwards, so narrow data are not the cause. A constraint on the actor need not keep a plain
+# critic stable. The division by $\operatorname{mean} |Q|$ in (5.8) only rescales the actor's loss,
+# and does nothing to pull the critic's values back.
 #
-# On the mixed log cloning stands still, and so does BEAR. Its budget of 0.05 is below the floor of
-# MMD for such broad actions, which turns it into cloning. The three that weight logged actions by
-# their advantage can pick out the runners, in some seeds and not in others. Look at those intervals
-# before you rank anything.
+# On the mixed log cloning stands still, and so does BEAR. Its budget of 0.05 is far below the floor
+# of MMD for such broad actions, which turns it into cloning (exercise 5.2). ABM, AWAC and IQL,
+# which weight logged actions by their advantage, do move forward. But only AWAC's mean passes the
+# log's, and their seeds differ so much that all three intervals include zero. Look at those
+# intervals before you rank anything.
 #
-# These two failures are why the library has its safeguards. Here are the stored scores with them,
-# at the library's defaults, on the six logs of chapter 4's benchmark. Each is a mean of three
-# seeds.
+# Failures like TD3+BC's and BEAR's are why the library has its safeguards. Here are the stored
+# scores with them, at the library's defaults, on the six logs of chapter 4's benchmark. A score of
+# 0 is a random policy's and 100 an expert's. Each is a mean of three seeds.
 
 # %% tags=["hide-input"]
 kept = ["bc", "filtered_bc", "bcq", "bear", "abm", "awac", "iql", "td3bc", "rebrac"]
@@ -812,24 +831,26 @@ claim(
 # %% [markdown]
 # The offline start is already about as good as the policy that wrote the log, or better, and
 # practice supplies what the log lacked: the balancing. The same algorithm from scratch needs
-# thousands of steps to catch up.
+# thousands of steps just to reach that start, and at the default seed it is still behind when we
+# stop.
 #
 # But SAC from scratch *overtakes* it, within a thousand steps or two. A pendulum is so small a
-# problem that a few random episodes cover it, and then a constraint only slows learning down. What
-# the log buys here is a decent *first* episode. The savings in time that [Nair et al.
-# (2020)](bibliography.md#nair2020) report come from tasks, such as dexterous hands, on which random
-# actions almost never earn a reward.
+# problem that SAC solves it in a few episodes, and AWAC's pull towards its past actions is only a
+# brake. What the log buys here is a decent *first* episode. The largest savings in time that [Nair
+# et al. (2020)](bibliography.md#nair2020) report come from tasks, such as dexterous hands, on which
+# random actions almost never earn a reward.
 
 # %% [markdown]
 # ## Summary
 #
 # - Under a KL constraint the best policy is the behavior policy tilted by $e^{Q/\lambda}$. AWAC,
 #   IQL and DPO all rest on that formula.
-# - Matching the distribution is safe and timid, and matching only the support allows more. MMD on a
-#   few samples is lenient, but it measures distance and not support.
+# - Matching the distribution is timid, and matching only the support allows more. MMD on a few
+#   samples is lenient, but it measures distance and not support.
 # - BCQ, BEAR and ABM stay near a *model* of the behavior. AWAC and IQL reweight the logged actions
 #   themselves. TD3+BC and ReBRAC add a cloning term.
-# - Narrow data need a strong constraint and broad data a weak one.
+# - The right strength depends on the log. On the pendulum, the narrow expert log needed a strong
+#   constraint and the broad mixed one a weak one.
 # - Always compare with cloning, and with cloning of the best episodes.
 # - The same losses can go on learning online.
 #
@@ -841,9 +862,9 @@ claim(
 # %% [markdown]
 # ### Exercise 5.1: a rare good action
 #
-# *Derive.* An action is worth 1 with probability $p$ under the behavior policy, and 0 otherwise.
-# Find the expectile. How high must $\tau$ be for $V$ to get halfway to the best action, if the log
-# takes it once in a hundred times?
+# *Derive.* The behavior policy takes an action worth 1 with probability $p$, and otherwise one
+# worth 0. Find the expectile. How high must $\tau$ be for $V$ to get halfway to the best action, if
+# the log takes it once in a hundred times?
 
 # %% [markdown] tags=["answer"]
 # *Your answer:* double-click this cell to write it.
@@ -883,8 +904,10 @@ with solution():
 # <summary>Solution</summary>
 #
 # Each mean within a side holds $n$ diagonal terms, equal to 1, among its $n^2$. All the other terms
-# average $\bar k$, and cancel. What is left is $2\,(1 - \bar k)/n$. If no policy can meet the
-# budget, $\lambda$ grows without end, $Q$ loses its say, and BEAR becomes a slow way of cloning.
+# average $\bar k$, and cancel. What is left is $2\,(1 - \bar k)/n$. A policy that never varies
+# removes its own half of that, but no policy can remove the half that comes from $\pi_b$. So a
+# budget far below the floor cannot be met: $\lambda$ grows without end, $Q$ loses its say, and BEAR
+# becomes a slow way of cloning.
 #
 # </details>
 
@@ -916,7 +939,7 @@ check(bcq_choice)
 #
 # The threshold 0 gives Q-learning, and 1 gives cloning. Forbidden actions must get minus infinity.
 # Multiplying by a mask would give them 0, which wins whenever the real values are negative, as on
-# the cliff.
+# the cliff of chapter 1.
 #
 # </details>
 
@@ -1014,9 +1037,9 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# It rises, and then falls to the value of the critic's worst error. The model's tail is thin but
-# not empty, and $e^{Q/\lambda}$ can lift any tail. A constraint is only as good as the model that
-# it refers to.
+# It rises, and then falls towards −2.4, the true value of the action that the critic overrates
+# most. The model's tail is thin but not empty, and $e^{Q/\lambda}$ can lift any tail. A constraint
+# is only as good as the model that it refers to.
 #
 # </details>
 
@@ -1033,11 +1056,11 @@ with solution():
 #
 # Each learner's paper is cited where it appears, and the library's docstring for each lists where
 # we depart from it. [Fujimoto and Gu (2021)](bibliography.md#fujimoto2021) is the best one to start
-# with, since it asks which parts of the earlier methods matter. [Tarasov et al.
-# (2023)](bibliography.md#tarasov2023) ask the same of TD3+BC, and find that small choices of design
-# count for as much as the choice of constraint. [Tarasov et al.
-# (2022)](bibliography.md#tarasov2022) compare single-file versions of most of these learners on the
-# D4RL data of [Fu et al. (2020)](bibliography.md#fu2020).
+# with, since it asks how much of the earlier methods' complexity is needed. [Tarasov et al.
+# (2023)](bibliography.md#tarasov2023) add small choices of design back to TD3+BC, and find that
+# together they count for a great deal. [Tarasov et al. (2022)](bibliography.md#tarasov2022) compare
+# single-file versions of most of these learners on the D4RL data of [Fu et al.
+# (2020)](bibliography.md#fu2020).
 
 # %% tags=["hide-input"]
 conclude()
