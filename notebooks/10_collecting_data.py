@@ -721,7 +721,7 @@ def regulate(policy, n):
 timid = policies.GaussianPolicy(lambda x: -0.3 * x.tanh(), 0.5)
 control_log, held_out = regulate(timid, 200), regulate(timid, n_episodes)
 
-# %% tags=["nbval-ignore-output"]
+# %%
 rows = {}
 for algorithm in "bc", "sac", "bear", "abm", "awac", "td3bc", "iql", "cql":
     run = learners.Run(algorithm, control_log, hidden_sizes=[32, 32], **shared)

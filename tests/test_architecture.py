@@ -94,6 +94,7 @@ def imports(source):
 def trespasses(module, source):
     """Private modules and names of other packages. Those beside `orlbook/__init__.py` serve all."""
     home = module if module in PACKAGES else module.rpartition(".")[0]
+    home = home.partition("._")[0]  # a private package is a part of its parent
     owners = {name: name.partition("._")[0] for name in imports(source) if "._" in name}
     return [name for name, owner in owners.items() if owner in PACKAGES - {home, "orlbook"}]
 

@@ -14,7 +14,9 @@ import orlbook
 
 PACKAGE = Path(orlbook.__file__).parent
 FRONTS = sorted(
-    ".".join(path.parent.relative_to(PACKAGE.parent).parts) for path in PACKAGE.rglob("__init__.py")
+    ".".join(path.parent.relative_to(PACKAGE.parent).parts)
+    for path in PACKAGE.rglob("__init__.py")
+    if not path.parent.name.startswith("_")
 )
 
 

@@ -50,9 +50,13 @@ def benchmark_runs() -> pd.DataFrame:
 
 
 def benchmark_scores(algorithms: Sequence[str]) -> pd.DataFrame:
-    """Those learners' mean scores in `benchmark_runs`, with a column for each log.
+    """Those learners' mean scores in `benchmark_runs`, where a failed run scores 0.
 
-    A failed run scores 0. The last row is the logs' own scores.
+    Args:
+        algorithms: The learners, such as `["bc", "iql"]`.
+
+    Returns:
+        A column for each log, and a row for each learner. The last row is the logs' own scores.
 
     Raises:
         InputError: There is no stored run of one of `algorithms`.
