@@ -96,12 +96,15 @@ class Meanings(SphinxTransform):
                 self.label(box, *found.groups())
 
     def figures(self) -> None:
+        """Each output is still a bundle here, with a container for each of its formats."""
         for image in list(self.document.findall(nodes.image)):
-            after = image.next_node(descend=False, siblings=True)
-            if (lead := _lead(after)) is not None and (found := NAMED.match(lead.astext())):
+            bundle = image.parent.parent
+            after = bundle.next_node(descend=False, siblings=True)
+            text = after and after.next_node(nodes.paragraph)
+            if (lead := _lead(text)) is not None and (found := NAMED.match(lead.astext())):
                 after.parent.remove(after)
-                caption = nodes.caption("", "", *after.children)
-                image.replace_self(figure := nodes.figure("", image.deepcopy(), caption))
+                caption = nodes.caption("", "", *text.children)
+                bundle.replace_self(figure := nodes.figure("", image.deepcopy(), caption))
                 self.label(figure, *found.groups())
 
     def terms(self) -> None:

@@ -12,7 +12,7 @@ import pytest
 
 from orlbook.book import revision
 from orlbook.book._chapters import list_chapters
-from orlbook.book._outputs import claims_of
+from orlbook.book._outputs import claims_of, entries_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("html")]
 BOOK = Path(__file__).parents[2]
@@ -76,6 +76,15 @@ def test_each_claim_is_indexed_and_each_notebook_can_be_downloaded(site):
         (link,) = (link for _, link in page.links if link.endswith(".ipynb"))
         assert (site / "notebooks" / link).read_bytes() == chapter.stored.read_bytes()
         assert page.alts and not [alt for alt in page.alts if not alt or ".png" in alt]
+
+
+def test_each_figure_can_be_linked_to(site):
+    for chapter in CHAPTERS:
+        cells = nbformat.read(chapter.stored, 4).cells
+        shown = (x for x in cells if "solution" not in x.metadata.get("tags", ()))
+        numbers = [figure["number"] for cell in shown for figure in entries_of(cell, "figure")]
+        labels = {f"figure-{number.replace('.', '-')}" for number in numbers}
+        assert labels and labels <= Page(site / f"notebooks/{chapter.name}.html").ids
 
 
 def test_the_book_shows_its_commit(site):
