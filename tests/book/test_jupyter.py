@@ -31,7 +31,7 @@ class Server:
         self.session.trust_env = False
         self.session.headers["Authorization"] = f"token {token}"
 
-    def ask(self, method, path, **body):
+    def ask(self, method, path, /, **body):
         return self.session.request(method, f"{self.url}api/{path}", json=body or None, timeout=60)
 
     def open(self, path):

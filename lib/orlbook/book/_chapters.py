@@ -16,6 +16,8 @@ PRESETS = ("smoke", "default", "paper")
 LONG_RUNS = "benchmarks/half_cheetah"
 _SOURCES = "notebooks/[0-9][0-9]_*.py"
 _FOLDED = {"hide-input", "hide-cell"}
+# Without the blank lines, jupytext would find that a fresh pair differs, and refuse to open it.
+_KEPT = {"tags", "jupyter", "lines_to_next_cell"}
 _ADDED_BY_PAPERMILL = {"injected-parameters", "papermill-error-cell-tag"}
 
 
@@ -59,7 +61,7 @@ class Chapter:
         notebook.cells = [x for x in notebook.cells if _ADDED_BY_PAPERMILL.isdisjoint(_tags(x))]
         for number, cell in enumerate(notebook.cells):
             cell.id = f"cell-{number}"
-            cell.metadata = {k: v for k, v in cell.metadata.items() if k in ("tags", "jupyter")}
+            cell.metadata = {k: v for k, v in cell.metadata.items() if k in _KEPT}
             if not _FOLDED.isdisjoint(_tags(cell)):  # JupyterLab does not read these tags
                 cell.metadata["jupyter"] = {"source_hidden": True}
             if cell.cell_type == "code":
