@@ -201,7 +201,7 @@ def test_sliders_and_solutions_in_the_browser(server, browser):
 
     page = opened()
     page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    page.locator('.lm-Menu [data-command="runmenu:run-all"]').click()
     outputs, picture = page.locator(".jp-OutputArea"), page.locator(".jp-RenderedImage img")
     expect(outputs.get_by_text("mine is a function")).to_be_visible()
     expect(outputs.get_by_text("not started")).to_be_visible()
