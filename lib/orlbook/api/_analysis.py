@@ -64,7 +64,7 @@ class Analysis:
             log, self.target = align(log, policy)
         elif log.target_prob is None or log.behavior_prob is None or q is not None:
             raise InputError(
-                f"{log.source}: give a policy. Without one, the log needs the "
+                f"{log.source}: give a policy with policy=. Without one, the log needs the "
                 "columns 'target_prob' and 'behavior_prob', and q cannot be used."
             )
         self.log, self.probs_estimated, self.notes = (
