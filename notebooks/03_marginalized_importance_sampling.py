@@ -214,7 +214,8 @@ claim(
 # The error of PDIS explodes, and that of PDWIS creeps up. The relative error of the marginalized
 # estimate, labeled "forward equation", *falls* with the horizon. Each step adds its own small,
 # nearly independent error, so the variance grows like $H$, while the squared value grows like
-# $H^2$. The fitted model of chapter 2, labeled DM, does the same, with about half the error.
+# $H^2$. The fitted model of [chapter 2](02_off_policy_evaluation.ipynb), labeled DM, does the same,
+# with about half the error.
 #
 # ### Where it does not help
 #

@@ -90,7 +90,8 @@ rng = np.random.default_rng(seed)
 # $$
 #
 # for the error per step *on the logged states*, which is what a held-out test of the clone would
-# report. As in chapter 1, $d^\pi$ is the occupancy of $\pi$, and $J(\pi)$ is its return.
+# report. As in [chapter 1](01_mdp_basics.ipynb), $d^\pi$ is the occupancy of $\pi$, and $J(\pi)$ is
+# its return.
 #
 # > **Proposition 4.1 (the shift in states).** For any two policies and $\gamma < 1$,
 # >

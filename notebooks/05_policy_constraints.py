@@ -755,7 +755,8 @@ record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"])
 # intervals before you rank anything.
 #
 # Failures like TD3+BC's and BEAR's are why the library has its safeguards. Here are the stored
-# scores with them, at the library's defaults, on the six logs of chapter 4's benchmark. A score of
+# scores with them, at the library's defaults, on the six logs of [chapter
+# 4](04_distribution_shift.ipynb)'s benchmark. A score of
 # 0 is a random policy's and 100 an expert's. Each is a mean of three seeds.
 
 # %% tags=["hide-input"]
@@ -939,7 +940,7 @@ check(bcq_choice)
 #
 # The threshold 0 gives Q-learning, and 1 gives cloning. Forbidden actions must get minus infinity.
 # Multiplying by a mask would give them 0, which wins whenever the real values are negative, as on
-# the cliff of chapter 1.
+# the cliff of [chapter 1](01_mdp_basics.ipynb).
 #
 # </details>
 

@@ -725,10 +725,10 @@ claim(
 # $\tau$ the weight ends far below where it began, and the right panel shows the values rising
 # again. With a budget that is always met, the weight would decay to nothing and leave us with SAC.
 #
-# Here are chapter 4's `medium` and `mixed` logs, in longer runs with a slower target network. These
-# results are *stored*. CQL(H) is as bare as above, but has $\alpha = 1$, and SAC has its tuned
-# entropy bonus. Each row gives the last policy's mean return over three seeds, with a 95% interval,
-# and `q` is the critic's value.
+# Here are [chapter 4](04_distribution_shift.ipynb)'s `medium` and `mixed` logs, in longer runs with
+# a slower target network. These results are *stored*. CQL(H) is as bare as above, but has $\alpha =
+# 1$, and SAC has its tuned entropy bonus. Each row gives the last policy's mean return over three
+# seeds, with a 95% interval, and `q` is the critic's value.
 
 # %% tags=["hide-input"]
 record(stored_long_runs=long_runs(["bc", "sac", "cql"]))
@@ -744,9 +744,9 @@ record(stored_long_runs=long_runs(["bc", "sac", "cql"]))
 # and not that it must.
 #
 # The library's defaults add LayerNorm and the weak cloning term. Here are their stored scores on
-# the six logs of chapter 4's benchmark, each a mean of three seeds. These are other logs, so the
-# table does not say whether the defaults would mend that failure. `filtered_bc` clones the best
-# tenth of the episodes.
+# the six logs of [chapter 4](04_distribution_shift.ipynb)'s benchmark, each a mean of three seeds.
+# These are other logs, so the table does not say whether the defaults would mend that failure.
+# `filtered_bc` clones the best tenth of the episodes.
 
 # %% tags=["hide-input"]
 record(benchmark=benchmark_scores(["bc", "filtered_bc", "cql"]), digits=3)

@@ -1028,8 +1028,8 @@ for name in recipes if cheetah_steps else ():
 #
 # The library's defaults give the critics LayerNorm, and the pessimistic learners a weak cloning
 # term. Here are the stored scores at those defaults, each a mean of three seeds. They are on the
-# six logs of chapter 4's benchmark, which are not the two above. A score of 0 is a random policy's,
-# and 100 an expert's.
+# six logs of [chapter 4](04_distribution_shift.ipynb)'s benchmark, which are not the two above. A
+# score of 0 is a random policy's, and 100 an expert's.
 
 # %% tags=["hide-input"]
 record(benchmark=benchmark_scores(["bc", "iql", "mbpo", "mopo", "morel", "combo"]), digits=3)
