@@ -52,7 +52,7 @@ def surface() -> dict[str, Any]:
     root = Path(orlbook.__file__).parent
     fronts = sorted(path.parent.relative_to(root.parent) for path in root.rglob("__init__.py"))
     names = {}
-    for front in fronts:
+    for front in (x for x in fronts if not x.name.startswith("_")):
         module = importlib.import_module(".".join(front.parts))
         for name in module.__all__:
             names |= _described(f"{module.__name__}.{name}", getattr(module, name))
