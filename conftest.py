@@ -13,3 +13,9 @@ def pytest_configure(config: pytest.Config) -> None:
         os.environ.update(kernel_environment() | {CHECKING: "1"})
     # Tests run two at a time, on one thread each.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    """HTML only repeats an output's plain text, and may hold a picture, whose pixels differ."""
+    if hasattr(collector, "skip_compare"):
+        collector.skip_compare += ("text/html",)

@@ -50,6 +50,11 @@ def test_a_fresh_build_passes_and_so_does_drift_within_a_tolerance(chapter):
     assert nbval(chapter) == []
 
 
+def test_a_picture_inside_html_is_not_compared(chapter):
+    edit(chapter.stored, "</details>", "<img src='data:image/png;base64,AAAA'></details>")
+    assert nbval(chapter) == []
+
+
 def test_an_altered_output_an_altered_hidden_number_and_too_much_drift_each_fail(chapter):
     edit(chapter.stored, "the rate is 0.5", "the rate is 0.6")
     edit(chapter.stored, '"doubled": 1.0', '"doubled": 1.0001')

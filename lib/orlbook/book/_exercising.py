@@ -59,7 +59,8 @@ def solution() -> Iterator[None]:
     finally:
         shell.user_ns.update(before)
     bundles = [{"text/plain": captured.stdout}, *(x.data for x in captured.outputs)]
-    html = folded("What the solution gives", "".join(map(_as_html, bundles)))
+    notes = [{}, *(x.metadata or {} for x in captured.outputs)]
+    html = folded("What the solution gives", "".join(map(_as_html, bundles, notes)))
     text = "\n".join(filter(None, (bundle.get("text/plain") for bundle in bundles)))
     display({"text/html": html, "text/plain": text}, raw=True)
     for output in captured.outputs:
@@ -67,11 +68,12 @@ def solution() -> Iterator[None]:
             show(NOTHING, **entry)
 
 
-def _as_html(bundle: Mapping[str, Any]) -> str:
+def _as_html(bundle: Mapping[str, Any], metadata: Mapping[str, Any]) -> str:
     if "text/html" in bundle:
         return str(bundle["text/html"])
     text = escape(bundle.get("text/plain", ""))
     if picture := bundle.get("image/png"):
         encoded = picture if isinstance(picture, str) else b64encode(picture).decode()
-        return f'<img alt="{text}" src="data:image/png;base64,{encoded}">'
+        alt = escape(metadata.get("image/png", {}).get("alt", "")) or text
+        return f'<img alt="{alt}" src="data:image/png;base64,{encoded}">'
     return text and f"<pre>{text}</pre>"
