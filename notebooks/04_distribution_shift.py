@@ -858,7 +858,8 @@ record(benchmark=benchmark_scores(["bc", "sac"]), digits=3)
 
 # %% [markdown]
 # It does not. LayerNorm reins in the critic's values, but cannot tell it which unseen actions are
-# good, and SAC stays far below the medium logs.
+# good, and SAC stays far below the medium logs. On the broader replay logs of the hopper and the
+# walker it does beat cloning on average, though its seeds lie far apart.
 #
 # What matters is whether the log can contradict the critic where the actor goes. That suggests two
 # remedies, and they are the next two chapters. Keep the *actor* near the logged actions ([chapter

@@ -756,8 +756,8 @@ record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"])
 #
 # Failures like TD3+BC's and BEAR's are why the library has its safeguards. Here are the stored
 # scores with them, at the library's defaults, on the six logs of [chapter
-# 4](04_distribution_shift.ipynb)'s benchmark. A score of
-# 0 is a random policy's and 100 an expert's. Each is a mean of three seeds.
+# 4](04_distribution_shift.ipynb)'s benchmark. A score of 0 is a random policy's and 100 an
+# expert's. Each is a mean of three seeds.
 
 # %% tags=["hide-input"]
 kept = ["bc", "filtered_bc", "bcq", "bear", "abm", "awac", "iql", "td3bc", "rebrac"]
@@ -765,9 +765,12 @@ record(benchmark=benchmark_scores(kept), digits=3)
 
 # %% [markdown]
 # On the medium logs of the cheetah and the hopper there is little to gain: one policy wrote each,
-# and cloning is already about as good as it. The replay logs hold good and bad behavior, and there
-# most learners go far beyond cloning. So does cloning only the best episodes, which needs no
-# critic. That is the baseline to beat. [Chapter 10](10_collecting_data.ipynb) shows each seed.
+# and cloning is already about as good as it. There is something to lose, though. In the run of ABM
+# that we looked into, the cheetah never got going in 5 episodes of 20, and ran as well as the clone
+# in the rest. An episode's first steps are rare in the log, and a constraint on the average
+# protects them little. The replay logs hold good and bad behavior, and there most learners go far
+# beyond cloning. So does cloning only the best episodes, which needs no critic. That is the
+# baseline to beat. [Chapter 10](10_collecting_data.ipynb) shows each seed.
 
 # %% [markdown]
 # ## Offline first, then online

@@ -752,9 +752,9 @@ record(stored_long_runs=long_runs(["bc", "sac", "cql"]))
 record(benchmark=benchmark_scores(["bc", "filtered_bc", "cql"]), digits=3)
 
 # %% [markdown]
-# CQL is within a few points of cloning on the medium logs, and far ahead on the replay logs of the
-# cheetah and the hopper. But so is cloning the best episodes. With small networks and short runs,
-# we cannot show that the critic adds anything to that.
+# CQL is within a few points of cloning on the medium logs, and ahead on the replay logs. But
+# cloning the best episodes is as good on the cheetah's, and better on the other two. With small
+# networks and short runs, we cannot show that the critic adds anything to that.
 
 # %% [markdown]
 # ## Summary

@@ -1038,13 +1038,14 @@ record(benchmark=benchmark_scores(["bc", "iql", "mbpo", "mopo", "morel", "combo"
 # On the cheetah's replay log, where the data are broad and the robot cannot fall, the model-based
 # learners beat the log. So does IQL. On the medium logs MBPO fails. Pessimism and the cloning term
 # together bring the others back to about the level of cloning, though not in every case. Over the
-# six logs, having a model brings no clear gain on IQL.
+# six logs, no learner with a model does as well as IQL.
 #
-# On the replay logs of the hopper and the walker, MOPO and MOReL can do *worse* than cloning. We
-# have not isolated the cause. These robots' episodes end when they fall, which gives two suspects.
-# The model must predict the falls. And a fall ends the penalties too, so a pessimist may prefer it
-# to going on. So diagnose in order: the critic's values, then the model's calibration and drift,
-# and only then the amount of pessimism.
+# On the replay logs of the hopper and the walker, MOPO and MOReL do *worse* than cloning, and than
+# MBPO. These robots' episodes end when they fall, which gives two suspects. The model must predict
+# the falls, and it does so badly. In one that we examined, the hopper's logger lasts 120 steps,
+# where it really lasts 306. And a fall ends the penalties too, so a pessimist may prefer it to
+# going on, which would explain MBPO's lead. So diagnose in order: the critic's values, then the
+# model's calibration and drift, and only then the amount of pessimism.
 
 # %% [markdown]
 # ## What is still hard

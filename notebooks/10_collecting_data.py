@@ -841,14 +841,12 @@ claim(
 # the simulator, on the HalfCheetah and Hopper logs, at another seed. Only Walker2d is a fresh test.
 #
 # Each log has about 100,000 rows, where D4RL's medium logs have a million. The networks are 64 ×
-# 64, and there are 20,000 updates where papers take a million. A learner is shown only if it has
-# run on all six logs, and the table gives the fewest seeds that it has on any.
+# 64, and there are 20,000 updates where papers take a million. Every learner has three seeds on
+# each log.
 
 # %% tags=["hide-input"]
 runs = benchmark_runs().fillna({"score": 0})
-runs = runs[runs.groupby("algorithm").log.transform("nunique") == runs.log.nunique()]
-by_log = runs.groupby(["algorithm", "log"]).score
-overall, seeds = by_log.mean().groupby("algorithm").mean(), by_log.size().groupby("algorithm").min()
+overall = runs.pivot_table("score", "algorithm", "log").mean(axis=1)
 order = overall.sort_values(ascending=False).index
 
 fig, axes = plt.subplots(2, 3, figsize=(9.6, 7), sharey=True)
@@ -873,7 +871,7 @@ figure(
 
 published = {"bc": 1.0, "filtered_bc": 1.3, "td3bc": 1.6, "rebrac": 2.0, "iql": 1.7, "awac": 1.7}
 published |= {"cql": 1.6, "mopo": 1.9, "combo": 2.0}
-board = {"seeds": seeds, "mean score": overall, "times cloning": overall / overall["bc"]}
+board = {"mean score": overall, "times cloning": overall / overall["bc"]}
 board["published"] = pd.Series(published).reindex(order)
 record(leaderboard=pd.DataFrame(board).loc[order].rename(index=plots.label), digits=3)
 
@@ -888,8 +886,7 @@ record(leaderboard=pd.DataFrame(board).loc[order].rename(index=plots.label), dig
 # are at the bottom. Most of the gain over cloning is on the replay logs. There a clone averages
 # early flailing with late skill, and the cloned cheetah may not move at all. Cloning only the best
 # tenth gets much of that gain too. And the seeds of one learner can lie as far apart as the
-# learners do. So a row with one seed is only a hint. Even three seeds, which can show that a
-# learner fails, can seldom show which one is best.
+# learners do. Three seeds can show that a learner fails, but seldom which one is best.
 
 # %% [markdown]
 # ## Open problems
