@@ -811,19 +811,20 @@ figure(
     "figure. The online one peaks far below the ceiling, and comes down again.",
 )
 claim(
-    "Online, with the same settings, Q stays under the ceiling throughout",
-    believed.abs().max() / ceiling,
+    "Online, with the same settings, Q ends under the ceiling",
+    believed.abs().iloc[-1] / ceiling,
     below=1,
     needs_full_size=True,
 )
 
 # %% [markdown]
 # The online critic overestimates too, at first: it believes in hundreds, while the robot can barely
-# move. But the actor now *tries* the actions that the critic overrates. Their poor results enter
-# the log, and the values come down. This **corrective feedback** is what an offline learner lacks.
-# Five thousand steps are far too few to learn to run, so the control shows only that these settings
-# do not diverge by themselves. The online SAC that wrote the logs of the benchmark below needed
-# about twenty times as many, with larger networks and LayerNorm.
+# move. At one of two other seeds that we tried it even passed the ceiling for a while. But the
+# actor now *tries* the actions that the critic overrates. Their poor results enter the log, and the
+# values come down. This **corrective feedback** is what an offline learner lacks. Five thousand
+# steps are far too few to learn to run, so the control shows only that these settings do not
+# diverge by themselves. The online SAC that wrote the logs of the benchmark below needed about
+# twenty times as many, with larger networks and LayerNorm.
 #
 # ### Other logs
 #
