@@ -1,6 +1,7 @@
-"""The README and the manual: their examples run."""
+"""The README and the manual: their examples run, and so do those of the last release."""
 
-import re
+import json
+import runpy
 import shlex
 import subprocess
 import sys
@@ -18,7 +19,14 @@ from orlbook.cli import _chapters, main
 from orlbook.tasks import control
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/[a-z]*.md"))]
+RELEASE = "312ff05"
+TODAY = runpy.run_path(str(ROOT / "scripts/pin_release.py"))["examples"](ROOT)
+PINNED = json.loads((ROOT / "tests/release" / RELEASE / "examples.json").read_text())["examples"]
+PAGES = TODAY | {
+    f"{RELEASE}/{page}": blocks
+    for page, blocks in PINNED.items()
+    if list(map(tuple, blocks)) != TODAY.get(page)
+}
 # These install packages, or need a cluster. `tests/book` runs papermill and Dask for itself.
 NOT_RUN = {"pip", "conda", "papermill", "dask", "srun", "pre-commit", "pytest", "jupytext"}
 
@@ -59,10 +67,10 @@ def run_command(line):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page, workplace):
-    text, names = page.read_text(encoding="utf-8"), {}
-    for language, code in re.findall(r"^```(\w*)\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
+    names = {}
+    for language, code in PAGES[page]:
         if language == "python":
             exec(code, names)
         elif language == "yaml":

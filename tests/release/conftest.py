@@ -18,5 +18,5 @@ def pin():
 @pytest.fixture(scope="session", params=sorted(x.parent.name for x in HERE.glob("*/facts.json")))
 def release(request):
     folder = HERE / request.param
-    records = {x.stem: json.loads(x.read_text(encoding="utf-8")) for x in folder.glob("*.json")}
-    return SimpleNamespace(folder=folder, **records["surface"], **records["facts"])
+    facts = json.loads((folder / "facts.json").read_text(encoding="utf-8"))
+    return SimpleNamespace(folder=folder, **{"cells": {}} | facts)
