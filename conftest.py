@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from orlbook.book._kernel import kernel_environment
-from orlbook.book._session import CHECKING
+from orlbook.book.kernel import kernel_environment
+from orlbook.book.session import CHECKING
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -18,14 +18,15 @@ dependencies:
   - jupytext>=1.16
   - matplotlib-base>=3.9
   - mujoco-python
+  - narwhals>=2
   - numpy>=2.2,<2.5  # 2.5 draws other binomials from a seed, so stored outputs would differ
-  - openpyxl>=3.1
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=10
   - platformdirs>=4
   - psutil>=6
   - pyarrow>=16
+  - python-calamine>=0.3
   - pyyaml>=6
   - scikit-learn>=1.7
   - scipy>=1.13
@@ -35,9 +36,12 @@ dependencies:
   - hypothesis
   - mypy
   - nbval>=0.11
+  - openpyxl
+  - polars
   - pytest>=8
   - pytest-xdist
   - ruff
   - pip
   - pip:
+      - minari>=0.5.3
       - --editable .

@@ -25,6 +25,7 @@ from hard_logs import STRATA
 
 import orlbook
 from orlbook import mdp, ope, tasks
+from orlbook.ope.diagnostics.assumptions import variance_count
 
 HORIZONS, SIZES, REWARDS = (3, 10, 30, 100), (100, 1000, 10_000), ("dense", "rare")
 # The share of the target's probability that goes to one favorite action per state.
@@ -91,7 +92,7 @@ def measure(cell: Cell) -> list[dict[str, Any]]:
 
     values = ope.cross_fit_model(log, task.target, rng, gamma=task.gamma)
     dr = ope.doubly_robust(weights, values, gamma=task.gamma)
-    trusted = weights.ess() >= 30 and ope.variance_count(log, dr) >= 8
+    trusted = weights.ess() >= 30 and variance_count(log, dr) >= 8
     rows = [
         _row("normal DR, ESS rule", "reliable" if trusted else "caution", _normal(dr), truth),
         _row("normal PDIS, always", "reliable", _normal(pdis), truth),

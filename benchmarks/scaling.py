@@ -45,7 +45,7 @@ def write_log(lengths: np.ndarray, path: Path) -> None:
 
 def evaluate(path: str) -> None:
     import orlbook
-    import orlbook.api
+    import orlbook.evaluation.evaluating
 
     policy = np.tile([0.28, 0.24, 0.24, 0.24], (N_STATES, 1))
     began = time.process_time()

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import orlbook
-from orlbook.book import revision
+from orlbook.book.runner.provenance import revision
 
 sys.path.append(str(Path(__file__).with_name("_ext")))
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import nbformat
 
-from orlbook.book._chapters import Chapter
-from orlbook.book._outputs import anchor_of, claims_of
-from orlbook.book._showing import rounded
+from orlbook.book.chapters import Chapter
+from orlbook.book.outputs import anchor_of, claims_of
+from orlbook.book.showing import rounded
 
 PACKAGES = ("mdp", "logs", "policies", "fitting", "tasks", "tasks.control", "ope", "shift")
 PACKAGES += ("learners", "model_based", "linear", "plots", "book")

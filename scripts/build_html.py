@@ -10,7 +10,7 @@ from string import Template
 import book_indexes as pages
 from sphinx.cmd.build import build_main
 
-from orlbook.book._chapters import list_chapters
+from orlbook.book.chapters import list_chapters
 
 ROOT = Path(__file__).resolve().parents[1]
 PARTS = {

@@ -6,8 +6,8 @@ from base64 import b64decode
 import joblib
 import nbformat
 
-from orlbook.book._chapters import Chapter, choose_chapters, find_book
-from orlbook.book._stored import build
+from orlbook.book.chapters import Chapter, choose_chapters, find_book
+from orlbook.book.stored import build
 
 
 def save_cover(chapter: Chapter) -> None:

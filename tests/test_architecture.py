@@ -3,6 +3,7 @@ import importlib
 import os
 import subprocess
 import sys
+from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -14,14 +15,16 @@ PACKAGE = Path(orlbook.__file__).parent
 LAYERS = [
     {"mdp", "logs", "policies", "fitting"},
     {"tasks"},
-    {"ope", "shift", "learners", "model_based", "trees", "linear"},
-    {"plots"},
-    {"api"},
+    {"ope", "shift", "dynamics", "linear"},
+    {"learners"},
+    {"model_based", "trees", "plots"},
+    {"confounding"},
+    {"evaluation"},
+    {"workflows"},
     {"cli", "book"},
 ]
-USES = {("learners", "shift"), ("model_based", "learners"), ("trees", "learners"), ("trees", "ope")}
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
-PARTS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
+PARTS = sorted(path.stem for path in PACKAGE.glob("[a-z]*") if path.name != "py.typed")
 
 
 def imported_parts(source):
@@ -35,13 +38,13 @@ def imported_parts(source):
             continue
         for top, *rest in (name.split(".") for name in names):
             if top == "orlbook" and (not rest or not rest[0].startswith("_")):
-                yield rest[0] if rest and rest[0] in LEVEL else "api"
+                yield rest[0] if rest and rest[0] in LEVEL else "workflows"
 
 
 def violations(part, source):
     def allowed(other):
         if LEVEL.get(part) == LEVEL[other] == LEVEL["ope"]:
-            return other == part or (part, other) in USES
+            return other == part
         return LEVEL[other] <= LEVEL.get(part, -1)
 
     return [other for other in imported_parts(source) if not allowed(other)]
@@ -53,7 +56,7 @@ def test_imports_point_down_the_layers():
         str(path.relative_to(PACKAGE)): wrong
         for path in PACKAGE.rglob("*.py")
         if path.relative_to(PACKAGE).parts[0] not in ("__init__.py", "__main__.py")
-        and (wrong := violations(path.relative_to(PACKAGE).parts[0], path.read_text()))
+        and (wrong := violations(Path(path.relative_to(PACKAGE).parts[0]).stem, path.read_text()))
     }
     assert not found
 
@@ -65,7 +68,7 @@ def test_imports_point_down_the_layers():
         ("ope", "def f():\n    from orlbook import learners"),
         ("tasks", "import orlbook.plots"),
         ("logs", "from orlbook import evaluate"),
-        ("_errors.py", "from orlbook.logs import Log"),
+        ("_utils", "from orlbook.logs import Log"),
     ],
 )
 def test_an_upward_import_is_caught(part, line):
@@ -91,14 +94,6 @@ def imports(source):
             yield from (alias.name for alias in node.names)
 
 
-def trespasses(module, source):
-    """Private modules and names of other packages. Those beside `orlbook/__init__.py` serve all."""
-    home = module if module in PACKAGES else module.rpartition(".")[0]
-    home = home.partition("._")[0]  # a private package is a part of its parent
-    owners = {name: name.partition("._")[0] for name in imports(source) if "._" in name}
-    return [name for name, owner in owners.items() if owner in PACKAGES - {home, "orlbook"}]
-
-
 def circle(sources):
     def module_of(name):
         return name if name in sources else name.rpartition(".")[0]
@@ -114,21 +109,19 @@ def circle(sources):
     return None
 
 
-def test_each_package_is_reached_through_its_front():
-    assert not {name: found for name, x in SOURCES.items() if (found := trespasses(name, x))}
+def test_no_folder_holds_over_25_modules():
+    sizes = Counter(path.parent for path in PACKAGE.rglob("*.py"))
+    assert not {folder: size for folder, size in sizes.items() if size > 25}
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "from orlbook.logs._log import Log",
-        "from orlbook.logs import _log",
-        "def f():\n    import orlbook.tasks.control._rollouts",
-    ],
-)
-def test_a_reach_into_another_package_is_caught(line):
-    assert trespasses("orlbook.ope._fqe", line)
-    assert not trespasses("orlbook.ope._fqe", "from orlbook.ope._values import Values")
+def test_no_module_shares_its_name_with_a_public_one():
+    """Importing it would put the module in the function's place."""
+    public = {
+        f"{package}.{name}"
+        for package in PACKAGES
+        for name in getattr(importlib.import_module(package), "__all__", ())
+    }
+    assert not public & SOURCES.keys()
 
 
 def test_no_import_goes_in_a_circle():
@@ -136,14 +129,14 @@ def test_no_import_goes_in_a_circle():
 
 
 def test_a_circle_is_caught_even_if_only_types_close_it():
-    hidden = "if TYPE_CHECKING:\n    from orlbook.logs._log import Log"
-    assert "orlbook.logs._layout" in circle(SOURCES | {"orlbook.logs._layout": hidden})
+    hidden = "if TYPE_CHECKING:\n    from orlbook.logs.log import Log"
+    assert "orlbook.logs.layout" in circle(SOURCES | {"orlbook.logs.layout": hidden})
 
 
 @pytest.mark.parametrize("part", PARTS)
 def test_every_public_name_exists_and_is_documented(part):
     module = importlib.import_module(f"orlbook.{part}")
-    public = [getattr(module, name) for name in module.__all__]
+    public = [getattr(module, name) for name in getattr(module, "__all__", ())]
     assert [x for x in public if callable(x) and not x.__doc__] == []
 
 

@@ -15,7 +15,7 @@ import yaml
 
 import orlbook
 from orlbook import tasks
-from orlbook.cli import _chapters, main
+from orlbook.cli import chapters, main
 from orlbook.tasks import control
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +49,7 @@ def workplace(tmp_path, monkeypatch):
     main(["init", str(tmp_path)])
     monkeypatch.chdir(tmp_path)
     # `orlbook run` reads and checks its files and parameters, and stops before a kernel starts.
-    monkeypatch.setattr(_chapters, "_executor", lambda jobs, args: nullcontext(lambda jobs: ()))
+    monkeypatch.setattr(chapters, "_executor", lambda jobs, args: nullcontext(lambda jobs: ()))
 
 
 def run_command(line):

@@ -14,9 +14,9 @@ import orlbook
 
 PACKAGE = Path(orlbook.__file__).parent
 FRONTS = sorted(
-    ".".join(path.parent.relative_to(PACKAGE.parent).parts)
-    for path in PACKAGE.rglob("__init__.py")
-    if not path.parent.name.startswith("_")
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+    for path in PACKAGE.rglob("*.py")
+    if "\n__all__ = " in path.read_text(encoding="utf-8")
 )
 
 

@@ -8,8 +8,9 @@ import torch
 import workloads as w
 
 from orlbook import Log, learners, ope, policies
-from orlbook.fitting import CompiledTrainer, Objective, Trainer
-from orlbook.ope._critics import _Networks
+from orlbook.fitting import Objective, Trainer
+from orlbook.fitting.compiled.trainer import CompiledTrainer
+from orlbook.ope.critics import _Networks
 
 AS_THEIRS = {"bear": {"above_floor": False, "cloning_weight": 0}}
 

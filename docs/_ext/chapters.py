@@ -14,7 +14,7 @@ from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.transforms import SphinxTransform
 
-from orlbook.book._outputs import entries_of
+from orlbook.book.outputs import entries_of
 
 NUMBER = r"[1-9]\d?\.[1-9]\d?"
 NAMED = re.compile(rf"(Proposition|Figure|Exercise)\s({NUMBER})\b", re.IGNORECASE)

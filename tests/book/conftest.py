@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from orlbook.book._chapters import Chapter
+from orlbook.book.chapters import Chapter
 
 SOURCE = """\
 # ---

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 import yaml
 
-from orlbook.book._chapters import PRESETS, list_chapters
-from orlbook.book._outputs import claims_of, results_of
-from orlbook.book._parameters import declared, resolve
-from orlbook.book._stored import problems
+from orlbook.book.chapters import PRESETS, list_chapters
+from orlbook.book.outputs import claims_of, results_of
+from orlbook.book.parameters import declared, resolve
+from orlbook.book.stored import problems
 from orlbook.cli import main
 
 BOOK = Path(__file__).parents[2]

@@ -8,8 +8,8 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from orlbook.book._chapters import Chapter
-from orlbook.book._stored import build, problems
+from orlbook.book.chapters import Chapter
+from orlbook.book.stored import build, problems
 
 pytestmark = pytest.mark.slow
 

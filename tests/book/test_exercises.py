@@ -10,9 +10,9 @@ import torch
 
 from orlbook import InputError
 from orlbook.book import check
-from orlbook.book._chapters import list_chapters
-from orlbook.book._exercises import EXERCISES
-from orlbook.book._outputs import entries_of
+from orlbook.book.chapters import list_chapters
+from orlbook.book.exercises import EXERCISES
+from orlbook.book.outputs import entries_of
 from orlbook.cli import main
 
 BOOK = Path(__file__).parents[2]

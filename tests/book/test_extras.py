@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from orlbook import InputError
-from orlbook.book import _figures, _long_runs, long_runs, sliders
-from orlbook.book._chapters import LONG_RUNS
-from orlbook.book._sweeps import read_sweep
+from orlbook.book import figures, long_runs, sliders, stored_runs
+from orlbook.book.chapters import LONG_RUNS
+from orlbook.book.runner.sweeps import read_sweep
 
 BOOK = Path(__file__).parents[2]
 
@@ -22,11 +22,11 @@ def draw(slope):
 def test_a_batch_run_shows_the_middle_figure_alone(monkeypatch):
     shown = []
     monkeypatch.setenv("ORLBOOK_UNATTENDED", "1")
-    monkeypatch.setattr(_figures, "display", lambda content, raw: shown.append(content))
+    monkeypatch.setattr(figures, "display", lambda content, raw: shown.append(content))
     sliders(draw, slope=[-1, 2, 3])
     assert shown[0].keys() == {"image/png", "text/plain"}
     draw(2)
-    assert shown[0]["image/png"] == _figures._png()
+    assert shown[0]["image/png"] == figures._png()
 
 
 def test_the_interval_of_a_long_run_is_students(tmp_path, monkeypatch):
@@ -34,7 +34,7 @@ def test_the_interval_of_a_long_run_is_students(tmp_path, monkeypatch):
     rows = pd.DataFrame({"kind": "k", "algorithm": "iql", "name": names, "value": [7, 5, 1, 2, 3]})
     (tmp_path / LONG_RUNS).mkdir(parents=True)
     rows.to_csv(tmp_path / LONG_RUNS / "results.csv")
-    monkeypatch.setattr(_long_runs, "find_book", lambda: tmp_path)
+    monkeypatch.setattr(stored_runs, "find_book", lambda: tmp_path)
     half = 4.302653 / 3**0.5
     assert long_runs().iloc[0].tolist() == pytest.approx([2, 2 - half, 2 + half, 7, 5], abs=1e-5)
     with pytest.raises(InputError, match="Did you mean 'iql'"):
@@ -44,8 +44,8 @@ def test_the_interval_of_a_long_run_is_students(tmp_path, monkeypatch):
 def test_a_failed_run_counts_as_zero_in_the_benchmarks_means(monkeypatch):
     runs = {"algorithm": ["iql", "iql", "bc"], "score": [30, None, 8], "logged_score": 9}
     runs = pd.DataFrame(runs | {"log": "HalfCheetah-v5/sac-medium-replay"})
-    monkeypatch.setattr(_long_runs, "benchmark_runs", lambda: runs)
-    scores = _long_runs.benchmark_scores(["iql", "bc"])
+    monkeypatch.setattr(stored_runs, "benchmark_runs", lambda: runs)
+    scores = stored_runs.benchmark_scores(["iql", "bc"])
     assert scores.to_dict() == {"Cheetah replay": {"iql": 15, "bc": 8, "the log": 9}}
 
 

@@ -17,8 +17,9 @@ import nbformat
 import pandas as pd
 import pytest
 
-from orlbook.book import Outcome, _provenance
-from orlbook.cli import _chapters, main
+from orlbook.book.runner import provenance
+from orlbook.book.runner.execution import Outcome
+from orlbook.cli import chapters, main
 
 SAVED = Path(__file__).with_name("saved") / "sweep_3f83026"
 
@@ -29,7 +30,7 @@ def run(probes, monkeypatch, capsys):
 
     def execute(job):
         run.ran.append(job.parameters["seed"])
-        inputs, notebook, error = _provenance.machine(job.parameters), deepcopy(job.notebook), None
+        inputs, notebook, error = provenance.machine(job.parameters), deepcopy(job.notebook), None
         names = dict(job.parameters)
         try:
             exec("\n".join(cell.source for cell in notebook.cells[2:]), names)
@@ -44,7 +45,7 @@ def run(probes, monkeypatch, capsys):
         assert main(["run", *map(str, arguments)]) == status
         return capsys.readouterr().err
 
-    monkeypatch.setattr(_chapters, "_executor", lambda *_: nullcontext(lambda x: map(execute, x)))
+    monkeypatch.setattr(chapters, "_executor", lambda *_: nullcontext(lambda x: map(execute, x)))
     return run
 
 
@@ -53,7 +54,7 @@ def library(tmp_path, monkeypatch):
     """A source file of a stand-in for the package."""
     (source := tmp_path / "library" / "module.py").parent.mkdir()
     source.write_text("x = 1")
-    monkeypatch.setattr(_provenance, "_PACKAGE", source.parent)
+    monkeypatch.setattr(provenance, "_PACKAGE", source.parent)
     return source
 
 
@@ -127,10 +128,10 @@ def test_a_sweep_runs_again_after_a_change_to_the_library_unless_told_not_to(run
 
 
 def test_the_sources_hash_covers_all_that_runs_and_no_editors_copy(library):
-    hashes = [_provenance.sources_hash()]
+    hashes = [provenance.sources_hash()]
     for name in ".ipynb_checkpoints/module-checkpoint.py", "module.py~", "layer.cpp", "page.html":
         write(library.parent / name, "text")
-        hashes.append(_provenance.sources_hash())
+        hashes.append(provenance.sources_hash())
     assert [hashes.index(x) for x in hashes] == [0, 0, 0, 3, 4]
 
 

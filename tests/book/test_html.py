@@ -10,9 +10,9 @@ from urllib.parse import unquote, urlsplit
 import nbformat
 import pytest
 
-from orlbook.book import revision
-from orlbook.book._chapters import list_chapters
-from orlbook.book._outputs import claims_of, entries_of
+from orlbook.book.chapters import list_chapters
+from orlbook.book.outputs import claims_of, entries_of
+from orlbook.book.runner.provenance import revision
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("html")]
 BOOK = Path(__file__).parents[2]

@@ -14,8 +14,8 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from nbformat.v4 import new_code_cell
 
-from orlbook.book._chapters import Chapter, list_chapters
-from orlbook.book._stored import problems
+from orlbook.book.chapters import Chapter, list_chapters
+from orlbook.book.stored import problems
 from orlbook.cli import main
 
 requests = pytest.importorskip("requests")

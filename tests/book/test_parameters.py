@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from orlbook import InputError
-from orlbook.book._parameters import resolve
+from orlbook.book.parameters import resolve
 
 
 @pytest.mark.parametrize(

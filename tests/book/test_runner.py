@@ -9,7 +9,7 @@ import nbformat
 import pandas as pd
 import pytest
 
-from orlbook.book._outputs import results_of
+from orlbook.book.outputs import results_of
 from orlbook.cli import main
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from orlbook import InputError
-from orlbook.book._sweeps import read_sweep
+from orlbook.book.runner.sweeps import read_sweep
 from orlbook.cli import main
 
 BOOK = Path(__file__).parents[2]

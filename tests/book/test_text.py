@@ -6,8 +6,8 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from orlbook.book._chapters import list_chapters
-from orlbook.book._outputs import entries_of
+from orlbook.book.chapters import list_chapters
+from orlbook.book.outputs import entries_of
 
 BOOK = Path(__file__).parents[2]
 pytestmark = pytest.mark.parametrize("chapter", list_chapters(BOOK), ids=lambda c: c.name)

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 import orlbook
-from orlbook.api import _benchmark, summary
 from orlbook.cli import main
 from orlbook.tasks import control
+from orlbook.workflows import benchmarking
+from orlbook.workflows.benchmark_table import summary
 
 TINY = [
     "--steps",
@@ -104,7 +105,9 @@ def test_workers_give_the_rows_of_one_process():
     tables = []
     for jobs in "1", "2":
         assert run("=set", "--algorithms", "bc", "td3bc", "--seeds", "0", "1", "--jobs", jobs) == 0
-        tables.append(_benchmark.read_results(Path("out/results.csv")).drop(columns="cpu_seconds"))
+        tables.append(
+            benchmarking.read_results(Path("out/results.csv")).drop(columns="cpu_seconds")
+        )
         Path("out").rename(f"out_{jobs}")
     pd.testing.assert_frame_equal(*tables, atol=0.02)
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import torch
 
-from orlbook.fitting._folds import Folds
+from orlbook.fitting.folds import Folds
 
 
 def test_a_member_trains_on_every_row_outside_its_fold_and_no_other(ragged_task, rng):

@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from orlbook.fitting import MLP, Objective, Trainer, _graphs
+from orlbook.fitting import MLP, Objective, Trainer, cuda_graphs
 
 
 def trained(kind, device, instalments):
@@ -25,10 +25,10 @@ def trained(kind, device, instalments):
 def test_rounds_and_single_steps_add_up_to_the_steps_of_the_plain_loop(monkeypatch):
     """With stand-ins for CUDA, this checks the bookkeeping alone."""
     captures = []
-    monkeypatch.setattr(_graphs, "on_a_side_stream", lambda work: work())
-    monkeypatch.setattr(_graphs, "capture", lambda work, generators: captures.append(1) or work)
+    monkeypatch.setattr(cuda_graphs, "on_a_side_stream", lambda work: work())
+    monkeypatch.setattr(cuda_graphs, "capture", lambda work, generators: captures.append(1) or work)
     plain, graphed = (
-        trained(kind, "cpu", [4, 21, 2, 9]) for kind in (Trainer, _graphs.GraphTrainer)
+        trained(kind, "cpu", [4, 21, 2, 9]) for kind in (Trainer, cuda_graphs.GraphTrainer)
     )
     torch.testing.assert_close(graphed, plain, rtol=0, atol=0)
     assert len(captures) == 1

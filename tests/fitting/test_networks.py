@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from orlbook.fitting import MLP, Scaler
-from orlbook.fitting._networks import frozen_copy, in_chunks, use_bfloat16
+from orlbook.fitting.networks import frozen_copy, in_chunks, use_bfloat16
 
 
 @pytest.mark.parametrize("shared", [True, False])

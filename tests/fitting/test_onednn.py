@@ -1,17 +1,17 @@
 import pytest
 import torch
 
-from orlbook.fitting import MLP, _onednn
+from orlbook.fitting import MLP, onednn
 
-pytestmark = pytest.mark.skipif(not _onednn.AVAILABLE, reason="this torch has no oneDNN")
+pytestmark = pytest.mark.skipif(not onednn.AVAILABLE, reason="this torch has no oneDNN")
 
 
 @pytest.fixture
 def products(monkeypatch):
     """Takes the fast path on any processor, and lists the products that it computes."""
-    calls, product = [], _onednn.product
-    monkeypatch.setattr(_onednn, "_PAYS", True)
-    monkeypatch.setattr(_onednn, "product", lambda *args: calls.append(args) or product(*args))
+    calls, product = [], onednn.product
+    monkeypatch.setattr(onednn, "_PAYS", True)
+    monkeypatch.setattr(onednn, "product", lambda *args: calls.append(args) or product(*args))
     return calls
 
 

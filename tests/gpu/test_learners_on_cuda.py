@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from orlbook import read_log
-from orlbook.learners import Run, _run
+from orlbook.learners import Run, run as _run
 from orlbook.model_based import ModelRun
 
 pytestmark = pytest.mark.gpu

@@ -8,7 +8,7 @@ import pytest
 
 import orlbook
 from orlbook import model_based  # noqa: F401 (it enters its learners in the table)
-from orlbook.learners import LEARNERS
+from orlbook.learners.algorithms.table import LEARNERS
 from orlbook.policies import DiscretePolicy, GaussianPolicy
 from orlbook.tasks.control import rollout
 
@@ -70,7 +70,5 @@ def problem(discrete):
 )
 def test_a_learner_loses_a_quarter_less_than_cloning_or_standing_still(kind, actions):
     log, value, cloning = problem(actions == "discrete")
-    policy = orlbook.train(
-        kind.name, log, steps=1500, **SMALL, **MODEL if kind._needs_model else {}
-    )
+    policy = orlbook.train(kind.name, log, steps=1500, **SMALL, **MODEL if kind.needs_model else {})
     assert policy.diverged is None and value(policy) > 0.75 * max(cloning, STANDING_STILL)

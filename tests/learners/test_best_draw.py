@@ -5,7 +5,7 @@ from scipy import stats
 
 from orlbook import read_log
 from orlbook.learners import Run
-from orlbook.learners._best_draw import even_draws
+from orlbook.learners.networks.best_draw import even_draws
 
 
 def test_the_draws_are_even_quantiles_and_start_at_the_median():

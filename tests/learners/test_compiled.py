@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from orlbook import InputError, ope, read_log, tasks
-from orlbook.fitting import _programs, _tracing, supplied
+from orlbook.fitting import supplied
+from orlbook.fitting.compiled import programs, tracing
 from orlbook.learners import Learner, Run, fine_tune
 from orlbook.model_based import ModelRun
 
@@ -22,13 +23,13 @@ MODEL = {"model_hidden_sizes": (8,), "model_steps": 3, "n_rollouts": 10, "rollou
 
 def interpreted(work, untried):
     """The graph that would be compiled, run operation by operation."""
-    step = _tracing.trace(work) if untried is None else _programs._checked_trace(work, untried)
+    step = tracing.trace(work) if untried is None else programs._checked_trace(work, untried)
     return torch.no_grad()(lambda: step.module(*step.tensors, *(x() for x in step.sources)))
 
 
 @pytest.fixture
 def traced(monkeypatch):
-    monkeypatch.setattr(_programs, "compiled", interpreted)
+    monkeypatch.setattr(programs, "compiled", interpreted)
 
 
 @pytest.fixture(params=["traced", pytest.param("compiler", marks=pytest.mark.compiled)])

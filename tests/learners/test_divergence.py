@@ -10,7 +10,7 @@ import pytest
 import orlbook
 from orlbook.cli import main
 from orlbook.learners import DivergenceWarning, Run
-from orlbook.learners._divergence import value_range
+from orlbook.learners.divergence import value_range
 
 FAST = {"hidden_sizes": (16,), "batch_size": 32, "learning_rate": 0.02, "polyak": 0.5}
 QUIET = {"progress": False}

@@ -8,8 +8,8 @@ import torch
 import orlbook
 from orlbook import InputError, read_log
 from orlbook.learners import Run
-from orlbook.learners._distributions import Pushforward
-from orlbook.learners._fql import integrate
+from orlbook.learners.algorithms.fql import integrate
+from orlbook.learners.networks.distributions import Pushforward
 
 NOISE = torch.special.ndtri((torch.arange(20_000).double() + 0.5) / 20_000)[None, :, None]
 FRAME = pd.DataFrame({"state_0": 0.0, "action_0": [-1.0, 1.0] * 50, "reward": [-1.0, 1.0] * 50})

@@ -14,7 +14,7 @@ import torch
 
 from orlbook import read_log
 from orlbook.learners import Run
-from orlbook.learners._replay import Batch
+from orlbook.learners.replay import Batch
 
 HALF_LOG_2PI = log(2 * math.pi) / 2
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from orlbook import InputError, read_log
+from orlbook.fitting.noise import Noise
 from orlbook.learners import Run
-from orlbook.learners._noise import Noise
-from orlbook.learners._replay import Replay
-from orlbook.learners._units import Units
+from orlbook.learners.replay import Replay
+from orlbook.learners.trained.units import Units
 
 
 def replay_of(columns, *, members=1, **options):

@@ -6,8 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from orlbook import InputError, read_log
 from orlbook.fitting import Trainer
-from orlbook.learners import Run, _run
-from orlbook.learners._multiplier import Multiplier
+from orlbook.learners import Run, run as _run
+from orlbook.learners.constraints import Multiplier
 
 QUIET = {"progress": False}
 

@@ -6,7 +6,8 @@ import h5py
 import numpy as np
 import pytest
 
-from orlbook import InputError, _limits, read_log
+from orlbook import InputError, read_log
+from orlbook._utils import limits
 from orlbook.logs import summarize
 
 STEPS = {
@@ -298,7 +299,7 @@ def test_a_broken_file_is_called_damaged(tmp_path, name, harm):
 
 def test_a_gzip_is_not_unpacked_beyond_the_limit(tmp_path, monkeypatch):
     (tmp_path / "log.h5.gz").write_bytes(gzip.compress(bytes(2**23)))
-    monkeypatch.setattr(_limits, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**20)
     with pytest.raises(InputError, match="2,097,152 bytes"):
         read_log(tmp_path / "log.h5.gz")
 

@@ -11,7 +11,7 @@ import pytest
 from openpyxl import Workbook
 
 from orlbook import InputError, read_log
-from orlbook.logs import _tabular_files
+from orlbook.logs.io import tabular_files
 from orlbook.policies import read_policy
 
 TWINS = [
@@ -24,7 +24,7 @@ TWINS = [
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(_tabular_files, "_CHUNK_ROWS", 8)
+    monkeypatch.setattr(tabular_files, "_CHUNK_ROWS", 8)
 
 
 @pytest.mark.parametrize("twins", TWINS, ids=lambda twins: twins[0])

@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 from pyarrow import parquet
 
-from orlbook import InputError, _limits, read_log
+from orlbook import InputError, read_log
+from orlbook._utils import limits
 
 DISCRETE, MULTI, TEXT = {"type": "Discrete"}, {"type": "MultiDiscrete"}, {"type": "Text"}
 STATES, CHOICES = np.arange(8, dtype=np.float32).reshape(4, 2), np.array([0, 1, 0])
@@ -219,7 +220,7 @@ def test_jpeg_frames_are_decoded(tmp_path, storage, shape, same_length):
 
 def test_frames_are_counted_as_decoded_before_they_are(tmp_path, storage, monkeypatch):
     frames = [jpeg(np.zeros((300, 300), np.uint8)), *[b"never decoded"] * 3]
-    monkeypatch.setattr(_limits, "MAX_VALUES", 100_000)
+    monkeypatch.setattr(limits, "MAX_VALUES", 100_000)
     with pytest.raises(InputError, match="1,440,000 values"):
         read_log(write(tmp_path, storage, frames))
 
@@ -267,6 +268,6 @@ def test_what_a_data_set_lacks_is_named(tmp_path):
 
 @pytest.mark.parametrize("storage", ["arrow", "parquet"])
 def test_arrow_files_are_refused_by_their_declared_size(tmp_path, storage, monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_VALUES", 40)
+    monkeypatch.setattr(limits, "MAX_VALUES", 40)
     with pytest.raises(InputError, match="48 values"):
         read_log(write(tmp_path, storage))

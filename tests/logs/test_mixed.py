@@ -11,7 +11,7 @@ from hypothesis import given, strategies as st
 
 from orlbook import InputError, read_log
 from orlbook.cli import main
-from orlbook.cli._options import show_notes
+from orlbook.cli.options import show_notes
 from orlbook.logs import Column, Mask, summarize
 
 NAN = np.nan

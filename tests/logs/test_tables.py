@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from orlbook import InputError, _limits, read_log
+from orlbook import InputError, read_log
+from orlbook._utils import limits
 
 CLEAN = """episode,t,state,action,reward,next_state,terminated,behavior_prob
 1,0,0,1,0.5,1,false,0.25
@@ -194,6 +195,6 @@ def test_wrong_column_names_suggest_right_ones():
 
 
 def test_a_log_beyond_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_ROWS", 4)
+    monkeypatch.setattr(limits, "MAX_ROWS", 4)
     with pytest.raises(InputError, match="the limit is 4"):
         read(CLEAN)

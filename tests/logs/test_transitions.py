@@ -7,9 +7,9 @@ import torch
 
 import orlbook
 from orlbook import InputError, linear, ope
+from orlbook.dynamics.training import _split
 from orlbook.learners import Run
 from orlbook.logs import transitions
-from orlbook.model_based._fitting import _split
 
 
 def chain(rewards, **columns):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from orlbook import InputError, model_based as mb, tasks
-from orlbook.model_based import _fitting
+from orlbook.dynamics import training
 from orlbook.policies import GaussianPolicy
 
 pytestmark = pytest.mark.slow
@@ -112,15 +112,15 @@ def test_training_stops_early_and_keeps_each_members_best(fit, drift, monkeypatc
     log, checks, held = drift(10), [], []
     # A reward without noise would be fitted ever more closely, with nothing to stop for.
     log = replace(log, reward=torch.tensor(np.random.default_rng(1).normal(size=log.n_steps)))
-    offer, split = _fitting._BestSoFar.offer, _fitting._split
-    monkeypatch.setattr(_fitting._BestSoFar, "offer", lambda s, x: checks.append(x) or offer(s, x))
-    monkeypatch.setattr(_fitting, "_split", lambda *a: held.extend(split(*a)) or held)
+    offer, split = training._BestSoFar.offer, training._split
+    monkeypatch.setattr(training._BestSoFar, "offer", lambda s, x: checks.append(x) or offer(s, x))
+    monkeypatch.setattr(training, "_split", lambda *a: held.extend(split(*a)) or held)
     model = fit(log, steps=100_000, batch_size=32)
     assert model.steps == 100 * len(checks) < 5000
     assert not set(log.episode[held[0]].tolist()) & set(log.episode[held[1]].tolist())
     best = torch.stack(checks).amin(0).sort().values[:3]
     torch.testing.assert_close(model.held_out_loss, best)
-    loss = _fitting._Loss(model, log)
+    loss = training._Loss(model, log)
     torch.testing.assert_close(loss(loss.table[held[1]]).mean(-1), best)
 
 

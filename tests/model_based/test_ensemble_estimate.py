@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from orlbook import InputError, evaluate, tasks
-from orlbook.api._verdict import about_the_ensemble, verdict_of
+from orlbook.evaluation.verdict import about_the_ensemble, verdict_of
 
 pytestmark = pytest.mark.slow
 

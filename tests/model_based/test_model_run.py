@@ -8,8 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import orlbook
 from orlbook import InputError, model_based as mb
-from orlbook.learners import Batch, Run, _run as learners_run
-from orlbook.model_based import _run
+from orlbook.learners import Batch, Run, run as learners_run
+from orlbook.model_based import run as _run
 from orlbook.tasks import control
 
 ALGORITHMS = ("mbpo", "mopo", "morel", "combo")

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from orlbook import ope, policies, read_log, tasks
-from orlbook.ope._behavior import _misplaced, _quantile_gap
+from orlbook.ope.behavior import _misplaced, _quantile_gap
 
 
 def test_counted_probabilities_approach_the_true_ones(ragged_task, rng):

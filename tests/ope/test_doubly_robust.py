@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from torch.testing import assert_close
 
 from orlbook import ope, tasks
-from orlbook.ope._doubly_robust import minimize_on_simplex
+from orlbook.ope.dr import minimize_on_simplex
 
 
 def dr_of_each(log, task, q):

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from orlbook import ope, read_log, tasks
-from orlbook.logs import _layout
+from orlbook.logs import layout
 from orlbook.policies import TabularPolicy
 
 ESTIMATORS = [ope.ordinary_is, ope.weighted_is, ope.per_decision_is, ope.per_decision_wis]
@@ -123,9 +123,9 @@ def test_episodes_of_one_length_give_the_same_results_without_an_index(rng, monk
         return weights.log_w, weights.ess_by_step(), [e.per_episode for e in estimates]
 
     fast = results()
-    assert isinstance(log._layout, _layout.Rectangular) and fast[0].isneginf().any()
-    ragged = _layout.Ragged(log.episode, log.t, log.first, log.max_length)
-    monkeypatch.setattr(type(log), "_layout", ragged)
+    assert isinstance(log.layout, layout.Rectangular) and fast[0].isneginf().any()
+    ragged = layout.Ragged(log.episode, log.t, log.first, log.max_length)
+    monkeypatch.setattr(type(log), "layout", ragged)
     torch.testing.assert_close(fast, results())
 
 
@@ -153,6 +153,6 @@ def test_the_size_of_a_block_changes_nothing(ragged, size, ragged_task, rng, mon
         return weights.ess_by_step(), [(e.value, e.per_episode) for e in estimates]
 
     whole = results()
-    monkeypatch.setattr(_layout, "_BLOCK_ROWS", size)
-    assert len(list(log._layout.blocks(log.reward))) > 3
+    monkeypatch.setattr(layout, "_BLOCK_ROWS", size)
+    assert len(list(log.layout.blocks(log.reward))) > 3
     torch.testing.assert_close(results(), whole, rtol=1e-12, atol=1e-12)

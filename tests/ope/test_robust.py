@@ -9,7 +9,7 @@ from scipy import optimize
 
 from orlbook import InputError, ope, tasks
 from orlbook.mdp import MDP
-from orlbook.ope._robust import shortfall
+from orlbook.ope.robust import shortfall
 
 ALWAYS = torch.tensor([[0.0, 1.0]] * 3, dtype=torch.float64)
 

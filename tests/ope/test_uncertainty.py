@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 
 from orlbook import InputError, ope, read_log, tasks
-from orlbook.ope._checks import history_effect, tail_index, variance_count
+from orlbook.ope.diagnostics.assumptions import history_effect, tail_index, variance_count
 
 
 def bandit(rewards, **columns):

@@ -4,7 +4,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from orlbook import InputError, plots
-from orlbook.api._estimators import ESTIMATORS
+from orlbook.evaluation.estimators import ESTIMATORS
 
 
 def test_estimators_never_share_a_color():

@@ -4,7 +4,8 @@ import pytest
 import torch
 from scipy import stats
 
-from orlbook import InputError, _limits, read_log
+from orlbook import InputError, read_log
+from orlbook._utils import limits
 from orlbook.policies import GaussianPolicy, TabularPolicy, align, read_policy
 
 TABLE = pd.DataFrame(
@@ -99,7 +100,7 @@ def test_an_array_must_fit_the_log(policy, message):
 
 
 def test_a_dense_table_over_too_many_states_is_refused(monkeypatch):
-    monkeypatch.setattr(_limits, "MAX_TABLE_ENTRIES", 100)
+    monkeypatch.setattr(limits, "MAX_TABLE_ENTRIES", 100)
     with pytest.raises(InputError, match="60 states.*dense table"):
         logged_probs(
             pd.DataFrame({"state": range(60), "action": 0}), TabularPolicy(np.full((60, 2), 0.5))

@@ -3,7 +3,7 @@ import torch
 
 from orlbook import InputError, shift, tasks
 from orlbook.mdp import occupancy
-from orlbook.tasks._build import build_mdp, coin_policy
+from orlbook.tasks.build import build_mdp, coin_policy
 
 
 def corridor():

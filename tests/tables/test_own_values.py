@@ -14,9 +14,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 import orlbook
 from orlbook import InputError, read_log
-from orlbook.logs import _originals, _tabular_files
+from orlbook.logs.io import tabular_files
+from orlbook.logs.parsing import originals
 from orlbook.policies import align
-from orlbook.policies._functions import from_function
+from orlbook.policies.functions import from_function
 
 DAYS = ["2024-01-31", "2024-02-01", "2024-03-01"]
 # Three cells of a column, and the kind that is declared for it.
@@ -180,7 +181,7 @@ def test_a_function_sees_the_cells_of_the_table(case, state, csv, tmp_path):
 )
 @pytest.mark.parametrize("suffix", ["parquet", "xlsx", "json"])
 def test_a_function_sees_a_file_as_pandas_reads_it(case, suffix, tmp_path, monkeypatch):
-    monkeypatch.setattr(_tabular_files, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(tabular_files, "_CHUNK_ROWS", 2)
     path, name = tmp_path / f"log.{suffix}", suffix.replace("xlsx", "excel")
     options = {"orient": "records", "date_format": "iso"} if suffix == "json" else {"index": False}
     getattr(table_of(case, n=12)[0], f"to_{name}")(path, **options)
@@ -231,7 +232,7 @@ def test_what_cannot_be_kept(monkeypatch, tmp_path):
     bins = pd.cut(np.arange(6), [-1, 2, 5])
     log_of(frame.assign(x=bins), "digits", ["x", "age"]).save(tmp_path / "log.npz")
     assert seen_in(read_log(tmp_path / "log.npz")).tolist() == bins.astype(str).tolist()
-    monkeypatch.setattr(_originals, "MOST_CELLS", 2)
+    monkeypatch.setattr(originals, "MOST_CELLS", 2)
     assert seen_in(log_of(frame, "digits", ["x", "age"])).tolist() == [1, 2, 3] * 2
 
 

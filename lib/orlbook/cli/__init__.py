@@ -4,12 +4,20 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import orlbook
-from orlbook._advice import for_the_shell
-from orlbook.cli import _benchmark, _chapters, _evaluate, _export, _improve, _init, _inspect, _train
+from orlbook._utils.advice import for_the_shell, in_the_shell
+from orlbook.cli import benchmark, chapters, evaluate, export, improve, init, inspect, train
 
 __all__ = ["main"]
+
+
+class _Parser(argparse.ArgumentParser):
+    """Flags are spelled in full, so that a new one cannot change what a script means."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,16 +33,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         SystemExit: With 0 after `--help` or `--version`, with 2 if `argv` cannot be parsed, and
             with 143 if `run` is sent SIGTERM.
     """
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="orlbook", description="A workbook, and tools, for offline reinforcement learning."
     )
     parser.add_argument("--version", action="version", version=f"orlbook {orlbook.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in _chapters, _init, _inspect, _evaluate, _train, _improve, _export, _benchmark:
+    for module in chapters, init, inspect, evaluate, train, improve, export, benchmark:
         module.add_parser(commands)
     args = parser.parse_args(argv)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), in_the_shell():
             warnings.showwarning = _show_warning
             return int(args.handler(args))
     except (orlbook.InputError, OSError, FloatingPointError) as error:

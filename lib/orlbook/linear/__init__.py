@@ -4,17 +4,16 @@ A `Sample` holds features, rewards and next features, for any number of repetiti
 comes from a `Problem`, whose answer is known, or from a log by `from_log`.
 """
 
-from orlbook.linear._assumptions import completeness_error, realizability_error
-from orlbook.linear._design import optimal_design
-from orlbook.linear._evaluation import amplification, fitted_q_iteration, lspe, spectral_radius
-from orlbook.linear._examples import gaussian_sample, linear_mdp
-from orlbook.linear._features import fourier_features, network_features
-from orlbook.linear._hard_instance import hard_instance, likelihood_ratio_error, samples_needed
-from orlbook.linear._logs import from_log
-from orlbook.linear._problem import Problem
-from orlbook.linear._sample import Sample
-from orlbook.linear._shift import coverage, leverage, shift_coefficient, shift_coefficients
-from orlbook.linear._stability import Growth as Growth, error_growth as error_growth
+from orlbook.linear.assumptions import completeness_error, realizability_error
+from orlbook.linear.design import optimal_design
+from orlbook.linear.evaluation import amplification, fitted_q_iteration, lspe, spectral_radius
+from orlbook.linear.examples import gaussian_sample, linear_mdp
+from orlbook.linear.features import fourier_features, network_features
+from orlbook.linear.logs import from_log
+from orlbook.linear.lower_bound import hard_instance, likelihood_ratio_error, samples_needed
+from orlbook.linear.problem import Problem
+from orlbook.linear.sample import Sample
+from orlbook.linear.shift import coverage, leverage, shift_coefficient, shift_coefficients
 
 __all__ = [
     "Problem",

@@ -3,14 +3,13 @@
 Policies here are plain `[S, A]` tensors of probabilities.
 """
 
-from orlbook.mdp._gymnasium import from_gymnasium
-from orlbook.mdp._mdp import MDP
-from orlbook.mdp._occupancy import occupancy, state_marginals, stationary_distribution, visits
-from orlbook.mdp._solvers import (
+from orlbook.mdp.gymnasium import from_gymnasium
+from orlbook.mdp.mdp import MDP
+from orlbook.mdp.occupancies import occupancy, state_marginals, stationary_distribution, visits
+from orlbook.mdp.solvers import (
     Solution,
     backup,
     backward_induction,
-    check_termination as check_termination,
     epsilon_greedy,
     expected_return,
     greedy,
@@ -19,7 +18,7 @@ from orlbook.mdp._solvers import (
     state_values,
     value_iteration,
 )
-from orlbook.mdp._td import TDResult, offline_q_learning, q_learning, sarsa
+from orlbook.mdp.td import TDResult, offline_q_learning, q_learning, sarsa
 
 __all__ = [
     "MDP",

@@ -4,7 +4,12 @@ Three sizes of the one idea: tabular models with exact bounds; an ensemble for v
 `orlbook.train` uses for `mbpo`, `mopo`, `morel` and `combo`; and a video predictor to plan with.
 """
 
-from orlbook.model_based._bounds import (
+from orlbook.dynamics.diagnostics import calibration, one_step_errors, rollout_error
+from orlbook.dynamics.ensemble import Ensemble, Prediction
+from orlbook.dynamics.rollouts import imagine, model_returns
+from orlbook.dynamics.training import fit_ensemble
+from orlbook.learners.algorithms.morel import usual_disagreement
+from orlbook.model_based.bounds import (
     MBPOBound,
     error_weight,
     mbpo_bound,
@@ -12,15 +17,10 @@ from orlbook.model_based._bounds import (
     simulation_gap,
     transition_error,
 )
-from orlbook.model_based._diagnostics import calibration, one_step_errors, rollout_error
-from orlbook.model_based._ensemble import Ensemble, Prediction
-from orlbook.model_based._fitting import fit_ensemble
-from orlbook.model_based._foresight import Foresight, cross_entropy_method, expected_distance
-from orlbook.model_based._morel import MOReLSettings as MOReLSettings, usual_disagreement
-from orlbook.model_based._pessimism import count_error, mopo_mdp, morel_bounds, morel_mdp
-from orlbook.model_based._rollouts import imagine, model_returns
-from orlbook.model_based._run import MODEL_SETTINGS as MODEL_SETTINGS, ModelRun
-from orlbook.model_based._video import VideoPredictor, fit_predictor, move_pixels
+from orlbook.model_based.foresight import Foresight, cross_entropy_method, expected_distance
+from orlbook.model_based.pessimism import count_error, mopo_mdp, morel_bounds, morel_mdp
+from orlbook.model_based.run import ModelRun
+from orlbook.model_based.video import VideoPredictor, fit_predictor, move_pixels
 
 __all__ = [
     "Ensemble",

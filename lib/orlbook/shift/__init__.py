@@ -1,23 +1,23 @@
 """Distribution shift where it can be computed: bounds, constraints, pessimism and a detector."""
 
-from orlbook.shift._bounds import Bound, kl_bound, trpo_bound, tv_bound
-from orlbook.shift._conservative import (
+from orlbook.shift.bounds import Bound, kl_bound, trpo_bound, tv_bound
+from orlbook.shift.conservative import (
     conservative_q_learning,
     conservative_step,
     conservative_values,
     sufficient_alpha,
 )
-from orlbook.shift._constraints import tilt
-from orlbook.shift._detector import Detector
-from orlbook.shift._divergences import kl_divergence, total_variation
-from orlbook.shift._empirical import empirical_mdp
-from orlbook.shift._pessimism import (
+from orlbook.shift.constraints import tilt
+from orlbook.shift.detector import Detector
+from orlbook.shift.divergences import kl_divergence, total_variation
+from orlbook.shift.empirical import empirical_mdp
+from orlbook.shift.pessimism import (
     PessimisticPlan,
     concentrability,
     lower_confidence_bounds,
     pessimistic_value_iteration,
 )
-from orlbook.shift._safe import bernstein_bound, spibb_slack, spibb_update
+from orlbook.shift.safe import bernstein_bound, spibb_slack, spibb_update
 
 __all__ = [
     "Bound",

@@ -1,10 +1,10 @@
 """Example problems, the bundled real data, and collecting logs from them."""
 
-from orlbook.tasks._benchmarks import graph, gridworld, model_fail, model_win
-from orlbook.tasks._collect import Task, collect, enumerate_episodes
-from orlbook.tasks._confounded import Confounded, fresh_coin, lasting_coin
-from orlbook.tasks._maze import Maze, maze
-from orlbook.tasks._real import (
+from orlbook.tasks.benchmarks import graph, gridworld, model_fail, model_win
+from orlbook.tasks.collecting import Task, collect, enumerate_episodes
+from orlbook.tasks.confounded import Confounded, fresh_coin, lasting_coin
+from orlbook.tasks.mazes import Maze, maze
+from orlbook.tasks.real import (
     Sepsis,
     data_folder,
     icu_sepsis,
@@ -12,8 +12,8 @@ from orlbook.tasks._real import (
     open_bandit,
     open_bandit_policy,
 )
-from orlbook.tasks._synthetic import one_state, random_mdp, random_policy
-from orlbook.tasks._textbook import blackjack, cliff_walking, infinite_variance, jump_grid
+from orlbook.tasks.synthetic import one_state, random_mdp, random_policy
+from orlbook.tasks.textbook import blackjack, cliff_walking, infinite_variance, jump_grid
 
 __all__ = [
     "Confounded",

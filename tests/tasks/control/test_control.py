@@ -6,7 +6,7 @@ import torch
 from orlbook import InputError
 from orlbook.policies import GaussianPolicy, TabularPolicy
 from orlbook.tasks import control
-from orlbook.tasks.control import _datasets
+from orlbook.tasks.control import datasets
 
 PENDULUM, CHEETAH = "Pendulum-v1", "HalfCheetah-v5"
 
@@ -83,7 +83,7 @@ def test_a_log_follows_its_seed_and_is_collected_once(cache, monkeypatch):
     for path in cache.iterdir():
         path.write_bytes(b"damaged")
     assert torch.equal(control.dataset(PENDULUM, "medium", n_steps=200).action, first.action)
-    monkeypatch.delattr(_datasets, "_dealt")
+    monkeypatch.delattr(datasets, "_dealt")
     assert torch.equal(control.dataset(PENDULUM, "medium", n_steps=200).action, first.action)
 
 

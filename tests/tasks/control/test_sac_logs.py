@@ -3,15 +3,15 @@ import pytest
 import torch
 
 from orlbook import InputError
-from orlbook.api._benchmark_logs import REFERENCES
-from orlbook.tasks.control import _rollouts, _sac_loggers, dataset, logging_policy
+from orlbook.tasks.control import dataset, logging_policy, rollouts, sac_loggers
+from orlbook.workflows.benchmark_logs import REFERENCES
 
-each_task = pytest.mark.parametrize("task", _sac_loggers.TASKS)
+each_task = pytest.mark.parametrize("task", sac_loggers.TASKS)
 
 
 @each_task
 def test_a_buffers_rows_are_steps_of_the_simulator(task, rng):
-    log, env = dataset(task, "sac-medium-replay"), _rollouts.make(task).unwrapped
+    log, env = dataset(task, "sac-medium-replay"), rollouts.make(task).unwrapped
     rows, errors = [*rng.choice(log.n_steps, 200), *log.last[-20:]], []
     for row in rows:
         position, speed = np.split(np.append(0, log.state[row]), 2)
@@ -44,8 +44,8 @@ def test_the_policys_density_is_that_of_its_draws(rng):
 
 
 def test_the_bundled_files_are_small_and_damage_is_noticed(monkeypatch):
-    assert sum(len(x.read_bytes()) for x in _sac_loggers._FOLDER.iterdir()) < 15e6
-    monkeypatch.setattr(_sac_loggers, "checksum", lambda task: "0")
+    assert sum(len(x.read_bytes()) for x in sac_loggers._FOLDER.iterdir()) < 15e6
+    monkeypatch.setattr(sac_loggers, "checksum", lambda task: "0")
     with pytest.raises(InputError, match="damaged"):
         dataset("Hopper-v5", "sac-medium-replay")
 

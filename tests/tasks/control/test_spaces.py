@@ -14,6 +14,7 @@ from orlbook import InputError
 from orlbook.logs import Column, Space
 from orlbook.policies import GaussianPolicy, TabularPolicy
 from orlbook.tasks import control
+from orlbook.tasks.control.rollouts import Stream
 
 
 class Echo(gymnasium.Env):
@@ -49,7 +50,7 @@ def playing(*rows):
 def run(request, rng):
     if request.param == "rollout":
         return lambda env, policy: control.rollout(lambda: env, policy, 1, rng)
-    return lambda env, policy: control.Stream(lambda: env, rng).take(policy, 3)
+    return lambda env, policy: Stream(lambda: env, rng).take(policy, 3)
 
 
 def test_a_policy_trained_on_blackjacks_log_plays_blackjack(rng):

@@ -1,0 +1,1 @@
+"""What every package shares: validation, files, the run store and migrations."""

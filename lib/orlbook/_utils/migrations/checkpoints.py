@@ -1,0 +1,11 @@
+"""Older checkpoints."""
+
+from typing import Any
+
+import numpy as np
+
+VERSION = 2
+
+
+def upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    pass

@@ -1,0 +1,121 @@
+"""Chapters 4 to 6."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orlbook import shift
+from orlbook.book.exercises.exercise import Exercise, Function, distribution, normal
+
+
+def _on_a_batch(target: Function, rng: np.random.Generator) -> Any:
+    ends = torch.arange(6) % 3 == 0
+    return target(normal(rng, 6), ends, normal(rng, 2, 6), normal(rng, 6), 0.3, 0.8)
+
+
+def _best(q: Tensor, allowed: Tensor) -> Tensor:
+    return (q + 1000 * allowed).argmax(-1)
+
+
+def _likely(clone: Tensor, threshold: float) -> Tensor:
+    return clone / clone.amax(-1, keepdim=True) >= threshold
+
+
+def _bar(rewards: Tensor, n_rounds: int) -> Tensor:
+    return rewards[rewards >= _bar(rewards, n_rounds - 1)].mean() if n_rounds else rewards.mean()
+
+
+def _with_its_gradient(penalty: Function, rng: np.random.Generator) -> Any:
+    q = normal(rng, 5, 3).requires_grad_()
+    value = penalty(q, torch.as_tensor(rng.integers(3, size=5)))
+    if not isinstance(value, Tensor) or value.ndim or not value.requires_grad:
+        return value
+    return torch.cat([value[None], torch.autograd.grad(value, q)[0].flatten()])
+
+
+def _gap(q: Tensor, action: Tensor) -> Tensor:
+    return torch.nn.functional.cross_entropy(q, action)
+
+
+def _stepped(backup: Tensor, behavior: Tensor, alpha: float) -> Tensor:
+    return shift.conservative_step(backup, behavior, alpha=alpha)
+
+
+EXERCISES = {
+    "conformal_p": Exercise(
+        trial=lambda f, rng: f(torch.as_tensor(rng.integers(5, size=20)).double(), 3.0),
+        right=lambda usual, score: 1 - (usual < score).sum() / (len(usual) + 1),
+        mistakes={
+            "The new episode takes a place in the ranking too.": (
+                lambda usual, score: (usual >= score).double().mean()
+            ),
+            "A tie counts as at least as strange.": (
+                lambda usual, score: 1 - (usual <= score).sum() / (len(usual) + 1)
+            ),
+        },
+        hint="A very strange episode gets 1 / (n + 1), and a very ordinary one gets 1.",
+    ),
+    "soft_target": Exercise(
+        trial=_on_a_batch,
+        right=lambda r, ends, q, log_p, beta, g: r.where(ends, r + g * (q.amin(0) - beta * log_p)),
+        mistakes={
+            "Nothing follows a terminal state.": (
+                lambda r, ends, q, log_p, beta, g: r + g * (q.amin(0) - beta * log_p)
+            ),
+            "The entropy is minus the log-density.": (
+                lambda r, ends, q, log_p, beta, g: r + g * ~ends * (q.amin(0) + beta * log_p)
+            ),
+            "SAC believes the smaller of its two critics.": (
+                lambda r, ends, q, log_p, beta, g: r + g * ~ends * (q.mean(0) - beta * log_p)
+            ),
+        },
+        hint="The bonus belongs to the next step, so it is discounted with the value.",
+    ),
+    "bcq_choice": Exercise(
+        trial=lambda f, rng: f(normal(rng, 30, 4) - 1, distribution(rng, 30, 4), 0.6),
+        right=lambda q, clone, threshold: _best(q, _likely(clone, threshold)),
+        mistakes={
+            "A forbidden action now has the value 0, which beats any negative one.": (
+                lambda q, clone, threshold: (q * _likely(clone, threshold)).argmax(-1)
+            ),
+            "That is plain Q-learning.": lambda q, clone, threshold: q.argmax(-1),
+        },
+        hint="The threshold is relative to the likeliest action of the same state.",
+    ),
+    "rising_bar": Exercise(
+        trial=lambda f, rng: f(normal(rng, 200), 2),
+        right=_bar,
+        mistakes={
+            "That is one round too few.": lambda rewards, n: _bar(rewards, n - 1),
+            "That is one round too many.": lambda rewards, n: _bar(rewards, n + 1),
+        },
+        hint="Take the mean of the rewards that are kept, and of no others.",
+    ),
+    "cql_penalty": Exercise(
+        trial=_with_its_gradient,
+        right=_gap,
+        mistakes={
+            "Push up on the logged action too.": lambda q, action: q.logsumexp(-1).mean(),
+            "That is the hard maximum. CQL(H) takes a soft one.": (
+                lambda q, action: _gap(q, action) + (q.amax(-1) - q.logsumexp(-1)).mean()
+            ),
+            "Take the mean over the rows, not the sum.": lambda q, action: len(q) * _gap(q, action),
+        },
+        hint="It must be one tensor with a gradient. The check compares that too.",
+    ),
+    "cql_step": Exercise(
+        trial=lambda f, rng: f(normal(rng, 2), torch.tensor([0.9, 0.1]).double(), 1.0),
+        right=_stepped,
+        mistakes={
+            "Without the half before the squared error, alpha counts half.": (
+                lambda backup, behavior, alpha: _stepped(backup, behavior, alpha / 2)
+            ),
+            "The softmax is that of the answer, not of the backup.": (
+                lambda backup, behavior, alpha: backup - alpha * (backup.softmax(0) / behavior - 1)
+            ),
+        },
+        hint="Substituting again and again does not converge here. Descend the loss, for longer.",
+    ),
+}

@@ -1,0 +1,169 @@
+"""Recording results and claims from inside a chapter."""
+
+import math
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from orlbook._utils.errors import InputError
+from orlbook.book import showing
+from orlbook.book.outputs import FalseClaimError, anchor_of
+from orlbook.book.session import current
+
+_OUTCOMES = {
+    True: ("Claim holds", "✓", "held"),
+    False: ("CLAIM IS FALSE", "✗ Not so in this run:", "false"),
+    None: ("Claim skipped (needs full size)", "– Skipped at this size:", "skipped"),
+}
+
+
+def record(
+    *, digits: int = 4, tolerance: float | None = None, show: bool = True, **results: Any
+) -> None:
+    """Show named results, and keep them for `results.csv`.
+
+    A result is a number, a Series or a DataFrame; a table's cells are named `name/row/column`.
+
+    Args:
+        digits: Significant digits shown.
+        tolerance: For neural results, which drift between processors: the distance from the stored
+            value that passes. Tag the cell `nbval-ignore-output`. Others must agree to six digits.
+        show: False keeps the numbers behind a figure without printing them.
+        **results: The results, by name. NaN and infinite values are kept as missing, and a table's
+            cells of text are shown but not kept.
+
+    Raises:
+        AssertionError: The stored notebook is being checked, and a result is not in it or differs
+            from the one there.
+    """
+    values: dict[str, float | None] = {}
+    for name, result in results.items():
+        values |= _flatten(name, result)
+    if (stored := current().stored) is not None:
+        _compare(values, stored, tolerance)
+    content = showing.rendered(results, digits) if show else showing.NOTHING
+    showing.show(content, results=values, tolerance=tolerance)
+
+
+def claim(
+    statement: str,
+    value: Any,
+    *,
+    above: Any = None,
+    below: Any = None,
+    needs_full_size: bool = False,
+) -> None:
+    """Record that `value` lies strictly above one threshold, below another, or both.
+
+    It is shown as one line, which opens. After a false one the chapter goes on, and `conclude`
+    decides what follows. One that `needs_full_size` is skipped when `full_size` is false.
+
+    Args:
+        statement: The claim as a sentence. It also names the claim, so use it once in a chapter.
+        value: What was measured: a number, or a tensor with one element. NaN makes the claim false.
+        above: The number that `value` must exceed. None sets no lower limit.
+        below: The number that `value` must stay under. None sets no upper limit.
+        needs_full_size: Whether the claim is expected to hold only with the full amount of data and
+            training.
+
+    Raises:
+        InputError: Neither `above` nor `below` is given.
+    """
+    limits = {">": above, "<": below}
+    threshold = " and ".join(
+        f"{sign} {float(limit):.4g}" for sign, limit in limits.items() if limit is not None
+    )
+    if not threshold:
+        raise InputError("a claim needs a threshold: give above=, below= or both")
+    value = float(value)
+    held: bool | None = (above is None or value > float(above)) and (
+        below is None or value < float(below)
+    )
+    if needs_full_size and not current().namespace.get("full_size", True):
+        held = None
+    evidence = f"measured {showing.rounded(value, 4)}, required {threshold}"
+    _judge(statement, value, threshold, held, evidence)
+
+
+def agree(statement: str, ours: Any, theirs: Any, *, tolerance: float = 1e-8) -> None:
+    """Claim that two ways of computing the same numbers agree. It checks code, or an identity.
+
+    Args:
+        statement: As for `claim`.
+        ours: A number, an array or a tensor.
+        theirs: Another, which broadcasts with it.
+        tolerance: What every difference must stay under.
+    """
+    first, second = (np.asarray(x.tolist() if hasattr(x, "tolist") else x) for x in (ours, theirs))
+    gap = float(np.abs(first.astype(float) - second).max())
+    # The size of a rounding error differs between processors, so it is shown only if too large.
+    found = f"under {tolerance:g}" if gap < tolerance else showing.rounded(gap, 4)
+    _judge(statement, gap, f"< {tolerance:g}", gap < tolerance, f"the largest difference: {found}")
+
+
+def conclude() -> None:
+    """End a chapter, and count its claims.
+
+    A false claim is a finding, and the run succeeds: at a live notebook, with other parameters, and
+    with edited code.
+
+    Raises:
+        FalseClaimError: A claim was false under nbval, or in a batch run of the book's own chapter
+            with its `default` or `paper` parameters. It is an `AssertionError`.
+    """
+    outcomes = list((claims := current().claims).values())
+    false = [statement for statement, held in claims.items() if held is False]
+    print(
+        f"Claims: {outcomes.count(True)} held, {len(false)} false, {outcomes.count(None)} skipped."
+    )
+    if false and current().must_hold():
+        raise FalseClaimError("; ".join(false))
+    for statement in false:
+        print(f"Finding: in this run it is false that: {statement}")
+
+
+def _judge(statement: str, value: float, threshold: str, held: bool | None, evidence: str) -> None:
+    current().claims[statement] = held
+    words, mark, kind = _OUTCOMES[held]
+    names = {"class": f"orlbook-claim {kind}", "id": anchor_of(statement)}
+    content = {
+        "text/plain": f"{words}: {statement}\n  {evidence}",
+        "text/html": showing.folded(f"{mark} {statement}", escape(evidence), **names),
+    }
+    row = {"claim": statement, "value": _finite(value), "threshold": threshold, "held": held}
+    showing.show(content, claim=row)
+
+
+def _flatten(name: str, result: Any) -> dict[str, float | None]:
+    if isinstance(result, pd.DataFrame):
+        rows = (_flatten(f"{name}/{_label(key)}", row) for key, row in result.iterrows())
+        return {key: value for row in rows for key, value in row.items()}
+    if isinstance(result, pd.Series):
+        cells = ((key, x) for key, x in result.items() if not isinstance(x, str))
+        return {f"{name}/{_label(key)}": _finite(x) for key, x in cells}
+    return {name: _finite(result)}
+
+
+def _label(key: Any) -> str:
+    return "/".join(map(str, key)) if isinstance(key, tuple) else str(key)
+
+
+def _finite(value: Any) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _compare(
+    values: Mapping[str, float | None], stored: Mapping[str, float | None], tolerance: float | None
+) -> None:
+    for name, new in values.items():
+        old = stored.get(name)
+        if new is None or old is None:
+            same = name in stored and new is old
+        else:
+            margin = tolerance or 10 * showing.NEGLIGIBLE
+            same = math.isclose(new, old, rel_tol=1e-6, abs_tol=margin)
+        if not same:
+            raise AssertionError(f"{name} is {new}, but the stored notebook has {old}")

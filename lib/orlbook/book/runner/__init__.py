@@ -1,0 +1,1 @@
+"""Executing notebooks and sweeps, here or on a cluster."""

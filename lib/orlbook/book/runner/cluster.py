@@ -1,0 +1,82 @@
+"""Running notebooks on a Dask cluster."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from orlbook._utils.errors import InputError
+from orlbook.book.runner.execution import Executor, Job, Outcome, execute, lost
+
+
+class SchedulerLostError(Exception):
+    """The cluster went away before its jobs had ended."""
+
+
+@contextmanager
+def run_on_cluster(*, scheduler: str, timeout: float | None) -> Iterator[Executor]:
+    """Each worker thread runs one kernel, and a lost worker's job is run again."""
+    try:
+        from distributed import Client, KilledWorker, as_completed
+    except ImportError as error:
+        raise InputError('--scheduler needs Dask: pip install ".[cluster]"') from error
+    try:
+        client = Client(scheduler, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from error
+
+    def outcomes(jobs: Sequence[Job]) -> Iterator[Outcome]:
+        left = {f"{job.name}-{client.id}": job for job in jobs}
+        try:
+            if jobs and not client.nthreads():
+                print(f"Waiting for a worker to join {scheduler}", file=sys.stderr)
+            futures = [client.submit(_Call(job, timeout), key=key) for key, job in left.items()]
+            for future in as_completed(futures):
+                job = left[future.key]
+                if future.status != "error":
+                    yield future.result()
+                elif isinstance(failure := future.exception(), KilledWorker):
+                    yield lost(job, "every worker that ran it died")
+                else:
+                    yield lost(job, f"{type(failure).__name__}: {failure}")
+                future.release()
+                del left[future.key]
+        except (CancelledError, OSError, RuntimeError) as error:
+            raise SchedulerLostError(
+                f"the scheduler at {scheduler} was lost, with {len(left)} of {len(jobs)} runs "
+                "unfinished. Those that finished are kept."
+            ) from error
+
+    logging.getLogger("distributed.client").addFilter(_is_news)
+    with client:
+        yield outcomes
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A client that is closed while it seeks a lost scheduler logs that as an error of its own."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Dask would take a bare notebook for a collection of tasks, so it goes inside the function."""
+
+    job: Job
+    timeout: float | None
+
+    def __call__(self) -> Outcome:
+        from distributed import get_worker
+        from distributed.core import Status
+
+        worker = get_worker()
+        task = worker.state.tasks[worker.get_current_task()]
+
+        def abandoned() -> bool:
+            """Dask cannot stop a thread: it only marks the task of a client that has gone."""
+            return task.state == "cancelled" or worker.status in (Status.closing, Status.closed)
+
+        print(f"{self.job.name}: started", file=sys.stderr, flush=True)
+        return execute(self.job, timeout=self.timeout, abandoned=abandoned)

@@ -1,0 +1,141 @@
+"""Running one notebook through papermill, in a kernel that can be stopped at any moment."""
+
+import logging
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import nbformat
+import papermill
+from nbformat import NotebookNode
+
+from orlbook._utils.processes import kill_tree
+from orlbook.book.kernel import KERNEL_OPTIONS, ThisInterpreter
+from orlbook.book.runner.provenance import machine
+
+_EXITED = "SystemExit: a cell ended the notebook early"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of one notebook. Notebooks travel as values, so a worker needs no shared disk."""
+
+    name: str
+    chapter: str
+    notebook: NotebookNode
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Job
+    notebook: NotebookNode
+    seconds: float
+    machine: Mapping[str, Any]
+    error: str | None
+
+
+# Gives outcomes in the order they finish. One job's failure does not stop the others.
+Executor = Callable[[Sequence[Job]], Iterator[Outcome]]
+
+
+def lost(job: Job, error: str) -> Outcome:
+    """The outcome of a job whose worker gave none."""
+    return Outcome(job, job.notebook, 0, {}, error)
+
+
+def execute(
+    job: Job,
+    *,
+    timeout: float | None,
+    bar_line: int | None = None,
+    abandoned: Callable[[], bool] = lambda: False,
+) -> Outcome:
+    """Run a job to its end, for at most `timeout` seconds, or until it is `abandoned`."""
+    # Papermill's own reading of the parameters cell misses some names; they are checked already.
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    bar = bar_line is not None and {"desc": job.name, "position": bar_line, "leave": False}
+    # Read first: an input that changes while the job runs must not pass for the one it used.
+    inputs, began, values = machine(job.parameters), time.monotonic(), dict(job.parameters)
+
+    def reason_to_stop() -> str | None:
+        if timeout is not None and time.monotonic() - began > timeout:
+            return f"TimeoutError: it was stopped after {timeout:g} s"
+        return "it was abandoned" if abandoned() else None
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as chatter,
+        _watched(reason_to_stop, chatter) as (manager, reasons),
+    ):
+        path, error = Path(folder, f"{job.name}.ipynb"), None
+        nbformat.write(job.notebook, path)
+        options = KERNEL_OPTIONS | {"kernel_manager_class": manager, "progress_bar": bar}
+        options["on_cell_executed"] = _stop_at_exit
+        try:
+            papermill.execute_notebook(path, path, values, language="python", **options)
+        except papermill.PapermillExecutionError as failure:
+            error = f"{failure.ename}: {failure.evalue}"
+        except _ExitAskedError:
+            error = _EXITED
+        except Exception as failure:  # a kernel that dies, or never starts
+            error = reasons[0] if reasons else f"{type(failure).__name__}: {failure}"
+            chatter.seek(0)
+            sys.stderr.write("" if reasons else chatter.read())
+        notebook = nbformat.read(path, as_version=4)
+    return Outcome(job, notebook, time.monotonic() - began, inputs, error or _early_exit(notebook))
+
+
+def _early_exit(notebook: NotebookNode) -> str | None:
+    """Papermill takes `sys.exit()` for success, and skips the remaining cells."""
+    stopped = any(cell.metadata.get("papermill", {}).get("exception") for cell in notebook.cells)
+    return _EXITED if stopped else None
+
+
+class _ExitAskedError(Exception):
+    pass
+
+
+def _stop_at_exit(*, execute_reply: Mapping[str, Any], **_: Any) -> None:
+    """IPython's `exit()` raises nothing: the kernel goes on for a moment, and then ends."""
+    if any(x["source"] == "ask_exit" for x in execute_reply["content"].get("payload", ())):
+        raise _ExitAskedError
+
+
+@contextmanager
+def _watched(
+    reason_to_stop: Callable[[], str | None], chatter: IO[str]
+) -> Iterator[tuple[type[ThisInterpreter], list[str]]]:
+    """A manager whose kernel is killed once there is a reason, and a list that gets the reason.
+
+    An interrupt would not do: a cell may catch it, or be deep in compiled code. The kernel's own
+    standard error goes to `chatter`, which matters only if it dies: one that is shut down in good
+    order sometimes prints a traceback, when its threads close their sockets in the wrong order.
+    """
+    pids: list[int] = []
+    reasons: list[str] = []
+    ended = threading.Event()
+
+    class Watched(ThisInterpreter):
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+            await super().start_kernel(**options, stderr=chatter)
+            pids.append(self.provisioner.pid)  # type: ignore[union-attr]
+
+    def watch() -> None:
+        while not ended.wait(0.1):
+            if pids and (reason := reason_to_stop()):
+                reasons.append(reason)
+                kill_tree(pids[0])
+                return
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield Watched, reasons
+    finally:
+        ended.set()

@@ -1,0 +1,179 @@
+"""`orlbook list` and `orlbook run`."""
+
+import signal
+import sys
+import threading
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from orlbook._utils.errors import InputError, check_positive
+
+if TYPE_CHECKING:
+    from orlbook.book.runner.execution import Executor, Job, Outcome
+    from orlbook.book.runner.ledger import Ledger
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser("list", help="list the chapters")
+    parser.add_argument("--parameters", action="store_true", help="with their parameters")
+    parser.set_defaults(handler=_list)
+
+    parser = commands.add_parser("run", help="execute chapters and gather their results")
+    parser.add_argument(
+        "chapters", nargs="*", metavar="CHAPTER", help="name, number or file; default all"
+    )
+    parser.add_argument(
+        "--params",
+        default="default",
+        metavar="PRESET|FILE",
+        help="smoke, default, paper, a YAML file of parameters, or a sweep",
+    )
+    parser.add_argument(
+        "-p",
+        dest="overrides",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="set a parameter in each chosen chapter that has it",
+    )
+    parser.add_argument("--out", type=Path, default=Path("out"), metavar="DIR", help="default: out")
+    parser.add_argument(
+        "--jobs", type=int, metavar="N", help="notebooks at once; default one a core"
+    )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    parser.add_argument(
+        "--timeout", type=float, metavar="SECONDS", help="fail a notebook that runs for longer"
+    )
+    parser.add_argument(
+        "--reuse-stale",
+        action="store_true",
+        help="in a sweep, keep finished runs although the library or their data have changed",
+    )
+    parser.set_defaults(handler=_run)
+
+
+def _list(args: Namespace) -> int:
+    from orlbook.book.chapters import find_book, list_chapters
+    from orlbook.book.parameters import declared
+
+    chapters = list_chapters(find_book())
+    width = max(len(chapter.name) for chapter in chapters)
+    for chapter in chapters:
+        print(f"{chapter.name:<{width}}  {chapter.title}")
+        if args.parameters:
+            for name, (annotation, default) in declared(chapter).items():
+                print(f"    {name}: {annotation} = {default!r}")
+    return 0
+
+
+def _run(args: Namespace) -> int:
+    from orlbook.book.chapters import find_book
+    from orlbook.book.runner.cluster import SchedulerLostError
+    from orlbook.book.runner.layout import SUMMARIES
+    from orlbook.book.runner.sweeps import is_sweep
+
+    book, sweep = find_book(), is_sweep(args.params)
+    if args.out.resolve() == (book / "notebooks").resolve():
+        raise InputError("--out must not be the notebooks folder: that would replace the chapters")
+    ledger, status = (_sweep if sweep else _chapters)(args, book), 0
+    # The executor comes first, so that a scheduler that does not answer leaves the folder as it is.
+    with _exiting_on_sigterm(), _executor(ledger.jobs, args) as execute, ledger.open() as jobs:
+        if sweep:
+            total = len(ledger.jobs)
+            print(f"{total} runs, {total - len(jobs)} already done", file=sys.stderr)
+        try:
+            for outcome, path in map(ledger.store, execute(jobs)):
+                _announce(outcome, path)
+                status |= outcome.error is not None
+        except SchedulerLostError as error:
+            print(f"orlbook: error: {error}", file=sys.stderr)
+            status = 1
+    print(*(args.out / name for name in SUMMARIES), sep="\n")
+    return status
+
+
+def _chapters(args: Namespace, book: Path) -> "Ledger":
+    from orlbook.book.chapters import named_chapters
+    from orlbook.book.parameters import resolve
+    from orlbook.book.runner.chapter_ledger import ChapterLedger
+    from orlbook.book.runner.execution import Job
+    from orlbook.book.runner.provenance import revision
+
+    if args.reuse_stale:
+        raise InputError("--reuse-stale is for sweeps: a chapter is always run again")
+    chapters = named_chapters(book, args.chapters)
+    if not args.chapters:  # a file named after a chapter is for that chapter
+        chapters = [c for c in chapters if Path(args.params).name.startswith(c.name)] or chapters
+    pairs = zip(chapters, resolve(chapters, args.params, dict(args.overrides)), strict=True)
+    jobs = [Job(c.name, c.name, c.read(), values) for c, values in pairs]
+    return ChapterLedger(jobs, args.out, revision(book))
+
+
+def _sweep(args: Namespace, book: Path) -> "Ledger":
+    from orlbook.book.runner.provenance import revision
+    from orlbook.book.runner.sweep_ledger import SweepLedger
+    from orlbook.book.runner.sweeps import read_sweep
+
+    sweep = read_sweep(Path(args.params), book, args.chapters, dict(args.overrides))
+    return SweepLedger(sweep, args.out, revision(book), reuse_stale=args.reuse_stale)
+
+
+def _executor(jobs: Sequence["Job"], args: Namespace) -> AbstractContextManager["Executor"]:
+    import joblib
+
+    from orlbook.book.kernel import kernel_threads
+    from orlbook.book.runner.cluster import run_on_cluster
+    from orlbook.book.runner.local import run_here
+
+    at_once = max(joblib.cpu_count() // kernel_threads(), 1) if args.jobs is None else args.jobs
+    check_positive(jobs=at_once)
+    if args.timeout is not None:
+        check_positive(timeout=args.timeout)
+    if args.scheduler:  # only its workers know which devices they have
+        return run_on_cluster(scheduler=args.scheduler, timeout=args.timeout)
+    for device in {job.parameters.get("device", "cpu") for job in jobs} - {"cpu", "auto"}:
+        from orlbook.fitting import resolve_device
+
+        resolve_device(device)
+    return run_here(at_once=at_once, timeout=args.timeout)
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Python's default ends the process on the spot, with no chance to stop what it started."""
+
+    def leave(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _announce(outcome: "Outcome", path: Path) -> None:
+    from orlbook.book.outputs import claims_of
+
+    claims = claims_of(outcome.notebook)
+    held = [row["held"] for row in claims]
+    if outcome.error:
+        print(f"{outcome.job.name}: FAILED, see {path}\n  {outcome.error}", file=sys.stderr)
+        return
+    skipped = f", {held.count(None)} skipped as they need full size" if None in held else ""
+    print(
+        f"{outcome.job.name}: done in {outcome.seconds:.0f} s; "
+        f"claims: {held.count(True)} held, {held.count(False)} false{skipped}",
+        file=sys.stderr,
+    )
+    for row in claims:
+        if row["held"] is False:
+            print(f"  false with these parameters: {row['claim']}", file=sys.stderr)
+    print(path, flush=True)

@@ -1,0 +1,71 @@
+"""`orlbook export`: write a policy as an ONNX file."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from orlbook._utils.errors import InputError
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "export",
+        help="write a policy as an ONNX file",
+        description="Write a policy as one ONNX file, with an input for each column that it reads "
+        'and the output `action`. It needs an extra: pip install "orlbook[onnx]".',
+    )
+    parser.add_argument(
+        "policy",
+        metavar="POLICY",
+        help="a trained policy's folder, a table of state, action and prob, an .npy array or "
+        "always:LABEL",
+    )
+    parser.add_argument("file", type=Path, metavar="FILE.onnx", help="the file to write")
+    parser.add_argument("--encoding", default="utf-8-sig", help="of a table (default: UTF-8)")
+    parser.set_defaults(handler=_export)
+
+
+def _export(args: Namespace) -> int:
+    if args.file.suffix.lower() != ".onnx":
+        raise InputError(f"the name of the file to write must end in .onnx: {args.file}")
+    _policy(args).export(args.file)
+    import onnx
+
+    about = {x.key: json.loads(x.value) for x in onnx.load(args.file, "protobuf").metadata_props}
+    rows = [("input", x) for x in about["inputs"]] + [("output", about["output"])]
+    print(f"Wrote {args.file}")
+    for role, value in rows:
+        print(f"  {role:<7} {value['type']:<7} {value['name']}")
+    return 0
+
+
+def _policy(args: Namespace) -> Any:
+    from orlbook.learners.trained.loading import load_policy
+    from orlbook.policies import always, read_policy
+    from orlbook.policies.constant import PREFIX
+
+    path = Path(args.policy)
+    if args.policy.startswith(PREFIX) and not path.exists():
+        return always(args.policy.removeprefix(PREFIX))
+    if not path.is_file() or path.suffix == ".npz":
+        return load_policy(path)
+    return _array(path) if path.suffix == ".npy" else read_policy(path, encoding=args.encoding)
+
+
+def _array(path: Path) -> Any:
+    """The row of a terminal state may be empty. The file then has no action for it."""
+    import numpy as np
+    import torch
+
+    from orlbook._utils.sampling import check_distributions
+    from orlbook.policies import TabularPolicy
+    from orlbook.policies.tables import read_array
+
+    table = np.asarray(read_array(path))
+    if table.ndim != 2 or table.dtype.kind not in "biuf" or not table.any():
+        raise InputError(f"{path} must hold [S, A] probabilities")
+    table, filled = table.astype(float), table.any(1)
+    table[~filled, 0] = 1
+    check_distributions(str(path), torch.as_tensor(table))
+    return TabularPolicy(table[filled], state_labels=np.flatnonzero(filled))

@@ -1,0 +1,1 @@
+"""Sensitivity of a value to unobserved confounding."""

@@ -1,0 +1,1 @@
+"""Ensembles of learned dynamics models, for model-based learners and estimates."""

@@ -1,0 +1,71 @@
+"""How strong a hidden cause each observed column would have been."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from orlbook._utils.errors import InputError, suggest
+from orlbook.fitting import Classifier
+from orlbook.fitting.choices import LoggedChoices
+from orlbook.fitting.model_selection import choose_classifier
+from orlbook.fitting.user_models import check_model, fitted, predictions
+from orlbook.logs import Log
+
+_MOST_ROWS = 50_000
+
+
+def calibrate(log: Log, hidden: Any, model: Classifier | None) -> pd.DataFrame:
+    """One model of the logger is fitted on all columns, and again with some held fixed."""
+    data, (state, _), space = LoggedChoices(log), log.states(), log.state_space
+    assert space is not None
+    groups = _groups(hidden, space.names)
+    rows = np.sort(np.random.default_rng(0).permutation(log.n_steps)[:_MOST_ROWS])
+    chosen = torch.as_tensor(rows, device=log.device)
+    state, (seen, y) = state[chosen], np.unique(data.action[chosen].cpu(), return_inverse=True)
+    if len(seen) < 2:
+        raise InputError(f"{log.source} has one action, so no column moved the logger's odds")
+    masks = state.new_zeros(len(rows), 0) if log.allowed is None else log.allowed[chosen]
+    allowed = (
+        data.permitted(chosen).cpu().numpy()[:, seen] if log.masks else np.ones((1, len(seen)))
+    )
+
+    def inputs(x: torch.Tensor) -> np.ndarray:
+        return torch.column_stack([data.encoder(x), masks]).double().cpu().numpy()
+
+    if model is None:
+        model = choose_classifier(inputs(state), y, data.units(chosen)).model
+    check_model("behavior_model", model, "fit", "predict_proba")
+
+    def log_odds(x: np.ndarray) -> np.ndarray:
+        """Of each logged action, in the rows that had a choice."""
+        said = fitted(model, x, y).predict_proba(x)
+        probs = predictions("behavior_model", said, len(x), len(seen)).clip(1 / len(x)) * allowed
+        own = probs[np.arange(len(x)), y]
+        free = np.broadcast_to(allowed.sum(1) > 1, own.shape)
+        return np.log(own[free] / (probs.sum(1) - own)[free])
+
+    whole, table = log_odds(inputs(state)), {}
+    for name, columns in groups.items():
+        blind = state.clone()
+        part: Any = ... if space.discrete else (..., [space.names.index(x) for x in columns])
+        blind[part] = state[:1][part]
+        factors = np.exp(np.abs(whole - log_odds(inputs(blind))))
+        table[name] = np.quantile(factors if len(factors) else [1.0], [0.5, 0.95, 1])
+    found = pd.DataFrame.from_dict(table, orient="index", columns=["median", "95%", "largest"])
+    return found.rename_axis("hidden").sort_values("95%", ascending=False, kind="stable")
+
+
+def _groups(hidden: Any, names: list[str]) -> dict[str, list[str]]:
+    hidden = names if hidden is None else [hidden] if isinstance(hidden, str) else hidden
+    groups = {}
+    for key in hidden:
+        columns = hidden[key] if isinstance(hidden, Mapping) else key
+        columns = [columns] if isinstance(columns, str) else list(columns)
+        for name in columns:
+            if name not in names:
+                raise InputError(f"the state has no column {name!r}. {suggest(str(name), names)}")
+        groups[str(key) if isinstance(hidden, Mapping) else " + ".join(columns)] = columns
+    return groups

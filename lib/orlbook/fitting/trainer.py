@@ -1,0 +1,147 @@
+"""The training loop: sample, call each loss, step."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from orlbook.fitting.adam import Adam
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """A loss and the parameters that descend it.
+
+    Attributes:
+        name: Labels the loss in a trainer's results, errors and saved state. Give each its own.
+        loss: Maps a batch to [members] losses. Members share no parameters, so descending the sum
+            trains each as if it were alone.
+        parameters: The only tensors that this loss changes.
+        learning_rate: Adam's step size, before any decay.
+        every: The loss is descended on every step whose number this divides.
+        betas: Adam's decay rates for its running means of the gradient and of its square.
+    """
+
+    name: str
+    loss: Callable[[Any], Tensor]
+    parameters: Sequence[Tensor]
+    learning_rate: float
+    every: int = 1
+    betas: tuple[float, float] = (0.9, 0.999)
+
+
+class Trainer:
+    """Adam on each objective in turn. Nothing inside a step waits for the device.
+
+    Args:
+        objectives: The losses. A step descends them in this order, all on the same batch.
+        sample: Returns the next batch.
+        targets: Pairs (target network, network). After each step the first moves the fraction
+            `polyak` of the way to the second.
+        polyak: That fraction, in [0, 1]. At 1 a target network is a copy.
+        decay_steps: Learning rates fall along a cosine to zero over this many steps, and stay
+            there. None keeps them constant.
+    """
+
+    def __init__(
+        self,
+        objectives: Sequence[Objective],
+        sample: Callable[[], Any],
+        *,
+        targets: Iterable[tuple[nn.Module, nn.Module]] = (),
+        polyak: float = 0.005,
+        decay_steps: int | None = None,
+    ) -> None:
+        self.step = 0
+        self._objectives, self._sample = objectives, sample
+        self._polyak, self._decay_steps = polyak, decay_steps
+        self._optimizers = [Adam(o.parameters, o.betas) for o in objectives]
+        pairs = list(targets)
+        self._slow: list[Tensor] = [p for target, _ in pairs for p in target.parameters()]
+        self._fast: list[Tensor] = [p for _, network in pairs for p in network.parameters()]
+
+    def run(self, steps: int) -> dict[str, Tensor]:
+        """Take exactly `steps` steps, going on from where the last call stopped.
+
+        Args:
+            steps: The number of batches to train on.
+
+        Returns:
+            Each objective's mean loss over these steps, [members], by its name. An objective that
+            `every` skipped throughout is left out.
+
+        Raises:
+            FloatingPointError: A mean loss is NaN or infinite. That is checked after the last step,
+                so the parameters have already changed.
+        """
+        seen: dict[str, list[Tensor]] = {}
+        for losses in self._steps(self.step + steps):
+            for name, loss in losses.items():
+                seen.setdefault(name, []).append(loss)
+        means = {name: torch.stack(losses).mean(0) for name, losses in seen.items()}
+        for name, mean in means.items():
+            if not mean.isfinite().all():
+                raise FloatingPointError(
+                    f"the {name} loss stopped being finite between steps {self.step - steps} and "
+                    f"{self.step}. Lower the learning rate, or look for extreme values in the log."
+                )
+        return means
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The step count and Adam's moments. With the parameters, this is all a run remembers.
+
+        Returns:
+            Tensors by name. The moments are the trainer's own, and change as it runs: clone them to
+            keep a snapshot.
+        """
+        return {"step": torch.tensor(self.step)} | self._moments()
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Restore the step count and Adam's moments. The networks' parameters are left alone.
+
+        Args:
+            state: The `state_dict` of a trainer with the same objectives. Its values are copied.
+
+        Raises:
+            KeyError: `state` lacks the step count or a moment of one of these objectives.
+        """
+        self.step = int(state["step"])
+        for name, x in self._moments().items():
+            x.copy_(state[name])
+
+    def _moments(self) -> dict[str, Tensor]:
+        pairs = zip(self._objectives, self._optimizers, strict=True)
+        return {f"{o.name}/{name}": x for o, adam in pairs for name, x in adam.state().items()}
+
+    def _steps(self, end: int) -> Iterator[dict[str, Tensor]]:
+        while self.step < end:
+            yield self._step()
+
+    def _step(self) -> dict[str, Tensor]:
+        due = tuple(i for i, x in enumerate(self._objectives) if not self.step % x.every)
+        losses = self._update(due)
+        self.step += 1
+        return {self._objectives[i].name: loss for i, loss in zip(due, losses, strict=True)}
+
+    def _update(self, due: tuple[int, ...]) -> Sequence[Tensor]:
+        batch, losses = self._sample(), []
+        for i in due:
+            objective = self._objectives[i]
+            loss = objective.loss(batch)
+            # Asking for these gradients alone skips those of every other network in the loss.
+            self._descend(i, torch.autograd.grad(loss.sum(), objective.parameters))
+            losses.append(loss.detach())
+        if self._slow:
+            with torch.no_grad():
+                torch._foreach_lerp_(self._slow, self._fast, self._polyak)
+        return losses
+
+    def _descend(self, i: int, gradients: Sequence[Tensor]) -> None:
+        self._optimizers[i].step(gradients, self._rate(i))
+
+    def _rate(self, i: int) -> float:
+        progress = min(self.step / self._decay_steps, 1) if self._decay_steps else 0
+        return self._objectives[i].learning_rate * (1 + math.cos(math.pi * progress)) / 2

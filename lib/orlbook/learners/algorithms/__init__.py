@@ -1,0 +1,1 @@
+"""One file for each paper, and `table.py`, which lists them."""

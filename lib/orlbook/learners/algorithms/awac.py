@@ -1,0 +1,77 @@
+"""Advantage-weighted actor-critic (Nair et al., 2020, arXiv:2006.09359).
+
+    y = r + gamma (1 - terminated) E_{a' ~ pi} min_j Qbar_j(s', a')
+    actor: -E_D [exp(A(s, a) / lambda) log pi(a|s)],  A = Q(s, a) - E_{a' ~ pi} Q(s, a')
+
+The actor is only ever fitted to logged actions, so no behavior model is needed, and the same
+losses serve when new data arrive.
+
+Departures from the paper: weights are held within limits, not normalized over the batch; there is
+no weight decay; and over discrete actions the expectations are exact sums.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from orlbook._utils.errors import check_positive, check_within
+from orlbook.fitting import Objective
+from orlbook.fitting.networks import frozen_copy
+from orlbook.learners.constraints import weighted_cloning_loss
+from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.networks.critics import bellman_loss
+from orlbook.learners.replay import Batch
+from orlbook.learners.settings import Settings, changed
+
+
+@dataclass(frozen=True, kw_only=True)
+class AWACSettings(Settings):
+    """
+    Attributes:
+        temperature: lambda. A high one clones the log; a low one copies only its best actions.
+        min_weight, max_weight: The limits of exp(A / lambda). In a rare state the critic's errors
+            can make every weight nearly zero, or one of them huge, and the actor is lost there.
+    """
+
+    temperature: float = 0.3
+    min_weight: float = changed(0.3, formerly=0.0)
+    max_weight: float = changed(5.0, formerly=100.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive(temperature=self.temperature, max_weight=self.max_weight)
+        check_within(0, self.max_weight, min_weight=self.min_weight)
+
+
+class AWAC(Learner):
+    settings_type = AWACSettings
+    _nearer = "raise temperature"
+
+    def __init__(self, settings: AWACSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self.actor, self.critic = workshop.actor(), workshop.critic()
+        self.target_critic = frozen_copy(self.critic)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        with torch.no_grad():
+            policy = self.actor(batch.next_state)
+            target = batch.backup(self.target_critic.expected(batch.next_state, policy, self.noise))
+        return bellman_loss(self.critic(batch.state, batch.action), target)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        policy = self.actor(batch.state)
+        with torch.no_grad():
+            q = self.critic(batch.state, batch.action).amin(0)
+            advantage = q - self.critic.expected(batch.state, policy, self.noise)
+        settings = self.settings
+        limits = settings.min_weight, settings.max_weight
+        return weighted_cloning_loss(
+            policy, batch.action, advantage, temperature=settings.temperature, limits=limits
+        )
+
+    def objectives(self) -> list[Objective]:
+        return [
+            self.objective("critic", self.critic_loss),
+            self.objective("actor", self.actor_loss),
+        ]

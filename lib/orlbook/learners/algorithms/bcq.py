@@ -1,0 +1,163 @@
+"""Batch-constrained Q-learning (Fujimoto, Meger and Precup, 2019, arXiv:1812.02900).
+
+    generator: a variational autoencoder of the logged actions, whose decoder is G(s, z)
+    proposal:  G(s, z) + Phi tanh xi(s, G(s, z)),  z normal and clipped to [-0.5, 0.5]
+    y = r + gamma (1 - terminated) max_k [0.75 min_j Qbar_j + 0.25 max_j Qbar_j](s', proposal_k)
+    perturbation: -Q_1(s, proposal)
+
+The policy takes the proposal that Q_1 likes best, so it is never more than Phi from an action that
+the generator could have written.
+
+Departures from the paper: the autoencoder is no wider than the other networks; and the deployed
+policy's z are fixed, so that a state always gets the same action, and a log can value the policy.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from orlbook._utils.errors import check_within
+from orlbook.fitting import MLP, Objective
+from orlbook.fitting.networks import frozen_copy, in_chunks
+from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.networks.best_draw import best_of, even_draws
+from orlbook.learners.networks.critics import ContinuousCritic, bellman_loss, best_blend, paired
+from orlbook.learners.networks.heads import Head, sizes_of, weights_of
+from orlbook.learners.replay import Batch
+from orlbook.learners.settings import Settings
+
+_LATENT_CLIP, _KL_WEIGHT, _LOG_STD_RANGE = 0.5, 0.5, (-4.0, 4.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BCQSettings(Settings):
+    """
+    Attributes:
+        max_perturbation: Phi, as a share of half the range of actions.
+        n_target_samples: The proposals in a backup.
+        n_deployed_samples: Those among which the trained policy chooses.
+        min_weight: The share of the smaller critic in the target.
+    """
+
+    max_perturbation: float = 0.05
+    n_target_samples: int = 10
+    n_deployed_samples: int = 100
+    min_weight: float = 0.75
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, 2, max_perturbation=self.max_perturbation)
+        check_within(0, 1, min_weight=self.min_weight)
+
+
+def propose(decoder: MLP, perturbation: MLP, limit: float, state: Tensor, z: Tensor) -> Tensor:
+    """[K, M, B, k] actions, from [K, M, B, 2 k] standard normal draws."""
+    action = paired(decoder, state, z.clamp(-_LATENT_CLIP, _LATENT_CLIP)).tanh().detach()
+    return (action + limit * paired(perturbation, state, action).tanh()).clamp(-1, 1)
+
+
+class BCQHead(Head):
+    """The best of some fixed proposals."""
+
+    kind = "bcq"
+    draws: Tensor
+
+    def __init__(
+        self, *, sizes: dict[str, list[int]], limit: float, count: int, layer_norm: bool
+    ) -> None:
+        super().__init__(sizes=sizes, limit=limit, count=count, layer_norm=layer_norm)
+        rng = np.random.default_rng(0)
+        self.decoder, self.perturbation = (MLP(sizes[x], rng) for x in ("decoder", "perturbation"))
+        self.critic = ContinuousCritic(MLP(sizes["critic.net"], rng, layer_norm=layer_norm), 1)
+        self.register_buffer("draws", even_draws(count, 2 * sizes["decoder"][-1]))
+
+    def forward(self, inputs: Tensor, previous: None) -> Tensor:
+        def best(part: Tensor) -> Tensor:
+            state, z = part[None], self.draws[:, None, None].expand(-1, 1, part.shape[0], -1)
+            actions = propose(self.decoder, self.perturbation, self.config["limit"], state, z)
+            return best_of(actions, self.critic(state, actions)[0])[0]
+
+        return in_chunks(best, inputs, dim=0)
+
+
+class _Autoencoder(nn.Module):
+    """Its code is twice as long as an action."""
+
+    def __init__(self, workshop: Workshop) -> None:
+        super().__init__()
+        k = workshop.n_actions
+        self.encoder = workshop.network(4 * k, extra_inputs=k)
+        self.decoder = workshop.network(k, extra_inputs=2 * k)
+
+
+class BCQ(Learner):
+    actions = ("continuous",)
+    settings_type = BCQSettings
+    _nearer = "lower max_perturbation"
+
+    def __init__(self, settings: BCQSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        k = workshop.n_actions
+        self.generator = _Autoencoder(workshop)
+        self.perturbation, self.critic = workshop.network(k, extra_inputs=k), workshop.critic()
+        self.target_perturbation = frozen_copy(self.perturbation)
+        self.target_critic = frozen_copy(self.critic)
+
+    def proposals(self, perturbation: MLP, state: Tensor, count: int) -> Tensor:
+        z = self.noise.normal(count, *state.shape[:2], 2 * self.replay.units.n_actions)
+        return propose(
+            self.generator.decoder, perturbation, self.settings.max_perturbation, state, z
+        )
+
+    def generator_loss(self, batch: Batch) -> Tensor:
+        encoder, decoder = self.generator.encoder, self.generator.decoder
+        mean, log_std = encoder(torch.cat([batch.state, batch.action], -1)).chunk(2, -1)
+        log_std = log_std.clamp(*_LOG_STD_RANGE)
+        z = mean + log_std.exp() * self.noise.normal(*mean.shape)
+        error = (decoder(torch.cat([batch.state, z], -1)).tanh() - batch.action).square()
+        kl = (mean.square() + (2 * log_std).exp() - 1) / 2 - log_std
+        return error.mean((-2, -1)) + _KL_WEIGHT * kl.mean((-2, -1))
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        with torch.no_grad():
+            count = self.settings.n_target_samples
+            actions = self.proposals(self.target_perturbation, batch.next_state, count)
+            q = self.target_critic(batch.next_state, actions)
+        target = batch.backup(best_blend(q, self.settings.min_weight))
+        return bellman_loss(self.critic(batch.state, batch.action), target)
+
+    def perturbation_loss(self, batch: Batch) -> Tensor:
+        action = self.proposals(self.perturbation, batch.state, 1)[0]
+        return -self.critic.first(batch.state, action).mean(-1)
+
+    def objectives(self) -> list[Objective]:
+        return [
+            self.objective("generator", self.generator_loss),
+            self.objective("critic", self.critic_loss),
+            self.objective("perturbation", self.perturbation_loss),
+        ]
+
+    def heads(self, member: int) -> list[Head]:
+        return [self._head(member, self.settings.n_deployed_samples)]
+
+    def _deployed(self, state: Tensor) -> Tensor:
+        """For the curves, the best of as many proposals as a backup has."""
+        heads = (self._head(i, self.settings.n_target_samples) for i in range(len(state)))
+        return torch.stack(
+            [x.to(own.device)(own, None) for x, own in zip(heads, state, strict=True)]
+        )
+
+    def _head(self, member: int, count: int) -> Head:
+        settings, decoder = self.settings, self.generator.decoder
+        parts = {
+            "decoder": decoder,
+            "perturbation": self.perturbation,
+            "critic.net": self.critic.net,
+        }
+        weights = weights_of(member, parts)
+        weights["draws"] = even_draws(count, 2 * self.replay.units.n_actions)
+        sizes = {name: sizes_of(weights, name) for name in parts}
+        config = {"sizes": sizes, "limit": settings.max_perturbation, "count": count}
+        return BCQHead.restore(config | {"layer_norm": settings.layer_norm}, weights)

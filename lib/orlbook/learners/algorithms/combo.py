@@ -1,0 +1,57 @@
+"""Conservative offline model-based policy optimization (Yu et al., 2021, arXiv:2102.08363).
+
+    critic: alpha (E_nu Q - E_mu Q) + 1/2 E_{f mu + (1 - f) nu} (Q - y)^2
+
+mu is the log, nu the imagined pairs and f the `real_share`. It is MBPO's rollouts under a
+conservative critic, so the model need not know where it is wrong. Q is lowered on average under nu,
+and not at every pair.
+
+Departures from the paper: it estimates the first term by CQL's log-sum-exp, which here is a
+variant that costs three times as much; one alpha serves every log; and the actor has a weak cloning
+term.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from orlbook._utils.errors import InputError
+from orlbook.learners.algorithms.cql import CQL, CQLSettings
+from orlbook.learners.algorithms.mbpo import MBPO, MBPOSettings
+from orlbook.learners.replay import Batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class COMBOSettings(CQLSettings, MBPOSettings):
+    """
+    Attributes:
+        variant: `H` and `rho` push down at every state of a batch, as for CQL. `rollouts` pushes
+            down the imagined pairs themselves, as in the formula.
+    """
+
+    variant: Literal["H", "rho", "rollouts"] = "rollouts"  # type: ignore[assignment]
+    alpha: float = 0.1
+    real_share: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.n_real < self.batch_size:
+            raise InputError(
+                "combo needs both logged and imagined rows in a batch, and real_share = "
+                f"{self.real_share} makes {self.n_real} of {self.batch_size} logged"
+            )
+
+
+class COMBO(MBPO, CQL):
+    settings_type = COMBOSettings
+    _nearer = "raise real_share"
+
+    def pushed_up(self, q: Tensor) -> Tensor:
+        return q[..., : self.settings.n_real]
+
+    def values_and_penalty(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        if self.settings.variant != "rollouts":
+            return super().values_and_penalty(batch)
+        q = self.critic(batch.state, batch.action)
+        return q, q[..., self.settings.n_real :].mean(-1) - self.pushed_up(q).mean(-1)

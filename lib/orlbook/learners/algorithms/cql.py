@@ -1,0 +1,158 @@
+"""Conservative Q-learning (Kumar et al., 2020, arXiv:2006.04779), as Q-learning and actor-critic.
+
+    critic: alpha penalty + 1/2 (Q(s, a) - y)^2
+    CQL(H):   penalty = log sum_a' exp Q(s, a') - Q(s, a)
+    CQL(rho): penalty = log E_{a' ~ p} exp Q(s, a') - Q(s, a),  p the previous policy
+
+With a `penalty_threshold` tau, alpha is a Lagrange multiplier that rises while the mean penalty
+exceeds tau. The actor-critic form is SAC with this critic, and no entropy in its target.
+
+Departures from the paper: over continuous actions the sum is an integral, estimated with the
+factor 1 / count that the authors' code omits, so thresholds differ from theirs by log(count);
+in place of their 40,000 first steps of pure cloning, the actor keeps a weak cloning term; the
+entropy weight is fixed by default; and the discrete form has a single Q-network, whose previous
+policy is the softmax of its target network.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from orlbook._utils.errors import check_within
+from orlbook.fitting import Objective
+from orlbook.fitting.networks import frozen_copy
+from orlbook.learners.algorithms.sac import SAC, SACSettings
+from orlbook.learners.constraints import Multiplier
+from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.networks.actors import Actor
+from orlbook.learners.networks.critics import bellman_loss, pick
+from orlbook.learners.replay import Batch
+from orlbook.learners.settings import Settings, changed
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscreteCQLSettings(Settings):
+    """
+    Attributes:
+        alpha: The weight of the penalty, or its first value when there is a threshold.
+        penalty_threshold: tau. None keeps alpha fixed.
+    """
+
+    alpha: float = 1.0
+    variant: Literal["H", "rho"] = "H"
+    penalty_threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, math.inf, alpha=self.alpha)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CQLSettings(DiscreteCQLSettings, SACSettings):
+    """
+    Attributes:
+        n_action_samples: Draws from each of three proposals: uniform, pi(.|s) and pi(.|s').
+    """
+
+    n_action_samples: int = 3
+    learn_entropy_weight: bool = False
+    entropy_in_backup: bool = False
+    cloning_weight: float = changed(1.0, formerly=0.0)
+
+
+def log_integral_exp(q: Tensor, log_density: Tensor | float, *, dim: int = 0) -> Tensor:
+    """log of the integral of exp Q(a) da, as log mean_k exp(Q(a_k) - log density(a_k)).
+
+    Each action a_k along `dim` comes with the density of the proposal that it was drawn from. The
+    mean inside is unbiased; its logarithm is too low, by less as the draws grow in number.
+
+    Args:
+        q: Values at the draws.
+        log_density: Of each draw, or one number for all.
+        dim: The axis of the draws.
+
+    Returns:
+        The estimate, without that axis.
+    """
+    return (q - log_density).logsumexp(dim) - math.log(q.shape[dim])
+
+
+def _penalty_weight(settings: DiscreteCQLSettings, members: int) -> Multiplier:
+    return Multiplier(settings.alpha, members, learned=settings.penalty_threshold is not None)
+
+
+class DiscreteCQL(Learner):
+    """Deploys the greedy action. Its stochastic policy is the softmax of the scaled Q."""
+
+    name, actions = "cql", ("discrete",)
+    settings_type = DiscreteCQLSettings
+    _nearer = "raise alpha if the values are too high, and lower it if they are too low"
+
+    def __init__(self, settings: DiscreteCQLSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self.critic = workshop.critic(copies=1)
+        self.target_critic = frozen_copy(self.critic)
+        self.actor = Actor(self.critic.net, "categorical", masked=self.critic.masked)
+        self.penalty = _penalty_weight(settings, workshop.members)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        target = batch.backup(self.target_critic.every_action(batch.next_state)[0].amax(-1))
+        q = self.critic.every_action(batch.state)
+        logged = pick(q, batch.action)
+        if self.settings.variant == "rho":
+            q = q + self.target_critic.every_action(batch.state).log_softmax(-1)
+        excess = (q.logsumexp(-1) - logged)[0].mean(-1) - (self.settings.penalty_threshold or 0)
+        return self.penalty.charge(excess) + bellman_loss(logged, target)
+
+    def objectives(self) -> list[Objective]:
+        return [self.objective("critic", self.critic_loss), *self.penalty.objectives("penalty")]
+
+    def _shaping(self) -> float:
+        return float(self.settings.alpha)
+
+
+class CQL(SAC):
+    settings_type: ClassVar[type[SACSettings]] = CQLSettings
+    _nearer = "raise alpha if the values are too high, and lower it if they are too low"
+
+    def __init__(self, settings: CQLSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self.penalty = _penalty_weight(settings, workshop.members)
+
+    @torch.no_grad()
+    def proposals(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
+        """[K, M, B, d] actions to push down, all to be scored at s, and their log-densities."""
+        n, noise = self.settings.n_action_samples, self.noise
+        if self.settings.variant == "rho":
+            return self.actor(batch.state).sample(noise, n), 0.0
+        here, log_here = self.actor(batch.state).sample_with_log_prob(noise, n)
+        there, log_there = self.actor(batch.next_state).sample_with_log_prob(noise, n)
+        log_uniform = torch.full_like(log_here, -here.shape[-1] * math.log(2))
+        actions = torch.cat([noise.uniform(*here.shape), here, there])
+        return actions, torch.cat([log_uniform, log_here, log_there])
+
+    def values_and_penalty(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """[C, M, B] values of the batch's own actions, and each critic's [C, M] penalty."""
+        actions, log_density = self.proposals(batch)
+        q = self.critic(batch.state, torch.cat([batch.action[None], actions]))
+        pushed_down = log_integral_exp(q[:, 1:], log_density, dim=1)
+        return q[:, 0], pushed_down.mean(-1) - self.pushed_up(q[:, 0]).mean(-1)
+
+    def pushed_up(self, q: Tensor) -> Tensor:
+        """Those of a batch's values that belong to logged pairs."""
+        return q
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        target = self.target(batch)
+        q, penalty = self.values_and_penalty(batch)
+        excess = (penalty - (self.settings.penalty_threshold or 0)).mean(0)
+        return len(q) * self.penalty.charge(excess) + bellman_loss(q, target)
+
+    def critic_objectives(self) -> list[Objective]:
+        return [*super().critic_objectives(), *self.penalty.objectives("penalty")]
+
+    def _shaping(self) -> float:
+        return float(self.settings.alpha)

@@ -1,0 +1,51 @@
+"""Cloning the best episodes, the "10% BC" of Chen et al. (2021, arXiv:2106.01345).
+
+    pi(a|s) is proportional to pi_b(a|s) P(G >= g | s, a)
+
+G is an episode's undiscounted return, and g the least among the best share of episodes. All that
+tie with g are kept. It cannot join parts of different episodes, and it takes luck for skill.
+"""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from orlbook._utils.errors import check_positive, check_within
+from orlbook.learners.algorithms.bc import BC
+from orlbook.learners.learner import Workshop
+from orlbook.learners.replay import Batch
+from orlbook.learners.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilteredBCSettings(Settings):
+    """
+    Attributes:
+        top_share: Of the episodes, rounded up. With 1 this is `bc`.
+    """
+
+    top_share: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive(top_share=self.top_share)
+        check_within(0, 1, top_share=self.top_share)
+
+
+class FilteredBC(BC):
+    name, settings_type = "filtered_bc", FilteredBCSettings
+    kept: Tensor
+
+    def __init__(self, settings: FilteredBCSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        log = self.replay.log
+        returns = log.returns()
+        count = max(math.ceil(round(settings.top_share * len(returns), 6)), 1)
+        # Equal returns can differ in their last digits, by the order of the sum.
+        least = returns.topk(count).values[-1] - 1e-12 * log.max_length * log.reward.abs().max()
+        rows = (returns >= least)[log.episode].nonzero()[:, 0]
+        self.register_buffer("kept", rows, persistent=False)
+
+    def sample(self) -> Batch:
+        return self.replay.sample(self.settings.batch_size, self.noise, among=self.kept)

@@ -1,0 +1,158 @@
+"""Model-based policy optimization, offline (Janner et al., 2019, arXiv:1906.08253).
+
+Short rollouts branch from logged states, under the current policy and a random member of the
+ensemble at each step. SAC learns from those and from a small share of logged transitions. The end
+of a rollout is a truncation: its last state is bootstrapped.
+
+The model is believed everywhere, so offline this is the learner that exploits it. Departure from
+the paper: no data arrive, so the model is fitted once.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from orlbook._utils.errors import check_positive, check_within
+from orlbook.dynamics.ensemble import Ensemble, Prediction
+from orlbook.dynamics.training import check_members
+from orlbook.fitting import supplied
+from orlbook.learners.algorithms.sac import SAC, SACSettings
+from orlbook.learners.learner import Workshop
+from orlbook.learners.replay import Batch
+from orlbook.logs import Log
+
+_ROUNDS_KEPT = 4
+_COLUMNS = ("state", "action", "reward", "next_state", "discount")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MBPOSettings(SACSettings):
+    """
+    Attributes:
+        n_rollouts: Begun in each round. The last four rounds are kept.
+        rollout_every: Updates between rounds.
+        real_share: The share of logged transitions in a batch.
+        model_hidden_sizes, model_steps, model_learning_rate, n_members, n_candidates: Passed to
+            `fit_ensemble`.
+    """
+
+    rollout_length: int = 5
+    n_rollouts: int = 4000
+    rollout_every: int = 250
+    real_share: float = 0.05
+    model_hidden_sizes: tuple[int, ...] = (64, 64, 64)
+    model_steps: int = 5000
+    model_learning_rate: float = 1e-2
+    n_members: int = 5
+    n_candidates: int = 7
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, 1, real_share=self.real_share)
+        check_positive(model_learning_rate=self.model_learning_rate)
+        check_members(self.n_members, self.n_candidates)
+
+    @property
+    def n_real(self) -> int:
+        """The logged transitions in a batch, which come first."""
+        return round(self.real_share * self.batch_size)
+
+
+class MBPO(SAC):
+    """SAC with another source of batches. The pessimistic learners change only `judge`."""
+
+    settings_type, needs_model = MBPOSettings, True
+    _nearer = "choose a pessimistic learner, such as mopo or combo"
+    imagined: Tensor
+    summary: Tensor
+
+    def __init__(self, settings: MBPOSettings, workshop: Workshop, model: Ensemble) -> None:
+        super().__init__(settings, workshop)
+        self.model, self._batches_drawn = model, 0
+        n_inputs, members = self.replay.units.n_inputs, workshop.members
+        self._widths = (n_inputs, workshop.n_actions, 1, n_inputs, 1)
+        self._round = settings.n_rollouts * settings.rollout_length
+        rows = _ROUNDS_KEPT * self._round
+        self.register_buffer("imagined", torch.zeros(members, rows, sum(self._widths)))
+        self.register_buffer("summary", torch.zeros(3, members))
+
+    def calibrate(self, log: Log) -> None:
+        """Called once, when the model has been fitted."""
+
+    def judge(
+        self, prediction: Prediction, reward: Tensor, terminated: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The [n] rewards, in the log's units, and endings that the critic is told of."""
+        return reward, terminated
+
+    def sample(self) -> Batch:
+        n_real = self.settings.n_real
+        shape = len(self.imagined), self.settings.batch_size - n_real
+        rows = supplied(lambda: self._imagined_rows(shape), shape, torch.long, self.noise.device)
+        drawn = self.imagined.take_along_dim(rows[..., None], 1).split(self._widths, -1)
+        real = self.replay.sample(n_real, self.noise)
+        columns = (
+            torch.cat([logged, x if logged.ndim == 3 else x[..., 0]], 1)
+            for logged, x in zip((getattr(real, name) for name in _COLUMNS), drawn, strict=True)
+        )
+        state, action, reward, next_state, discount = columns
+        return Batch(state, action, reward, next_state, discount, torch.cat([real.rows, rows], 1))
+
+    def logged(self, batch: Batch) -> Batch:
+        return self.replay.sample(self.settings.batch_size, self.noise)
+
+    @torch.no_grad()
+    def imagine(self) -> Tensor:
+        """[M, rows, columns], one round of transitions in network units.
+
+        A rollout that ends begins again from a logged state, so no shape depends on a value.
+        """
+        size, steps = self.settings.n_rollouts, []
+        state = self.replay.sample(size, self.noise).state
+        self.summary.zero_()
+        for _ in range(self.settings.rollout_length):
+            action = self.actor(state).sample(self.noise)
+            reward, next_state, ends = self._step(state, action)
+            discount = self.settings.gamma * (~ends).float()
+            reward = self.replay.scaled_reward(reward, discount)
+            steps.append(torch.cat([state, action, reward, next_state, discount], -1))
+            state = torch.where(ends, self.replay.sample(size, self.noise).state, next_state)
+        return torch.cat(steps, 1)
+
+    def statistics(self) -> dict[str, Tensor]:
+        means = self.summary / self.settings.rollout_length
+        return dict(zip(("model_reward", "model_penalty", "model_ended"), means, strict=True))
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self._batches_drawn)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._batches_drawn = int(state)
+
+    def _shaping(self) -> float:
+        taken_off = float(self.statistics()["model_penalty"].abs().max())
+        return super()._shaping() + taken_off / self.replay.scale
+
+    def _imagined_rows(self, shape: tuple[int, int]) -> Tensor:
+        """Draws among the imagined transitions, after a new round of them if one is due."""
+        finished, since = divmod(self._batches_drawn, self.settings.rollout_every)
+        self._batches_drawn += 1
+        if since == 0:
+            self.imagined.split(self._round, 1)[finished % _ROUNDS_KEPT].copy_(self.imagine())
+        return self.noise.integers(min(finished + 1, _ROUNDS_KEPT) * self._round, *shape)
+
+    def _step(self, packed: Tensor, scaled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From [M, B, .] network inputs to [M, B, .] rewards, packed next states and endings."""
+        units, shape = self.replay.units, (*packed.shape[:2], -1)
+        assert units.encoder is not None
+        state = units.encoder.center + units.encoder.scale * packed.flatten(0, 1)
+        action = units.unscale_actions(scaled.flatten(0, 1))
+        prediction = self.model(state, action)
+        one = prediction.of(self.noise.integers(self.model.n_members, len(state)))
+        promised, next_state, terminated = self.model.draw(one, state, action, self.noise)
+        reward, ends = self.judge(prediction, promised, terminated)
+        self.summary += (
+            torch.stack([promised, promised - reward, ends]).view(3, *shape[:2]).mean(-1)
+        )
+        return reward.view(shape), units.pack_states(next_state).view(shape), ends.view(shape)

@@ -1,0 +1,57 @@
+"""ReBRAC (Tarasov et al., 2023, arXiv:2305.09836): TD3+BC with a penalty in the critic too.
+
+    y = r + gamma (1 - terminated) [min_j Qbar_j(s', a~) - beta_2 |a~ - a'|^2]
+    actor: beta_1 |pi(s) - a|^2 - min_j Q_j(s, pi(s)) / mean |min_j Q_j|
+
+Here a~ is the target actor's action plus clipped noise, and a' the logged next action. Squares are
+summed over dimensions. As in TD3+BC, |Q| is taken about the log's own zero of reward.
+
+Departures from the paper: one pair of weights serves every log, where the paper tunes them for
+each; beta_2 is in units of the rewards' spread; an episode's last row has no a', and so no penalty;
+and networks and batches have the sizes of the other learners, not three layers and 1,024 rows.
+"""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from orlbook._utils.errors import check_within
+from orlbook.learners.algorithms.td3bc import TD3, TD3Settings
+from orlbook.learners.replay import Batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReBRACSettings(TD3Settings):
+    """
+    Attributes:
+        actor_penalty: beta_1.
+        critic_penalty: beta_2.
+    """
+
+    actor_penalty: float = 0.05
+    critic_penalty: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, math.inf, actor_penalty=self.actor_penalty)
+        check_within(0, math.inf, critic_penalty=self.critic_penalty)
+
+
+class ReBRAC(TD3):
+    settings_type, looks_ahead = ReBRACSettings, True
+    _nearer = "raise actor_penalty"
+
+    def next_value(self, batch: Batch, action: Tensor) -> Tensor:
+        assert batch.next_action is not None
+        distance = (action - batch.next_action).square().sum(-1).nan_to_num(0)
+        return super().next_value(batch, action) - self.settings.critic_penalty * distance
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        action = self.actor(batch.state).mode
+        distance = (action - batch.action).square().sum(-1).mean(-1)
+        value = self.relative_value(self.critic(batch.state, action).amin(0))
+        return self.settings.actor_penalty * distance - value
+
+    def _shaping(self) -> float:
+        return float(self.settings.critic_penalty * self.replay.units.n_actions)

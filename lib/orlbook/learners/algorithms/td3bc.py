@@ -1,0 +1,98 @@
+"""TD3 with a cloning term (Fujimoto and Gu, 2021, arXiv:2106.06860).
+
+    y = r + gamma (1 - terminated) min_j Qbar_j(s', pibar(s') + clipped noise)
+    actor: -lambda Q_1(s, pi(s)) + (pi(s) - a)^2,  lambda = q_weight / mean |Q_1|
+
+The actor is deterministic and moves on every second step. The mean of |Q| is taken about the log's
+own zero of reward, as in the paper, so adding a constant to every reward changes this learner.
+
+Departures from the paper: the target networks move on every step, and actions are scaled by the
+range of the logged ones.
+"""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from orlbook._utils.errors import check_within
+from orlbook.fitting import Objective
+from orlbook.fitting.networks import frozen_copy
+from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.networks.critics import bellman_loss, relative_value
+from orlbook.learners.replay import Batch
+from orlbook.learners.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3Settings(Settings):
+    target_noise: float = 0.2
+    target_noise_clip: float = 0.5
+    actor_every: int = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, math.inf, target_noise=self.target_noise)
+        check_within(0, math.inf, target_noise_clip=self.target_noise_clip)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3BCSettings(TD3Settings):
+    """
+    Attributes:
+        q_weight: The paper's alpha. Zero is cloning.
+    """
+
+    q_weight: float = 2.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, math.inf, q_weight=self.q_weight)
+
+
+class TD3(Learner):
+    """What TD3+BC and ReBRAC share: all but the pull towards the log."""
+
+    actions = ("continuous",)
+    zero: Tensor
+
+    def __init__(self, settings: TD3Settings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self.actor, self.critic = workshop.actor("point"), workshop.critic()
+        self.target_actor, self.target_critic = frozen_copy(self.actor), frozen_copy(self.critic)
+        zero = torch.tensor(-self.replay.offset / self.replay.scale)
+        self.register_buffer("zero", zero, persistent=False)
+
+    def next_value(self, batch: Batch, action: Tensor) -> Tensor:
+        return self.target_critic(batch.next_state, action).amin(0)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        limit = self.settings.target_noise_clip
+        shake = self.settings.target_noise * self.noise.normal(*batch.action.shape)
+        action = self.target_actor(batch.next_state).mode + shake.clamp(-limit, limit)
+        target = batch.backup(self.next_value(batch, action.clamp(-1, 1)))
+        return bellman_loss(self.critic(batch.state, batch.action), target)
+
+    def relative_value(self, q: Tensor) -> Tensor:
+        return relative_value(q, self.zero)
+
+    @abstractmethod
+    def actor_loss(self, batch: Batch) -> Tensor: ...
+
+    def objectives(self) -> list[Objective]:
+        return [
+            self.objective("critic", self.critic_loss),
+            self.objective("actor", self.actor_loss, every=self.settings.actor_every),
+        ]
+
+
+class TD3BC(TD3):
+    settings_type = TD3BCSettings
+    _nearer = "lower q_weight"
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        action = self.actor(batch.state).mode
+        value = self.relative_value(self.critic.first(batch.state, action))
+        return (action - batch.action).square().mean((-2, -1)) - self.settings.q_weight * value

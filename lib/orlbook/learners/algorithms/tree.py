@@ -1,0 +1,128 @@
+"""The policy tree (Athey and Wager, 2021; Zhou, Athey and Wager, 2023).
+
+It maximizes the sum of the cross-fitted doubly robust scores of its actions, over all shallow
+trees. With episodes the scores differ as the logging policy's advantages do, and a row counts
+gamma^t, so the tree is one step of policy improvement: it plans for the logging policy to go on.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orlbook._utils.errors import check_within
+from orlbook.fitting import Encoder
+from orlbook.learners.direct import DirectLearner
+from orlbook.learners.learner import Workshop
+from orlbook.learners.networks.heads import Head
+from orlbook.learners.settings import DirectSettings
+from orlbook.learners.trained.units import Units
+from orlbook.learners.trees.head import TreeHead
+from orlbook.learners.trees.nodes import Table, options_taken
+from orlbook.learners.trees.pruning import finished, pruned
+from orlbook.learners.trees.rankings import Rankings
+from orlbook.learners.trees.rules import Wording
+from orlbook.learners.trees.search import Search
+from orlbook.logs import Log
+from orlbook.logs.masks import permitted
+from orlbook.ope import action_scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeSettings(DirectSettings):
+    """The settings of `tree`, beside `gamma`.
+
+    Attributes:
+        depth: The most questions asked of a row, up to 6. With 0 it is the best constant action.
+        min_leaf: The fewest training rows in a leaf.
+        prune: A split stays if it gains this many standard errors on the training rows. With 0,
+            any gain will do.
+        behavior_model: A classifier, for a log without probabilities. By default one is chosen.
+        value_model: A regressor for the return. By default one is chosen.
+    """
+
+    depth: int = field(default=2, metadata={"least": 0})
+    min_leaf: int = 20
+    prune: float = 2.0
+    behavior_model: Any = None
+    value_model: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, 6, depth=self.depth)
+        check_within(0, np.inf, prune=self.prune)
+
+
+class Tree(DirectLearner):
+    """The learner that `orlbook.train` knows as `tree`.
+
+    Its curves hold the number of `leaves`, and `training_gain`: what the scores say an episode
+    gains over the best constant action. That is measured on the rows that chose the tree, and so
+    is too high.
+
+    Args:
+        settings: Its `TreeSettings`.
+        workshop: From a `Run`.
+    """
+
+    actions = ("discrete",)
+    settings_type = TreeSettings
+
+    def __init__(self, settings: TreeSettings, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self._own_units: list[Units] = []
+        self._figures: dict[str, list[float]] = {"leaves": [], "training_gain": []}
+
+    def fit(self, log: Log, rng: np.random.Generator) -> list[Head]:
+        settings, log = self.settings, log.to("cpu")
+        models = {"behavior_model": settings.behavior_model, "value_model": settings.value_model}
+        scores, codes = action_scores(log, rng, gamma=settings.gamma, **models)
+        scores *= log.discounted(torch.ones_like(log.reward), settings.gamma)[:, None]
+        units = _units_for(log, codes.numpy())
+        allowed = None
+        if log.allowed is not None and units.governs is not None:
+            allowed = permitted(log.allowed, units.governs).numpy()
+        rankings, table = Rankings(scores.numpy(), allowed), _table(log, units.encoder)
+        rows, scored = np.arange(log.n_steps), rankings.scores
+        search = Search(table if settings.depth else {}, scored, min_leaf=settings.min_leaf)
+        together = (
+            log.episode
+            if log.group is None
+            else log.group.unique(return_inverse=True)[1][log.episode]
+        )
+        tree = search.best(rows, settings.depth)
+        tree = pruned(tree, table, rows, scored, together.numpy(), settings.prune)
+        tree = finished(tree, table, rows, rankings)
+        head, units = TreeHead.of(tree, units, Wording(log, table, units).rules(tree))
+        gains = scored[rows, options_taken(tree, table, rows)] - scored[:, scored.sum(0).argmax()]
+        self._own_units.append(units)
+        self._figures["leaves"].append(head.config["n_leaves"])
+        self._figures["training_gain"].append(gains.sum() / log.n_episodes)
+        return [head]
+
+    def statistics(self) -> dict[str, Tensor]:
+        return {name: torch.tensor(values) for name, values in self._figures.items()}
+
+    def _units(self, member: int) -> Units:
+        return self._own_units[member]
+
+
+def _units_for(log: Log, codes: np.ndarray) -> Units:
+    """Actions as the scores have them, and columns and labels as no layout or spelling changes."""
+    labels = codes if log.action_labels is None else log.action_labels[codes]
+    encoder = Encoder.fit(log.state_space, log.states()[0]) if log.state_space else None
+    return Units.discrete(encoder, log.action_space.names, labels, tuple(log.masks))
+
+
+def _table(log: Log, encoder: Encoder | None) -> Table:
+    """Numbers in their own units, and labels by their place among the encoder's inputs."""
+    if encoder is None:
+        return {}
+    state = log.states()[0]
+    none = {name: getattr(encoder, name)[:0] for name in ("numbers", "center", "scale", "gappy")}
+    only_labels = replace(encoder, **none)
+    places = only_labels.pack(state).reshape(len(state), len(encoder.levels)).long().numpy()
+    numbers = {i: state[:, i].double().numpy() for i in encoder.numbers.tolist()}
+    return numbers | dict(zip(encoder.levels, places.T, strict=True))

@@ -1,0 +1,141 @@
+"""Ways to keep an actor near the log: a cloning term, weighted cloning, MMD, a multiplier."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from orlbook._utils.errors import InputError, check_positive, check_within
+from orlbook.fitting import Objective
+from orlbook.learners.settings import Settings, changed
+
+# A deterministic logger could otherwise be cloned so well that the pull had no limit.
+_LEAST_ERROR = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnchoredSettings(Settings):
+    """A weak pull of the actor towards the logged actions, which is no part of the papers' losses.
+
+    A critic is least accurate in rare states, such as an episode's first. There its slope can be
+    large and wrong, and an actor that follows it leaves the log's actions where a mistake costs the
+    most. A penalty or a constraint on the average over states does not notice. This term grows with
+    the square of the distance, in every state alike.
+
+    Attributes:
+        cloning_weight: The weight of `cloning_loss` in the actor's loss. The paper has 0.
+    """
+
+    cloning_weight: float = changed(1.0, formerly=0.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_within(0, math.inf, cloning_weight=self.cloning_weight)
+
+
+def cloning_loss(chosen: Tensor, logged: Tensor) -> Tensor:
+    """[M], d/2 log mean (chosen - logged)^2, for [M, B, d] actions.
+
+    This is the negative log-likelihood of a normal about `chosen`, at the one spread that fits
+    best. So it pulls hard on a narrow log, and weakly on a broad one.
+    """
+    error = (chosen - logged).square().mean((-2, -1))
+    return logged.shape[-1] / 2 * (error + _LEAST_ERROR).log()
+
+
+def weighted_cloning_loss(
+    policy: Any,
+    action: Tensor,
+    advantage: Tensor,
+    *,
+    temperature: float,
+    limits: tuple[float, float] = (0.0, 100.0),
+) -> Tensor:
+    """[M], -mean(w log pi(a|s)), with w = exp(A / temperature) within limits and no gradient."""
+    weight = (advantage.detach() / temperature).exp().clamp(*limits)
+    return -(weight * policy.log_prob(action)).mean(-1)
+
+
+Kernel = Literal["laplacian", "gaussian"]
+
+
+def squared_mmd(x: Tensor, y: Tensor, *, bandwidth: float, kernel: Kernel = "laplacian") -> Tensor:
+    """MMD^2 = mean k(x, x') - 2 mean k(x, y) + mean k(y, y') (Gretton et al., 2012).
+
+    The Laplacian kernel is exp(-|x - y|_1 / bandwidth) and the Gaussian one
+    exp(-|x - y|^2 / (2 bandwidth^2)). Diagonal terms are kept, as in BEAR, so the estimate is never
+    negative and is biased upwards by about the spread of each sample divided by its size.
+
+    Args:
+        x: [n, ..., d] samples. The middle axes are separate problems, such as states.
+        y: [m, ..., d] samples.
+        bandwidth: The distance over which the kernel fades.
+        kernel: `laplacian` or `gaussian`.
+
+    Returns:
+        [...] estimates.
+
+    Raises:
+        InputError: If the bandwidth is not positive, or the kernel is unknown.
+    """
+    check_positive(bandwidth=bandwidth)
+    if kernel not in ("laplacian", "gaussian"):
+        raise InputError(f"kernel must be 'laplacian' or 'gaussian', got {kernel!r}")
+
+    def mean_kernel(a: Tensor, b: Tensor) -> Tensor:
+        gap = (a[:, None] - b) / bandwidth
+        distance = gap.abs() if kernel == "laplacian" else gap.square() / 2
+        # k - 1 in place of k: the ones cancel, and small distances keep their digits.
+        return (-distance.sum(-1)).expm1().mean((0, 1))
+
+    return (mean_kernel(x, x) - 2 * mean_kernel(x, y) + mean_kernel(y, y)).clamp(min=0)
+
+
+_LOG_RANGE = (-12.0, 12.0)
+_LEARNING_RATE = 3e-3
+
+
+class Multiplier(nn.Module):
+    """One weight per seed, for a constraint written as violation <= 0.
+
+    A loss calls `charge(violation)`. If the weight is learned, its own objective then ascends its
+    logarithm along that violation, so it grows while the constraint is broken.
+    """
+
+    violation: Tensor
+
+    def __init__(self, initial: float, members: int, *, learned: bool = True) -> None:
+        super().__init__()
+        start = math.log(initial) if initial else -math.inf
+        self.log_weight = nn.Parameter(torch.full((members,), start), requires_grad=learned)
+        self.register_buffer("violation", torch.zeros(members), persistent=False)
+
+    @property
+    def weight(self) -> Tensor:
+        """[M], with no gradient."""
+        return self.log_weight.detach().exp()
+
+    def charge(self, violation: Tensor) -> Tensor:
+        """[M], the weight times the violation."""
+        self.violation.copy_(violation.detach())
+        return self.weight * violation
+
+    def lagrangian(self, loss: Tensor, violation: Tensor) -> Tensor:
+        """[M], (loss + weight violation) / (1 + weight).
+
+        The divisor does not move the minimum. It keeps the gradient's size steady while the weight
+        climbs, which Adam would otherwise answer with steps several times too long.
+        """
+        return (loss + self.charge(violation)) / (1 + self.weight)
+
+    def loss(self, batch: Any) -> Tensor:
+        # A constraint that is slack, or cannot be met, would drive the logarithm off for ever.
+        self.log_weight.detach().clamp_(*_LOG_RANGE)
+        return -self.log_weight * self.violation
+
+    def objectives(self, name: str) -> list[Objective]:
+        if not self.log_weight.requires_grad:
+            return []
+        return [Objective(name, self.loss, [self.log_weight], _LEARNING_RATE)]

@@ -1,0 +1,1 @@
+"""Actors, critics, their distributions, and the heads that a trained policy is made of."""

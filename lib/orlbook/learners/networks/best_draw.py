@@ -1,0 +1,49 @@
+"""Acting by the best of several draws, as a critic judges them."""
+
+import torch
+from torch import Tensor, nn
+from torch.quasirandom import SobolEngine
+
+from orlbook.fitting.networks import in_chunks
+from orlbook.learners.networks.critics import ContinuousCritic
+from orlbook.learners.networks.distributions import SquashedGaussian
+
+
+def even_draws(count: int, n_actions: int) -> Tensor:
+    """[count, n_actions] standard normal points, evenly spread. The first is zero, the median."""
+    points = SobolEngine(n_actions).draw(count + 1, dtype=torch.float64)[1:]
+    return torch.special.ndtri(points).float()
+
+
+def best_of(actions: Tensor, q: Tensor) -> Tensor:
+    """[M, B, d], from [K, M, B, d] actions and their [K, M, B] values."""
+    return actions.gather(0, q.argmax(0)[None, ..., None].expand_as(actions[:1]))[0]
+
+
+class BestDraw(nn.Module):
+    """argmax_k min_j Q_j(s, tanh(mean + std z_k)).
+
+    The z_k are fixed, so that a state always gets the same action, and a log can value the policy.
+    """
+
+    draws: Tensor
+
+    def __init__(self, critic: ContinuousCritic, draws: Tensor) -> None:
+        super().__init__()
+        self.critic = critic
+        self.register_buffer("draws", draws)
+
+    def forward(self, state: Tensor, policy: SquashedGaussian) -> Tensor:
+        """[M, B, d] actions."""
+
+        def best(rows: Tensor) -> Tensor:
+            mean, std = policy.mean[:, rows], policy.log_std[:, rows].exp()
+            actions = (mean + std * self.draws[:, None, None]).tanh()
+            return best_of(actions, self.critic(state[:, rows], actions).amin(0))
+
+        return in_chunks(best, torch.arange(state.shape[1], device=state.device), dim=1)
+
+    def weights_of(self, member: int) -> dict[str, Tensor]:
+        """One seed's share of the `state_dict`."""
+        members, weights = self.critic.net.members // self.critic.copies, self.state_dict()
+        return {name: x if name == "draws" else x[member::members] for name, x in weights.items()}

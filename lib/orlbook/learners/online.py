@@ -1,0 +1,76 @@
+"""Going on with a run while its policies collect data of their own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from orlbook._utils.errors import InputError, whole_number
+from orlbook.fitting.compiled.trainer import CompiledTrainer
+from orlbook.fitting.cuda_graphs import GraphTrainer
+from orlbook.learners.direct import DirectLearner
+from orlbook.learners.run import Callback, Run, Score, as_callbacks
+from orlbook.tasks.control.rollouts import Simulator, Stream
+
+
+def fine_tune(
+    run: Run,
+    simulator: Simulator,
+    steps: int,
+    rng: np.random.Generator,
+    *,
+    round_length: int = 200,
+    report_every: int = 1000,
+    score: Score | None = None,
+    callback: Callback | Sequence[Callback] = (),
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Take `steps` steps in the simulator with each seed, and one update for each.
+
+    The losses stay as they are. In each round every seed samples its policy for `round_length`
+    steps, adds them to its own copy of the log, and takes as many updates. To learn online from
+    scratch, start the run on a short log of random actions, which also fixes the scaling.
+
+    Args:
+        run: It goes on from where it is.
+        simulator: A Gymnasium id, or a function that makes an environment.
+        steps: For each seed.
+        rng: For the simulator, and for the sampled actions.
+        round_length: Steps between two additions to the log.
+        report_every: As in `Run.train`, but counted from the start of fine-tuning.
+        score: As in `Run.train`.
+        callback: Likewise.
+        progress: Show a bar.
+
+    Returns:
+        The run's curves, those of its offline training included.
+
+    Raises:
+        InputError: If `report_every` is no multiple of `round_length`, the run takes no steps
+            or uses a CUDA graph or masks, or the simulator does not suit it.
+    """
+    if isinstance(run._learner, DirectLearner):
+        raise InputError(f"{run._learner.name} takes no steps, so it cannot be fine-tuned")
+    if run._learner.needs_history:
+        raise InputError(f"{run._learner.name} needs whole episodes, so it cannot be fine-tuned")
+    if isinstance(run._trainer, GraphTrainer):
+        raise InputError("a CUDA graph cannot follow a log that grows: leave cuda_graph off")
+    start, end = run.step, run.step + whole_number("steps", steps)
+    length = whole_number("round_length", round_length)
+    if whole_number("report_every", report_every) % length:
+        raise InputError(f"report_every must be a multiple of round_length, {length}")
+    streams = [Stream(simulator, rng) for _ in run.policies()]
+    run._learner.replay.reserve(steps)
+    if isinstance(run._trainer, CompiledTrainer):
+        run._trainer.tensors_moved()
+    rounds, callbacks = [], as_callbacks(callback, score)
+    with run._bar(end, progress) as reached:
+        while size := min(length, end - run.step):
+            pairs = zip(streams, run.policies(), strict=True)
+            run._learner.replay.extend([stream.take(policy, size) for stream, policy in pairs])
+            rounds.append((size, run._trainer.run(size)))
+            if (run.step - start) % report_every == 0 or run.step == end:
+                run._report(rounds, callbacks)
+                rounds.clear()
+            reached(run.step)
+    return run.curves

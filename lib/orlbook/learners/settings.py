@@ -1,0 +1,113 @@
+"""The settings that every learner has, and the checking of a user's values."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from orlbook._utils.errors import (
+    InputError,
+    check_gamma,
+    check_positive,
+    check_within,
+    suggest,
+    whole_number,
+)
+
+
+def changed(default: Any, *, formerly: Any) -> Any:
+    """A setting that had another default, or a fixed value, when older checkpoints were written."""
+    return field(default=default, metadata={"formerly": formerly})
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectSettings:
+    """The settings of a `DirectLearner`, which has no use for those of networks.
+
+    Subclass it as a frozen, keyword-only dataclass. A user's values are checked by their types.
+    An `int` is at least 1, unless its field has other `metadata={"least": ...}`.
+
+    Attributes:
+        gamma: The discount.
+    """
+
+    gamma: float = 0.99
+
+    def __post_init__(self) -> None:
+        check_gamma(self.gamma)
+
+    @classmethod
+    def _former(cls, recipe: Mapping[str, Any]) -> dict[str, Any]:
+        """The former defaults that a checkpoint with this recipe was trained with."""
+        former = {x.name: x.metadata["formerly"] for x in fields(cls) if "formerly" in x.metadata}
+        return {name: x for name, x in former.items() if recipe.get(name, x) == x}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(DirectSettings):
+    """Each learner adds its own. Weights and temperatures refer to rewards scaled to unit spread.
+
+    Subclass it as a frozen, keyword-only dataclass. A user's values are checked by their types.
+
+    Attributes:
+        hidden_sizes: The widths of every network's hidden layers.
+        batch_size: Transitions for each seed in each step.
+        learning_rate: Adam's.
+        gamma: The discount.
+        polyak: The fraction of the way that a target network moves at each step.
+        layer_norm: Whether critics standardize their hidden layers. That bounds Q at actions far
+            from the log's, where a plain network extrapolates without limit.
+    """
+
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    batch_size: int = 256
+    learning_rate: float = 1e-3
+    polyak: float = 0.02
+    layer_norm: bool = changed(True, formerly=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive(learning_rate=self.learning_rate, polyak=self.polyak)
+        check_within(0, 1, polyak=self.polyak)
+
+
+def parse_settings(kind: type[DirectSettings], algorithm: str, values: Mapping[str, Any]) -> Any:
+    """A user's values, checked by name and by type."""
+    hints = get_type_hints(kind)
+    known = {x.name: (hints[x.name], x.metadata.get("least", 1)) for x in fields(kind)}
+    for name in values.keys() - known.keys():
+        raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, known)}")
+    return kind(**{name: _convert(name, x, *known[name]) for name, x in values.items()})
+
+
+def describe_settings(settings: DirectSettings) -> dict[str, Any]:
+    """Fit for JSON. An object, such as a model, goes by the name of its class."""
+    values = {x.name: getattr(settings, x.name) for x in fields(settings)}
+    plain = Real | str | tuple | None
+    return {name: x if isinstance(x, plain) else type(x).__name__ for name, x in values.items()}
+
+
+def _convert(name: str, value: Any, kind: Any, least: int) -> Any:
+    if kind is Any:
+        return value
+    if kind is int:
+        return whole_number(name, value, least=least)
+    if get_origin(kind) is tuple:
+        if not isinstance(value, list | tuple):
+            raise InputError(f"{name} must be a list such as [64, 64], got {value!r}")
+        return tuple(whole_number(f"each of {name}", x) for x in value)
+    if kind is bool or get_origin(kind) is Literal:
+        choices = get_args(kind) or (True, False)
+        if value not in choices:
+            raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
+        return choices[choices.index(value)]
+    if kind is str and isinstance(value, str):
+        return value
+    if value is None and kind == float | None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(
+            f"{name} must be {'text' if kind is str else 'a finite number'}, got {value!r}"
+        )
+    return float(value)

@@ -1,0 +1,1 @@
+"""What training returns, and how it is saved and opened."""

@@ -1,0 +1,302 @@
+"""Trained networks behind the one policy interface, in the log's own units."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy, deepcopy
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.special import ndtr, ndtri
+
+from orlbook._utils import archive
+from orlbook._utils.errors import InputError
+from orlbook._utils.files import replacing
+from orlbook._utils.sampling import normal, uniform
+from orlbook.fitting.networks import one_hot
+from orlbook.learners.divergence import Divergence
+from orlbook.learners.networks.distributions import (
+    Categorical,
+    Gaussian,
+    Point,
+    Pushforward,
+    SquashedGaussian,
+)
+from orlbook.learners.networks.heads import Head
+from orlbook.learners.networks.history import HistoryHead, Remembering
+from orlbook.learners.trained.fingerprint import overlap
+from orlbook.learners.trained.folder import POLICY_FILE, History, holding_policy_folder, make_room
+from orlbook.learners.trained.units import Units
+from orlbook.logs import Log
+from orlbook.logs.conform import actions_in
+from orlbook.logs.labels import positions
+from orlbook.policies import ContinuousPolicy, DiscretePolicy, Episode, Policy
+from orlbook.policies.observations import Observations
+from orlbook.policies.onnx.blueprint import Blueprint
+from orlbook.policies.policy import most_likely
+
+
+class TrainedPolicy(Policy):
+    """What training returns. It takes only actions that the log held, or that lie in their range.
+
+    It remembers its columns. A label that its log lacked counts as none of the labels, and a gap in
+    a column that had none as that column's mean.
+
+    Args:
+        actor: Its first head. `Run.policies` and `load_policy` fill these arguments in.
+        chooser: The heads after it.
+        units: The coding of states and actions.
+        info: How it was trained: the algorithm, its settings, the seed and the number of steps.
+        curves: The losses and values recorded along the way, as `Run.curves` describes.
+    """
+
+    deploys_mode = True
+    _trained_on: np.ndarray | None = None
+
+    def __init__(
+        self,
+        actor: Head,
+        chooser: Sequence[Head],
+        units: Units,
+        info: Mapping[str, Any],
+        curves: pd.DataFrame,
+    ) -> None:
+        self._heads, self._units = [actor, *chooser], units
+        self._device, self.info, self.curves = torch.device("cpu"), dict(info), curves
+        self.state_space = units.encoder.space if units.encoder else None
+        self.state_labels = self.state_space.labels if self.state_space else None
+        self.action_space, self.action_labels = units.actions, units.actions.labels
+        self.masks, self._reads_states = units.masks, units.encoder is not None
+        self.source = f"the trained {info['algorithm']} policy"
+        outputs = self._outputs(torch.zeros(2, units.n_inputs))
+        shape = (outputs[-1].logits if units.actions.discrete else outputs[-1].mode).shape
+        if shape != (1, 2, units.n_actions):
+            raise ValueError(f"the last head must give [n, {units.n_actions}], got {shape[1:]}")
+        self._greedy = isinstance(outputs[0], Point)
+        self.has_density = not isinstance(outputs[0], Point | Pushforward)
+        self.needs_history = isinstance(actor, HistoryHead)
+
+    def __repr__(self) -> str:
+        after = f" after {steps:,} steps" if (steps := self.info["steps"]) else ""
+        return f"<{self.info['algorithm']} policy{after}{', diverged' if self.diverged else ''}>"
+
+    @property
+    def diverged(self) -> Divergence | None:
+        """Whether its critic ever left the range that its log's rewards allow, and how."""
+        found = self.info.get("diverged")
+        return Divergence(**found) if found else None
+
+    def rules(self) -> str:
+        """A tree in words, with the log's own columns, units and labels.
+
+        Returns:
+            Lines of `if` and `else` that choose exactly as `act` does.
+
+        Raises:
+            InputError: If the policy is no tree.
+        """
+        if (text := self._heads[-1].rules()) is None:
+            raise InputError(
+                f"{self.source} is no tree, so it has no rules. Train 'tree' for one that has."
+            )
+        return text
+
+    def deterministic(self) -> Self:
+        twin = copy(self)
+        twin._greedy, twin.has_density = True, False
+        return twin
+
+    def start_episode(self, *, target_return: Any = None) -> Episode:
+        if not isinstance(head := self._heads[0], HistoryHead):
+            return super().start_episode(target_return=target_return)
+        memory = Remembering(head, head.target(target_return))
+        twin, units, labels = copy(self), self._units, self.action_labels
+        twin._heads, twin.needs_history = [memory], False
+
+        def remember(taken: np.ndarray, reward: np.ndarray, going_on: np.ndarray) -> None:
+            if labels is None:
+                action = units.scale_actions(torch.as_tensor(taken)).float()
+            else:
+                action = one_hot(torch.as_tensor(positions(taken, labels)), units.n_actions)
+            memory.advance(action, torch.as_tensor(reward), torch.as_tensor(going_on))
+
+        return Episode(twin.act, remember, action_rank=1 if labels is None else labels.ndim - 1)
+
+    def save(self, directory: str | PathLike[str]) -> None:
+        """Write the policy, for `orlbook.load_policy`.
+
+        Another run's policy, checkpoint and curves are first moved to `earlier_N` in the folder,
+        with a notice. If a run is training there, this waits for it to end.
+
+        Args:
+            directory: It gets the file `policy.npz`, and is made if need be.
+
+        Raises:
+            InputError: If the file cannot be written.
+        """
+        curves: dict[str, Any] = {str(name): x.to_numpy() for name, x in self.curves.items()}
+        weights = {f"head_{i}": head.state_dict() for i, head in enumerate(self._heads)}
+        about_units, units = self._units.saved()
+        heads = [{"kind": head.kind, "config": head.config} for head in self._heads]
+        header = {"heads": heads, "units": about_units, "greedy": self._greedy, "info": self.info}
+        arrays = archive.nest(**weights, units=units, curves=curves)
+        arrays |= {} if self._trained_on is None else {"trained_on": self._trained_on}
+        folder = Path(directory)
+        try:
+            with holding_policy_folder(folder), replacing(folder / POLICY_FILE) as new_file:
+                archive.write(new_file, "policy", header, arrays)
+                make_room(folder, new_file, History(self.info, self.curves))
+        except OSError as error:
+            raise InputError(
+                f"{folder / POLICY_FILE} cannot be written: {error.strerror}"
+            ) from error
+
+    def _encode(self, observations: Observations) -> Tensor:
+        encoder = self._units.encoder
+        if encoder is None:
+            return torch.zeros(len(observations))
+        state = super()._encode(observations)
+        if not self._takes_gaps() and state.isnan().any():
+            raise InputError(f"{self.source} was given a state that is not finite")
+        return state
+
+    def _takes_gaps(self) -> bool:
+        coder = self._units.encoder
+        return not coder or coder.space.is_named or coder.space.is_mixed or len(coder.gappy) > 0
+
+    def _check_memoryless(self, task: str, advice: str) -> None:
+        if self.needs_history:
+            raise InputError(
+                f"{self.source} chooses from an episode's past and the return asked of it, so it "
+                f"cannot {task}. {advice}"
+            )
+
+    def _for(self, log: Log) -> Policy:
+        advice = "Run it in a simulator, with tasks.control.rollout, or train another learner."
+        self._check_memoryless("be evaluated on a log", advice)
+        return self
+
+    def _blueprint(self) -> Blueprint:
+        self._check_memoryless("be exported", "Act through policy.start_episode(), in Python.")
+        return replace(super()._blueprint(), takes_gaps=self._takes_gaps())
+
+    def share_seen(self, log: Log) -> float:
+        if self._trained_on is None:
+            return 0.0
+        action = actions_in(self._units.actions, log.action_space, log.action, reader=self.source)
+        state, ours, theirs = None, self.state_space, log.state_space
+        if ours and theirs:
+            state = ours.from_space(theirs, log.states()[0], reader=self.source)
+        return overlap(self._trained_on, replace(log, state=state, next_state=state, action=action))
+
+    def _novelties(self, state: Tensor) -> list[str]:
+        encoder = self._units.encoder
+        numbered = encoder and encoder.space.discrete and self.state_labels is None
+        if encoder is None or (numbered and not encoder.space.is_named):
+            return []
+        kinds = {column.name: column.kind for column in encoder.space.columns}
+        return [
+            f"In {count:,} of {len(state):,} rows, {name!r} has "
+            + (
+                f"a label that {self.source} never saw. It counts as none of those that it did."
+                if kinds[name] == "label"
+                else f"a gap, and {self.source} saw none. It counts as the mean."
+            )
+            for name, count in encoder.unfamiliar(state).items()
+        ]
+
+    def _inputs(self, state: Tensor, permitted: Tensor | None = None) -> Tensor:
+        """The heads follow the states to their device."""
+        advice = "Use episode = policy.start_episode(), then episode.act and episode.observe."
+        self._check_memoryless("act on a state alone", advice)
+        if self._device != state.device:
+            self._heads = [deepcopy(head).to(state.device) for head in self._heads]
+            self._units, self._device = self._units.to(state.device), state.device
+        if space := self.state_space:
+            shape = () if space.discrete else (len(space.columns),)
+            state = state[:, None] if state.ndim == 1 and shape == (1,) else state
+            if state.shape[1:] != shape:
+                wanted = ", ".join(map(str, ("n", *shape)))
+                raise InputError(f"{self.source} takes states [{wanted}], got {list(state.shape)}")
+        return self._units.inputs(self._units.pack_states(state), permitted)
+
+    def _outputs(self, inputs: Tensor, count: int | None = None) -> list[Any]:
+        """The distributions of the first `count` heads, with a leading axis of length one."""
+        outputs: list[Any] = [None]
+        for head in self._heads[:count]:
+            outputs.append(head(inputs, outputs[-1]))
+        plain = Categorical if self._units.actions.discrete else Point
+        return [plain(x[None]) if isinstance(x, Tensor) else x for x in outputs[1:]]
+
+
+class _TrainedDiscrete(TrainedPolicy, DiscretePolicy):
+    def probs(self, state: Tensor) -> Tensor:
+        return self._probs_among(state, None)
+
+    def _probs_among(self, state: Tensor, permitted: Tensor | None) -> Tensor:
+        logits = self._outputs(self._inputs(state, permitted))[-1].logits[0].double()
+        logits = logits if permitted is None else logits.masked_fill(~permitted, -torch.inf)
+        probs = logits.softmax(-1).nan_to_num(0)
+        return most_likely(probs) if self._greedy else probs
+
+
+class _TrainedContinuous(TrainedPolicy, ContinuousPolicy):
+    """A Gaussian actor is restricted to the range of actions, and its density renormalized."""
+
+    def mode(self, state: Tensor) -> Tensor:
+        scaled = self._outputs(self._inputs(state))[-1].mode[0]
+        return self._units.unscale_actions(scaled)
+
+    def sample(self, state: Tensor, rng: np.random.Generator) -> Tensor:
+        if self._greedy:
+            return self.mode(state)
+        (policy,) = self._outputs(self._inputs(state), 1)
+        if isinstance(policy, Pushforward):
+            z = normal(rng, policy.draws.new_zeros(1, len(state), self._units.n_actions))
+            return self._units.unscale_actions(policy.at(z)[0])
+        mean, log_std, squashed = _moments(policy)
+        if squashed:
+            return self._units.unscale_actions((mean + log_std.exp() * normal(rng, mean)).tanh())
+        below, inside = _mass_in_range(mean, log_std)
+        z = ndtri(below + inside * uniform(rng, mean))
+        return self._units.unscale_actions(mean + log_std.exp() * z)
+
+    def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
+        if self._greedy:
+            raise InputError("a deterministic policy over continuous actions has no density")
+        if not self.has_density:
+            raise InputError(f"{self.source} can be sampled, but has no density that is known")
+        mean, log_std, squashed = _moments(*self._outputs(self._inputs(state), 1))
+        scaled = self._units.scale_actions(action)
+        if squashed:
+            inside = (scaled.abs() < 1).all(-1)
+            log_prob = SquashedGaussian(mean, log_std).log_prob_before_tanh(scaled.atanh())
+        else:
+            inside = (scaled.abs() <= 1 + 1e-9).all(-1)
+            log_mass = _mass_in_range(mean, log_std)[1].log().sum(-1)
+            log_prob = Gaussian(mean, log_std).log_prob(scaled) - log_mass
+        return torch.where(inside, log_prob - self._units.half_range.log().sum(), -torch.inf)
+
+
+def _moments(policy: Any) -> tuple[Tensor, Tensor, bool]:
+    """Of a head's normal, and whether it is squashed."""
+    squashed = isinstance(policy, SquashedGaussian)
+    mean = policy.mean if squashed else policy.mode
+    return mean[0].double(), policy.log_std[0].double(), squashed
+
+
+def _mass_in_range(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
+    """The normal probability below -1, and between -1 and 1."""
+    below, above = (ndtr((bound - mean) / log_std.exp()) for bound in (-1, 1))
+    return below, above - below
+
+
+def assemble(
+    heads: Sequence[Head], units: Units, info: Mapping[str, Any], curves: pd.DataFrame
+) -> TrainedPolicy:
+    kind = _TrainedDiscrete if units.actions.discrete else _TrainedContinuous
+    return kind(heads[0], heads[1:], units.to(torch.device("cpu")), info, curves)

@@ -1,0 +1,1 @@
+"""The search for a policy tree, and its rules in words."""

@@ -1,0 +1,1 @@
+"""One file for each format. `read.py` chooses among them."""

@@ -1,0 +1,110 @@
+"""What D4RL's and d3rlpy 1's flat arrays leave implicit: episodes, and action probabilities."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from orlbook.logs.parsing.table import Table
+
+LOG_PROBS = "infos/action_log_probs"
+_OVERRULE = "If that is wrong, add an array 'episode_terminals' that marks each episode's last row."
+
+
+def number_episodes(table: Table) -> None:
+    """Add the column `episode` from the flags. Rows after the last flag are an episode too.
+
+    Args:
+        table: It is left as it is if it has no flags.
+
+    Raises:
+        InputError: If a flag is neither true nor false.
+    """
+    if "episode_end" in table:
+        ends = table.flags(table.columns.pop("episode_end")[0])
+    elif "terminated" in table and "truncated" in table:
+        ends = _ends(table)
+    elif marks := table.columns.get("terminated", table.columns.get("truncated")):
+        ends = table.flags(marks[0])
+    else:
+        return
+    table.columns["episode"] = [pd.Series(ends.cumsum() - ends, name="episode")]
+
+
+def _ends(table: Table) -> np.ndarray:
+    """Either flag ends an episode, unless `terminals` only says that the goal is near."""
+    theirs, limit = (table.columns[name][0] for name in ("terminated", "truncated"))
+    terminal, timeout = table.flags(theirs), table.flags(limit)
+    either, passed = terminal | timeout, (terminal & ~timeout)[:-1]
+    if not passed.any() or not timeout[:-1].any() or _restarts(table, passed, ~either[:-1]):
+        return either
+
+    # A time limit counts from an episode's start, so the episodes that reach it are the longest.
+    lengths = _lengths(either)
+    uneven = (lengths[:-1][timeout[:-1][either[:-1]]] < lengths.max()).any()
+    spans = _lengths(timeout)
+    regular = (spans[:-1] == spans.max()).all() and np.count_nonzero(spans == spans.max()) > 1
+    by_timeouts = regular or (uneven and timeout.sum() > 1)
+    if by_timeouts and _lingers(terminal, passed, least=1 / 2 if uneven else 3 / 5):
+        table.notes.append(
+            f"{theirs.name!r} stays true while an episode goes on, as in D4RL's antmaze, so only "
+            f"{limit.name!r} ends episodes. {_OVERRULE}"
+        )
+        return timeout
+    if regular and uneven:
+        table.notes.append(
+            f"{limit.name!r} is true every {spans[0]:,} rows, whatever {theirs.name!r} says. Both "
+            f"were taken to end episodes. {_OVERRULE}"
+        )
+    return either
+
+
+def _lengths(ends: np.ndarray) -> np.ndarray:
+    return np.diff(np.flatnonzero(ends[:-1]), prepend=-1, append=len(ends) - 1)
+
+
+def _lingers(terminal: np.ndarray, passed: np.ndarray, *, least: float) -> bool:
+    """Whether the flag stays on `least` of the time, and more than short episodes would explain."""
+    again, afresh = terminal[1:][passed], terminal[1:][~terminal[:-1]]
+    chance = afresh.mean() if len(afresh) else 1
+    return bool(again.sum() > 1 and again.mean() >= least and again.mean() > 2 * chance)
+
+
+def _restarts(table: Table, passed: np.ndarray, unflagged: np.ndarray) -> bool:
+    """Whether next states lead on to the following row, but not from a terminal one."""
+    states, next_states = (table.columns.get(name, []) for name in ("state", "next_state"))
+    if not states or len(states) != len(next_states):
+        return False
+    leads_on = np.ones(len(passed), bool)
+    for state, after in zip(states, next_states, strict=True):
+        leads_on &= state.to_numpy()[1:] == after.to_numpy()[:-1]
+    return bool(leads_on[unflagged].sum() > unflagged.sum() / 2 and not leads_on[passed].all())
+
+
+def add_behavior_prob(table: Table, log_probs: Any) -> None:
+    """Add the column `behavior_prob` from D4RL's logarithms, or a note on why not.
+
+    Args:
+        table: A log that has no such column.
+        log_probs: The array `LOG_PROBS`, unread.
+    """
+    if log_probs.shape not in ((len(table.rows),), (len(table.rows), 1)):
+        problem = f"its shape is {list(log_probs.shape)}, not one number for each step"
+    elif log_probs.dtype.kind not in "iuf":
+        problem = "it does not hold numbers"
+    else:
+        with np.errstate(over="ignore", under="ignore"):
+            probs = np.exp(np.asarray(log_probs).ravel().astype(float))
+        action, *others = table.columns["action"]
+        whole = action.dtype.kind != "f" or (action == action.round()).all()
+        discrete = whole and not others and "action" not in table.vectors
+        usable = (probs > 0) & (probs <= 1 + 1e-6 if discrete else np.isfinite(probs))
+        if not usable.all():
+            problem = f"row {usable.argmin()} gives the probability {probs[usable.argmin()]:g}"
+        elif (probs == 1).all():
+            problem = "it is 0 in every row, like a placeholder"
+        else:
+            table.columns["behavior_prob"] = [pd.Series(probs, name=LOG_PROBS)]
+            table.notes.append(f"'behavior_prob' is the exponential of {LOG_PROBS!r}.")
+            return
+    table.notes.append(f"{LOG_PROBS!r} was not used as 'behavior_prob': {problem}.")

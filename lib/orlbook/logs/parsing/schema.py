@@ -1,0 +1,185 @@
+"""Matching a file's headers to the columns we expect, whatever their case and spacing."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from orlbook._utils.errors import InputError, suggest
+from orlbook.logs.labels import plain
+
+ColumnMap = Mapping[str, str | Sequence[str]]
+
+LOG_COLUMNS = (
+    "episode",
+    "t",
+    "state",
+    "action",
+    "reward",
+    "next_state",
+    "terminated",
+    "truncated",
+    "behavior_prob",
+    "target_prob",
+)
+_VECTORS = ("state", "action", "next_state")
+_KEYS = ("episode", "t", "group")
+_MASK = re.compile(r"\s*(next[\W_]*)?allowed(?:[\s_]+|[-.:])?+(\S.*?)\s*", re.IGNORECASE)
+
+
+def mask_name(header: object) -> str | None:
+    """`allowed_Call` for 'Allowed Call', and None for a header that names no mask."""
+    match = _MASK.fullmatch(str(header))
+    return match and f"{'next_' * bool(match[1])}allowed_{match[2]}"
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a kind of table may have and must have, and what the user says of them.
+
+    Attributes:
+        renamed: Our names mapped to the table's.
+        kinds: `label` or `number`, by the table's headers or by our names.
+        decimal: The decimal mark. None leaves it to the table.
+    """
+
+    names: Sequence[str]
+    required: Sequence[str]
+    renamed: ColumnMap = field(default_factory=dict)
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.renamed:
+            base = re.sub(r"_\d+$", "", name)
+            if name not in (*self.names, "group", mask_name(name)) and base not in _VECTORS:
+                hint = suggest(name, (*self.names, "allowed_" + name.partition("_")[2]))
+                raise InputError(f"{name!r} is not a column of a log. {hint}")
+            size = len(self._theirs(name))
+            if not size or (size > 1 and name not in (*_VECTORS, *_KEYS)):
+                raise InputError(f"{name!r} takes one column, got {self.renamed[name]}")
+        for header, kind in self.kinds.items():
+            if kind not in ("label", "number"):
+                hint = suggest(str(kind), ("label", "number"))
+                raise InputError(f"{kind!r}, given for {header!r}, is not a kind. {hint}")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"the decimal mark is '.' or ',', got {self.decimal!r}")
+
+    def score(self, headers: Iterable[object]) -> int:
+        """How many of the expected names a candidate header row holds."""
+        theirs = [header for name in self.renamed for header in self._theirs(name)]
+        expected = {plain(name) for name in (*self.names, *theirs)}
+        found = {plain(header) for header in headers}
+        return len(expected & (found | {name.rstrip("0123456789") for name in found}))
+
+    def match(self, headers: Sequence[object], source: str) -> dict[str, list[int]]:
+        """The positions in `headers` of each column; several for a vector or a compound key."""
+        found = {
+            name: [self._position(theirs, name, headers, source) for theirs in self._theirs(name)]
+            for name in self.renamed
+        }
+        owners = {name for name in found if name not in _KEYS and not mask_name(name)}
+        taken = {i for name in owners for i in found[name]}
+        for i, header in enumerate(headers):
+            name = self._own_name(plain(header))
+            if name and i not in taken and not {name, re.sub(r"_\d+$", "", name)} & {*self.renamed}:
+                if name in found:
+                    raise InputError(
+                        f"{source}: the columns {headers[found[name][0]]!r} and {header!r} both "
+                        f"mean {name!r}. Remove or rename one."
+                    )
+                found[name] = [i]
+        for name in _VECTORS:
+            self._gather_vector(name, found, source)
+        if "reward" in self.names:
+            self._add_masks(headers, found)
+        for name in self.required:
+            if name not in found:
+                raise InputError(
+                    f"{source}: there is no {name!r} column among "
+                    f"{', '.join(repr(str(header)[:40]) for header in headers[:30])}."
+                    + (f" Name yours with {_mapping(name)}." if "reward" in self.names else "")
+                )
+        return found
+
+    def near_misses(self, headers: Sequence[object], found: Mapping[str, list[int]]) -> list[str]:
+        """Notes on ignored columns that look like a missing one, such as 'behaviour_prob'."""
+        used = {i for positions in found.values() for i in positions}
+        missing = {plain(name): name for name in self.names if name not in found and name != "t"}
+        return [
+            f"The column {header!r} was ignored. If it is {missing[close[0]]!r}, say so with "
+            f"{_mapping(missing[close[0]], header)}."
+            for i, header in enumerate(headers)
+            if i not in used and (close := get_close_matches(plain(header), missing, 1, 0.75))
+        ]
+
+    def kinds_of(self, used: Mapping[str, Sequence[str]]) -> dict[str, dict[str, str]]:
+        """For each key of `kinds`, the headers that it settles. `used` lists those of each role."""
+        headers = {header for name in ("state", "action") for header in used.get(name, ())}
+        ours = {name: used.get(name, ()) for name in ("state", "action")}
+        ours |= {f"{name}_{i}": [x] for name, own in ours.items() for i, x in enumerate(own)}
+        return {
+            key: dict.fromkeys(
+                headers & {str(key)}
+                or [x for x in headers if plain(key) in (plain(x), plain(x.partition("[")[0]))]
+                or ours.get(key, ()),
+                kind,
+            )
+            for key, kind in self.kinds.items()
+        }
+
+    @staticmethod
+    def _add_masks(headers: Sequence[object], found: dict[str, list[int]]) -> None:
+        """A column that has another role is no mask, unless it is a part of the state."""
+        taken = {i for name, own in found.items() if not name.endswith("state") for i in own}
+        mapped = {name.casefold() for name in found}
+        for i, header in enumerate(headers):
+            if i not in taken and (name := mask_name(header)) and name.casefold() not in mapped:
+                found.setdefault(name, []).append(i)
+
+    def _theirs(self, name: str) -> list[str]:
+        theirs = self.renamed[name]
+        return list(theirs) if isinstance(theirs, list | tuple) else [str(theirs)]
+
+    def _own_name(self, header: str) -> str | None:
+        for name in self.names:
+            if header == plain(name):
+                return name
+            if name in _VECTORS and (part := re.fullmatch(rf"{plain(name)}(\d{{1,99}})", header)):
+                return f"{name}_{int(part[1])}"
+        return None
+
+    @staticmethod
+    def _position(theirs: str, name: str, headers: Sequence[object], source: str) -> int:
+        exact = [i for i, header in enumerate(headers) if str(header) == str(theirs)]
+        matches = exact or [i for i, header in enumerate(headers) if plain(header) == plain(theirs)]
+        if len(matches) > 1:
+            raise InputError(f"{source}: {len(matches)} columns are called {theirs!r}.")
+        if not matches:
+            raise InputError(
+                f"{source}: there is no column {theirs!r} to use as {name!r}. "
+                + suggest(theirs, map(str, headers))
+            )
+        return matches[0]
+
+    @staticmethod
+    def _gather_vector(name: str, found: dict[str, list[int]], source: str) -> None:
+        parts = sorted(int(m[1]) for key in found if (m := re.fullmatch(rf"{name}_(\d+)", key)))
+        if not parts:
+            return
+        if name in found:
+            raise InputError(
+                f"{source}: there is both a {name!r} column and {name}_{parts[0]}. "
+                f"Choose with {_mapping(name)}."
+            )
+        for expected, part in enumerate(parts, min(parts[0], 1)):
+            if part != expected:
+                raise InputError(
+                    f"{source}: the column {name}_{expected} is missing, though there is a "
+                    f"{name}_{part}. List the columns to use with {_mapping(name)}."
+                )
+        found[name] = [found.pop(f"{name}_{i}")[0] for i in parts]
+
+
+def _mapping(ours: str, theirs: object = "NAME") -> str:
+    return f'columns={{"{ours}": "{theirs}"}}'

@@ -1,0 +1,185 @@
+"""Estimating the logging policy when the log does not record its probabilities."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orlbook._utils.limits import MAX_TABLE_ENTRIES, check_table
+from orlbook._utils.segments import compact, ratio, sum_by
+from orlbook.fitting import Classifier
+from orlbook.fitting.choices import ActionClassifier, LoggedChoices
+from orlbook.fitting.density import ActionDensity
+from orlbook.fitting.folds import Folds
+from orlbook.fitting.model_selection import choose_classifier
+from orlbook.logs import Log
+from orlbook.ope.values import target_table
+from orlbook.policies import DiscretePolicy, Policy
+from orlbook.policies.policy import as_policy
+
+_BINS, _CHECKED_ROWS = 10, 20_000
+_RARE_ACTION, _RARE_DENSITY, _SCARCE = 0.005, 0.005, 0.04
+
+
+@dataclass(frozen=True, eq=False)
+class BehaviorFit:
+    """Estimated logging probabilities.
+
+    Attributes:
+        log: The log with `behavior_prob` filled in. Each row's comes from other folds.
+        calibration_error: How far held-out predictions are from what happened, beyond sampling
+            noise, from 0 to 1. For discrete actions it is the share of predicted probability that
+            is misplaced; for continuous ones, the largest gap between predicted and true quantiles.
+        unsupported: The target's share of actions that the logging policy, as estimated, all but
+            never takes: under 0.5% in probability, or less dense than 99.5% of logged actions.
+            With discrete states, the share on actions never logged in their state.
+        scarce: Its share of discrete actions that are under a twenty-fifth as likely as they would
+            be if all were equally so: under 2% among two.
+    """
+
+    log: Log
+    calibration_error: float
+    unsupported: float
+    scarce: float = 0.0
+
+
+def estimate_behavior(
+    log: Log,
+    target: Policy | Tensor,
+    rng: np.random.Generator,
+    *,
+    n_folds: int = 5,
+    model: Classifier | None = None,
+) -> BehaviorFit:
+    """Cross-fit pi_b(a|s): by counting for discrete states and actions, else with networks.
+
+    The result is right only if the state holds everything that the logging policy looked at. No
+    check on the log can confirm that.
+
+    Args:
+        log: With states, and at least two episodes or groups.
+        target: A policy or an [S, A] table, numbered like the log. It only decides `unsupported`.
+        rng: For folds and networks.
+        n_folds: Each row's probability comes from a fit outside its own fold.
+        model: For discrete actions, a scikit-learn-style classifier to fit instead.
+
+    Returns:
+        The log with probabilities, and two measures of how far they can be trusted.
+
+    Raises:
+        InputError: If the log cannot be split, or the model does not suit it.
+    """
+    policy = as_policy(target, log)
+    return LoggingPolicy(log, rng, n_folds=n_folds, model=model).against(log, policy, rng)
+
+
+class LoggingPolicy:
+    """The part of `estimate_behavior` that depends on the log alone, and serves every target.
+
+    With `choose`, discrete actions in vector states get a linear model or boosted trees.
+
+    Attributes:
+        probs: [R], of each logged action.
+        predicted: [n, A], of every logged action in the `checked` rows.
+        name: Of the model.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        rng: np.random.Generator,
+        *,
+        n_folds: int = 5,
+        model: Classifier | None = None,
+        choose: bool = False,
+    ) -> None:
+        folds, data = Folds(log, n_folds, rng), LoggedChoices(log)
+        size = min(_CHECKED_ROWS, MAX_TABLE_ENTRIES // max(data.n_actions, 1))
+        checked = torch.as_tensor(rng.permutation(log.n_steps)[:size], device=log.device)
+        self.data, self.checked, self._counted = data, checked, log.is_tabular and model is None
+        if self._counted:
+            self.name = "counts"
+            self.probs, self.predicted = _by_counting(data, folds, checked)
+            some = self.predicted.any(-1)
+            known = self.predicted[some], data.action[checked[some]]
+            self.calibration_error = _misplaced(*known) if some.any() else 1.0
+            return
+        self.name, repeats = "a network" if model is None else "your model", 1
+        if model is None and choose and log.discrete_actions:
+            some = data.some_rows()
+            x, y = data.inputs(some).double().cpu().numpy(), data.action[some].cpu().numpy()
+            self.name, model, repeats = choose_classifier(x, y, data.units(some))
+        splits = [folds, *(Folds(log, n_folds, rng) for _ in range(repeats - 1))]
+        self._fits: list[Any] = [
+            ActionDensity(data, x, rng) if model is None else ActionClassifier(data, x, model)
+            for x in splits
+        ]
+
+        def held_out(method: str, rows: Tensor) -> Tensor:
+            pairs = zip(splits, self._fits, strict=True)
+            return torch.stack([x.held_out(getattr(fit, method), rows) for x, fit in pairs])
+
+        rows = torch.arange(log.n_steps, device=log.device)
+        self._log_probs = held_out("log_prob", rows).to(log.reward).logsumexp(0) - math.log(repeats)
+        self.probs = self._log_probs.exp().clamp(min=torch.finfo(log.reward.dtype).tiny)
+        if log.discrete_actions:
+            self.predicted = held_out("probs", checked).mean(0)
+            self.calibration_error = _misplaced(self.predicted, data.action[checked])
+        else:
+            self.calibration_error = _quantile_gap(held_out("quantiles", checked)[0])
+
+    @torch.no_grad()
+    def against(self, log: Log, target: Policy, rng: np.random.Generator) -> BehaviorFit:
+        """`log` has the same rows as the one that was fitted, numbered for `target`."""
+        state, scarce = log.states()[0][self.checked], log.reward.new_zeros(())
+        least = _SCARCE / max(self.data.n_actions, 1)
+        if self._counted:
+            table = target_table(log, target)
+            pair = torch.add(log.action, log.states()[0], alpha=table.shape[1])
+            counts = torch.bincount(pair, minlength=table.numel()).view_as(table).to(table)
+            visits = counts.sum(-1)
+            lacking = counts == 0, counts < least * visits[:, None]
+            share, scarce = (visits @ (table * x).sum(-1) / log.n_steps for x in lacking)
+        elif isinstance(target, DiscretePolicy):
+            wanted = target.probs(state)[:, log.action[self.data.examples]]
+            backed = ((wanted * (self.predicted >= x)).sum(-1) for x in (_RARE_ACTION, least))
+            share, scarce = ((1 - x.mean()).clamp(min=0) for x in backed)
+        else:
+            chosen = target.sample(state, rng).to(log.action)
+            rare = self._log_probs[self.checked].quantile(_RARE_DENSITY)
+            share = (self._fits[0].log_prob(self.checked, chosen).mean(0) < rare).double().mean()
+        fitted = replace(log, behavior_prob=self.probs)
+        return BehaviorFit(fitted, self.calibration_error, float(share), float(scarce))
+
+
+def _by_counting(data: LoggedChoices, folds: Folds, checked: Tensor) -> tuple[Tensor, Tensor]:
+    distinct, (state,) = compact(data.log.states()[0])
+    shape, fold = (folds.count, len(distinct), data.n_actions), folds.of_row.long()
+    check_table("Counting the logged actions", math.prod(shape))
+    cell = (fold * shape[1]).add_(state).mul_(shape[2]).add_(data.action)
+    inside = torch.bincount(cell, minlength=math.prod(shape)).to(data.log.reward).view(shape)
+    outside = inside.sum(0) - inside
+    totals = outside.sum(-1, keepdim=True)
+    # Weights divide by this. With k of n rows, (n + 1) / (k + 1) is all but unbiased for 1 / p,
+    # whereas n / k is too large on average, and the excess would compound over an episode.
+    probs = ((outside + 1) / (totals + 1)).flatten()[cell]
+    return probs, ratio(outside, totals)[fold[checked], state[checked]]
+
+
+def _misplaced(probs: Tensor, action: Tensor) -> float:
+    """Bin every predicted probability, and compare each bin's total with the actions taken."""
+    taken = torch.zeros_like(probs).scatter_(1, action[:, None], 1.0)
+    bins = (probs * _BINS + 1e-9).long().clamp(max=_BINS - 1).flatten()
+    gap = sum_by((taken - probs).flatten(), bins, _BINS).abs()
+    noise = sum_by((probs * (1 - probs)).flatten(), bins, _BINS).sqrt()
+    return float((gap - 2 * noise).clamp(min=0).sum() / (2 * len(action)))
+
+
+def _quantile_gap(quantiles: Tensor) -> float:
+    """The Kolmogorov distance from the uniform, less its 95% point, in the worst dimension."""
+    n = len(quantiles)
+    uniform = (torch.arange(n, device=quantiles.device) + 0.5) / n
+    return max(float((quantiles.sort(0).values - uniform[:, None]).abs().max()) - 1.36 / n**0.5, 0)

@@ -1,0 +1,88 @@
+"""Whether estimated probabilities do their job: overlap between actions, and balance."""
+
+import math
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from orlbook._utils.segments import ratio
+from orlbook.logs import Log
+from orlbook.ope.behavior import LoggingPolicy
+
+LOW_PROB = 0.02
+_MOST_LABELS = 12
+
+
+def overlap_table(log: Log, fit: LoggingPolicy) -> pd.DataFrame:
+    """For each logged action: its rows, and its estimated probability wherever it was allowed."""
+    data, probs = fit.data, fit.predicted.clone()
+    if log.masks:
+        probs[~data.permitted(fit.checked)] = torch.nan
+    spread = probs.nanquantile(probs.new_tensor([0.01, 0.5, 0.99]), 0).cpu().numpy()
+    low = ratio((probs < LOW_PROB).sum(0).double(), (~probs.isnan()).sum(0))
+    names = log.action_space.to_frame(log.action[data.examples]).astype(str).agg(", ".join, axis=1)
+    columns = {"rows": torch.bincount(data.action).cpu().numpy()}
+    columns |= dict(zip(("lowest", "median", "highest"), spread, strict=True))
+    table = pd.DataFrame(
+        columns | {"share_under_2%": low.cpu().numpy()}, pd.Index(names, name="action")
+    )
+    return table.sort_index()
+
+
+def balance_table(log: Log, ratios: Tensor, rows: Tensor) -> pd.DataFrame:
+    """How far the rows that count for the target are from all rows, in standard deviations.
+
+    `before` weights each of `rows` by the target's probability alone, and `after` by the
+    ratio to the logger's too, which should remove the difference. `z` is that of `after`.
+    """
+    names, x = _covariates(log, rows)
+    x = ratio(x - x.mean(0), x.std(0, correction=0))
+    assert log.behavior_prob is not None
+    wanted = ratios * log.behavior_prob
+    before, after = (ratio(w, w.sum()) for w in (wanted[rows].double(), ratios[rows].double()))
+    table = {"before": before @ x, "after": after @ x, "z": _scores(after, x)}
+    return pd.DataFrame(
+        {k: v.cpu().numpy() for k, v in table.items()}, pd.Index(names, name="column")
+    )
+
+
+def hidden_pattern(log: Log, fit: LoggingPolicy, ratios: Tensor, surprises: Tensor) -> float:
+    """Evidence that the two models miss the same thing, which is what biases a doubly robust value.
+
+    It is the z-score of one row's excess of weight, ratio - 1, times the surprise in the rewards
+    of its nearest neighbours. If either model is right, that has mean zero.
+    """
+    rows = fit.checked[:3000]
+    x, excess = fit.data.inputs(rows), ratios[rows].double() - 1
+    if len(rows) < 50:
+        return math.nan
+    distance = torch.cdist(x, x).masked_fill_(
+        log.episode[rows, None] == log.episode[rows], torch.inf
+    )
+    near = distance.topk(max(int(len(rows) ** 0.5 / 3), 5), largest=False).indices
+    terms = excess * surprises[rows][near].mean(1)
+    return float(ratio(terms.sum(), terms.norm()))
+
+
+def _scores(share: Tensor, x: Tensor) -> Tensor:
+    terms = (share - 1 / len(share))[:, None] * x
+    return ratio(terms.sum(0), terms.norm(dim=0))
+
+
+def _covariates(log: Log, rows: Tensor) -> tuple[list[str], Tensor]:
+    """Each number, and a flag for each of the commonest labels and for gaps."""
+    assert log.state_space is not None
+    frame, found = log.state_space.to_frame(log.states()[0][rows]), {}
+    for i, column in enumerate(log.state_space.columns):
+        x = frame.iloc[:, i]
+        if column.labels is None and column.kind == "number":
+            found[column.name] = x.fillna(x.mean()).fillna(0)
+        else:
+            commonest = x.value_counts().index[: 1 if x.nunique() == 2 else _MOST_LABELS]
+            found |= {f"{column.name} = {label}": x == label for label in commonest}
+        if x.hasnans:
+            found[f"{column.name} is missing"] = x.isna()
+    return list(found), torch.tensor(
+        pd.DataFrame(found, frame.index).to_numpy(float), device=log.device
+    )

@@ -1,0 +1,125 @@
+"""Kinds of state in which the target takes an action that the log shows only elsewhere.
+
+A segment that was never offered something moves no weight and no interval, so nothing that is
+computed from the drawn rows gives it away. It has to be looked for.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from orlbook.fitting.choices import LoggedChoices
+from orlbook.fitting.networks import in_chunks
+from orlbook.logs import Log
+from orlbook.policies import DiscretePolicy
+
+_SEARCHED_ENTRIES, _MOST_ROWS, _MOST_ACTIONS, _DEPTH = 2_000_000, 20_000, 10, 3
+_ATTEMPTS, _LEAVES = 3, 64
+# An absence counts if, at the action's usual rate, it would have a chance of exp(-15) or less.
+_SURPRISE = 15.0
+
+
+class Holes(NamedTuple):
+    """The discounted number of an episode's decisions that fall in them.
+
+    Attributes:
+        wanted: In any.
+        closed: In those where the logged probabilities of the other actions leave no room.
+    """
+
+    wanted: float
+    closed: float
+
+
+def holes_in_counts(counts: Tensor, visits: Tensor) -> float:
+    """`Holes.wanted` for numbered states, from [S, A] logged rows and visits of the target."""
+    rate = counts.sum(0) / counts.sum()
+    surprise = -counts.sum(-1, keepdim=True) * (-rate).log1p()
+    return float(visits[(counts == 0) & (surprise >= _SURPRISE)].sum())
+
+
+def holes_among_features(log: Log, target: DiscretePolicy, gamma: float) -> Holes:
+    """For each action, the leaves of a shallow tree in which no row of the log takes it.
+
+    A segment too small to show so may still show in the other actions' logged probabilities.
+    """
+    data = LoggedChoices(log)
+    size = min(_MOST_ROWS, _SEARCHED_ENTRIES // data.encoder.size + 1, log.n_steps)
+    # An even stride could fall in step with the episodes, which the golden ratio does not.
+    places = torch.arange(size, dtype=torch.float64, device=log.device)
+    rows = (places * (5**0.5 - 1) / 2 % 1 * log.n_steps if size < log.n_steps else places).long()
+    share = gamma ** log.t[rows, None].double() * log.n_steps / size / log.n_episodes
+    wishes = share * in_chunks(target.probs, log.states()[0][rows], dim=0)
+    wanted = closed = 0.0
+    for action in wishes.sum(0).argsort(descending=True, stable=True)[:_MOST_ACTIONS].tolist():
+        own, wish = (x[wishes[:, action] > 0] for x in (rows, wishes[:, action]))
+        for inside in _empty_leaves(data, own, log.action == action):
+            mass = float(wish[inside].sum())
+            wanted, closed = wanted + mass, closed + mass * _is_full(log, own[inside])
+    return Holes(max(wanted, _crowded_out(data, log, rows, wishes)), closed)
+
+
+def _crowded_out(data: LoggedChoices, log: Log, rows: Tensor, wishes: Tensor) -> float:
+    """The wishes that no weight stands for, where the other actions leave unusually little room.
+
+    A logged probability has no noise, so a tree carries it to the rows that took another action.
+    With two actions the row's own probability says as much, and `unseen_shares` reads it.
+    """
+    from sklearn.tree import DecisionTreeRegressor
+
+    action, taken = log.action[rows], log.action[rows].unique().tolist()
+    if log.behavior_prob is None or not 2 < len(taken) <= _MOST_ACTIONS:
+        return 0.0
+    x, prob = data.inputs(rows).cpu().numpy(), log.behavior_prob[rows].double()
+    probs = torch.zeros_like(wishes)
+    for a in taken:
+        tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, random_state=0)
+        tree.fit(x[(action == a).cpu().numpy()], prob[action == a].cpu().numpy())
+        probs[:, a] = torch.as_tensor(tree.predict(x))
+    missing = 0.0
+    for a in taken:
+        room, takes = 1 - probs.sum(1) + probs[:, a], action == a
+        wish = wishes[:, a] * (room < takes.double().mean() / 3)
+        shown = (wish / prob)[takes].sum()
+        missing += float(wish.sum() - shown) if shown < wish.sum() / 2 else 0
+    return missing
+
+
+def _empty_leaves(data: LoggedChoices, rows: Tensor, takes: Tensor) -> list[Tensor]:
+    """Each as a mask over `rows`. If others that take the action fall in one, it is drawn anew."""
+    from sklearn.tree import DecisionTreeClassifier
+
+    if not 0 < (rate := float(takes[rows].double().mean())) < 1:
+        return []
+    tree = DecisionTreeClassifier(criterion="entropy", max_depth=_DEPTH, random_state=0)
+    fitted_on, takers = rows, takes.nonzero()[:, 0]
+
+    def leaves(of: Tensor) -> Tensor:
+        parts = (tree.apply(data.inputs(part).cpu().numpy()) for part in of.split(_MOST_ROWS))
+        return torch.cat([torch.as_tensor(part, device=of.device) for part in parts])
+
+    for _ in range(_ATTEMPTS):
+        tree.fit(data.inputs(fitted_on).cpu().numpy(), takes[fitted_on].cpu().numpy())
+        own = leaves(rows)
+        empty = (-own.bincount() * math.log1p(-rate) >= _SURPRISE).nonzero()[:, 0]
+        if not len(empty := empty[~torch.isin(empty, own[takes[rows]])]):
+            return []
+        theirs = leaves(takers)
+        if not len(intruders := takers[torch.isin(theirs, empty)]):
+            break
+        fitted_on = torch.cat([fitted_on, intruders[:_MOST_ROWS]])
+    return [own == leaf for leaf in empty[~torch.isin(empty, theirs)]]
+
+
+def _is_full(log: Log, rows: Tensor) -> bool:
+    """Whether even low probabilities of the actions that these rows take add up to 1.
+
+    They are not the least, since a leaf ends at the first row that takes the action, and so holds
+    a few from beyond the segment.
+    """
+    if log.behavior_prob is None:
+        return False
+    action, prob = log.action[rows], log.behavior_prob[rows]
+    return sum(float(prob[action == x].quantile(0.15)) for x in action.unique()) > 0.995

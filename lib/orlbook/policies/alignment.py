@@ -1,0 +1,279 @@
+"""Putting a log and a user's policy into one numbering of states and actions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from orlbook._utils.errors import InputError
+from orlbook._utils.limits import check_actions, check_table
+from orlbook._utils.sampling import check_distributions
+from orlbook._utils.segments import compact, distinct_rows
+from orlbook.fitting.networks import in_chunks
+from orlbook.logs import Log, Space
+from orlbook.logs.labels import positions
+from orlbook.policies.constant import PREFIX, always
+from orlbook.policies.functions import from_function
+from orlbook.policies.models import from_model, is_model
+from orlbook.policies.policy import DiscretePolicy, Policy, TabularPolicy
+from orlbook.policies.tables import read_array, read_policy
+from orlbook.policies.views import ContinuousView, DiscreteView, states_for, with_masks_in_states
+
+# States made of labels alone are counted, not learned, if each has this many rows on average.
+_ROWS_TO_COUNT = 20
+
+
+def align(log: Log, policy: Any) -> tuple[Log, Policy]:
+    """Fit a log and a policy to each other, so that estimators can index one by the other.
+
+    A policy that knows its columns finds them by name. Masks become part of the state, and the
+    policy keeps within them; where it wants nothing that is allowed, it takes what is, evenly.
+
+    Args:
+        log: Any log.
+        policy: An [S, A] array, a table or its path, a function, a scikit-learn-style model, or a
+            `Policy`. It must cover every state in which a decision was logged; in one that is
+            only ever arrived at, a table is taken to be uniform.
+
+    Returns:
+        The log, with `notes` on what did not fit, and the policy. With discrete states and actions
+        that is a `TabularPolicy` over just the states that the log holds, and the log's
+        `state_labels` tell what they were. So it is for a few often logged combinations of labels.
+
+    Raises:
+        InputError: If the policy lacks a state, the log lacks a column, or their actions differ in
+            kind.
+    """
+    policy = _coerce(policy, log)._for(log)
+    if _already_aligned(log, policy):
+        return log, policy
+    one_row = isinstance(policy, TabularPolicy) and len(policy.table) == 1
+    if log.state is None and (one_row or not policy._reads_states):
+        only = torch.zeros_like(log.terminated, dtype=torch.long)
+        log = replace(log, state=only, next_state=only, state_labels=policy.state_labels)
+    if isinstance(policy, TabularPolicy) and policy.state_labels is not None:
+        log = _scalars_as_labels(log)
+    if isinstance(policy, DiscretePolicy) != log.discrete_actions:
+        kinds = ("continuous", "discrete")
+        raise InputError(
+            f"{log.source} has {kinds[log.discrete_actions]} actions, but {policy.source} has "
+            f"{kinds[not log.discrete_actions]} ones."
+        )
+    if isinstance(policy, DiscretePolicy):
+        return _align_discrete(log, policy)
+    return _align_continuous(log, policy)
+
+
+def _already_aligned(log: Log, policy: Policy) -> bool:
+    if not policy._obeys_masks or policy.action_labels is not log.action_labels:
+        return False
+    if policy.state_space is None:
+        return policy.state_labels is log.state_labels
+    return policy.state_space == log.state_space
+
+
+def _coerce(policy: Any, log: Log) -> Policy:
+    if isinstance(policy, Policy):
+        return policy
+    if isinstance(policy, str) and policy.startswith(PREFIX) and not Path(policy).exists():
+        return always(policy.removeprefix(PREFIX))
+    if isinstance(policy, str | PathLike) and Path(policy).suffix == ".npy":
+        return _ArrayPolicy(read_array(Path(policy)), str(policy))
+    if isinstance(policy, pd.DataFrame | str | PathLike):
+        return read_policy(policy)
+    if is_model(policy):
+        return from_model(policy, log).deterministic()
+    if callable(policy):
+        return from_function(policy, log)
+    return _ArrayPolicy(policy, "the policy array")
+
+
+class _ArrayPolicy(TabularPolicy):
+    """Rows are checked only for the states a log holds: those of terminal states may be empty."""
+
+    def __init__(self, array: Any, source: str) -> None:
+        self.source = source
+        try:
+            table = array.detach() if isinstance(array, Tensor) else np.array(array, float)
+        except (TypeError, ValueError) as error:
+            raise InputError("policy must be an array, a table, a function or a Policy") from error
+        self.table = torch.as_tensor(table, dtype=torch.float64)
+        if self.table.ndim != 2:
+            raise InputError(f"{source} must be [S, A], got {list(self.table.shape)}")
+
+
+def _scalars_as_labels(log: Log) -> Log:
+    """A policy table lists its states and actions, so numbers such as a dose of 0.5 are labels."""
+    changes: dict[str, Any] = {}
+    if log.action.shape[1:] == (1,):
+        labels, changes["action"] = log.action[:, 0].unique(return_inverse=True)
+        changes["action_labels"] = labels.cpu().numpy()
+    if log.states()[0].shape[1:] == (1,) and not _space(log).is_mixed:
+        labels, codes = torch.cat(log.states())[:, 0].unique(return_inverse=True)
+        changes["state"], changes["next_state"] = codes.chunk(2)
+        changes["state_labels"] = labels.cpu().numpy()
+    return replace(log, **changes)
+
+
+def _space(log: Log) -> Space:
+    log.states()
+    assert log.state_space is not None
+    return log.state_space
+
+
+def _align_continuous(log: Log, policy: Any) -> tuple[Log, Policy]:
+    size = policy.mode(states_for(policy, _space(log), log.states()[0][:1])).shape[1]
+    if size != log.action.shape[1]:
+        raise InputError(
+            f"{policy.source} gives actions of {size} numbers, but those of {log.source} have "
+            f"{log.action.shape[1]}."
+        )
+    view = ContinuousView(policy, log)
+    own = view.own_states(log.states()[0])
+    as_it_is = own is log.state and policy.action_space in (None, log.action_space)
+    log = replace(log, notes=(*log.notes, *policy._novelties(own)))
+    return log, policy if as_it_is and policy.state_space in (None, log.state_space) else view
+
+
+def _align_discrete(log: Log, policy: DiscretePolicy) -> tuple[Log, Policy]:
+    space, state = _space(log), log.states()[0]
+    if isinstance(policy, TabularPolicy) and not _all_labels(space):
+        raise InputError(
+            f"{log.source} describes states by features, so {policy.source} cannot be a table. "
+            "Give a function or a trained policy."
+        )
+    n_known = policy.probs(states_for(policy, space, state[:1])).shape[1]
+    log, width = _align_actions(log, policy, n_known)
+    check_actions(
+        log.source, n_actions=width, n_rows=log.n_steps, by_network=not _all_labels(space)
+    )
+    widened = with_masks_in_states(log)
+    view = DiscreteView(policy, widened, n_known, width, discrete=space.discrete)
+    log = replace(log, notes=(*log.notes, *_notes(widened, view)))
+    if _all_labels(space) and (counted := _tabulate(log, widened, view)):
+        return counted
+    as_it_is = not log.masks and width == n_known and policy.state_space in (None, space)
+    return replace(widened, notes=log.notes), policy if as_it_is else view
+
+
+def _all_labels(space: Space) -> bool:
+    """A state of flags alone stays a vector."""
+    coded = all(column.labels is not None for column in space.columns)
+    return space.discrete or (space.is_mixed and coded)
+
+
+def _notes(log: Log, view: DiscreteView) -> Iterator[str]:
+    policy, state = view.policy, log.states()[0]
+    if policy.state_space is not None:
+        yield from policy._novelties(view.own_states(state))
+    here = {(mask.column, str(mask.action)) for mask in log.masks}
+    if lacking := [x.name for x in policy.masks if (x.column, str(x.action)) not in here]:
+        yield (
+            f"{policy.source} was trained with masks that {log.source} lacks "
+            f"({', '.join(lacking)}), so those actions count as always allowed."
+        )
+
+    def guessed(rows: Tensor) -> Tensor:
+        return ~view.wishes(rows).any(-1) & (view.choices(rows).sum(-1) > 1)
+
+    if log.masks and (count := int(in_chunks(guessed, state).sum())):
+        yield (
+            f"In {count:,} rows the masks forbid all that {policy.source} would do. There it is "
+            "taken to choose evenly among the actions that are allowed."
+        )
+
+
+def _tabulate(log: Log, widened: Log, view: DiscreteView) -> tuple[Log, Policy] | None:
+    """None if the states are combinations of labels, too many for counts to serve."""
+    number = compact if widened.discrete_states else distinct_rows
+    points, (state, next_state) = number(*widened.states())
+    as_table = _space(log).discrete or isinstance(view.policy, TabularPolicy)
+    if not as_table and len(points) * _ROWS_TO_COUNT > log.n_steps:
+        return None
+    own = points if widened.discrete_states else points[:, : len(view.own_space.columns)]
+    labels = view.own_space.to_frame(own)
+    labels = labels.iloc[:, 0].to_numpy() if labels.shape[1] == 1 else labels.to_numpy(object)
+    decided = torch.bincount(state, minlength=len(labels)) > 0
+    width = view.probs(points[decided][:1]).shape[1]
+    check_table(f"A policy over the {len(labels):,} states of {log.source}", len(labels) * width)
+    rows = in_chunks(view.probs, points[decided], dim=0)
+    if (wrong := ~((rows.sum(-1) - 1).abs() <= 1e-5) | (rows.amin(-1) < 0)).any():
+        first = int(wrong.nonzero()[0])
+        name = labels[decided.cpu().numpy()][first]
+        check_distributions(f"{view.source}: the row of state {name}", rows[first])
+
+    table = rows.new_full((len(labels), width), 1 / width)
+    table[decided] = rows / rows.sum(-1, keepdim=True)
+    policy = TabularPolicy(table, state_labels=labels, action_labels=log.action_labels)
+    policy._obeys_masks = True
+    counted: dict[str, Any] = {"state": state, "next_state": next_state, "state_labels": labels}
+    known: dict[str, Any] = {"next_known": widened.next_known, "next_allowed": widened.next_allowed}
+    return replace(log, **counted, **known), policy
+
+
+def _align_actions(log: Log, policy: Policy, n_actions: int) -> tuple[Log, int]:
+    """The log in the policy's numbering of actions; those the policy lacks are numbered last."""
+    if policy.action_labels is None:
+        if log.action_labels is not None and log.action_labels.dtype.kind not in "iu":
+            raise InputError(
+                f"the actions of {log.source} are labels, but {policy.source} numbers them. "
+                "Give a table with the columns state, action and prob, or a function."
+            )
+        action = log.action
+        if log.action_labels is not None:
+            action = torch.as_tensor(log.action_labels, device=log.device)[action]
+        low, high = int(action.min()), int(action.max())
+        if low < 0 or high >= n_actions:
+            raise InputError(
+                f"{policy.source} has {n_actions} actions, numbered from 0, but {log.source} "
+                f"has the action {low if low < 0 else high}."
+            )
+        return replace(log, action=action, action_labels=None), n_actions
+    distinct, (action,) = compact(log.action)
+    logged = distinct.cpu().numpy()
+    logged = logged if log.action_labels is None else log.action_labels[logged]
+    known = _in_columns_of(log, policy)
+    codes = positions(logged, known)
+    unknown = codes < 0
+    _refuse_respellings(logged[unknown], log, known, policy.source)
+    codes[unknown] = n_actions + np.arange(unknown.sum())
+    labels = np.concatenate([known, logged[unknown]])
+    if (codes != np.arange(len(codes))).any():
+        action = torch.as_tensor(codes, device=log.device)[action]
+    return replace(log, action=action, action_labels=labels), len(labels)
+
+
+def _in_columns_of(log: Log, policy: Policy) -> np.ndarray:
+    """The policy's action labels, with their columns in the log's order."""
+    labels, names = policy.action_labels, log.action_space.names
+    assert labels is not None
+    if labels[:1].size != len(names):
+        raise InputError(
+            f"an action of {log.source} has the columns {names}, and one of {policy.source} has "
+            f"{labels[:1].size}."
+        )
+    if labels.ndim == 1 or policy.action_space is None:
+        return labels
+    return labels[:, np.argsort(policy.action_space.find(names, reader=policy.source))]
+
+
+def _refuse_respellings(unknown: np.ndarray, log: Log, known: np.ndarray, source: str) -> None:
+    """An action that a policy leaves out has probability 0, so a slip of the pen would not show."""
+
+    def plain(label: object) -> str:
+        return normalize("NFKC", str(label)).casefold().rstrip(".")
+
+    spellings = {plain(label): label for label in known}
+    for label in unknown:
+        if plain(label) in spellings:
+            raise InputError(
+                f"{log.source} has the action {label!r}, and {source} has "
+                f"{spellings[plain(label)]!r}. Spell them alike or, if they differ, list both."
+            )

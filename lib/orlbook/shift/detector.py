@@ -1,0 +1,136 @@
+"""Raising an alarm when an episode is unlike those of a log, at a chosen false-alarm rate."""
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orlbook._utils.errors import InputError
+from orlbook._utils.segments import ratio
+from orlbook.fitting import Encoder
+from orlbook.logs import Log
+from orlbook.logs.conform import conform
+from orlbook.shift.surprise import dynamics_surprise, state_surprise
+
+_SURPRISES = {"states": state_surprise, "dynamics": dynamics_surprise}
+
+
+class Detector:
+    """Split conformal testing of whole episodes (Vovk, Gammerman and Shafer, 2005).
+
+    Half of the log's episodes define a score for each step, and an episode's score is the mean over
+    its steps. The other n calibrate it: a new episode has the p-value
+
+        p = (1 + number of calibration scores at least as large) / (n + 1).
+
+    If it is exchangeable with them, P(p <= rate) <= rate, whatever the score and however its steps
+    depend on each other. That probability averages over logs: for one log, the rate achieved is off
+    by about sqrt(rate / n). Where the log has groups, one episode of each is used.
+
+    Later logs are matched with the first by the names of their columns.
+
+    Args:
+        log: The episodes that count as usual.
+        rng: For the split, and for the random features of `dynamics`.
+        watch: `states` scores the distance to logged states. `dynamics` scores the error of a model
+            of the next state, which also grows far from the log, where the model is poor.
+        false_alarm_rate: The share of usual episodes that may raise an alarm.
+
+    Raises:
+        InputError: If the log has too few independent episodes for that rate.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        rng: np.random.Generator,
+        *,
+        watch: Literal["states", "dynamics"] = "states",
+        false_alarm_rate: float = 0.05,
+    ) -> None:
+        if watch not in _SURPRISES:
+            raise InputError(f"watch must be 'states' or 'dynamics', got {watch!r}")
+        if not 0 < false_alarm_rate < 1:
+            raise InputError(f"false_alarm_rate must lie in (0, 1), got {false_alarm_rate}")
+        order = rng.permutation(log.n_episodes)
+        if log.group is not None:
+            order = order[np.sort(np.unique(log.group.cpu().numpy()[order], return_index=True)[1])]
+        if len(order) < (needed := 2 * math.ceil(1 / false_alarm_rate - 1)):
+            raise InputError(
+                f"a false-alarm rate of {false_alarm_rate} needs {needed} independent episodes, "
+                f"and {log.source} has {len(order)}."
+            )
+        reference = log.select(order[: len(order) // 2])
+        state, space = reference.states()[0], log.state_space
+        assert space is not None
+        self._watch, self._rate, self._spaces = watch, false_alarm_rate, (space, log.action_space)
+        self._encoder = None if space.discrete else Encoder.fit(space, state)
+        self._surprise = _SURPRISES[watch](self._as_numbers(reference), rng)
+        self._calibration = self.scores(log.select(order[len(order) // 2 :])).sort().values
+
+    def step_scores(self, log: Log) -> Tensor:
+        """How strange each row is.
+
+        Args:
+            log: New episodes.
+
+        Returns:
+            [R] scores. For `dynamics`, a row with no next state scores zero.
+
+        Raises:
+            InputError: If it has other states or actions than the detector's log.
+        """
+        return torch.where(self._counted(log), self._surprise(self._as_numbers(log)), 0)
+
+    def scores(self, log: Log) -> Tensor:
+        """How strange each episode is.
+
+        Args:
+            log: New episodes.
+
+        Returns:
+            [N], the mean score of each.
+        """
+        counts = log.sum_by_episode(self._counted(log).double())
+        return ratio(log.sum_by_episode(self.step_scores(log)), counts)
+
+    def p_values(self, log: Log) -> Tensor:
+        """Each episode's rank among the calibration scores.
+
+        Args:
+            log: New episodes.
+
+        Returns:
+            [N] p-values.
+        """
+        n = len(self._calibration)
+        return (1 + n - torch.searchsorted(self._calibration, self.scores(log))).double() / (n + 1)
+
+    def alarms(self, log: Log) -> Tensor:
+        """Which episodes are too strange.
+
+        Args:
+            log: New episodes.
+
+        Returns:
+            [N] booleans: the p-value is at most the false-alarm rate.
+        """
+        return self.p_values(log) <= self._rate
+
+    def _counted(self, log: Log) -> Tensor:
+        return log.has_next | (self._watch == "states")
+
+    def _as_numbers(self, log: Log) -> Log:
+        """In the columns and the codes of the first log, with vector states encoded."""
+        try:
+            log = conform(log, *self._spaces, reader="the detector")
+        except InputError as error:
+            problem = f"{log.source} has other states or actions than the detector's log"
+            raise InputError(f"{problem}: {error}") from error
+        if self._encoder is None:
+            return log
+        state, next_state = map(self._encoder.to(log.device), log.states())
+        return replace(log, state=state, next_state=next_state, state_columns=None)

@@ -1,0 +1,1 @@
+"""Whole jobs: `train`, `improve` and the benchmark."""

@@ -1,0 +1,177 @@
+"""From a log to a trained policy."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from difflib import get_close_matches
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from orlbook._utils.errors import InputError, whole_number
+from orlbook._utils.files import write_text
+from orlbook._utils.folders import notice
+from orlbook.learners import DirectLearner, Learner, Run, TrainedPolicy
+from orlbook.learners.algorithms.table import learners_called
+from orlbook.learners.run import Callback, as_callbacks
+from orlbook.learners.trained.folder import (
+    CHECKPOINT_FILE,
+    CURVES_FILE,
+    clear_policy_folder,
+    holding_policy_folder,
+)
+from orlbook.logs import read_log
+from orlbook.logs.io.read import LogLike
+from orlbook.model_based.run import ModelRun
+from orlbook.tasks.control.rollouts import Simulator
+from orlbook.workflows import callbacks as _watching
+
+
+def train(
+    algorithm: str | type[Learner],
+    log: LogLike,
+    *,
+    steps: int = 20_000,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    progress: bool = True,
+    compile: bool = False,
+    report_every: int | None = None,
+    callback: Callback | Sequence[Callback] = (),
+    simulator: Simulator | None = None,
+    held_out: LogLike | None = None,
+    tensorboard: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> TrainedPolicy:
+    """Learn a policy from a log alone. States, actions and rewards are scaled for you.
+
+    Args:
+        algorithm: `bc`, `filtered_bc`, `dt`, `one_step`, `bcq`, `awac`, `iql` or `cql`; for
+            discrete actions also `tree` and, if states are labels, `spibb`; for continuous ones
+            `sac`, `bear`, `abm`, `td3bc`, `rebrac` and `fql`, and, if states are vectors, the
+            model-based `mbpo`, `mopo`, `morel` and `combo`. Or your own subclass of
+            `learners.Learner`.
+        log: Anything that `read_log` reads.
+        steps: The number of updates, those of a resumed run included. `tree` and `spibb` take none.
+        seed: For the first weights and the batches, or a tree's folds.
+        device: `cpu`, `cuda` or `auto`.
+        out: A folder for a checkpoint as training goes, and for the policy and its curves at the
+            end. One that already holds a checkpoint needs `resume`. A policy that it holds without
+            one is moved to `earlier_N` inside it, with a notice.
+        resume: Go on from the checkpoint in `out`, to the very policy that an unbroken run would
+            give. If there is none, a notice says so and training starts afresh.
+        progress: Show a bar, and what was assumed about the ends of episodes.
+        compile: Turn the whole update into machine code, which is worth its half minute on a long
+            run. It needs a C++ compiler. A run begun in either mode resumes in the other.
+        report_every: The steps between two rows of the curves, and between two checkpoints. By
+            default 500, or a tenth of `steps` with a `simulator` or a `held_out` log.
+        callback: A function of the policy so far, or several, called at each report. It returns
+            None, or a dictionary of numbers for the curves.
+        simulator: A Gymnasium id, or a function that makes an environment. The curves gain
+            `return`, the mean over the same ten starts. Nothing is learned from them.
+        held_out: A log of other episodes. The curves gain what `evaluate` finds there:
+            `held_out_value`, `held_out_low`, `held_out_high` and `held_out_reliable`.
+        tensorboard: A folder that gets the curves as they grow, for TensorBoard.
+        settings: Such as `hidden_sizes`, `batch_size`, `learning_rate`, `gamma`, `action_bounds`,
+            and those of the algorithm. `tree` has only those of `trees.TreeSettings`, and `spibb`
+            only `gamma` and `min_count`.
+
+    Returns:
+        The policy after the last step. Its `curves` hold the losses and values along the way,
+        and `diverged` says if those left their range, of which a warning is given at once.
+
+    Raises:
+        InputError: If the algorithm does not suit the log, a setting is unknown or out of range,
+            `out` holds another run or cannot be written, or `compile` finds no compiler.
+        FloatingPointError: If a loss stops being finite.
+    """
+    if "n_seeds" in settings:
+        raise InputError(
+            "train returns one policy. For several seeds use orlbook.learners.Run, "
+            "orlbook.model_based.ModelRun, or `orlbook train --n-seeds`."
+        )
+    settings |= {"seed": seed, "device": device, "compile": compile}
+    options: dict[str, Any] = {"steps": steps, "out": out, "resume": resume, "progress": progress}
+    options |= {"report_every": report_every, "callback": callback, "simulator": simulator}
+    options |= {"held_out": held_out, "tensorboard": tensorboard}
+    (policy,) = train_seeds(algorithm, log, **options, **settings)
+    return policy
+
+
+def train_seeds(
+    algorithm: str | type[Learner],
+    log: LogLike,
+    *,
+    steps: int,
+    out: str | PathLike[str] | None,
+    resume: bool,
+    progress: bool,
+    report_every: int | None = None,
+    callback: Callback | Sequence[Callback] = (),
+    simulator: Simulator | None = None,
+    held_out: LogLike | None = None,
+    tensorboard: str | PathLike[str] | None = None,
+    **options: Any,
+) -> list[TrainedPolicy]:
+    """`train` with any options of `Run`. Several seeds are saved in `member_0`, `member_1`, ..."""
+    learner = learners_called(algorithm)[0]
+    steps = whole_number("steps", steps, least=0 if issubclass(learner, DirectLearner) else 1)
+    if resume and out is None:
+        raise InputError("resume needs `out`, the folder of the run to go on with")
+    kind: Any = ModelRun if learner.needs_model else Run
+    run: Run = kind(algorithm, read_log(log), **options)
+    for note in run.notes if progress else ():
+        notice(note)
+    measures = [] if simulator is None else [_watching.in_simulator(simulator)]
+    if held_out is not None:
+        held_out = read_log(held_out)
+        measures.append(_watching.on_held_out(held_out, device=options["device"]))
+    if report_every is None:
+        report_every = max(steps // 10, 1) if measures else 500
+    if measures:  # what does not suit the policy is found now, and not after a tenth of the run
+        _watching.rehearse(run.policies()[0], simulator, held_out)
+    callbacks = [*measures, *as_callbacks(callback, None)]
+    folder = None if out is None else Path(out)
+    with ExitStack() as stack:
+        if folder:
+            stack.enter_context(holding_policy_folder(folder))
+            _prepare(run, folder, steps, resume=resume)
+        if tensorboard is not None:
+            writing = _watching.to_tensorboard(Path(tensorboard), after=run.step)
+            callbacks.append(stack.enter_context(writing))
+        how: dict[str, Any] = {"report_every": report_every, "progress": progress}
+        checkpoint = folder and folder / CHECKPOINT_FILE
+        run.train(steps - run.step, callback=callbacks, checkpoint=checkpoint, **how)
+        policies = run.policies()
+        if folder:
+            for i, policy in enumerate(policies):
+                policy.save(folder / f"member_{i}" if len(policies) > 1 else folder)
+            write_text(folder / CURVES_FILE, run.curves.to_csv(index=False, lineterminator="\n"))
+    return policies
+
+
+def _prepare(run: Run, folder: Path, steps: int, *, resume: bool) -> None:
+    checkpoint = folder / CHECKPOINT_FILE
+    if not checkpoint.exists():
+        if resume:
+            notice(f"{folder} holds no checkpoint, so training starts afresh.{_meant(folder)}")
+        clear_policy_folder(folder)
+        return
+    if not resume:
+        raise InputError(
+            f"{folder} already holds a run. Go on with it (--resume, or resume=True), or "
+            "choose another folder."
+        )
+    run.restore(checkpoint)
+    if run.step > steps:
+        raise InputError(f"the run in {folder} has taken {run.step:,} steps, past {steps:,}.")
+
+
+def _meant(folder: Path) -> str:
+    """The run beside `folder` whose name is nearest to its own, as a question."""
+    runs = [path.parent.name for path in folder.parent.glob(f"*/{CHECKPOINT_FILE}")]
+    close = get_close_matches(folder.name, runs, n=1)
+    return f" Did you mean {folder.with_name(close[0])}?" if close else ""

@@ -1,0 +1,133 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import orlbook
+from orlbook import InputError, improve, tasks
+from orlbook.cli import main
+from orlbook.workflows import improving
+
+
+def best(frame):
+    return np.where(np.where(frame.x > 0, frame.y > 0.5, frame.y < -0.5), "treat", "wait")
+
+
+def table(rng, n, gain):
+    frame = pd.DataFrame(rng.normal(size=(n, 3)), columns=["x", "y", "z"])
+    frame = frame.assign(action=rng.choice(["treat", "wait"], n), behavior_prob=0.5)
+    return frame.assign(reward=rng.normal(frame.z + gain * (frame.action == best(frame))))
+
+
+def read(frame, **options):
+    return orlbook.read_log(frame, columns={"state": ["x", "y", "z"]}, **options)
+
+
+def test_a_real_rule_is_found_shown_and_returned(rng):
+    result, fresh = improve(read(table(rng, 6000, 0.5)), steps=300), table(rng, 5000, 0)
+    assert (result.policy.act(fresh) == best(fresh)).mean() > 0.9
+    assert result.report.verdict == "reliable" and result.report.difference.interval[0] > 0
+    assert result.n_episodes_needed is None and str(result).startswith("A gain was shown")
+    stages = result.to_frame().set_index("candidate").stage
+    assert stages.tolist() == ["selection"] * 3 + ["test"] and "constant" in stages
+
+
+@pytest.mark.slow
+def test_noise_seldom_yields_a_policy_although_the_trees_overfit(rng):
+    eager = {"tree": {"prune": 0, "min_leaf": 5}}
+    results = [improve(read(table(rng, 250, 0)), candidates=eager) for _ in range(40)]
+    assert np.mean([x.candidate.curves.training_gain.iloc[-1] for x in results]) > 0.2
+    assert sum(x.policy is not None for x in results) <= 4  # the 99.7th percentile at 2.5%
+
+
+def test_the_held_out_half_plays_no_part_until_the_one_test(rng, monkeypatch):
+    frame = table(rng, 600, 1).assign(person=np.arange(600) // 5)
+    log, seen, judged = read(frame, group="person"), [], []
+    train, report = improving.train, improving.Evaluation.report
+
+    def spy_train(algorithm, part, **options):
+        seen.append(set(part.group.tolist()))
+        return train(algorithm, part, **options)
+
+    def spy_report(evaluation, policy):
+        judged.append(set(evaluation.log.group.tolist()))
+        return report(evaluation, policy)
+
+    monkeypatch.setattr(improving, "train", spy_train)
+    monkeypatch.setattr(improving.Evaluation, "report", spy_report)
+    improve(log, candidates=["constant", "tree"])
+    *trials, test = judged
+    assert len(test) == 60 and not test & set().union(*seen, *trials)
+    assert not seen[0] & trials[0] and seen[-1] == seen[0] | trials[0]
+
+
+def test_an_open_question_says_how_much_data_would_settle_it(rng):
+    result = improve(read(table(rng, 400, 0)), candidates=["tree"])
+    error, gain = result.report.difference.std_error, result.assumed_gain
+    assert result.policy is None and result.finding.startswith("No gain was shown")
+    assert result.n_episodes_needed == pytest.approx(400 * (2.8 * error / gain) ** 2, rel=0.05)
+    assert f"{result.n_episodes_needed:,} episodes" in result.next_step
+
+
+def test_a_gain_on_estimated_probabilities_needs_the_users_word(rng):
+    log = read(table(rng, 2000, 1.5).drop(columns="behavior_prob"))
+    doubted, vouched = (improve(log, candidates=["tree"], markov=x) for x in (False, True))
+    assert doubted.policy is None and "markov=True" in doubted.next_step
+    assert vouched.policy is not None and vouched.report.difference == doubted.report.difference
+
+
+def test_the_baseline_is_what_must_be_beaten(rng):
+    log = read(table(rng, 2000, 1.5))
+    ideal = improve(
+        log, candidates=["constant"], baseline=lambda x: best(pd.DataFrame(x, columns=[*"xyz"]))
+    )
+    assert ideal.policy is None and "keep the policy" in ideal.next_step
+    assert improve(log, candidates=["constant"]).policy is not None
+
+
+def test_episodes_and_logs_without_states(rng):
+    task = tasks.graph(3, behavior=0.5, slip=0.1)
+    log = task.collect(1500, rng)
+    result = improve(log, gamma=task.gamma, steps=200)
+    assert result.report.difference.interval[0] > 0.5 and result.policy is not None
+    bare = table(rng, 600, 0).assign(reward=lambda x: x.reward + (x.action == "wait"))
+    assert improve(bare).policy.act([0, 0]).tolist() == ["wait"] * 2
+    with pytest.raises(InputError, match="at least 12"):
+        improve(replace(log, group=log.lengths * 0), gamma=1)
+
+
+def test_a_candidate_that_fails_stays_in_the_table(rng):
+    candidates = {"cql": {"learning_rate": 1e30}, "constant": {}}
+    result = improve(read(table(rng, 300, 0)), candidates=candidates, steps=30)
+    assert result.to_frame().verdict[0] == "failed" and result.name == "constant"
+    assert json.dumps(result.to_dict(), allow_nan=False) and "failed" in result._repr_html_()
+
+
+@pytest.mark.slow
+def test_the_command_leaves_a_policy_only_when_one_was_shown(rng, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = ["improve", "log.csv", "--out", "out", "--candidates", "tree", "--json"]
+    for gain in 1.5, 0:
+        table(rng, 1500, gain).to_csv("log.csv", index=False)
+        assert main([*command, "--column", "state=x", "state=y"]) == 0
+        printed = json.loads(capsys.readouterr().out)
+        assert printed == json.loads((tmp_path / "out/result.json").read_text())
+        assert printed["improved"] == (tmp_path / "out/policy.npz").exists() == bool(gain)
+        assert printed["finding"].split(".")[0] in (tmp_path / "out/report.html").read_text()
+    assert "if x" in orlbook.load_policy("out/earlier_1").rules()
+
+
+def test_the_one_test_is_not_spent_on_the_baseline(rng):
+    frame = table(rng, 1200, 0)
+    log = read(frame.assign(reward=frame.reward + 0.4 * (frame.action == "wait")))
+    options = {"baseline": orlbook.always("wait")}
+    result = improve(log, candidates={"constant": {}, "bc": {"steps": 2}}, **options)
+    assert result.name == "bc" and result.policy is None
+    assert "acts just as" in improve(log, candidates=["constant"], **options).next_step
+
+
+def test_the_least_log_gets_an_answer(rng):
+    result = improve(read(table(rng, 12, 0)), steps=5)
+    assert result.policy is None and result.next_step
