@@ -40,10 +40,9 @@ def gap(mdp, model, policy, gamma):
     return expected_return(model, policy, gamma=gamma) - expected_return(mdp, policy, gamma=gamma)
 
 
-def test_the_pairs_shares_add_up_to_the_gap_and_both_bounds_hold(case):
+def test_both_bounds_hold(case):
     mdp, model, target, behavior, gamma = case
     true_gap = gap(mdp, model, target, gamma)
-    assert abs(mb.simulation_gap(mdp, model, target, gamma=gamma).sum() - true_gap) < 1e-12
     assert abs(true_gap) <= mb.simulation_bound(mdp, model, target, gamma=gamma)
     assert abs(true_gap) <= mb.mbpo_bound(mdp, model, target, behavior, gamma=gamma).total
 

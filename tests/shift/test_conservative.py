@@ -84,39 +84,6 @@ def test_unlogged_actions_sink_without_limit_or_are_refused(rng):
         shift.conservative_values(mdp, target, behavior, alpha=1, gamma=0.5, version=1)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_the_sufficient_alpha_restores_the_bound_that_sampling_breaks(version, rng):
-    broken = 0
-    for _ in range(20):
-        mdp, target, _ = problem(rng, reward_noise=1.0)
-        log = tasks.collect(mdp, mdp.uniform_policy(), 100, rng, horizon=5)
-        model, behavior = shift.empirical_mdp(log, n_states=4, n_actions=3)
-        options = {"gamma": 0.8, "version": version}
-        enough = shift.sufficient_alpha(mdp, model, target, behavior, **options).item()
-        excess = [
-            shift.conservative_values(model, target, behavior, alpha=alpha, **options)
-            - q_values(mdp, target, gamma=0.8)
-            for alpha in (0, enough)
-        ]
-        without, at_enough = (x if version == 1 else (target * x).sum(-1) for x in excess)
-        assert at_enough.max() <= 1e-12
-        broken += without.max() > 0
-    assert broken
-
-
-def test_sufficient_alpha_by_hand():
-    # The model overpays action 0 by 0.3. pi / pi_b = (1.5, 0.5), and chi^2 = 1/4.
-    task, model = tasks.one_state((1.0, 0.0)), tasks.one_state((1.3, 0.0)).mdp
-
-    def alpha(target, version):
-        return shift.sufficient_alpha(
-            task.mdp, model, target, task.behavior, gamma=0.5, version=version
-        )
-
-    assert [alpha(task.target, 1), alpha(task.target, 2)] == pytest.approx([0.2, 0.9])
-    assert alpha(task.behavior, 2) == torch.inf
-
-
 def test_the_empirical_mdp_is_the_logs_counts():
     frame = pd.DataFrame(
         {

@@ -11,6 +11,7 @@ import torch
 from scipy import stats
 
 from orlbook import InputError, mdp, read_log, shift, tasks, train
+from orlbook.shift.safe import spibb_update
 
 
 def tensor(values):
@@ -111,18 +112,15 @@ def test_small_errors_in_fitted_q_iteration_add_up_within_the_bound():
 
 def test_spibb_keeps_rare_actions_and_gives_the_rest_to_the_best_common_one():
     q, logger = tensor([0, 1, 2, 5]), tensor([0.2, 0.5, 0.2, 0.1])
-    found = shift.spibb_update(q, logger, tensor([3, 50, 20, 2]) < 10)
+    found = spibb_update(q, logger, tensor([3, 50, 20, 2]) < 10)
     assert found.tolist() == pytest.approx([0.2, 0, 0.7, 0.1])
-    assert torch.equal(shift.spibb_update(q, logger, q > -1), logger)
-    sizes = {"n_states": 25, "n_actions": 4, "min_count": 20}
-    assert shift.spibb_slack(**sizes, gamma=0.95, v_max=1, delta=0.05) == pytest.approx(
-        128.06, abs=0.01
-    )
+    assert torch.equal(spibb_update(q, logger, q > -1), logger)
 
 
 def test_spibbs_guarantee_holds_where_it_says_something(rng):
     """Its constant is the paper's. With a short horizon and large counts it promises a gain."""
-    promising = 0
+    # 4 V_max / (1 - gamma) sqrt(2 / N log(2 S A 2^S / delta))
+    promising, slack = 0, 4 / 0.9**2 * np.sqrt(2 / 20_000 * np.log(2 * 2 * 2 * 2**2 / 0.05))
     for _ in range(10):
         world = tasks.random_mdp(2, 2, rng, stop=0.4)
         logger = world.uniform_policy()
@@ -135,8 +133,7 @@ def test_spibbs_guarantee_holds_where_it_says_something(rng):
             mdp.expected_return(x, policy, gamma=0.1) - mdp.expected_return(x, logger, gamma=0.1)
             for x in (model, world)
         )
-        sizes = {"n_states": 2, "n_actions": 2, "min_count": 20_000}
-        promise = seen - shift.spibb_slack(**sizes, gamma=0.1, v_max=1 / 0.9, delta=0.05)
+        promise = seen - slack
         assert true >= promise
         promising += promise > 0
     assert promising >= 3

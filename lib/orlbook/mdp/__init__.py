@@ -3,7 +3,6 @@
 Policies here are plain `[S, A]` tensors of probabilities.
 """
 
-from orlbook.mdp.gymnasium import from_gymnasium
 from orlbook.mdp.mdp import MDP
 from orlbook.mdp.occupancies import occupancy, state_marginals, stationary_distribution, visits
 from orlbook.mdp.solvers import (
@@ -28,7 +27,6 @@ __all__ = [
     "backward_induction",
     "epsilon_greedy",
     "expected_return",
-    "from_gymnasium",
     "greedy",
     "occupancy",
     "offline_q_learning",

@@ -14,7 +14,6 @@ from orlbook.model_based.bounds import (
     error_weight,
     mbpo_bound,
     simulation_bound,
-    simulation_gap,
     transition_error,
 )
 from orlbook.model_based.foresight import Foresight, cross_entropy_method, expected_distance
@@ -46,7 +45,6 @@ __all__ = [
     "one_step_errors",
     "rollout_error",
     "simulation_bound",
-    "simulation_gap",
     "transition_error",
     "usual_disagreement",
 ]

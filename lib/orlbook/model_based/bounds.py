@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError
-from orlbook.mdp import MDP, occupancy, state_marginals, state_values
+from orlbook.mdp import MDP, occupancy, state_marginals
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,33 +69,6 @@ def error_weight(mdp: MDP, *, gamma: float) -> Tensor:
     """
     check_discount(gamma)
     return 2 * gamma * mdp.mean_rewards.abs().max() / (1 - gamma)
-
-
-def simulation_gap(mdp: MDP, model: MDP, policy: Tensor, *, gamma: float) -> Tensor:
-    """Split the model's error in a policy's return, J-hat - J, among the pairs.
-
-    J-hat - J = gamma / (1 - gamma) E_{d-hat} [(P-hat - P) V], with d-hat the policy's occupancy in
-    the model and V its true value (the simulation lemma; Kearns and Singh, 2002).
-
-    Args:
-        mdp: The true process.
-        model: The same MDP with transitions of its own.
-        policy: [S, A], the probability of each action in each state.
-        gamma: The discount, in [0, 1).
-
-    Returns:
-        [S, A], each pair's share, positive where the model flatters the policy. Their sum is J-hat
-        - J, exactly.
-
-    Raises:
-        InputError: `model` differs from `mdp` in more than its transitions, `gamma` is outside
-            [0, 1), or `policy` is not [S, A] probabilities.
-    """
-    check_comparable(mdp, model)
-    check_discount(gamma)
-    surprise = (model.transitions - mdp.transitions) @ state_values(mdp, policy, gamma=gamma)
-    visited = occupancy(model, policy, gamma=gamma).masked_fill(mdp.terminal, 0)
-    return gamma / (1 - gamma) * visited[:, None] * policy * surprise
 
 
 def simulation_bound(mdp: MDP, model: MDP, policy: Tensor, *, gamma: float) -> Tensor:

@@ -5,7 +5,6 @@ from orlbook.shift.conservative import (
     conservative_q_learning,
     conservative_step,
     conservative_values,
-    sufficient_alpha,
 )
 from orlbook.shift.constraints import tilt
 from orlbook.shift.detector import Detector
@@ -17,7 +16,7 @@ from orlbook.shift.pessimism import (
     lower_confidence_bounds,
     pessimistic_value_iteration,
 )
-from orlbook.shift.safe import bernstein_bound, spibb_slack, spibb_update
+from orlbook.shift.safe import bernstein_bound, spibb_update
 
 __all__ = [
     "Bound",
@@ -33,9 +32,7 @@ __all__ = [
     "kl_divergence",
     "lower_confidence_bounds",
     "pessimistic_value_iteration",
-    "spibb_slack",
     "spibb_update",
-    "sufficient_alpha",
     "tilt",
     "total_variation",
     "trpo_bound",

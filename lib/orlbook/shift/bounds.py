@@ -75,9 +75,10 @@ def kl_bound(mdp: MDP, target: Tensor, behavior: Tensor, *, gamma: float) -> Bou
 def trpo_bound(mdp: MDP, target: Tensor, behavior: Tensor, *, gamma: float) -> Bound:
     """A lower limit on the target's return (Schulman et al., 2015, Theorem 1).
 
-    J(pi) >= J(pi_b) + E_{s ~ d^b, a ~ pi} A / (1 - gamma)
-             - 4 gamma max |A| (max_s TV(pi, pi_b))^2 / (1 - gamma)^2,
-    where A is the advantage function of pi_b.
+        J(pi) >= J(pi_b) + E_{s ~ d^b, a ~ pi} A / (1 - gamma)
+                 - 4 gamma max |A| (max_s TV(pi, pi_b))^2 / (1 - gamma)^2
+
+    A is the advantage function of pi_b.
 
     Args:
         mdp: The process that both policies act in.

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.sampling import check_distributions
-from orlbook.mdp import MDP, backup, q_values
+from orlbook.mdp import MDP, q_values
 
 _TOLERANCE = 1e-11
 _MAX_NEWTON_STEPS, _MAX_BACKUPS = 1000, 100_000
@@ -153,42 +153,6 @@ def _newton(values: Tensor, behavior: Tensor, alpha: float, log_prior: Tensor) -
             step = torch.where(too_far, step / 2, step)
         q = q - step
     raise RuntimeError(f"the conservative step did not converge in {_MAX_NEWTON_STEPS} iterations")
-
-
-def sufficient_alpha(
-    mdp: MDP, model: MDP, target: Tensor, behavior: Tensor, *, gamma: float, version: int
-) -> Tensor:
-    """An alpha from which the bound of version 1 or 2, with mu = pi, survives backups in `model`.
-
-    With e = (B_model - B) Q^pi, version 1 needs alpha pi / pi_b >= e at every pair, and version 2
-    needs alpha chi^2(pi || pi_b) >= E_pi e in every state. The result is infinite where there is an
-    upward error but no penalty. It takes the true MDP, so it explains and cannot tune.
-
-    Args:
-        mdp: The true process.
-        model: An estimate of it with the same states and actions, such as from `empirical_mdp`.
-        target: [S, A], pi, the policy to be valued.
-        behavior: [S, A], pi_b, the policy that writes the log.
-        gamma: The discount, in [0, 1].
-        version: Which penalty to use: 1 or 2.
-
-    Returns:
-        A scalar: the least alpha that meets the condition, and 0 if the model never errs upward.
-
-    Raises:
-        InputError: `version` is not 1 or 2; `target` or `behavior` is not [S, A] probabilities; the
-            target takes an action that pi_b never does; or `gamma` is outside [0, 1], or is 1 and
-            from some state the target never terminates.
-    """
-    _check(0, version, (1, 2))
-    _check_support("target", target, behavior, mdp)
-    q = q_values(mdp, target, gamma=gamma)
-    error = backup(model, (target * q).sum(-1), gamma=gamma) - q
-    error = error.masked_fill(error.abs() <= _TOLERANCE * q.abs().max(), 0)
-    penalty = torch.where(behavior > 0, target / behavior, 0)
-    if version == 2:
-        error, penalty = (target * error).sum(-1), (behavior * (penalty - 1) ** 2).sum(-1)
-    return torch.where(error > 0, error / penalty, 0).max()
 
 
 def _iterate(
