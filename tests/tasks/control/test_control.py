@@ -102,3 +102,12 @@ def test_mistakes_are_named(rng):
         control.rollout("Nowhere-v0", policy, 1, rng)
     with pytest.raises(InputError, match=r"shape \[6\]"):
         control.rollout(PENDULUM, policy, 1, rng)
+
+
+def test_a_simulator_may_be_named_with_the_module_that_registers_it(tmp_path, monkeypatch, rng):
+    entry = "gymnasium.envs.classic_control:PendulumEnv"
+    code = f"import gymnasium; gymnasium.register('Brief-v0', {entry!r}, max_episode_steps=3)"
+    (tmp_path / "own_simulators.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    policy = control.logging_policy(PENDULUM, "random")
+    assert control.rollout("own_simulators:Brief-v0", policy, 2, rng).lengths.tolist() == [3, 3]

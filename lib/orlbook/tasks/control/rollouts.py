@@ -1,6 +1,7 @@
 """Running policies in Gymnasium environments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,7 +157,7 @@ def make(simulator: Simulator) -> Any:
     """Make an environment.
 
     Args:
-        simulator: A Gymnasium id, or a function that makes one.
+        simulator: A Gymnasium id, which may be `module:Id`, or a function that makes one.
 
     Returns:
         The environment, not yet reset.
@@ -169,22 +170,21 @@ def make(simulator: Simulator) -> Any:
     import gymnasium
 
     try:
-        if "mujoco" in str(gymnasium.spec(simulator).entry_point):
-            return _make_quietly(simulator)
-        return gymnasium.make(simulator, disable_env_checker=True)
+        with _quiet_mujoco():
+            return gymnasium.make(simulator, disable_env_checker=True)
     except (gymnasium.error.Error, ImportError) as error:
         raise InputError(f"Gymnasium cannot make {simulator!r}: {error}") from error
 
 
-def _make_quietly(simulator: str) -> Any:
+@contextmanager
+def _quiet_mujoco() -> Iterator[None]:
     """MuJoCo finds Gymnasium's model files dated, and says so in a file in the current folder."""
-    import gymnasium
     import mujoco
 
     handler = mujoco.get_mju_user_warning()
     mujoco.set_mju_user_warning(lambda message: None)
     try:
-        return gymnasium.make(simulator, disable_env_checker=True)
+        yield
     finally:
         mujoco.set_mju_user_warning(handler)
 
