@@ -17,11 +17,19 @@ _built = revision(Path(__file__).parents[1])
 _commit = f", commit <code>{_built['commit'][:12]}</code>" if _built["commit"] else ""
 _changed = ", with uncommitted changes" if _built["uncommitted_changes"] else ""
 
-extensions = ["myst_nb", "chapters"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "chapters", "docstrings"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"
 nb_render_markdown_format = "myst"
+
+default_role = "code"
+# Docstrings give types and shapes in words.
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+autodoc_inherit_docstrings = False
+napoleon_use_ivar = True
+toc_object_entries_show_parents = "hide"
 
 html_theme = "sphinx_book_theme"
 html_theme_options = {

@@ -1,20 +1,14 @@
-"""The pages of the HTML book that are drawn from the chapters and the library, as Markdown."""
+"""The pages of the HTML book that are drawn from the chapters, as Markdown."""
 
-import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
-from importlib import import_module
-from typing import Any
 
 import nbformat
 
 from orlbook.book.chapters import Chapter
 from orlbook.book.outputs import anchor_of, claims_of
 from orlbook.book.showing import rounded
-
-PACKAGES = ("mdp", "logs", "policies", "fitting", "tasks", "tasks.control", "ope", "shift")
-PACKAGES += ("learners", "model_based", "linear", "plots", "book")
 
 
 def claims_index(chapters: Sequence[Chapter]) -> str:
@@ -78,37 +72,3 @@ def prerequisites(chapters: Sequence[Chapter]) -> str:
 
 def _numbered(chapter: Chapter) -> str:
     return f"{int(chapter.name[:2])}. {chapter.title}"
-
-
-def api_pages() -> dict[str, str]:
-    names = ["orlbook", *(f"orlbook.{name}" for name in PACKAGES)]
-    pages = {"api": "\n".join(["# API reference\n\n```{toctree}\n:maxdepth: 1", *names, "```"])}
-    for name in names:
-        module = import_module(name)
-        parts = [f"# {name}", _verbatim(inspect.getdoc(module))]
-        for public in module.__all__:
-            parts += [f"## `{public}`", *_describe(public, getattr(module, public))]
-        pages[name] = "\n\n".join(parts)
-    return pages
-
-
-def _describe(name: str, item: Any) -> Iterator[str]:
-    yield f"```{{code-block}} python\n:class: signature\n{name}{_signature(item)}\n```"
-    yield _verbatim(inspect.getdoc(item))
-    for member, value in vars(item).items() if inspect.isclass(item) else ():
-        if not member.startswith("_") and hasattr(value, "__get__"):
-            yield from _describe(f"{name}.{member}", getattr(item, member))
-
-
-def _signature(item: Any) -> str:
-    """Names and defaults. The docstrings give types and shapes."""
-    if not callable(item) or (inspect.isclass(item) and issubclass(item, Exception)):
-        return ""
-    public = (p for p in inspect.signature(item).parameters.values() if p.name[0] != "_")
-    kept = [p.replace(annotation=p.empty) for p in public if p.name != "self"]
-    return str(inspect.Signature(kept))
-
-
-def _verbatim(text: str | None) -> str:
-    """Docstrings lay out their formulas by hand."""
-    return f"```{{code-block}} text\n:class: docstring\n{text}\n```" if text else ""

@@ -8,6 +8,7 @@ from pathlib import Path
 from string import Template
 
 import book_indexes as pages
+import reference
 from sphinx.cmd.build import build_main
 
 from orlbook.book.chapters import list_chapters
@@ -40,7 +41,7 @@ def gather(folder: Path) -> None:
         for part, members in parts.items()
     }
     trees["Manual"] = ["Overview <README>", *dict.fromkeys(manual)]
-    trees["Reference"] = ["claims", "notebooks/bibliography", "api"]
+    trees["Reference"] = ["claims", "notebooks/bibliography", "api", "CHANGELOG"]
     front = Template((ROOT / "docs/_front.md").read_text(encoding="utf-8")).substitute(
         contents=pages.contents(parts, readme), map=pages.prerequisites(chapters)
     )
@@ -49,9 +50,12 @@ def gather(folder: Path) -> None:
 
     works = (ROOT / "notebooks/bibliography.md").read_text(encoding="utf-8")
     texts = {"index": front, "README": readme, "claims": pages.claims_index(chapters)}
-    texts |= {"notebooks/bibliography": pages.with_citers(works, chapters)} | pages.api_pages()
+    texts |= {"CHANGELOG": (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")}
+    texts |= {"notebooks/bibliography": pages.with_citers(works, chapters)}
     for name, text in texts.items():
         (folder / f"{name}.md").write_text(text, encoding="utf-8")
+    for name, text in reference.pages().items():
+        (folder / f"{name}.rst").write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,23 +1,18 @@
 """Every public function says what each argument is, what it returns and what it raises."""
 
 import ast
-import importlib
 import inspect
 import re
+import runpy
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Protocol
 
 import pytest
 
-import orlbook
-
-PACKAGE = Path(orlbook.__file__).parent
-FRONTS = sorted(
-    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
-    for path in PACKAGE.rglob("*.py")
-    if "\n__all__ = " in path.read_text(encoding="utf-8")
-)
+ROOT = Path(__file__).parents[1]
+reference = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/reference.py")))
 
 
 def section(doc, *titles):
@@ -55,9 +50,7 @@ def gaps(thing):
 
 
 def public(front):
-    module = importlib.import_module(front)
-    for name in module.__all__:
-        thing = getattr(module, name)
+    for name, thing in reference.public(front).items():
         if inspect.isfunction(inspect.unwrap(thing)):
             yield name, thing
         elif inspect.isclass(thing) and not issubclass(thing, Exception):
@@ -67,7 +60,7 @@ def public(front):
                     yield f"{name}.{member}", method
 
 
-@pytest.mark.parametrize("front", FRONTS)
+@pytest.mark.parametrize("front", reference.PACKAGES)
 def test_public_functions_are_fully_documented(front):
     assert {name: found for name, thing in public(front) if (found := gaps(thing))} == {}
 
