@@ -51,7 +51,7 @@ _HOMES = {
     "train": "workflows.training",
 }
 __all__ = ["InputError", *_HOMES]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:
