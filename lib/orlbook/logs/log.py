@@ -16,7 +16,8 @@ from orlbook._utils.errors import InputError
 from orlbook.logs.io import storage
 from orlbook.logs.layout import Ragged, Rectangular, discounts
 from orlbook.logs.masks import Mask
-from orlbook.logs.space import Column, Space, space_of
+from orlbook.logs.source import SourceTable
+from orlbook.logs.space import Codebook, Column, Space, space_of
 
 _ROW_FIELDS = (
     "state",
@@ -62,6 +63,7 @@ class Log:
         allowed: [R, m], what each of `masks` says in each row.
         next_allowed: [R, m], the same in `next_state`, if the file tells.
         episode_labels: [N], the episodes' own names.
+        table: The user's own table, row for row. None for a log made of tensors or arrays.
         source: Where the log came from, for messages.
         notes: What the reader noticed that a user should know.
     """
@@ -87,6 +89,7 @@ class Log:
     masks: Sequence[Mask] = ()
     allowed: Tensor | None = None
     next_allowed: Tensor | None = None
+    table: SourceTable | None = None
     source: str = "the log"
     notes: Sequence[str] = field(default=())
 
@@ -100,6 +103,8 @@ class Log:
             raise InputError("state and next_state come together; `read_log` derives the second")
         if len(self.masks) != (0 if self.allowed is None else self.allowed.shape[1]):
             raise InputError("allowed needs one column for each of masks")
+        if self.table is not None and len(self.table) != self.n_steps:
+            object.__setattr__(self, "table", None)
 
     def __repr__(self) -> str:
         return f"<Log of {self.n_episodes:,} episodes and {self.n_steps:,} steps>"
@@ -193,6 +198,39 @@ class Log:
             )
         return self.state, self.next_state
 
+    def state_frame(self, x: Tensor | None = None) -> pd.DataFrame:
+        """States with the cells and the types that they have in the user's table.
+
+        Args:
+            x: Points of `state_space`, such as next or simulated states. By default the log's
+                own rows, which come with the table's index.
+
+        Returns:
+            A column for each of the state's.
+        """
+        state, _ = self.states()
+        assert self.state_space is not None
+        frame = self.state_space.to_frame(state if x is None else x)
+        for i, book in self._codebooks.items():
+            frame.isetitem(i, book.logged if x is None else book.cells_for(frame.iloc[:, i]))
+        return frame if x is not None or self.table is None else frame.set_axis(self.table.index)
+
+    @cached_property
+    def _codebooks(self) -> dict[int, Codebook]:
+        space, table = self.state_space, self.table
+        if space is None or table is None:
+            return {}
+        names, later = table.used.get("state", ()), table.used.get("next_state", ())
+        follows = dict(zip(names, later, strict=False))
+        cells = table.select(list(dict.fromkeys([*names, *later]))).reset_index(drop=True)
+        now = space.to_frame(self.states()[0])
+        own = space.names if space.is_named or len(names) != len(space.names) else names
+        return {
+            i: Codebook(column, now.iloc[:, i], cells[name], cells.get(follows.get(name)))
+            for i, (column, name) in enumerate(zip(space.columns, own, strict=True))
+            if name in names
+        }
+
     def discounted(self, values: Tensor, gamma: float) -> Tensor:
         """Discount each row by its step.
 
@@ -271,6 +309,8 @@ class Log:
             changes["group"] = self.group[chosen]
         if self.episode_labels is not None:
             changes["episode_labels"] = self.episode_labels[chosen.cpu().numpy()]
+        if self.table is not None:
+            changes["table"] = self.table.take(rows.cpu().numpy())
         return replace(self, offsets=offsets, **changes)
 
     def to(self, device: torch.device | str) -> "Log":

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -27,6 +29,7 @@ class Column:
         kind: `number` or `label`.
         labels: For a label, what each code stands for; None if codes stand for themselves. For a
             number, None unless it is a flag: then how the table wrote 0 and 1, as in no and yes.
+        decimal: The decimal mark of its text, if the table had one. It plays no part in `==`.
         written: The reader's own record of how the table wrote it. It plays no part in `==`.
     """
 
@@ -34,6 +37,7 @@ class Column:
     _: KW_ONLY
     kind: Literal["number", "label"] = "number"
     labels: np.ndarray | None = None
+    decimal: str | None = field(default=None, repr=False)
     written: Written = field(default_factory=Written, repr=False)
 
     def __eq__(self, other: object) -> bool:
@@ -69,6 +73,13 @@ class Column:
 
     def _read(self, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         """The codes, with text read as the table's was; and which of the NaNs are gaps."""
+        if is_numeric(values):
+            return self._read_each(values)
+        rows, distinct = pd.factorize(values, use_na_sentinel=False)
+        codes, gaps = self._read_each(pd.Series(distinct))
+        return codes[rows], gaps[rows]
+
+    def _read_each(self, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         gaps = values.isna().to_numpy(copy=True)
         is_text = np.zeros(len(values), bool)
         if not is_numeric(values):
@@ -78,7 +89,7 @@ class Column:
         numbers = numbers.to_numpy(float, na_value=np.nan, copy=True)
         if is_text.any():
             codes, text = pd.factorize(values[is_text].astype(TEXT).str.strip())
-            cells = Cells(codes, pd.Series(text), parse(pd.Series(text), self.written.decimal))
+            cells = Cells(codes, pd.Series(text), parse(pd.Series(text), self.decimal))
             flagged = cells.words & (self.kind == "number" or self.labels is None)
             numbers[is_text] = np.where(flagged, cells.flags, cells.numbers)[codes]
             gaps[is_text] = cells.gaps[codes]
@@ -235,6 +246,54 @@ class Space:
         )
 
 
+class Codebook:
+    """The way back from what a log holds in one column to the cells of the user's table.
+
+    Attributes:
+        logged: The cells of the log's own rows.
+    """
+
+    def __init__(
+        self, column: Column, held: pd.Series, cells: pd.Series, later: pd.Series | None
+    ) -> None:
+        """`held` are the log's values, and `cells` and `later` the table's state and next state."""
+        self._column, self._cells, self._later = column, cells, later
+        self._held, self._codes = column._read(held)[0], column._read(cells)[0]
+        # pandas loses some labels, such as None, so only the cells that it kept can disagree.
+        kept = self._found(self._codes)
+        agree = np.array_equal(self._codes[kept], self._held[kept])
+        self._codes = self._held if agree else self._codes
+        self.logged = cells if agree else self.cells_for(held)
+
+    def cells_for(self, values: pd.Series) -> pd.Series:
+        """A value that the table never had, as in a simulation, stays as it is."""
+        if is_numeric(self._cells) and self._column.labels is None:
+            with suppress(ValueError, TypeError), np.errstate(invalid="ignore"):
+                cast = values.astype(self._cells.dtype)
+                if cast.astype(float).equals(values.astype(float)):
+                    return cast
+            return values
+        places = self._book.index.get_indexer(pd.Index(self._column._read(values)[0]))
+        known = (places >= 0) | values.isna().to_numpy()
+        cells = self._book.reset_index(drop=True).reindex(places).set_axis(values.index)
+        if known.all() or self._column.labels is None:
+            return cells if known.all() else values
+        return cells.astype(object).where(known, values)
+
+    @cached_property
+    def _book(self) -> pd.Series:
+        """The first cell for each code."""
+        book = self._cells.set_axis(self._codes)
+        if self._later is not None:
+            codes = self._column._read(self._later)[0]
+            if (new := self._found(codes) & ~np.isin(codes, self._codes)).any():
+                book = pd.concat([book, self._later.set_axis(codes)[new]])
+        return book[~book.index.duplicated()]
+
+    def _found(self, codes: np.ndarray) -> np.ndarray:
+        return np.isfinite(codes) & (self._column.labels is None or codes != UNSEEN)
+
+
 def own_frame(x: Tensor, space: Space) -> pd.DataFrame:
     """As `Space.to_frame`, but with the cells and the types that the user's table has in pandas."""
     frame = space.to_frame(x)
@@ -285,9 +344,22 @@ def columns_to_json(
 
 
 def columns_from_json(items: Sequence[Mapping[str, Any]] | None) -> tuple[Column, ...] | None:
-    def column(name: str, kind: Any, labels: list[Any] | None, written: Any = None) -> Column:
+    def column(
+        name: str, kind: Any, labels: list[Any] | None, written: Any = None, decimal: Any = None
+    ) -> Column:
         known = None if labels is None else pd.Series(labels, dtype=object).infer_objects()
         own = None if known is None else np.asarray(known)
-        return Column(name, kind=kind, labels=own, written=Written.from_json(written or {}))
+        return Column(
+            name,
+            kind=kind,
+            labels=own,
+            written=Written.from_json(written or {}),
+            decimal=decimal or (written or {}).get("decimal"),
+        )
 
     return None if items is None else tuple(column(**item) for item in items)
+
+
+def is_id(n_labels: int, n_rows: int) -> bool:
+    """Whether so many rows have a label of their own that the column is no feature."""
+    return n_labels > max(20, n_rows / 2)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from orlbook._utils import archive
 from orlbook._utils.errors import InputError, suggest
+from orlbook.logs.frames import as_frame
 from orlbook.logs.io import array_files, storage
 from orlbook.logs.io.tabular_files import TABLE_SUFFIXES, from_frame, read_table, reading, suffix_of
 from orlbook.logs.log import Log
@@ -75,12 +76,12 @@ def read_log(
 
 
 def _open(source: LogLike, schema: Schema, encoding: str) -> Table | Log:
-    if isinstance(source, pd.DataFrame):
-        return from_frame(source, schema, "the DataFrame")
     if isinstance(source, Log):
         return source
     if not isinstance(source, str | PathLike):
-        raise InputError(f"a log is a path or a DataFrame, got {type(source).__name__}")
+        if (frame := as_frame(source)) is None:
+            raise InputError(f"a log is a path or a DataFrame, got {type(source).__name__}")
+        return from_frame(frame, schema, "the DataFrame")
 
     path = Path(source)
     suffix = suffix_of(path)

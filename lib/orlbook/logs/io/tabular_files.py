@@ -19,12 +19,13 @@ import pandas as pd
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import TooLargeError, check_size
-from orlbook.logs.cells import TEXT, shows_decimal
+from orlbook.logs.cells import TEXT, shows_decimal, trimmed
 from orlbook.logs.parsing.gather import gather, has_decimal_commas
 from orlbook.logs.parsing.kinds import is_continuous
 from orlbook.logs.parsing.schema import Schema
 from orlbook.logs.parsing.steps import SPELLED
 from orlbook.logs.parsing.table import Table
+from orlbook.logs.source import Loader, Snapshot, frame_loader
 
 _HEADER_WITHIN = 30
 _CHUNK_ROWS = 2**18
@@ -95,13 +96,17 @@ def read_table(path: Path, schema: Schema, *, encoding: str = "utf-8-sig") -> Ta
             raise
 
 
-def from_frame(frame: pd.DataFrame, schema: Schema, source: str) -> Table:
+def from_frame(
+    frame: pd.DataFrame, schema: Schema, source: str, load: Loader | None = None
+) -> Table:
     """The columns of `schema` in a DataFrame. Named index levels count as columns."""
     own_names = frame.attrs.get("own_names", {})
+    index = frame.index
     if any(name is not None and name not in frame for name in frame.index.names):
         frame = frame.reset_index()
     check_size(source, rows=len(frame))
-    return gather([frame], list(frame.columns), schema, source, own_names=own_names)
+    load = load or frame_loader(frame.set_axis(index))
+    return gather([frame], list(frame.columns), schema, source, load, own_names=own_names)
 
 
 def _damaged(path: Path, error: Exception) -> InputError:
@@ -141,6 +146,7 @@ def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
         low_memory=False,
     )
     found = schema.match(headers, str(path))
+    snapshot = Snapshot(path)
     sample = read(dtype=TEXT, nrows=1000)
     points = any(shows_decimal(sample[i], ".") for own in found.values() for i in own)
 
@@ -161,7 +167,15 @@ def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
                 yield chunk
 
     def table(decimal: str) -> Table:
-        return gather(chunks(decimal), headers, schema, str(path), untyped=True, points=points)
+        options = {x: read.keywords[x] for x in ("sep", "encoding", "skiprows", "names")}
+        options |= {
+            "decimal": decimal,
+            "compression": "gzip" if path.suffix.lower() == ".gz" else None,
+        }
+        load = partial(_load_text, snapshot, options, found["action"][0])
+        return gather(
+            chunks(decimal), headers, schema, str(path), load, untyped=True, points=points
+        )
 
     if schema.decimal:
         return table(schema.decimal)
@@ -170,6 +184,34 @@ def _delimited(path: Path, schema: Schema, encoding: str) -> Table:
             return first
         del first  # It took 1.200 for a fraction.
     return replace(table(","), commas=True)
+
+
+def _load_text(
+    file: Snapshot, options: dict[str, Any], action: int, places: list[int]
+) -> pd.DataFrame:
+    """Rows of nothing but separators count in pandas' index, and are none of the log's."""
+    read = partial(pd.read_csv, index_col=False, skipinitialspace=True, low_memory=False, **options)
+    frame = read(file.open(), usecols=places)
+    if not frame.apply(trimmed).isna().all(axis=1).any():
+        return frame
+    return frame[
+        read(file.open(), usecols=[action], dtype=str, na_filter=False)[action].str.strip() != ""
+    ]
+
+
+def _load_whole(
+    read: Any, file: Snapshot, options: dict[str, Any], places: list[int]
+) -> pd.DataFrame:
+    return read(file.open(), **options).iloc[:, places]
+
+
+def _load_parquet(file: Snapshot, names: list[str], places: list[int]) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    table = parquet.read_pandas(file.open(), columns=[names[i] for i in places])
+    frame = table.to_pandas().rename(columns=str)
+    indexed = {x: table[x].to_pandas().array for x in table.column_names if x not in frame}
+    return frame.assign(**indexed)[[names[i] for i in places]]
 
 
 def _header_line(lines: list[str], schema: Schema) -> tuple[int, str]:
@@ -231,21 +273,27 @@ def _spreadsheet(path: Path, schema: Schema) -> Table:
     if rivals and merits[name][1]:
         raise InputError(f"{path}: the sheets {name!r} and {rivals[0]!r} both hold data. Keep one.")
     headers, body = list(sheets[name].iloc[0].fillna("")), sheets[name].iloc[1:]
-    return gather([body.set_axis(body.index + 1)], headers, schema, str(path))
+    options = {"sheet_name": name, "header": sheets[name].index[0], "engine": "calamine"}
+    load = partial(_load_whole, pd.read_excel, Snapshot(path), options)
+    return gather([body.set_axis(body.index + 1)], headers, schema, str(path), load)
 
 
 def _json(path: Path, schema: Schema, encoding: str) -> Table:
     """An object for each row: one to a line, or all in a list."""
     with _open_text(path, encoding) as file:
         text = file.read().strip()
-    if not text.startswith("["):
+    if lines := not text.startswith("["):
         text = "[" + ",\n".join(line for line in text.split("\n") if line.strip()) + "]"
     rows = json.loads(text)
     del text
     if not rows or not all(isinstance(row, dict) for row in rows):
         raise InputError(f"{path}: a JSON table has an object for each row.")
     frame = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1), dtype=object)
-    return from_frame(frame, schema, str(path))
+    packed = "gzip" if path.suffix.lower() == ".gz" else None
+    options = {"lines": lines, "encoding": encoding, "compression": packed}
+    return from_frame(
+        frame, schema, str(path), partial(_load_whole, pd.read_json, Snapshot(path), options)
+    )
 
 
 def _parquet(path: Path, schema: Schema) -> Table:
@@ -264,4 +312,7 @@ def _parquet(path: Path, schema: Schema) -> Table:
                 yield frame.set_axis(frame.index + row)
                 row += len(frame)
 
-        return gather(chunks(), file.schema_arrow.names, schema, str(path))
+        names = file.schema_arrow.names
+        return gather(
+            chunks(), names, schema, str(path), partial(_load_parquet, Snapshot(path), names)
+        )

@@ -85,6 +85,7 @@ def assemble(
         action_columns=actions.columns,
         masks=masks,
         episode_labels=episodes.labels,
+        table=None if table.own is None else table.own.take(episodes.order),
         source=table.source,
         notes=tuple(dict.fromkeys(table.notes)),
         **fields,
@@ -116,6 +117,7 @@ def _require_rewards(table: Table, drop: bool) -> None:
     if lacking.all():
         raise InputError(f"{table.source}: every episode lacks a reward in {reward.name!r}.")
     table.rows = table.rows[~lacking]
+    table.own = table.own and table.own.drop(lacking)
     for name, parts in table.columns.items():
         table.columns[name] = [part[~lacking] for part in parts]
     table.notes.append(

@@ -24,6 +24,7 @@ from orlbook.logs.labels import plain
 from orlbook.logs.parsing.originals import with_cells_of
 from orlbook.logs.parsing.schema import Schema, mask_name
 from orlbook.logs.parsing.table import Table
+from orlbook.logs.source import Loader, SourceTable
 
 _TOTAL = r"(grand|sub)?(totals?|totaal|totale|sum|summe|gesamt)"
 
@@ -33,6 +34,7 @@ def gather(
     headers: Sequence[object],
     schema: Schema,
     source: str,
+    load: Loader,
     *,
     untyped: bool = False,
     points: bool = False,
@@ -44,7 +46,8 @@ def gather(
     `points`: a column that we use shows a decimal point, so the others' commas tell nothing.
     """
     found = schema.match(headers, source)
-    names = [str((own_names or {}).get(str(header), header)).strip() for header in headers]
+    names = _distinct([str((own_names or {}).get(str(x), x)).strip() for x in headers])
+    blanks = []
     pieces: dict[int, list[pd.Series]] = {i: [] for positions in found.values() for i in positions}
     rows, n_rows, n_blank, kinds, tail = [], 0, 0, {}, pd.DataFrame()
     commas_elsewhere, witnesses = False, set() if points else {*range(len(headers))} - {*pieces}
@@ -53,6 +56,7 @@ def gather(
     originals: dict[int, pd.Series] = {}
     for chunk in chunks:
         if (blank := _blank_rows(chunk, found.get("reward", found["action"])[0])).any():
+            blanks.append(np.flatnonzero(blank) + n_rows + n_blank)
             chunk, n_blank = chunk[~blank], n_blank + int(blank.sum())
         n_rows, tail = n_rows + len(chunk), chunk if len(chunk) else tail
         check_size(source, rows=n_rows, values=n_rows * len(pieces))
@@ -68,6 +72,10 @@ def gather(
         raise InputError(f"{source}: there is a header but no rows.")
     table = Table(source, {}, rows[0].append(rows[1:]), kinds=kinds, decimal=schema.decimal)
     table.notes = schema.near_misses(headers, found)
+    used = {name: [names[i] for i in own] for name, own in found.items()}
+    table.own = SourceTable(names, used, n_rows + n_blank * (not untyped), load)
+    if n_blank and not untyped:
+        table.own = table.own.take(np.delete(table.own.positions, np.concatenate(blanks)))
     table.unused = [name for i, name in enumerate(names) if i not in pieces]
     whole = {i: joined(pieces.pop(i)).rename(names[i]) for i in list(pieces)}
     table.is_text = untyped
@@ -94,6 +102,17 @@ def gather(
     if n_blank:
         table.notes.append(f"Blank rows skipped: {n_blank:,}.")
     return table
+
+
+def _distinct(headers: Sequence[str]) -> list[str]:
+    """As pandas names them: `Unnamed: 0` for a blank, and `x.1` for a second `x`."""
+    names: dict[str, None] = {}
+    for i, header in enumerate(headers):
+        name, repeats = header or f"Unnamed: {i}", 0
+        while name in names or (repeats and name in headers):
+            name = f"{header}.{(repeats := repeats + 1)}"
+        names[name] = None
+    return list(names)
 
 
 def _blank_rows(chunk: pd.DataFrame, witness: int) -> np.ndarray:

@@ -56,7 +56,9 @@ def _noted(table: Table, column: Column, sides: Sequence[pd.Series]) -> Column:
     if (cells := table.originals.get(str(sides[0].name))) is None:
         return column
     text = pd.Series(dtype=TEXT) if is_numeric(sides[0]) else sides[0]
-    column = replace(column, written=Written(decimal=table.decimal_of(text)))
+    column = replace(
+        column, decimal=(mark := table.decimal_of(text)), written=Written(decimal=mark)
+    )
     if cells.empty:
         if table.is_text:
             cells = cells.astype({"i": int, "b": bool}.get(cells.dtype.kind, float))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from orlbook._utils.errors import InputError
 from orlbook.logs.cells import TEXT, THOUSANDS, Cells, is_numeric, parse, shows_decimal, trimmed
+from orlbook.logs.source import SourceTable
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Table:
     originals: dict[str, pd.Series] = field(default_factory=dict)
     suffix: str = ""
     is_text: bool = False
+    own: SourceTable | None = None
     notes: list[str] = field(default_factory=list)
 
     def __contains__(self, name: str) -> bool:
