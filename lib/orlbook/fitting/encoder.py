@@ -8,28 +8,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from orlbook._utils.advice import option
 from orlbook._utils.limits import MAX_NETWORK_LABELS, check_table
 from orlbook.fitting.networks import Scaler, one_hot
-from orlbook.logs import Log, Space
+from orlbook.logs import Column, Log, Space
 from orlbook.logs.labels import plain
 
 _GAP = -2
+# A cell is wild if it is among the farthest twentieth, beyond a gap of this ratio in distance.
+_WILD_RATIO, _WILD_SHARE = 50, 0.05
+_ID_ROWS, _ID_SHARE = 100, 0.9
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Encoder:
     """Standardizes numbers, and turns labels into one-hot vectors. `Encoder.fit` makes one.
 
-    A gap in a number becomes its column's mean, beside an input that marks the gap. A gap in a
-    label is a label of its own. A label that was never seen becomes all zeros.
+    A missing number becomes its column's mean, beside an input that marks it. A missing label is a
+    label of its own. A label that was never seen becomes all zeros. Wild cells, such as a code for
+    "no data", are clipped so that they do not set the scale. An id gets no inputs.
 
     Attributes:
         space: The columns that it takes.
         numbers: [p], the positions of the number columns, in the order of their inputs.
         center: [p], their means.
         scale: [p], their standard deviations.
-        gappy: Which of `numbers` had gaps.
+        gappy: Which of `numbers` had missing values.
         levels: For the position of each label column, its codes in the order of their inputs.
+        limits: [2, p], to which the numbers are clipped. None if no cell was wild.
     """
 
     space: Space
@@ -38,9 +44,12 @@ class Encoder:
     scale: Tensor
     gappy: Tensor
     levels: Mapping[int, Tensor]
+    limits: Tensor | None = None
 
     @classmethod
-    def fit(cls, space: Space, x: Tensor, *, canonical: bool = True) -> "Encoder":
+    def fit(
+        cls, space: Space, x: Tensor, *, canonical: bool = True, screen: bool = True
+    ) -> "Encoder":
         """An encoder for points like `x`.
 
         Args:
@@ -48,6 +57,7 @@ class Encoder:
             x: [n] integers or [n, d] floats.
             canonical: Order named columns by name, and labels by first appearance, so that a fit
                 depends neither on the order of columns nor on the spelling of labels.
+            screen: Clip wild cells, and leave out ids unless there is nothing else.
 
         Returns:
             An encoder on the device of `x`.
@@ -58,17 +68,21 @@ class Encoder:
         order, x = list(range(1 if space.discrete else len(space.columns))), _columns(x)
         if canonical and space.is_named:
             order.sort(key=lambda i: plain(space.names[i]))
+        if screen:
+            order = [i for i in order if not holds_ids(space.columns[i], x[:, i])] or order
         coded = [i for i in order if space.columns[i].kind == "label"]
         levels = {i: distinct(_codes(x[:, i]), by_appearance=canonical) for i in coded}
         for i, codes in levels.items():
             check_table(
                 f"A network over the {len(codes):,} labels of {space.names[i]!r}",
                 len(codes) * 4096,
-                advice="Leave the column out if it is an id, or read it with kinds= as a number.",
+                advice="Leave the column out if it is an id, or read it as a number: "
+                + option("kinds", {space.names[i]: "number"}),
             )
         numbers = [i for i in order if i not in levels]
         values = x if numbers == list(range(x.shape[1])) else x[:, numbers]
-        center, scale = _moments(values)
+        limits = tame_range(values) if screen else None
+        center, scale = _moments(_clipped(values, limits))
         return cls(
             space=space,
             numbers=torch.tensor(numbers, dtype=torch.long, device=x.device),
@@ -76,6 +90,7 @@ class Encoder:
             scale=scale,
             gappy=values.isnan().any(0).nonzero()[:, 0],
             levels=levels,
+            limits=limits,
         )
 
     @property
@@ -98,7 +113,8 @@ class Encoder:
         """
         if self.space.discrete:
             return _places(x.long(), self.levels[0])
-        scaled = (x.index_select(-1, self.numbers) - self.center).div_(self.scale).float()
+        values = _clipped(x.index_select(-1, self.numbers), self.limits)
+        scaled = (values - self.center).div_(self.scale).float()
         gaps = scaled.isnan()
         scaled.masked_fill_(gaps, 0)
         if not (self.levels or len(self.gappy)):
@@ -130,13 +146,15 @@ class Encoder:
             x: [n] integers or [n, d] floats.
 
         Returns:
-            For each column that has any, the number of rows with a new label, or with a gap
-            where there were none.
+            For each column that has any, the number of rows with a new label, or with a missing
+            value where there were none.
         """
         x, own = _columns(x), self.to(x.device)
         counts = {i: _places(_codes(x[:, i]), codes) < 0 for i, codes in own.levels.items()}
-        whole = set(own.numbers.tolist()) - set(own.numbers[own.gappy].tolist())
-        counts |= {i: x[:, i].isnan() for i in sorted(whole)}
+        gappy = own.numbers[x.isnan().any(0)[own.numbers]].tolist()
+        counts |= {
+            i: x[:, i].isnan() for i in sorted({*gappy} - {*own.numbers[own.gappy].tolist()})
+        }
         return {self.space.names[i]: int(rows.sum()) for i, rows in counts.items() if rows.any()}
 
     def to(self, device: torch.device) -> "Encoder":
@@ -148,18 +166,56 @@ class Encoder:
         Returns:
             The copy.
         """
-        moved: dict[str, Any] = {name: getattr(self, name).to(device) for name in _TENSORS}
+        moved: dict[str, Any] = {name: x.to(device) for name, x in _tensors(self).items()}
         return replace(self, **moved, levels={i: x.to(device) for i, x in self.levels.items()})
 
 
-_TENSORS = ("numbers", "center", "scale", "gappy")
+def _tensors(encoder: Encoder) -> dict[str, Tensor]:
+    return {name: x for name, x in vars(encoder).items() if isinstance(x, Tensor)}
+
+
+def holds_ids(column: Column, codes: Tensor) -> bool:
+    """Whether nearly every one of [n] rows has a label of its own."""
+    if column.kind != "label" or column.labels is None or len(column.labels) < _ID_ROWS * _ID_SHARE:
+        return False
+    known = codes[codes >= 0]
+    return len(known) >= _ID_ROWS and len(known.unique()) > _ID_SHARE * len(known)
+
+
+def tame_range(x: Tensor) -> Tensor | None:
+    """[2, d] limits beyond which the cells of [n, d] numbers are wild. None if no cell is.
+
+    A column without wild cells has infinite limits. A long tail has no gap, so it is not wild.
+    """
+    if not x.numel():
+        return None
+    sample = x[:: 1 + len(x) // 2048].double()
+    middle = sample.nanmedian(0).values
+    usual = (sample - middle).abs().nanmedian(0).values
+    farthest = torch.maximum(x.amax(0) - middle, middle - x.amin(0))
+    reach = torch.full_like(middle, torch.inf)
+    for i in (~(farthest <= _WILD_RATIO * usual)).nonzero()[:, 0].tolist():
+        distance = (x[:, i].double() - middle[i]).abs()
+        distance = distance[distance > 0]
+        top = distance.topk(min(len(distance), int(_WILD_SHARE * len(distance)) + 1)).values
+        if len(tame := top[1:][top[:-1] > _WILD_RATIO * top[1:]]):
+            reach[i] = 2 * tame[-1]
+    middle = middle.nan_to_num()
+    return torch.stack([middle - reach, middle + reach]) if reach.isfinite().any() else None
+
+
+def _clipped(x: Tensor, limits: Tensor | None) -> Tensor:
+    """Not by `clamp`, since ONNX runtimes do not agree on what that does to NaN."""
+    if limits is None:
+        return x
+    return torch.where(x < limits[0], limits[0], torch.where(x > limits[1], limits[1], x))
 
 
 def state_encoder(log: Log) -> Encoder:
     """For an estimator's fit. Bare state numbers each get an input, whether logged or not."""
     (state, next_state), space = log.states(), log.state_space
     assert space is not None
-    if space.discrete and _is_bare(space):
+    if space.discrete and is_bare(space):
         low, high = torch.cat([state, next_state]).aminmax()
         if low >= 0 and high < MAX_NETWORK_LABELS:
             state = torch.arange(int(high) + 1, device=log.device)
@@ -169,28 +225,27 @@ def state_encoder(log: Log) -> Encoder:
 def action_places(log: Log, n_actions: int) -> Tensor:
     """[A], a numbering by first appearance, which no spelling changes. Bare numbers keep theirs."""
     everything = torch.arange(n_actions, device=log.device)
-    if _is_bare(log.action_space):
+    if is_bare(log.action_space):
         return everything
     return distinct(torch.cat([log.action, everything]), by_appearance=True).argsort()
 
 
-def _is_bare(space: Space) -> bool:
-    return not space.is_named and (space.labels is None or space.labels.dtype.kind in "iu")
+def is_bare(space: Space) -> bool:
+    """Whether it has neither names nor labels, but for whole numbers."""
+    numbered = space.labels is None or space.labels.dtype.kind in "iu"
+    return numbered and not (space.is_named or space.is_mixed)
 
 
 def encoder_arrays(encoder: Encoder) -> dict[str, Tensor]:
     levels = {f"levels_{i}": codes for i, codes in encoder.levels.items()}
-    return {name: getattr(encoder, name) for name in _TENSORS} | levels
+    return _tensors(encoder) | levels
 
 
 def encoder_from(space: Space, arrays: Mapping[str, np.ndarray]) -> Encoder:
     """The inverse of `encoder_arrays`. The label columns keep the order of their arrays."""
-    tensors: dict[str, Any] = {name: torch.tensor(arrays[name]) for name in _TENSORS}
-    levels = {
-        int(name.removeprefix("levels_")): torch.tensor(x)
-        for name, x in arrays.items()
-        if name.startswith("levels_")
-    }
+    tensors: dict[str, Any] = {name: torch.tensor(x) for name, x in arrays.items()}
+    coded = [name for name in tensors if name.startswith("levels_")]
+    levels = {int(name.removeprefix("levels_")): tensors.pop(name) for name in coded}
     return Encoder(space=space, levels=levels, **tensors)
 
 

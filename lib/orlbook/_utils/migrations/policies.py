@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-VERSION = 2
+VERSION = 3
 
 
 def upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:

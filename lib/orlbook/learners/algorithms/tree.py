@@ -122,7 +122,7 @@ def _table(log: Log, encoder: Encoder | None) -> Table:
         return {}
     state = log.states()[0]
     none = {name: getattr(encoder, name)[:0] for name in ("numbers", "center", "scale", "gappy")}
-    only_labels = replace(encoder, **none)
+    only_labels = replace(encoder, limits=None, **none)
     places = only_labels.pack(state).reshape(len(state), len(encoder.levels)).long().numpy()
     numbers = {i: state[:, i].double().numpy() for i in encoder.numbers.tolist()}
     return numbers | dict(zip(encoder.levels, places.T, strict=True))

@@ -12,7 +12,14 @@ from orlbook._utils import archive
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_actions
 from orlbook.fitting import Encoder
-from orlbook.fitting.encoder import distinct, encoder_arrays, encoder_from
+from orlbook.fitting.encoder import (
+    distinct,
+    encoder_arrays,
+    encoder_from,
+    holds_ids,
+    is_bare,
+    tame_range,
+)
 from orlbook.logs import Log, Mask, Space
 from orlbook.logs.masks import governed
 from orlbook.logs.space import columns_from_json, columns_to_json, discrete_space
@@ -37,17 +44,23 @@ class Units:
     governs: Tensor | None = None
 
     @classmethod
-    def fit(cls, log: Log, action_bounds: Any = None) -> "Units":
-        """Plain vectors and lone labels keep the table's own order, as checkpoints have them."""
+    def fit(
+        cls,
+        log: Log,
+        action_bounds: Any = None,
+        *,
+        canonical: bool | None = None,
+        screen: bool = True,
+    ) -> "Units":
+        """The options are `Encoder.fit`'s. By default only bare numbers keep their own order."""
         state, space = log.state, log.state_space
-        gaps = state is not None and bool(state.isnan().any())
-        several = log.discrete_actions and len(log.action_space.columns) > 1
-        canonical = bool(log.masks or gaps or several or (space and space.is_mixed))
-        encoder = (
-            None if state is None or not space else Encoder.fit(space, state, canonical=canonical)
-        )
+        if canonical is None:
+            canonical = not all(is_bare(x) for x in (space, log.action_space) if x)
+        encoder = None
+        if state is not None and space and not (screen and _only_ids(space, state)):
+            encoder = Encoder.fit(space, state, canonical=canonical, screen=screen)
         if not log.discrete_actions:
-            low, high = _bounds(log, action_bounds)
+            low, high = _bounds(log, action_bounds, screen=screen)
             return cls(encoder=encoder, actions=log.action_space, action_low=low, action_high=high)
         if action_bounds is not None:
             raise InputError(f"action_bounds is for continuous actions; {log.source} has discrete")
@@ -141,6 +154,14 @@ class Units:
         return cls(encoder=encoder, actions=_space(actions, None), action_low=low, action_high=high)
 
 
+def _only_ids(space: Space, state: Tensor) -> bool:
+    """Numbered states are no ids, however seldom each is visited."""
+    if space.labels is not None and (space.labels.ndim > 1 or space.labels.dtype.kind in "iuf"):
+        return False
+    columns = state.reshape(len(state), -1)
+    return all(holds_ids(column, columns[:, i]) for i, column in enumerate(space.columns))
+
+
 def _described(space: Space | None) -> dict[str, Any] | None:
     if space is None:
         return None
@@ -157,9 +178,16 @@ def _space(described: Mapping[str, Any], labels: np.ndarray | None) -> Space:
     return Space(columns_from_json(described["columns"]) or ())
 
 
-def _bounds(log: Log, bounds: Any) -> tuple[Tensor, Tensor]:
+def _bounds(log: Log, bounds: Any, *, screen: bool) -> tuple[Tensor, Tensor]:
     least, most = log.action.amin(0).double(), log.action.amax(0).double()
     if (bounds := log.action_bounds if bounds is None else bounds) is None:
+        if screen and (limits := tame_range(log.action)) is not None:
+            row, i = ((log.action < limits[0]) | (log.action > limits[1])).nonzero()[0].tolist()
+            raise InputError(
+                f"{log.source} has the action {float(log.action[row, i]):.10g} in "
+                f"{log.action_space.names[i]!r}, so far out that a network could not tell the "
+                "others apart. Correct that cell or, if it is real, give action_bounds."
+            )
         return least, most
     try:
         low, high = (torch.as_tensor(x).to(least).expand_as(least).clone() for x in bounds)

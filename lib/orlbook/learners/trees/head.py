@@ -77,6 +77,7 @@ def _inputs_for(tests: list[Beyond | Among], units: Units) -> tuple[Units, list[
 
     new = replace(
         old,
+        limits=None,
         numbers=longer(old.numbers, [x.column for x in cuts]),
         center=longer(old.center.double(), [x.sign * x.cut for x in cuts]),
         scale=longer(old.scale.double(), [x.sign for x in cuts]),
