@@ -44,8 +44,9 @@ def write_log(lengths: np.ndarray, path: Path) -> None:
 
 
 def evaluate(path: str) -> None:
-    import orlbook
     import orlbook.evaluation.evaluating
+
+    import orlbook
 
     policy = np.tile([0.28, 0.24, 0.24, 0.24], (N_STATES, 1))
     began = time.process_time()

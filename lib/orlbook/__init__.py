@@ -13,41 +13,40 @@ from typing import TYPE_CHECKING, Any
 from orlbook._utils.errors import InputError
 
 if TYPE_CHECKING:
-    from orlbook.evaluation.bounding import sensitivity
-    from orlbook.evaluation.estimator import Estimator, Evidence
-    from orlbook.evaluation.evaluating import evaluate
-    from orlbook.evaluation.planning import Plan, plan_episodes
-    from orlbook.evaluation.ranking import rank
+    from orlbook.confounding.result import Sensitivity
+    from orlbook.evaluation.estimators import Estimator
+    from orlbook.evaluation.evaluate import evaluate, sensitivity
+    from orlbook.evaluation.nuisance import Evidence
+    from orlbook.evaluation.plan import Plan, plan_episodes
+    from orlbook.evaluation.rank import rank
     from orlbook.evaluation.reasons import Reason
     from orlbook.evaluation.report import Report
-    from orlbook.evaluation.sensitivity_result import Sensitivity
     from orlbook.evaluation.stability import Stability, check_stability
     from orlbook.learners.trained.loading import load_policy
     from orlbook.logs import Log, read_log
     from orlbook.policies.constant import always
-    from orlbook.workflows.improvement import Improvement
-    from orlbook.workflows.improving import improve
+    from orlbook.workflows.improve import Improvement, improve
     from orlbook.workflows.training import train
 
 _HOMES = {
-    "Estimator": "evaluation.estimator",
-    "Evidence": "evaluation.estimator",
-    "Improvement": "workflows.improvement",
+    "Estimator": "evaluation.estimators",
+    "Evidence": "evaluation.nuisance",
+    "Improvement": "workflows.improve",
     "Log": "logs",
-    "Plan": "evaluation.planning",
+    "Plan": "evaluation.plan",
     "Reason": "evaluation.reasons",
     "Report": "evaluation.report",
-    "Sensitivity": "evaluation.sensitivity_result",
+    "Sensitivity": "confounding.result",
     "Stability": "evaluation.stability",
     "always": "policies.constant",
     "check_stability": "evaluation.stability",
-    "evaluate": "evaluation.evaluating",
-    "improve": "workflows.improving",
+    "evaluate": "evaluation.evaluate",
+    "improve": "workflows.improve",
     "load_policy": "learners.trained.loading",
-    "plan_episodes": "evaluation.planning",
-    "rank": "evaluation.ranking",
+    "plan_episodes": "evaluation.plan",
+    "rank": "evaluation.rank",
     "read_log": "logs",
-    "sensitivity": "evaluation.bounding",
+    "sensitivity": "evaluation.evaluate",
     "train": "workflows.training",
 }
 __all__ = ["InputError", *_HOMES]

@@ -198,7 +198,7 @@ def test_masks_groups_and_a_column_of_target_probabilities(rng):
     for policy in always(1), None:
         found = sensitivity(frame, policy, odds=[1, 2])
         assert -found.to_frame().lower.diff()[1] == pytest.approx(lost, rel=0.15)
-        assert "relative to the logged probabilities" in " ".join(found.warnings)
+        assert "relative to the logged propensities" in " ".join(found.warnings)
 
 
 def test_a_revealed_coin_calibrates_to_its_true_odds(rng):
@@ -257,21 +257,21 @@ def test_the_command_offers_it_and_then_puts_it_on_the_page(rng, tmp_path, capsy
     frame = patients(rng, 600)[0].to_frame().rename(columns={"state_0": "<b>age"})
     frame[["<b>age", "action", "reward"]].to_csv("log.csv", index=False)
     command = ["evaluate", "log.csv", "--column", "state=<b>age", "--policy", "always:drug"]
-    for vouched in [], ["--markov"]:
+    for vouched in [], ["--unconfounded"]:
         assert main([*command, *vouched, "--json"]) == 0
         assert "pass --sensitivity" in json.loads(capsys.readouterr().out)["next_step"]
     assert main([*command, "--sensitivity", "1", "2", "--report", "page.html", "--json"]) == 0
     said, page = json.loads(capsys.readouterr().out), (tmp_path / "page.html").read_text()
     assert [x["odds"] for x in said["sensitivity"]["bounds"]] == [1, 2]
     assert "--sensitivity" not in said["next_step"] and said["sensitivity"]["breakdown"] > 1
-    assert "To erase the gain" in page and "range of the difference" in page
+    assert "To erase the gain" in page and "bounds on the difference" in page
     assert "&lt;b&gt;age" in page and "<b>age" not in page
     assert main([*command, "--sensitivity", "0.5"]) == 2 and "at least 1" in capsys.readouterr().err
 
 
 def test_improve_adds_it_to_its_test(rng):
     result = orlbook.improve(
-        patients(rng, 1500)[0], candidates=["constant"], markov=True, sensitivity=True
+        patients(rng, 1500)[0], candidates=["constant"], unconfounded=True, sensitivity=True
     )
     assert "the gain of the candidate constant" in " ".join(str(result).split())
     assert result.report.sensitivity.breakdown > 1.2

@@ -53,7 +53,7 @@ def test_the_verdict_covers_the_baseline(log):
 
     report = evaluate(log, gold, baseline=never_logged)
     assert (report.verdict, report.value, report.difference.value) == ("unsupported", None, None)
-    assert report.findings[0].of_baseline and report.reasons[0][0].startswith("About the baseline")
+    assert [(x.code, x.of_baseline) for x in report.findings[:1]] == [("no_support", True)]
     with pytest.raises(InputError, match="the baseline: .*never has the action"):
         evaluate(log, gold, baseline=always("visit"))
 
@@ -103,13 +103,13 @@ def test_digits_follow_the_width_of_the_interval(log):
 
 
 def test_advice_is_in_the_language_of_the_caller(frame, tmp_path, capsys):
-    frame = frame.rename(columns={"plan": "state", "behavior_prob": "behaviour_prob"})
+    frame = frame.rename(columns={"plan": "state"}).drop(columns="behavior_prob")
     text = str(evaluate(frame, always("call")).warnings)
-    assert "markov=True" in text and 'columns={"behavior_prob"' in text and "--" not in text
+    assert "unconfounded=True" in text and "--" not in text
     frame.to_csv(tmp_path / "log.csv", index=False)
     assert main(["evaluate", str(tmp_path / "log.csv"), "--policy", "always:call", "--json"]) == 0
     text = str(json.loads(capsys.readouterr().out)["warnings"])
-    assert "pass --markov." in text and "--column behavior_prob=behaviour_prob" in text
+    assert "pass --unconfounded." in text and "=True" not in text
 
 
 def above_the_fold(path):

@@ -139,7 +139,7 @@ def test_a_policy_knows_the_episodes_that_it_was_trained_on(n, coarse, rng, tmp_
     policy = orlbook.load_policy(tmp_path)
     old.sample(frac=1, random_state=0).to_csv(tmp_path / "log.csv", float_format="%.12g")
     report = evaluate(tmp_path / "log.csv", policy, estimators=["wis"])
-    assert report.verdict == "caution" and "held out" in report.reasons[0][1]
+    assert report.verdict == "caution" and "trained_on_this_log" in codes(report)
     assert report.diagnostics["trained_on"] > 0.99
     assert seen(pd.concat([old[: n // 2], new[: n // 2]]), policy) >= 0.47
     assert [seen(noise(rng, n, coarse=coarse), policy) for _ in range(10)] == [0] * 10

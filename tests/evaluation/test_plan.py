@@ -50,7 +50,7 @@ def test_a_pilot_that_is_large_enough_is_not_scaled_down(rng):
 
 def test_the_pilots_own_doubts_are_passed_on(rng):
     plan = orlbook.plan_episodes(TASK.collect(25, rng), TASK.target, width=0.1, **OPTIONS)
-    assert any("effective sample size" in warning for warning in plan.warnings)
+    assert "small_sample" in [x.code for x in plan.pilot.findings if str(x) in plan.warnings]
 
 
 def test_a_pilot_that_shows_nothing_gives_no_plan(rng):

@@ -25,7 +25,7 @@ def test_the_dictionary_is_plain_json_with_the_promised_keys(report):
     assert plain["value"] == plain["estimates"][plain["estimator"]]["value"] == report.value
     assert plain["interval"] == list(report.interval)
     assert list(plain["estimates"]) == ["is", "wis", "pdis", "pdwis", "dm", "dr", "wdr"]
-    assert (plain["format_version"], plain["diagnostics"]["n_episodes"]) == (1, 500)
+    assert (plain["format_version"], plain["diagnostics"]["n_episodes"]) == (2, 500)
 
 
 def test_an_undefined_number_is_null(hopeless):

@@ -9,9 +9,9 @@ import pytest
 from orlbook import evaluate, tasks
 
 
-def judged(report, verdict, reason):
+def judged(report, verdict, code):
     assert report.verdict == verdict
-    assert any(reason in warning for warning in report.warnings), report.warnings
+    assert code in [reason.code for reason in report.findings], report.warnings
     assert (report.value is None) == (report.interval is None) == (verdict == "unsupported")
     assert report.to_dict()["next_step"]
 
@@ -38,7 +38,7 @@ def test_an_action_that_was_never_logged_is_unsupported(rng, first_state, logged
     frame = bandit(rng, [first_state, [0.5, 0.5, 0]])
     frame = frame if logged else frame.drop(columns="behavior_prob")
     report = evaluate(frame, [[0.4, 0.4, 0.2]] * 2, gamma=1, markov=True)
-    judged(report, "unsupported", "without support")
+    judged(report, "unsupported", "no_support")
 
 
 def test_an_action_too_rare_to_be_seen_by_either_policy_is_no_alarm(rng):
@@ -50,29 +50,29 @@ def test_an_action_too_rare_to_be_seen_by_either_policy_is_no_alarm(rng):
 def test_collapsed_weights_leave_only_a_model_that_needs_the_users_word(rng):
     task = tasks.graph(40, behavior=0.5, target=0.9, slip=0.2)
     log = task.collect(1000, rng)
-    judged(evaluate(log, task.target, gamma=task.gamma), "caution", "only if the state is Markov")
+    judged(evaluate(log, task.target, gamma=task.gamma), "caution", "assumes_markov")
     vouched = evaluate(log, task.target, gamma=task.gamma, markov=True)
     assert (vouched.verdict, vouched.estimator) == ("reliable", "dm")
     assert abs(vouched.value - task.value()) < 4 * vouched.estimates["dm"].std_error
     weighted = evaluate(log, task.target, gamma=task.gamma, estimators=["pdis", "wis"])
-    assert weighted.verdict != "reliable" and "effective sample size" in weighted.warnings[0]
+    assert weighted.verdict != "reliable" and weighted.findings[0].code == "small_sample"
 
 
 def test_a_hidden_state_discredits_the_model_even_when_vouched_for(rng):
     task = tasks.model_fail()
     log = task.collect(2000, rng)
     report = evaluate(log, task.target, gamma=task.gamma, estimators=["dm"], markov=True)
-    judged(report, "unsupported", "not Markov")
+    judged(report, "unsupported", "not_markov")
 
 
 def test_the_probability_of_treating_in_place_of_that_of_the_action_is_caught(rng):
     frame = bandit(rng, [[0.2, 0.8]]).assign(behavior_prob=0.8)
-    judged(evaluate(frame, [[0.5, 0.5]], gamma=1), "unsupported", "should average 1")
+    judged(evaluate(frame, [[0.5, 0.5]], gamma=1), "unsupported", "low_ratio")
 
 
 def test_estimated_probabilities_are_always_declared(ragged_task, rng):
     log = replace(ragged_task.collect(3000, rng), behavior_prob=None)
-    judged(evaluate(log, ragged_task.target, gamma=0.9), "caution", "were estimated")
+    judged(evaluate(log, ragged_task.target, gamma=0.9), "caution", "estimated_probs")
     report = evaluate(log, ragged_task.target, gamma=0.9, markov=True, reward_range=(-9, 9))
     assert (report.verdict, report.diagnostics["behavior_prob"]) == ("reliable", "estimated")
     assert report.lower_bound is None and "were estimated" in " ".join(report.notes)
@@ -82,7 +82,7 @@ def test_estimated_probabilities_are_always_declared(ragged_task, rng):
 def test_one_episode_that_carries_the_variance_earns_caution(rng):
     frame = bandit(rng, [[0.5, 0.5]], n=500)
     frame.loc[0, "reward"] = 1e4
-    judged(evaluate(frame, [[0.4, 0.6]], gamma=1), "caution", "most of the variance")
+    judged(evaluate(frame, [[0.4, 0.6]], gamma=1), "caution", "few_units")
 
 
 def test_a_log_without_a_single_success_is_not_proof_of_zero(rng):
@@ -92,9 +92,9 @@ def test_a_log_without_a_single_success_is_not_proof_of_zero(rng):
 
 def test_missing_steps_are_noticed(ragged_task, rng):
     frame = ragged_task.collect(1000, rng).to_frame().query("t != 1")
-    judged(evaluate(frame, ragged_task.target, gamma=0.9), "caution", "steps may be missing")
+    judged(evaluate(frame, ragged_task.target, gamma=0.9), "caution", "broken_links")
 
 
 def test_clipping_is_a_bias_that_the_verdict_admits(ragged_task, rng):
     report = evaluate(ragged_task.collect(1000, rng), ragged_task.target, gamma=0.9, clip=1.5)
-    judged(report, "caution", "Clipping")
+    judged(report, "caution", "clipping_bias")

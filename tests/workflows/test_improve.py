@@ -8,7 +8,8 @@ import pytest
 import orlbook
 from orlbook import InputError, improve, tasks
 from orlbook.cli import main
-from orlbook.workflows import improving
+from orlbook.evaluation.evaluate import Evaluator
+from orlbook.workflows.training import train
 
 
 def best(frame):
@@ -45,18 +46,18 @@ def test_noise_seldom_yields_a_policy_although_the_trees_overfit(rng):
 def test_the_held_out_half_plays_no_part_until_the_one_test(rng, monkeypatch):
     frame = table(rng, 600, 1).assign(person=np.arange(600) // 5)
     log, seen, judged = read(frame, group="person"), [], []
-    train, report = improving.train, improving.Evaluation.report
+    report = Evaluator.report
 
     def spy_train(algorithm, part, **options):
         seen.append(set(part.group.tolist()))
         return train(algorithm, part, **options)
 
-    def spy_report(evaluation, policy):
-        judged.append(set(evaluation.log.group.tolist()))
-        return report(evaluation, policy)
+    def spy_report(evaluator, *args):
+        judged.append(set(evaluator.log.group.tolist()))
+        return report(evaluator, *args)
 
-    monkeypatch.setattr(improving, "train", spy_train)
-    monkeypatch.setattr(improving.Evaluation, "report", spy_report)
+    monkeypatch.setattr("orlbook.workflows.improve.train", spy_train)
+    monkeypatch.setattr(Evaluator, "report", spy_report)
     improve(log, candidates=["constant", "tree"])
     *trials, test = judged
     assert len(test) == 60 and not test & set().union(*seen, *trials)
@@ -73,8 +74,8 @@ def test_an_open_question_says_how_much_data_would_settle_it(rng):
 
 def test_a_gain_on_estimated_probabilities_needs_the_users_word(rng):
     log = read(table(rng, 2000, 1.5).drop(columns="behavior_prob"))
-    doubted, vouched = (improve(log, candidates=["tree"], markov=x) for x in (False, True))
-    assert doubted.policy is None and "markov=True" in doubted.next_step
+    doubted, vouched = (improve(log, candidates=["tree"], unconfounded=x) for x in (False, True))
+    assert doubted.policy is None and "unconfounded=True" in doubted.next_step
     assert vouched.policy is not None and vouched.report.difference == doubted.report.difference
 
 

@@ -14,14 +14,11 @@ from orlbook.cli.options import (
     add_log_options,
     add_question_options,
     policy_option,
+    question_options,
     read_log_option,
-    sensitivity_options,
 )
 
-_PASSED_ON = (
-    *("gamma", "estimators", "horizon", "markov", "stochastic", "reward_range"),
-    *("confidence", "clip", "steps", "seed", "device", "by"),
-)
+_PASSED_ON = ("estimators", "horizon", "stochastic", "reward_range", "clip", "steps", "by")
 
 
 def add_parser(commands: Any) -> None:
@@ -61,8 +58,8 @@ def add_parser(commands: Any) -> None:
 
 
 def _evaluate(args: Namespace) -> int:
-    from orlbook.evaluation.evaluating import evaluate
-    from orlbook.evaluation.ranking import ranking, reports_on, save_page
+    from orlbook.evaluation.evaluate import evaluate
+    from orlbook.evaluation.rank import ranked, save_ranking
     from orlbook.policies.tables import read_array
 
     if args.report and args.report.suffix.lower() not in (".html", ".htm"):
@@ -72,18 +69,15 @@ def _evaluate(args: Namespace) -> int:
     log = read_log_option(args)
     if args.report:
         make_writable(args.report.parent)
-    options = {name: getattr(args, name) for name in _PASSED_ON}
-    options |= sensitivity_options(args)
+    options = {name: getattr(args, name) for name in _PASSED_ON} | question_options(args)
     options["q"] = args.q and read_array(args.q)
-    options["baseline"] = policy_option(args.baseline, args)
     policies = {path: policy_option(path, args) for path in args.policy or [None]}
     if len(policies) > 1:
-        reports = {k: x._for_the_shell() for k, x in reports_on(log, policies, **options).items()}
-        table = ranking(log, reports, seed=args.seed)
-        _write(args.report, partial(save_page, table, reports))
+        table, reports = ranked(log, policies, **options)
+        _write(args.report, partial(save_ranking, table, reports))
         _print_ranking(table, reports, as_json=args.json)
         return 0
-    report = evaluate(log, *policies.values(), **options)._for_the_shell()
+    report = evaluate(log, *policies.values(), **options)
     _write(args.report, report.save_html)
     print(json.dumps(report.to_dict(), indent=2, allow_nan=False) if args.json else report)
     return 0
@@ -97,17 +91,18 @@ def _write(page: Path | None, save: Callable[[Path], None]) -> None:
 
 
 def _print_ranking(table: Any, reports: Any, *, as_json: bool) -> None:
+    from orlbook.reporting.text import number, records
+
     if as_json:
-        rows = json.loads(table.reset_index().to_json(orient="records", double_precision=15))
         details = {name: report.to_dict() for name, report in reports.items()}
-        print(json.dumps({"ranking": rows, "reports": details}, indent=2))
+        print(json.dumps({"ranking": records(table.reset_index()), "reports": details}, indent=2))
         return
     shown = table.astype({"rank": float}).reset_index().drop(columns="diverged")
     if table.diverged.any():
         shown["training"] = ["diverged" if marked else "" for marked in table.diverged]
     for name in "value", "low", "high":
         shown[name] = [
-            reports[x]._number(y) for x, y in zip(shown.policy, shown[name], strict=True)
+            number(y, reports[x].interval) for x, y in zip(shown.policy, shown[name], strict=True)
         ]
     print(shown.to_string(index=False, na_rep="n/a", float_format="{:.4g}".format))
     other = next(iter(reports.values())).compared_with

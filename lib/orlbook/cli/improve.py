@@ -3,7 +3,6 @@
 import json
 import sys
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,9 @@ from orlbook._utils.folders import make_writable
 from orlbook.cli.options import (
     add_log_options,
     add_question_options,
-    policy_option,
+    question_options,
     read_log_option,
-    sensitivity_options,
 )
-
-_PASSED_ON = ("candidates", "gamma", "markov", "confidence", "steps", "seed", "device")
 
 
 def add_parser(commands: Any) -> None:
@@ -42,13 +38,11 @@ def _improve(args: Namespace) -> int:
         clear_policy_folder,
         holding_policy_folder,
     )
-    from orlbook.workflows.improving import improve
+    from orlbook.workflows.improve import improve
 
-    log, options = read_log_option(args), {name: getattr(args, name) for name in _PASSED_ON}
-    options |= sensitivity_options(args)
+    log, options = read_log_option(args), question_options(args)
     make_writable(args.out)
-    result = improve(log, baseline=policy_option(args.baseline, args), progress=True, **options)
-    result = replace(result, report=result.report._for_the_shell())
+    result = improve(log, candidates=args.candidates, steps=args.steps, progress=True, **options)
     text = json.dumps(result.to_dict(), indent=2, allow_nan=False)
     summary, page = (args.out / name for name in SEARCH_FILES)
     with holding_policy_folder(args.out):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from orlbook._utils.advice import for_the_shell
 from orlbook._utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -84,7 +83,7 @@ def read_log_option(args: Namespace, path: str | None = None) -> "Log":
 def show_notes(log: "Log") -> None:
     """Print what the reader skipped or assumed, to standard error."""
     for note in log.notes:
-        print(f"Note: {for_the_shell(note)}", file=sys.stderr)
+        print(f"Note: {note}", file=sys.stderr)
 
 
 def add_question_options(parser: ArgumentParser) -> None:
@@ -92,26 +91,28 @@ def add_question_options(parser: ArgumentParser) -> None:
     option = parser.add_argument
     option("--baseline", metavar="POLICY", help="compare with this, in place of the logged policy")
     option("--gamma", type=float, metavar="G", help="the discount, unless episodes have one step")
-    option("--markov", action="store_true", help="vouch that the state holds all that matters")
+    option("--unconfounded", action="store_true", help="the state holds all that chose the actions")
+    option("--markov", action="store_true", help="that, and all that matters for the future")
     option(
         "--sensitivity",
         nargs="*",
         type=float,
         metavar="ODDS",
-        help="add bounds under hidden confounding, and the odds at which a gain breaks down",
+        help="add bounds under confounding, and the odds ratio at which a gain breaks down",
     )
-    option(
-        "--persistent", action="store_true", help="let that hidden cause last through an episode"
-    )
+    option("--persistent", action="store_true", help="let the confounder outlast a step")
     option("--confidence", type=float, default=0.95, help="default: 0.95")
     option("--json", action="store_true", help="print JSON")
     option("--seed", type=int, default=0, metavar="N", help="default: 0")
     option("--device", default="cpu", help="auto, cpu or cuda; default: cpu")
 
 
-def sensitivity_options(args: Namespace) -> dict[str, Any]:
-    odds = False if args.sensitivity is None else args.sensitivity or True
-    return {"sensitivity": odds, "persistent": args.persistent}
+def question_options(args: Namespace) -> dict[str, Any]:
+    names = "gamma", "unconfounded", "markov", "persistent", "confidence", "seed", "device"
+    return {name: getattr(args, name) for name in names} | {
+        "baseline": policy_option(args.baseline, args),
+        "sensitivity": False if args.sensitivity is None else args.sensitivity or True,
+    }
 
 
 def policy_option(text: str | None, args: Namespace) -> Any:

@@ -1,4 +1,4 @@
-"""How far a hidden cause could move a value from its doubly robust estimate, episode by episode.
+"""How far a confounder could move a value from its doubly robust estimate, episode by episode.
 
 With one step, the doubly valid estimator (Dorn, Guo and Kallus, 2021) is DR less
 
@@ -126,7 +126,7 @@ def _around(rank: Tensor, size: Tensor | int) -> tuple[Tensor, Tensor]:
 
 
 class FreshShortfalls:
-    """For a hidden cause that is drawn afresh at each step.
+    """For a memoryless confounder, drawn afresh at each step.
 
     Args:
         choices: The rows.
@@ -168,9 +168,9 @@ class FreshShortfalls:
             estimate = cells.expected(delta + later).index_add_(1, used, own)
             if rows is not self._steps[0][0]:
                 taken = cells.expected(later + cells.means((1 - cells.e) * d))
-                surprise = rho * (y - sign * values.q[rows[used]] + gamma * error)
+                residual = rho * (y - sign * values.q[rows[used]] + gamma * error)
                 v = sign * values.v[rows].double()
-                error = torch.zeros_like(v).index_copy_(0, used, surprise)
+                error = torch.zeros_like(v).index_copy_(0, used, residual)
         return torch.empty_like(estimate).index_copy_(
             1, self._longest_first, estimate
         ), squares / count
@@ -214,7 +214,7 @@ def _adversary(
 
 
 class PersistentShortfalls:
-    """For a hidden cause that may last. Each episode gets one weight, within the steps' products.
+    """For a confounder that may last. Each episode gets one weight, within the steps' products.
 
         W [(prod xi+ - 1) (q - G)+ + (1 - prod xi-) (G - q)+]
 

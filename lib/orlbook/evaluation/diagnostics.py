@@ -1,16 +1,17 @@
 """The measurements on which a verdict rests."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+import pandas as pd
 import torch
 
-from orlbook.evaluation.analysis import Analysis
-from orlbook.evaluation.estimator import Estimator
+from orlbook.evaluation.estimators import Estimator, preferred
+from orlbook.evaluation.nuisance import Evidence, Nuisance
 from orlbook.fitting.networks import in_chunks
 from orlbook.ope import ModelFit, Weights
-from orlbook.ope.diagnostics import balance, variance
+from orlbook.ope.diagnostics import variance
 from orlbook.ope.diagnostics.assumptions import (
     broken_links,
     history_effect,
@@ -18,12 +19,12 @@ from orlbook.ope.diagnostics.assumptions import (
     ruled_out,
     tail_index,
 )
-from orlbook.ope.diagnostics.balance import overlap_table
+from orlbook.ope.diagnostics.balance import balance_table, hidden_pattern, overlap_table
 from orlbook.ope.diagnostics.support import holes_among_features, holes_in_counts
 from orlbook.ope.diagnostics.variance import Pairing, drift, pairing, row_shares, unseen_shares
 from orlbook.ope.values import target_table
 from orlbook.ope.weights import log_ratios
-from orlbook.policies import DiscretePolicy, Policy
+from orlbook.policies import DiscretePolicy
 
 _THIN_COUNT = 10
 MAX_Z = 4.0
@@ -31,7 +32,7 @@ MAX_Z = 4.0
 
 @dataclass
 class Diagnostics:
-    """NaN, or None, where a measurement does not apply. `docs/evaluation.md` explains each."""
+    """NaN, or None, where a measurement does not apply. `docs/audit.md` explains each."""
 
     n_episodes: int
     n_steps: int
@@ -70,126 +71,145 @@ class Diagnostics:
     disagreement: float = math.nan
 
 
-def diagnose(analysis: Analysis) -> Diagnostics:
-    """All but the last four fields, which depend on the estimator that is chosen.
-
-    It comes after the estimates, and reports on whichever fits they needed.
-    """
-    log, returns = analysis.log, analysis.log.returns(analysis.gamma)
-    found = Diagnostics(
+def diagnose_log(nuisance: Nuisance) -> Diagnostics:
+    """The audit: what a log shows about itself. It runs once, for all candidates."""
+    log = nuisance.log
+    returns = log.returns(nuisance.options.discount)
+    return Diagnostics(
         n_episodes=log.n_episodes,
         n_steps=log.n_steps,
         n_groups=None if log.group is None else len(log.group.unique()),
-        behavior_prob="estimated" if analysis.probs_estimated else "logged",
+        behavior_prob="estimated" if log.behavior_prob is None else "logged",
         broken_links=broken_links(log),
         returns_vary=bool(returns.max() - returns.min() > 1e-9 * returns.abs().max()),
+        reward_tail=variance.reward_tail(log.reward),
     )
-    found.reward_tail = variance.reward_tail(log.reward)
-    found.reward_drift = drift(log, _surprises(analysis))
-    if isinstance(analysis.policy, Policy):
-        found.trained_on = analysis.policy.share_seen(analysis.fits.log)
-    if analysis.behavior:
-        found.scarce_mass = analysis.behavior.scarce
-        found.unfamiliar_mass = analysis.behavior.unsupported
-        found.calibration_error = analysis.behavior.calibration_error
-    if analysis.model:
-        _measure_model(found, analysis, analysis.model)
-    if fqe := analysis.made("fqe"):
-        found.fqe_converged = fqe.converged
-    if simulated := analysis.made("simulated"):
-        found.unknown_mass = simulated.unknown_mass
-    _measure_support(found, analysis)
-    if analysis.raw_weights:
-        _measure_weights(found, analysis, analysis.raw_weights)
+
+
+def diagnose(audit: Diagnostics, evidence: Evidence, used: Sequence[Estimator]) -> Diagnostics:
+    """Add what depends on the target. The last four fields wait for the choice of a headline.
+
+    The costly fits, a critic and an ensemble, are measured if a `used` estimator declares them.
+    """
+    found, leading = replace(audit, trained_on=evidence.candidate.trained_on), preferred(used)[0]
+    found.reward_drift = drift(evidence.log, residuals(evidence, leading))
+    if evidence.behavior:
+        found.scarce_mass = evidence.behavior.scarce
+        found.unfamiliar_mass = evidence.behavior.unsupported
+        found.calibration_error = evidence.behavior.calibration_error
+    if evidence.model:
+        _measure_model(found, evidence, evidence.model)
+    if any(map(_rests_on_a_critic, used)) and evidence.fqe:
+        found.fqe_converged = evidence.fqe.converged
+    if any(x.rests_on == "ensemble" for x in used):
+        found.unknown_mass = evidence.simulated.unknown_mass
+    _measure_support(found, evidence)
+    if evidence.raw_weights:
+        _measure_weights(found, evidence, evidence.raw_weights, leading)
     return found
 
 
-def _measure_weights(found: Diagnostics, analysis: Analysis, weights: Weights) -> None:
-    log, step = weights.log, paid_step(weights, analysis.gamma)
+def _rests_on_a_critic(x: Estimator) -> bool:
+    return "critic" in x.needs or (x.rests_on == "model" and x.estimand != "restart")
+
+
+def _measure_weights(
+    found: Diagnostics, evidence: Evidence, weights: Weights, leading: Estimator
+) -> None:
+    log, step = weights.log, paid_step(weights, evidence.gamma)
     found.ess, found.tail_index = float(weights.ess()), tail_index(weights)
     found.ess_when_paid = float(weights.ess_by_step()[step])
     found.max_weight = float(weights.log_final.max().exp())
     paid = weights.log_w[torch.minimum(log.first + step, log.last)].exp()
     found.mean_weight, found.mean_weight_error = _mean_and_error(paid)
-    ratios = log_ratios(log, analysis.target).exp_()
+    ratios = log_ratios(log, evidence.target).exp_()
     found.mean_ratio, found.mean_ratio_error = _mean_and_error(ratios)
-    if analysis.probs_estimated:
-        _measure_estimated(found, analysis, ratios)
+    if evidence.probs_estimated:
+        _measure_estimated(found, evidence, ratios, leading)
     elif log.discrete_actions:
-        share, forced, unseen = unseen_shares(weights, ratios, analysis.gamma)
-        if not found.unseen_effect >= (effect := _effect_of(unseen, analysis)):
+        share, forced, unseen = unseen_shares(weights, ratios, evidence.gamma)
+        if not found.unseen_effect >= (effect := _effect_of(unseen, evidence)):
             found.unseen_effect = effect
         if forced and not found.unsupported_risk >= (risk := -math.expm1(-forced)):
             found.unsupported_mass, found.unsupported_risk = share, risk
 
 
-def _effect_of(decisions: float, analysis: Analysis) -> float:
+def _effect_of(decisions: float, evidence: Evidence) -> float:
     """What so many unknown decisions an episode could add, at two spreads of the return each."""
-    log, gamma = analysis.log, analysis.gamma
+    log, gamma = evidence.log, evidence.gamma
     return decisions and 2 * decisions * float(log.returns(gamma).std(correction=0))
 
 
-def _measure_estimated(found: Diagnostics, analysis: Analysis, ratios: torch.Tensor) -> None:
-    log = analysis.log
+def _measure_estimated(
+    found: Diagnostics, evidence: Evidence, ratios: torch.Tensor, leading: Estimator
+) -> None:
+    log = evidence.log
     found.logger_drift = drift(log, ratios - 1)
     if not log.discrete_states:
-        fit = analysis.fits.logging_policy(log)
-        found.hidden_pattern = balance.hidden_pattern(log, fit, ratios, _surprises(analysis))
-    if (table := analysis.balance) is not None and len(table):
+        fit = evidence.nuisance.behavior_model(log)
+        found.hidden_pattern = hidden_pattern(log, fit, ratios, residuals(evidence, leading))
+    if (table := balance_of(evidence)) is not None and len(table):
         worst = table.iloc[int((table.after.abs() * (1 + 100 * (table.z.abs() > MAX_Z))).argmax())]
         found.imbalance, found.imbalance_z = abs(float(worst.after)), abs(float(worst.z))
 
 
-def _surprises(analysis: Analysis) -> torch.Tensor:
-    """[R], the critic's residuals if one was fitted, or else each reward less its step's mean."""
-    if values := analysis.made("values"):
-        return values.residuals(analysis.gamma)
-    log = analysis.log
+def residuals(evidence: Evidence, estimator: Estimator) -> torch.Tensor:
+    """[R], those of the estimator's critic or, if it has none, each reward less its step's mean."""
+    if "critic" in estimator.needs and evidence.values:
+        return evidence.values.residuals(evidence.gamma)
+    log = evidence.log
     means = log.layout.sum_by_step(log.layout.shaped(log.reward)) / torch.bincount(log.t)
     return means.index_select(0, log.t).neg_().add_(log.reward)
 
 
-def pairing_of(estimator: Estimator, analysis: Analysis) -> Pairing | None:
-    """What the spread of this estimator would be, had its weights met other surprises."""
-    log, model = analysis.log, analysis.model
-    if estimator.rests_on == "weights" and analysis.weights:
-        shares = row_shares(analysis.weights, analysis.gamma)
-    elif estimator.rests_on == "model" and model and analysis.values:
+def pairing_of(estimator: Estimator, evidence: Evidence) -> Pairing | None:
+    """What the spread of this estimator would be, had its weights met other residuals."""
+    log, model = evidence.log, evidence.model
+    if estimator.rests_on == "weights" and evidence.weights:
+        shares = row_shares(evidence.weights, evidence.gamma)
+        return pairing(log, shares, residuals(evidence, estimator))
+    if estimator.rests_on == "model" and model and evidence.values:
         shares = (model.visits / model.counts.clamp(min=1))[log.states()[0], log.action]
-    else:
+        return pairing(log, shares, evidence.values.residuals(evidence.gamma))
+    return None
+
+
+def balance_of(evidence: Evidence) -> pd.DataFrame | None:
+    """Each column's imbalance before and after weighting, if propensities were estimated."""
+    if not (evidence.probs_estimated and evidence.raw_weights):
         return None
-    return pairing(log, shares, _surprises(analysis))
+    log, rows = evidence.raw_weights.log, evidence.nuisance.behavior_model(evidence.log).checked
+    return balance_table(log, log_ratios(log, evidence.target).exp_(), rows)
 
 
-def balance_tables(analysis: Analysis) -> dict[str, Any]:
-    """For a report: `overlap` and `balance`, where probabilities were estimated."""
-    if not (analysis.probs_estimated and analysis.log.discrete_actions):
-        return {"balance": analysis.balance}
-    fit = analysis.fits.logging_policy(analysis.log)
-    return {"balance": analysis.balance, "overlap": overlap_table(analysis.log, fit)}
+def overlap_of(evidence: Evidence) -> pd.DataFrame | None:
+    """The range of each discrete action's propensity, if those were estimated."""
+    if not (evidence.probs_estimated and evidence.log.discrete_actions):
+        return None
+    return overlap_table(evidence.log, evidence.nuisance.behavior_model(evidence.log))
 
 
 def _mean_and_error(x: torch.Tensor) -> tuple[float, float]:
     return float(x.mean()), float(x.std(correction=0)) / len(x) ** 0.5
 
 
-def _measure_model(found: Diagnostics, analysis: Analysis, model: ModelFit) -> None:
-    assert analysis.target is not None
-    log, total = analysis.log, model.visits.sum()
+def _measure_model(found: Diagnostics, evidence: Evidence, model: ModelFit) -> None:
+    assert evidence.target is not None
+    log, total = evidence.log, model.visits.sum()
     found.fqe_converged = model.converged
     found.thin_mass = float(model.visits[model.counts < _THIN_COUNT].sum() / total)
-    if analysis.probs_estimated:
+    if evidence.probs_estimated:
         found.unfamiliar_mass = float(model.visits[model.counts == 0].sum() / total)
     q = model.q[0] if model.q.ndim == 3 else model.q
-    v = (target_table(log, analysis.target) * q).sum(-1)
+    v = (target_table(log, evidence.target) * q).sum(-1)
     found.history_effect = history_effect(
-        log, v, q.shape[-1], gamma=analysis.gamma, horizon=analysis.horizon
+        log, v, q.shape[-1], gamma=evidence.gamma, horizon=evidence.horizon
     )
 
 
-def _measure_support(found: Diagnostics, analysis: Analysis) -> None:
+def _measure_support(found: Diagnostics, evidence: Evidence) -> None:
     """The target's share of decisions without support, and the chance of one in an episode."""
-    log, target, model = analysis.log, analysis.target, analysis.model
+    log, target, model = evidence.log, evidence.target, evidence.model
     if not isinstance(target, DiscretePolicy):
         return
     if model:
@@ -198,7 +218,7 @@ def _measure_support(found: Diagnostics, analysis: Analysis) -> None:
         wanted, closed = holes_in_counts(model.counts, visits), 0.0
     else:
         state = log.states()[0]
-        discounts = log.discounted(torch.ones_like(log.reward), analysis.gamma)
+        discounts = log.discounted(torch.ones_like(log.reward), evidence.gamma)
 
         def wishes(rows: torch.Tensor) -> torch.Tensor:
             return discounts[None, rows] @ target.probs(state[rows]).to(discounts)
@@ -208,8 +228,8 @@ def _measure_support(found: Diagnostics, analysis: Analysis) -> None:
         lacking = torch.bincount(log.action, minlength=len(visits)) == 0
         wanted = closed = 0.0
         if not log.discrete_states:
-            wanted, closed = holes_among_features(log, target, analysis.gamma)
+            wanted, closed = holes_among_features(log, target, evidence.gamma)
     closed += float(visits[lacking].sum())
     found.unsupported_mass = min(closed / float(visits.sum()), 1.0)
     found.unsupported_risk = -math.expm1(-closed)
-    found.unseen_effect = _effect_of(wanted, analysis)
+    found.unseen_effect = _effect_of(wanted, evidence)

@@ -1,67 +1,138 @@
-"""The built-in estimators, in one table, and the choice among them."""
+"""What an estimator is, the built-in ones in one table, and the choice among them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from orlbook import ope
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, suggest
-from orlbook.evaluation.analysis import Analysis
-from orlbook.evaluation.estimator import Estimator
+from orlbook.evaluation.candidates import Candidate, is_cut
+from orlbook.evaluation.nuisance import Evidence
+from orlbook.evaluation.options import Options
+from orlbook.ope import Estimate
 
-_Function = Callable[[Analysis], ope.Estimate | None]
-
-
-def _weighted(estimator: Callable[..., ope.Estimate]) -> _Function:
-    return lambda a: estimator(a.weights, gamma=a.gamma)
-
-
-def _hybrid(estimator: Callable[..., ope.Estimate]) -> _Function:
-    return lambda a: estimator(a.weights, a.values, gamma=a.gamma)
-
-
-def _mrdr(a: Analysis) -> ope.Estimate:
-    assert a.weights and a.target
-    values = ope.cross_fit_mrdr(a.weights, a.target, a.rng("folds"), gamma=a.gamma)
-    return ope.doubly_robust(a.weights, values, gamma=a.gamma)
+_CHOICES = {
+    "estimand": ("episode", "infinite", "either", "restart"),
+    "needs": ("policy", "weights", "critic"),
+    "rests_on": ("weights", "model", "ensemble"),
+}
+_Function = Callable[[Evidence], Estimate | None]
 
 
-def _magic(a: Analysis) -> ope.Estimate:
+@dataclass(frozen=True)
+class Estimator:
+    """A way to value a policy. Pass one among the `estimators` of `evaluate`.
+
+    One of your own is never the headline beside a built-in one of its kind, and at best earns
+    `caution`.
+
+    Attributes:
+        name: Its row in reports and figures.
+        function: From the `Evidence` to an `ope.Estimate`, or to [N] terms, one for each episode,
+            whose mean is the estimate. None if it does not apply.
+        estimand: `episode`, the return as logged; `infinite`, with no time limit; `either`, if it
+            follows `horizon`; or `restart`, from the log's own states.
+        needs: Among `policy`, `weights` and `critic`. It is not called without them.
+        rests_on: Which checks judge it: those of the `weights`, the `model` or the `ensemble`.
+        description: A few words for the report.
+        bias: The code of a `Reason` that always counts against it, if any.
+
+    Raises:
+        InputError: If a choice is unknown.
+    """
+
+    name: str
+    function: Callable[[Any], Any]
+    _: KW_ONLY
+    estimand: str = "episode"
+    needs: Collection[str] = ("weights",)
+    rests_on: str = "weights"
+    description: str = ""
+    bias: str | None = "own_estimator"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name and callable(self.function)):
+            raise InputError("an Estimator takes a name, and then a function of the evidence")
+        for name, known in _CHOICES.items():
+            given = getattr(self, name)
+            for value in [given] if isinstance(given, str) else given:
+                if value not in known:
+                    raise InputError(f"{name} cannot be {value!r}. {suggest(str(value), known)}")
+
+
+def apply(estimator: Estimator, evidence: Evidence) -> Estimate | None:
+    """None if the estimator does not apply."""
+    parts = {"policy": "target", "weights": "weights", "critic": "values"}
+    if any(getattr(evidence, x) is None for need, x in parts.items() if need in estimator.needs):
+        return None
+    if (found := estimator.function(evidence)) is None:
+        return None
+    log = evidence.log
+    terms = found.per_episode if isinstance(found, Estimate) else found
+    if np.shape(terms) != (log.n_episodes,):
+        raise InputError(
+            f"{estimator.name} must return an ope.Estimate, or one term for each of the "
+            f"{log.n_episodes:,} episodes; got the shape {list(np.shape(terms))}"
+        )
+    if isinstance(found, Estimate):
+        return found
+    terms = terms if isinstance(terms, torch.Tensor) else torch.tensor(np.asarray(terms, float))
+    return Estimate.of_mean(terms.detach().to(log.reward))
+
+
+def _weighted(estimator: Callable[..., Estimate]) -> _Function:
+    return lambda e: estimator(e.weights, gamma=e.gamma)
+
+
+def _hybrid(estimator: Callable[..., Estimate]) -> _Function:
+    return lambda e: estimator(e.weights, e.values, gamma=e.gamma)
+
+
+def _mrdr(e: Evidence) -> Estimate:
+    assert e.weights and e.target
+    values = ope.cross_fit_mrdr(e.weights, e.target, e.rng("folds"), gamma=e.gamma)
+    return ope.doubly_robust(e.weights, values, gamma=e.gamma)
+
+
+def _magic(e: Evidence) -> Estimate:
     """MAGIC leans on the critic itself, so it gets one without the bias of shrinkage."""
-    assert a.weights and a.target and a.values
-    values = a.values
-    if a.critic == "counts" and a.q is None:
-        options: dict[str, Any] = {"gamma": a.gamma, "horizon": a.horizon, "shrinkage": 0}
-        values = ope.cross_fit_model(a.log, a.target, a.rng("folds"), **options)
-    return ope.magic(a.weights, values, gamma=a.gamma)
+    assert e.weights and e.target and e.values
+    values = e.values
+    if e.critic == "counts" and e.q is None:
+        values = ope.cross_fit_model(e.log, e.target, e.rng("folds"), shrinkage=0, **e.estimand)
+    return ope.magic(e.weights, values, gamma=e.gamma)
 
 
-def _direct(a: Analysis) -> ope.Estimate | None:
-    if a.q is not None and a.values:
-        return ope.direct_method(a.values)
-    fit = a.fqe or a.model
+def _direct(e: Evidence) -> Estimate | None:
+    if e.q is not None and e.values:
+        return ope.direct_method(e.values)
+    fit = e.fqe or e.model
     return fit.estimate if fit else None
 
 
-def _forward(a: Analysis) -> ope.Estimate:
-    assert a.target
-    log = a.log_with_probs
+def _forward(e: Evidence) -> Estimate:
+    assert e.target
+    log = e.log_with_probs
     if not log.is_tabular:
         raise InputError("forward needs discrete states and actions; try forward_sampled.")
-    if a.horizon == "episode":
-        return ope.marginal_is(log, a.target, gamma=a.gamma)
-    ratios = ope.solve_forward(log, a.target, gamma=a.gamma)
-    return ope.ratio_estimate(log, ratios, gamma=a.gamma, values=a.values)
+    if e.horizon == "episode":
+        return ope.marginal_is(log, e.target, gamma=e.gamma)
+    ratios = ope.solve_forward(log, e.target, gamma=e.gamma)
+    return ope.ratio_estimate(log, ratios, gamma=e.gamma, values=e.values)
 
 
 def _learned(
     name: str, learn: Callable[..., Tensor], description: str, *needs: str, restart: bool = False
 ) -> Estimator:
-    def function(a: Analysis) -> ope.Estimate:
-        log, options = a.log_with_probs, {"steps": a.steps} if a.steps else {}
-        ratios = learn(log, a.target, a.rng(name), gamma=a.gamma, **options)
-        return ope.ratio_estimate(log, ratios, gamma=a.gamma, values=None if restart else a.values)
+    def function(e: Evidence) -> Estimate:
+        log, options = e.log_with_probs, {"steps": e.options.steps} if e.options.steps else {}
+        ratios = learn(log, e.target, e.rng(name), gamma=e.gamma, **options)
+        return ope.ratio_estimate(log, ratios, gamma=e.gamma, values=None if restart else e.values)
 
     estimand, bias = ("restart", "other_start") if restart else ("infinite", "optimization_bias")
     return _row(name, function, description, estimand, ("policy", *needs), "model", bias)
@@ -94,7 +165,7 @@ _TABLE = (
     _row("dm", _direct, "direct method", "either", _POLICY, "model"),
     _row(
         "ensemble",
-        lambda a: a.simulated.estimate,
+        lambda e: e.simulated.estimate,
         "rollouts in a fitted ensemble",
         "either",
         _POLICY,
@@ -117,17 +188,15 @@ def preferred(estimators: Sequence[Estimator]) -> list[Estimator]:
     return sorted(estimators, key=lambda x: _TABLE.index(x) if x in _TABLE else len(_TABLE))
 
 
-def choose(
-    wanted: Sequence[str | Estimator] | str | Estimator | None, a: Analysis
-) -> list[Estimator]:
+def choose(candidate: Candidate, options: Options) -> list[Estimator]:
     """The estimators of one table. All of them must have the same estimand."""
-    if wanted is None:
-        return [x for name in USUAL if not _values_too_little(x := ESTIMATORS[name], a)]
+    if (wanted := options.estimators) is None:
+        return [x for name in USUAL if not _values_too_little(x := ESTIMATORS[name], candidate)]
     chosen: dict[str, Estimator] = {}
     for estimator in map(_look_up, [wanted] if isinstance(wanted, str | Estimator) else wanted):
         if chosen.setdefault(estimator.name, estimator) != estimator:
             raise InputError(f"two estimators are called {estimator.name!r}")
-        _check(estimator, a)
+        _check(estimator, candidate, options)
     if not chosen:
         raise InputError("estimators must name at least one")
     restarting = [name for name, x in chosen.items() if x.estimand == "restart"]
@@ -151,23 +220,27 @@ def _look_up(name: Any) -> Estimator:
     return ESTIMATORS[name]
 
 
-def _values_too_little(estimator: Estimator, a: Analysis) -> bool:
-    return estimator.estimand == "episode" and a.goes_beyond
+def _values_too_little(estimator: Estimator, candidate: Candidate) -> bool:
+    return estimator.estimand == "episode" and candidate.goes_beyond
 
 
-def _check(estimator: Estimator, a: Analysis) -> None:
+def _check(estimator: Estimator, candidate: Candidate, options: Options) -> None:
     name, endless = estimator.name, estimator.estimand in ("infinite", "restart")
-    if _values_too_little(estimator, a):
+    if _values_too_little(estimator, candidate):
         raise InputError(
             f"{name} values an episode as logged, and these episodes are cut short, so it "
-            "cannot share a table with horizon='infinite'."
+            f"cannot share a table with {option('horizon', 'infinite')}."
         )
-    if endless and a.horizon == "episode" and (a.is_cut or a.gamma == 1):
+    if (
+        endless
+        and options.horizon == "episode"
+        and (is_cut(candidate.log) or options.discount == 1)
+    ):
         raise InputError(
             f"{name} estimates the discounted value over an infinite horizon. Ask for that "
-            "with horizon='infinite' (--horizon infinite) and a gamma below 1."
+            f"with {option('horizon', 'infinite')} and a gamma below 1."
         )
-    if a.target is None and ("policy" in estimator.needs or "critic" in estimator.needs):
+    if candidate.target is None and ("policy" in estimator.needs or "critic" in estimator.needs):
         raise InputError(f"{name} needs a policy: 'target_prob' alone is not enough.")
-    if "weights" in estimator.needs and a.is_point_mass:
+    if "weights" in estimator.needs and candidate.is_point_mass:
         raise InputError(f"{name} needs a density, and a deterministic policy has none.")

@@ -1,16 +1,28 @@
-"""The fits that depend on a log alone, and so are made once for any number of candidates."""
+"""The nuisance models: propensities and Q, for one log and then for each target policy."""
+
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from orlbook import ope
 from orlbook._utils.errors import InputError
-from orlbook.fitting import Classifier, Regressor
+from orlbook._utils.limits import TooLargeError
+from orlbook.evaluation.candidates import Candidate
+from orlbook.evaluation.ensemble import Simulated, simulate
+from orlbook.evaluation.options import Options
 from orlbook.logs import Log
 from orlbook.ope.behavior import LoggingPolicy
+from orlbook.ope.critics import model_fqe
 from orlbook.ope.outcomes import Outcomes
+from orlbook.policies import DiscretePolicy
 
 # Up to here, linear models and boosted trees are quicker than networks, and steadier.
 _SMALL_ROWS, _SMALL_WIDTH, _FEW_ACTIONS = 200_000, 300, 50
+# Each step of an episode costs a regression model one more fit.
+_SHORT, _SHORT_ROWS = 10, 200_000
 
 
 def is_small(log: Log) -> bool:
@@ -24,44 +36,183 @@ def is_small(log: Log) -> bool:
     return width <= _SMALL_WIDTH and len(log.action.unique()) <= _FEW_ACTIONS
 
 
-class LogFits:
-    def __init__(self, log: Log, *, seed: int, behavior_model: Classifier | None = None) -> None:
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise InputError(f"seed must be a whole number, 0 or more; got {seed!r}")
-        self.log, self.behavior_model, self._seed = log, behavior_model, seed
-        self._logging: dict[tuple[bool, bool], LoggingPolicy] = {}
-        self._outcomes: dict[tuple[bool, int], Outcomes] = {}
-        self._bootstraps: dict[float, ope.Bootstrap] = {}
+class Nuisance:
+    """The fits that depend on a log alone, and so are made once for any number of candidates.
+
+    Its methods take the log as it was aligned for some target, which may have made it discrete.
+    """
+
+    def __init__(self, log: Log, options: Options) -> None:
+        self.log, self.options = log, options
+        self._behavior: dict[tuple[bool, bool], LoggingPolicy] = {}
+        self._outcomes: dict[bool, Outcomes] = {}
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that asking for one estimator never changes another."""
-        return np.random.default_rng([self._seed, *purpose.encode()])
+        return np.random.default_rng([self.options.seed, *purpose.encode()])
 
     @property
     def can_cross_fit(self) -> bool:
         group = self.log.group
         return self.log.n_episodes > 1 and (group is None or bool((group != group[0]).any()))
 
-    def bootstrap(self, confidence: float) -> ope.Bootstrap:
-        if confidence not in self._bootstraps:
-            rng = self.rng("bootstrap")
-            self._bootstraps[confidence] = ope.Bootstrap(self.log, rng, confidence=confidence)
-        return self._bootstraps[confidence]
+    @cached_property
+    def bootstrap(self) -> ope.Bootstrap:
+        return ope.Bootstrap(self.log, self.rng("bootstrap"), confidence=self.options.confidence)
 
-    def logging_policy(self, aligned: Log) -> LoggingPolicy:
-        """`aligned` is this log, numbered for some target. A table may have made it discrete."""
+    def behavior_model(self, aligned: Log) -> LoggingPolicy:
         if not self.can_cross_fit:
             raise InputError(
-                f"{self.log.source} has one episode, or one group, so the logging policy cannot be "
-                "estimated from it."
+                f"{self.log.source} has one episode, or one group, so the behavior policy cannot "
+                "be estimated from it."
             )
-        if (form := (aligned.discrete_states, aligned.discrete_actions)) not in self._logging:
-            rng, model = self.rng("behavior"), self.behavior_model
-            self._logging[form] = LoggingPolicy(aligned, rng, model=model, choose=is_small(aligned))
-        return self._logging[form]
+        if (form := (aligned.discrete_states, aligned.discrete_actions)) not in self._behavior:
+            rng, model = self.rng("behavior"), self.options.behavior_model
+            self._behavior[form] = LoggingPolicy(
+                aligned, rng, model=model, choose=is_small(aligned)
+            )
+        return self._behavior[form]
 
-    def outcomes(self, aligned: Log, model: Regressor | None) -> Outcomes:
+    def outcomes(self, aligned: Log) -> Outcomes:
         """The model of the reward, for one-step episodes."""
-        if (key := (aligned.discrete_states, id(model))) not in self._outcomes:
-            self._outcomes[key] = Outcomes(aligned, self.rng("outcomes"), gamma=1, model=model)
-        return self._outcomes[key]
+        if (form := aligned.discrete_states) not in self._outcomes:
+            rng, model = self.rng("outcomes"), self.options.value_model
+            self._outcomes[form] = Outcomes(aligned, rng, gamma=1, model=model)
+        return self._outcomes[form]
+
+
+class Evidence:
+    """What `evaluate` hands to an estimator's function.
+
+    Args:
+        nuisance: The fits that all candidates share.
+        candidate: The policy, aligned with the log.
+        q: A user's fixed critic, if there is one.
+
+    Attributes:
+        log: Numbered like `target`, as `policies.align` leaves it.
+        target: The policy, within the log's masks. None if only `target_prob` is known.
+        gamma: The discount.
+        horizon: `episode` or `infinite`.
+        weights: Importance weights, from estimated propensities if none were logged. None for a
+            deterministic policy over continuous actions.
+    """
+
+    def __init__(self, nuisance: Nuisance, candidate: Candidate, q: Any = None) -> None:
+        self.nuisance, self.candidate, self.options = nuisance, candidate, nuisance.options
+        self.log, self.target = log, target = candidate.log, candidate.target
+        self.gamma, self.horizon = self.options.discount, self.options.horizon
+        self.estimand: dict[str, Any] = {"gamma": self.gamma, "horizon": self.horizon}
+        self.q = None if q is None else _aligned_q(q, log)
+        self.probs_estimated, self.notes = (
+            log.behavior_prob is None,
+            _notes(candidate, self.options),
+        )
+
+        # Logged densities cannot show whether a point mass has support, so it too needs a model.
+        self.behavior: ope.BehaviorFit | None = None
+        if target is not None and (self.probs_estimated or candidate.is_point_mass):
+            self.behavior = nuisance.behavior_model(log).against(log, target, self.rng("support"))
+        self.log_with_probs = self.behavior.log if self.probs_estimated and self.behavior else log
+        raw = (
+            None if candidate.is_point_mass else ope.importance_weights(self.log_with_probs, target)
+        )
+        self.raw_weights, cap = raw, self.options.clip
+        self.weights = raw.clip(cap) if raw and cap else raw
+
+        self.model: ope.ModelFit | None = None
+        if target is not None and log.is_tabular:
+            try:
+                self.model = ope.fit_model(log, target, **self.estimand)
+            except TooLargeError as error:
+                self.notes.append(f"No model was fitted. {error}")
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """Randomness that follows the `seed` of `evaluate`.
+
+        Args:
+            purpose: Any name. Each has a stream of its own.
+
+        Returns:
+            A fresh generator.
+        """
+        return self.nuisance.rng(purpose)
+
+    @cached_property
+    def values(self) -> ope.Values | None:
+        """A cross-fitted critic's values on each row. It is fitted when first asked for."""
+        if self.target is not None and self.q is not None:
+            return ope.table_values(self.log, self.target, self.q, horizon=self.horizon)
+        if self.target is not None and self.critic == "counts":
+            return ope.cross_fit_model(self.log, self.target, self.rng("folds"), **self.estimand)
+        return self.fqe.values if self.fqe else None
+
+    @cached_property
+    def critic(self) -> str:
+        # What Q is fitted by.
+        log, options = self.log, self.options
+        short = log.max_length <= _SHORT and log.n_steps * log.max_length <= _SHORT_ROWS
+        suits = short and options.steps is None and not self.candidate.goes_beyond and is_small(log)
+        if options.value_model is not None or suits:
+            return "regression"
+        return "counts" if self.model else "network"
+
+    @cached_property
+    def fqe(self) -> ope.FQEResult | None:
+        log, target, rng = self.log, self.target, self.rng("fqe")
+        if target is None or not self.nuisance.can_cross_fit:
+            return None
+        if self.critic == "regression":
+            if self.is_one_step and isinstance(target, DiscretePolicy):
+                return self.nuisance.outcomes(log).against(log, target)
+            return model_fqe(log, target, self.options.value_model, rng, **self.estimand)
+        if log.is_tabular:
+            return None
+        return ope.neural_fqe(log, target, rng, steps=self.options.steps, **self.estimand)
+
+    @cached_property
+    def simulated(self) -> Simulated:
+        assert self.target is not None
+        rng, steps = self.rng("ensemble"), self.options.steps
+        return simulate(self.log, self.target, rng, steps=steps, **self.estimand)
+
+    @property
+    def is_one_step(self) -> bool:
+        return self.log.max_length == 1 and not self.candidate.goes_beyond
+
+
+def _notes(candidate: Candidate, options: Options) -> list[str]:
+    notes = list(candidate.log.notes)
+    if candidate.diverged:
+        notes.insert(
+            0,
+            f"The training of {candidate.name} diverged: {candidate.diverged}. Expect it to act "
+            "badly away from the log. Train it again, nearer the log.",
+        )
+    if options.behavior_model is not None and candidate.log.behavior_prob is not None:
+        notes.append("behavior_model was not used: the log has its own propensities.")
+    return notes
+
+
+def _aligned_q(q: Any, log: Log) -> Tensor:
+    """The user's table, indexed by the log's own numbers, in the numbering of `align`."""
+    states, actions = log.state_labels, log.action_labels
+    numbered = all(x is None or x.dtype.kind in "iu" for x in (states, actions))
+    if not (log.is_tabular and numbered) or states is None:
+        raise InputError("q needs a log whose states and actions are whole numbers")
+    table = q.detach() if isinstance(q, Tensor) else torch.tensor(np.asarray(q, float))
+    decided = states[log.states()[0].unique().cpu().numpy()]
+    needed = int(decided.max()) + 1, 0 if actions is None else int(actions.max()) + 1
+    if (
+        table.ndim not in (2, 3)
+        or decided.min() < 0
+        or min(np.subtract(table.shape[-2:], needed)) < 0
+    ):
+        raise InputError(
+            f"q must be [S, A] or [H, S, A], and cover every logged state and action; "
+            f"got {list(table.shape)}"
+        )
+    # A state that is only ever arrived at may lie outside the table; it is worth zero.
+    rows = np.where((states >= 0) & (states < table.shape[-2]), states, -1)
+    table = torch.nn.functional.pad(table, (0, 0, 0, 1))[..., rows, :]
+    return (table if actions is None else table[..., actions]).to(log.reward)

@@ -1,9 +1,12 @@
 """Why an estimate is less than reliable: a code and its numbers, and the words made from them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from string import Formatter
 from typing import Any
+
+from orlbook._utils.advice import option, worded
+from orlbook.reporting.text import percent
 
 _CLOSER = "Evaluate a policy closer to the logged one, or log more episodes."
 _EXPLORE = "Keep the policy to actions that the log has tried, or log those actions."
@@ -15,7 +18,8 @@ _RATIO = (
     "Either the logged probabilities are wrong"
 )
 
-# For each code, the problem and the next step. `{x:share}` is a percentage.
+# For each code, the problem and the next step. `{x:share}` is a percentage, and a name of
+# `_options` is that option as the reader would type it.
 _WORDS = {
     "no_support": (
         "The policy takes actions without support: {share:share} of its decisions go to actions "
@@ -41,12 +45,13 @@ _WORDS = {
         "The policy was trained on about {share:share} of these episodes. It has learned their "
         "luck, so the value is too high.",
         "For an honest figure, evaluate it on episodes that were held out from training. "
-        "orlbook.improve makes that split for you.",
+        "{improve} makes that split for you.",
     ),
     "confounded_by_time": (
         "Both the choice of actions and the rewards change from the first episodes to the last, so "
         "the estimated probabilities leave out a cause of both.",
-        "Add the date, or whatever the rows are sorted by, to the state.",
+        "If the rows are in order of time, add the date to the state. If they were sorted by "
+        "anything recorded after the decision, such as the reward, restore their logged order.",
     ),
     "imbalance": (
         "After weighting, the rows that follow the policy still differ from the others, by "
@@ -61,7 +66,7 @@ _WORDS = {
     "lucky_draw": (
         "The episodes that count most happened to hold no large surprise, although others did. Had "
         "they met one as often, the interval would be about {factor:.2g} times as wide.",
-        "Log more episodes that follow the policy. The lower bound from reward_range= holds "
+        "Log more episodes that follow the policy. The lower bound from {reward_range} holds "
         "regardless.",
     ),
     "heavy_tail": (
@@ -88,32 +93,43 @@ _WORDS = {
         "If other outcomes are possible, log more episodes.",
     ),
     "estimated_probs": (
-        "The logging probabilities were estimated from the states. That is sound only if the "
-        "state holds everything that the logging policy looked at, which no log can confirm.",
-        "Log the probabilities or, if you know the state to be complete, pass markov=True.",
+        "The propensities were estimated from the states. That is right only if there is no "
+        "unobserved confounder: the state must hold everything that the behavior policy looked "
+        "at, which no log can confirm.",
+        "Log the propensities or, if you know that it does, pass {unconfounded}.",
+    ),
+    "assumes_unconfounded": (
+        "The value rests on the mean reward in each state, which is right only if there is no "
+        "unobserved confounder.",
+        "If the state holds everything that the behavior policy looked at, pass {unconfounded}.",
+    ),
+    "maybe_in_sample": (
+        "The policy is a fitted model, and keeps no record of its training rows. If it saw these "
+        "rewards, it has learned their luck, and the value is too high.",
+        "Evaluate it on rows that were held out from training, and say so with {out_of_sample}.",
     ),
     "zero_weights": (
         "No logged episode follows the policy to its end: every importance weight is zero.",
-        "Use shorter episodes or a softer policy; or, if the state is Markov, pass markov=True.",
+        "Use shorter episodes or a softer policy; or, if the state is Markov, pass {markov}.",
     ),
     "no_followers": (
         "No logged episode follows the policy to its end, and the bounds rest on those that do.",
         "Use shorter episodes or a softer policy.",
     ),
     "assumes_fresh": (
-        "The hidden cause is taken to be a passing one, drawn afresh at each step. One that lasts "
+        "The confounder is taken to be memoryless, drawn afresh at each step. One that lasts "
         "through an episode can break these bounds, and no log can rule it out.",
-        "To allow for that, pass persistent=True.",
+        "To allow for that, pass {persistent}.",
     ),
     "lasting_cause": (
         "Given the state and the action, outcomes still depend on the past (z = {z:.1f}), so "
         "something hidden lasts from step to step, or the step's number matters.",
-        "To allow for either, pass persistent=True.",
+        "To allow for either, pass {persistent}.",
     ),
     "beyond_the_tail": (
-        "Above odds of about {odds:,.0f}, the bounds and the breakdown turn on outcomes that are "
-        "too rare for this log to show, so they may be too kind.",
-        "Rely on no larger odds, or log more episodes that follow the policy.",
+        "Above an odds ratio of about {odds:,.0f}, the bounds and the breakdown turn on outcomes "
+        "that are too rare for this log to show, so they may be too kind.",
+        "Rely on no larger one, or log more episodes that follow the policy.",
     ),
     "small_sample": (
         "The effective sample size is {ess:.1f} of {n_episodes:,} episodes, and an interval needs "
@@ -131,7 +147,7 @@ _WORDS = {
     ),
     "not_converged": (
         "Fitted Q evaluation did not converge.",
-        "Lower gamma or, for networks, raise steps=.",
+        "Lower gamma or, for networks, raise {steps}.",
     ),
     "not_markov": (
         "The state is not Markov: given the state and the action, outcomes still depend on the "
@@ -153,7 +169,8 @@ _WORDS = {
     ),
     "assumes_markov": (
         "The value rests on a fitted model, which is right only if the state is Markov.",
-        "If the state holds all that matters for the future, pass markov=True.",
+        "If the state holds all that matters for the future, and all that the behavior policy "
+        "looked at, pass {markov}.",
     ),
     "leaves_the_log": (
         "In the model, {share:share} of the policy's steps leave what the log has shown: the "
@@ -164,7 +181,7 @@ _WORDS = {
     "no_interval": ("No interval could be formed for this estimate.", "Log more {units}."),
     "few_units": (
         "One or two {units} make up most of the variance, so the interval may be too narrow.",
-        "Log more {units}. The lower bound from reward_range= holds regardless.",
+        "Log more {units}. The lower bound from {reward_range} holds regardless.",
     ),
     "disagreement": (
         "Estimators that should agree are {z:.1f} standard errors apart.",
@@ -208,6 +225,9 @@ class Reason:
     fatal: bool = False
     of_baseline: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.problem} {self.next_step}"
+
     @property
     def problem(self) -> str:
         """What is wrong, as a sentence."""
@@ -217,7 +237,7 @@ class Reason:
     @property
     def next_step(self) -> str:
         """What to do about it."""
-        return _Words().format(_WORDS[self.code][1], **self.numbers)
+        return _Words().format(_WORDS[self.code][1], **_options() | dict(self.numbers))
 
 
 class _Words(Formatter):
@@ -225,5 +245,16 @@ class _Words(Formatter):
         return percent(value) if format_spec == "share" else format(value, format_spec)
 
 
-def percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.095 else f"{100 * share:.2g}%"
+def _options() -> dict[str, str]:
+    flags = ("markov", "unconfounded", "out_of_sample", "persistent")
+    return {
+        **{name: option(name, True) for name in flags},
+        **{name: option(name) for name in ("reward_range", "steps")},
+        "improve": worded(python="orlbook.improve", shell="`orlbook improve`"),
+    }
+
+
+def verdict_of(reasons: Sequence[Reason]) -> str:
+    if any(reason.fatal for reason in reasons):
+        return "unsupported"
+    return "caution" if reasons else "reliable"

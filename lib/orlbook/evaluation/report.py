@@ -2,32 +2,42 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from orlbook._utils.advice import for_the_shell
-from orlbook._utils.files import write_text
-from orlbook.evaluation import figures, html
-from orlbook.evaluation.reasons import Reason
-from orlbook.evaluation.sensitivity_result import Sensitivity
-from orlbook.evaluation.text import Value, bullet, columns, number, plain, records, span, table_rows
+from orlbook._utils.advice import option
+from orlbook.confounding.result import Sensitivity, bounds_parts
+from orlbook.evaluation.reasons import Reason, verdict_of
+from orlbook.evaluation.verdict import MIN_ESS
 from orlbook.ope import Estimate
+from orlbook.reporting import figures
+from orlbook.reporting.pages import render, save_page
+from orlbook.reporting.text import (
+    Value,
+    columns,
+    level,
+    number,
+    plain,
+    records,
+    section,
+    span,
+    table_rows,
+)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _SHOWN_DIAGNOSTICS = {
     "ess": "effective sample size",
     "mean_weight": "mean weight (should be 1)",
     "max_weight": "largest weight",
-    "tail_index": "tail index (heavy above 0.5)",
+    "tail_index": "Pareto shape of the weights (heavy above 0.5)",
     "variance_count": "units behind the variance",
     "understatement": "expected spread, over that drawn",
-    "reward_tail": "reward tail (heavy above 0.6)",
+    "reward_tail": "Pareto shape of the rewards (heavy above 0.6)",
     "unsupported_mass": "share without support",
     "unfamiliar_mass": "share with weak support",
     "unknown_mass": "share unknown to the ensemble",
@@ -41,10 +51,11 @@ _TRUST = {
     "caution": "There is an estimate, and a reason why it may be off by more than its interval.",
     "unsupported": "Any number would mislead, so none is given.",
 }
-_OFFER = (
-    "To see how strong a hidden cause would have to be to change the answer, pass sensitivity=True."
-)
 _TABLES = ("subgroups", "overlap", "balance")
+# The columns of a report as one row of a table, with their types.
+ROW = {"verdict": str} | dict.fromkeys(
+    ("value", "low", "high", "difference", "difference_low", "difference_high"), float
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -52,23 +63,24 @@ class Report:
     """What `evaluate` returns. Print it, show it in Jupyter, or call `to_dict` or `save_html`.
 
     Attributes:
-        verdict: `reliable`, `caution` or `unsupported`. The last has no headline value.
-        estimator: The one behind `value` and `interval`.
+        estimator: The one behind `value` and `interval`. None if the verdict is `unsupported`.
+        headline: Its estimate, with each episode's term, for paired comparisons.
         estimates: Every estimator's `value`, `interval` and `std_error`. The verdict speaks only
             for the headline.
-        behavior: The logged policy's own value.
+        descriptions: A few words on each of those estimators.
+        behavior: The behavior policy's own value.
         baseline: That of the baseline, if one was given.
         difference: The headline minus `baseline`, or else `behavior`, paired episode by episode.
         subgroups: With `by`, a row for each subgroup: its verdict, value and difference.
-        overlap: If probabilities were estimated, their range for each action.
+        overlap: If propensities were estimated, their range for each action.
         balance: If they were estimated, each column's imbalance before and after weighting.
-        sensitivity: If it was asked for, the bounds under hidden confounding.
+        sensitivity: If it was asked for, the bounds under unobserved confounding.
         policy: What was judged, in words.
         compared_with: What `difference` is from, in words.
         lower_bound: Given a reward range, a bound that holds with probability `confidence`.
         diagnostics: The measurements behind the verdict, by name.
+        ess_by_step: The effective sample size at each step.
         findings: Each problem behind the verdict, the gravest first, as a code with numbers.
-        reasons: The same in words: the problem, and what to do about it.
         notes: Anything else that a reader should know.
         source: Where the log came from.
         gamma: The discount.
@@ -79,34 +91,35 @@ class Report:
             estimate, and does not depend on that.
     """
 
-    verdict: str
     estimator: str | None
+    headline: Estimate | None = field(compare=False)
     estimates: Mapping[str, Value]
+    descriptions: Mapping[str, str]
     behavior: Value
+    baseline: Value | None
     difference: Value
+    subgroups: pd.DataFrame | None = field(compare=False)
+    overlap: pd.DataFrame | None = field(compare=False)
+    balance: pd.DataFrame | None = field(compare=False)
+    sensitivity: Sensitivity | None = field(compare=False)
+    policy: str
+    compared_with: str
     lower_bound: float | None
     diagnostics: Mapping[str, Any]
-    reasons: Sequence[tuple[str, str]]
+    ess_by_step: Sequence[float]
+    findings: Sequence[Reason]
     notes: Sequence[str]
     source: str
     gamma: float
     horizon: str
     confidence: float
     deployment: str
-    _headline: Estimate | None = field(compare=False)
-    findings: Sequence[Reason] = ()
-    diverged: bool = False
-    baseline: Value | None = None
-    policy: str = "the policy"
-    compared_with: str = "the logged policy"
-    subgroups: pd.DataFrame | None = field(default=None, compare=False)
-    overlap: pd.DataFrame | None = field(default=None, compare=False)
-    balance: pd.DataFrame | None = field(default=None, compare=False)
-    sensitivity: Sensitivity | None = field(default=None, compare=False)
-    _open_to_sensitivity: bool = False
-    _words: Callable[[str], str] = field(default=str, compare=False)
-    _ess_by_step: Sequence[float]
-    _descriptions: Mapping[str, str] = field(default_factory=dict)
+    diverged: bool
+
+    @property
+    def verdict(self) -> str:
+        """`reliable`, `caution` or `unsupported`. The last has no headline value."""
+        return verdict_of(self.findings)
 
     @property
     def value(self) -> float | None:
@@ -140,9 +153,14 @@ class Report:
         )
 
     @property
+    def reasons(self) -> list[tuple[str, str]]:
+        """The `findings` in words: each problem, and what to do about it."""
+        return [(reason.problem, reason.next_step) for reason in self.findings]
+
+    @property
     def warnings(self) -> list[str]:
         """The reasons and the notes, as sentences."""
-        return [*(" ".join(reason) for reason in self.reasons), *self.notes]
+        return [*map(str, self.findings), *self.notes]
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data.
@@ -162,7 +180,7 @@ class Report:
             shown[name] = None if table is None else records(table.reset_index(names="name"))
         shown["findings"] = [plain(vars(reason)) for reason in self.findings]
         shown["sensitivity"] = self.sensitivity and self.sensitivity.to_dict()
-        next_step = " ".join([*(step for _, step in self.reasons[:1]), *self._offer()]) or None
+        next_step = " ".join([*(step for _, step in self.reasons[:1]), *offer(self)]) or None
         return {"format_version": FORMAT_VERSION, **shown, "next_step": next_step}
 
     def to_frame(self) -> pd.DataFrame:
@@ -184,61 +202,26 @@ class Report:
         Args:
             path: The file. Its folder is made if need be.
         """
-        title, parts = f"Evaluation of {self.policy}", self._shown() | self._pictured()
-        write_text(Path(path), html.render("page.html", title=title, body="report.html", **parts))
+        parts = report_parts(self, figures_too=True)
+        save_page(path, f"Evaluation of {self.policy}", "report.html", **parts)
 
     def _repr_html_(self) -> str:
-        return html.render("report.html", **self._shown())
-
-    def _shown(self) -> dict[str, Any]:
-        parts = {
-            "summary": self._summary(plainly=True),
-            "estimand": self._estimand(),
-            "rows": self._rows(),
-        }
-        tones = {1: "better", -1: "worse"} if self.verdict == "reliable" else {}
-        words = {
-            "finding": self.finding,
-            "trust": _TRUST[self.verdict],
-            "next_step": self._advice(),
-        }
-        looks = {"level": self._level, "tone": tones.get(self.difference.sign, "")}
-        tables: dict[str, Any] = {name: self._table(name) for name in _TABLES}
-        tables["bounds"] = self.sensitivity and self.sensitivity._shown()
-        return {"report": self, "checks": self._checks(), **parts, **words, **looks, **tables}
-
-    def _pictured(self) -> dict[str, Any]:
-        """The parts of a page that take time."""
-        bounds = self.sensitivity
-        return {
-            "figures": self._figures(),
-            "bounds": bounds and bounds._shown() | bounds._pictured(),
-        }
+        return render("report.html", **report_parts(self))
 
     def _figures(self) -> dict[str, tuple[str, str]]:
         """An unsupported policy gets no picture of its estimates."""
         drawn = {}
-        if len(self._ess_by_step) > 1:
-            drawn["sizes"] = figures.effective_sizes(self._ess_by_step)
+        if len(self.ess_by_step) > 1:
+            drawn["sizes"] = figures.effective_sizes(self.ess_by_step, MIN_ESS)
         if self.estimator:
-            drawn["estimates"] = figures.estimates(
-                {**self.estimates, "behavior": self.behavior}, self._level
-            )
+            rows = {**self.estimates, "behavior": self.behavior}
+            drawn["estimates"] = figures.estimates(rows, self.confidence)
         if self.estimator and self.difference.interval:
             gaps = {"all episodes": self.difference}
             if self.subgroups is not None:
                 gaps |= figures.differences_in(self.subgroups, f"{self.subgroups.index.name}: ")
-            drawn["comparison"] = figures.differences(gaps, self.compared_with, self._level)
+            drawn["comparison"] = figures.differences(gaps, self.compared_with, self.confidence)
         return drawn
-
-    def _offer(self) -> list[str]:
-        """Estimated probabilities rest on the state's being complete, whatever the verdict."""
-        if self.sensitivity or not (self._open_to_sensitivity and self.estimator):
-            return []
-        return [self._words(_OFFER)]
-
-    def _advice(self) -> str:
-        return " ".join([self._remedy(), *self._offer()])
 
     def _remedy(self) -> str:
         if self.reasons:
@@ -257,68 +240,27 @@ class Report:
             return []
         if name == "balance":
             table = table.iloc[(-table.before.abs()).to_numpy().argsort(kind="stable")[:20]]
-        rows = table_rows(table.drop(columns="reason", errors="ignore"), self._level)
+        rows = table_rows(table.drop(columns="reason", errors="ignore"), self.confidence)
         return [
             [str(x), *row] for x, row in zip([table.index.name, *table.index], rows, strict=True)
         ]
 
-    @property
-    def _is_the_baseline(self) -> bool:
-        return self.difference.value == self.difference.std_error == 0
-
-    def _row(self) -> dict[str, Any]:
-        """This report as one row of a table."""
-        ends = (*(self.interval or (None, None)), *(self.difference.interval or (None, None)))
-        own = dict(zip(("value", "low", "high"), (self.value, *ends[:2]), strict=True))
-        gap = {
-            "difference": self.difference.value,
-            "difference_low": ends[2],
-            "difference_high": ends[3],
-        }
-        return {"verdict": self.verdict, **own, **gap}
-
-    def _for_the_shell(self) -> "Report":
-        """With the command's flags in its advice, in place of Python's keywords."""
-        reasons = [(problem, for_the_shell(step)) for problem, step in self.reasons]
-        notes, bounds = list(map(for_the_shell, self.notes)), self.sensitivity
-        bounds = bounds and replace(bounds, warnings=list(map(for_the_shell, bounds.warnings)))
-        return replace(self, reasons=reasons, notes=notes, sensitivity=bounds, _words=for_the_shell)
-
-    def _about(self, policy: str) -> "Report":
-        """With another name for the policy."""
-        bounds = self.sensitivity and replace(self.sensitivity, policy=policy)
-        return replace(self, policy=policy, sensitivity=bounds)
-
-    def _about_hidden_causes(self) -> list[str]:
-        """Lines of text."""
-        body = repr(self.sensitivity) if self.sensitivity else "".join(map(bullet, self._offer()))
-        title = "Hidden confounding" if self.sensitivity else "Next step"
-        return [title, textwrap.indent(body, "  " * bool(self.sensitivity)), ""] if body else []
-
-    def _number(self, value: float) -> str:
-        return number(value, self.interval)
-
     def _described(self, row: Value) -> str:
-        return f"{number(row.value, row.interval)} ({self._level} interval {span(row.interval)})"
+        interval = f"{level(self.confidence)} interval {span(row.interval)}"
+        return f"{number(row.value, row.interval)} ({interval})"
 
     def __repr__(self) -> str:
-        lines = [f"Verdict: {self.verdict.upper()}", *columns(self._summary(), ""), ""]
+        lines = [f"Verdict: {self.verdict.upper()}", *columns(self._summary()), ""]
         lines += [*textwrap.wrap(self.finding, 88), "", *textwrap.wrap(self._estimand(), 88), ""]
-        lines += [*columns(rows, ""), ""] if (rows := self._table("subgroups")) else []
-        for title, sentences in ("Why", map(" ".join, self.reasons)), ("Notes", self.notes):
-            if wrapped := [bullet(sentence) for sentence in sentences]:
-                lines += [title, *wrapped, ""]
-        lines += self._about_hidden_causes()
-        header = ("", "", "value", f"{self._level} interval")
+        lines += [*columns(rows), ""] if (rows := self._table("subgroups")) else []
+        lines += [*section("Why", map(str, self.findings)), *section("Notes", self.notes)]
+        lines += [*sensitivity_section(self), *section("Next step", offer(self))]
+        header = ("", "", "value", f"{level(self.confidence)} interval")
         if not self.estimator:
             lines.append("None of these values can be trusted, however narrow its interval.")
         marked = [(f"{'*' if n == self.estimator else ' '} {n}", *row) for n, *row in self._rows()]
-        lines += [*columns([header, *marked], ""), "", *columns(self._checks(), "  ")]
+        lines += [*columns([header, *marked]), "", *columns(self._checks(), "  ")]
         return "\n".join(lines)
-
-    @property
-    def _level(self) -> str:
-        return f"{100 * self.confidence:g}%"
 
     def _estimand(self) -> str:
         reach = (
@@ -350,19 +292,15 @@ class Report:
             if row and row.value is not None:
                 lines.append((title, described(row)))
         if self.lower_bound is not None:
-            lines.append(("Lower bound", f"{number(self.lower_bound)}  ({self._level}, one-sided)"))
+            sure = f"({level(self.confidence)}, one-sided)"
+            lines.append(("Lower bound", f"{number(self.lower_bound)}  {sure}"))
         if self.diverged:
             lines.append(("Training", "diverged: see the notes"))
         return lines
 
     def _rows(self) -> list[tuple[str, str, str, str]]:
         return [
-            (
-                name,
-                self._descriptions.get(name, ""),
-                number(row.value, row.interval),
-                span(row.interval),
-            )
+            (name, self.descriptions[name], number(row.value, row.interval), span(row.interval))
             for name, row in self.estimates.items()
         ]
 
@@ -371,3 +309,48 @@ class Report:
             (title, plain(self.diagnostics.get(name))) for name, title in _SHOWN_DIAGNOSTICS.items()
         )
         return [(title, number(value)) for title, value in shown if value is not None]
+
+
+def row_of(report: Report) -> dict[str, Any]:
+    """A report as one `ROW` of a table."""
+    gap, undefined = report.difference, (None, None)
+    cells = report.value, *(report.interval or undefined), gap.value, *(gap.interval or undefined)
+    return dict(zip(ROW, (report.verdict, *cells), strict=True))
+
+
+def offer(report: Report) -> list[str]:
+    """Estimated propensities rest on unconfoundedness, whatever the verdict."""
+    can_bound = report.overlap is not None and report.behavior.value is not None
+    if report.sensitivity or not (can_bound and report.estimator):
+        return []
+    return [
+        "To see how strong an unobserved confounder would have to be to change the answer, pass "
+        f"{option('sensitivity', True)}."
+    ]
+
+
+def sensitivity_section(report: Report) -> list[str]:
+    """Lines of text."""
+    if not report.sensitivity:
+        return []
+    return ["Unobserved confounding", textwrap.indent(repr(report.sensitivity), "  "), ""]
+
+
+def report_parts(report: Report, *, figures_too: bool = False) -> dict[str, Any]:
+    """What `report.html` shows. The figures take time."""
+    tones = {1: "better", -1: "worse"} if report.verdict == "reliable" else {}
+    return {
+        "report": report,
+        "finding": report.finding,
+        "tone": tones.get(report.difference.sign, ""),
+        "summary": report._summary(plainly=True),
+        "trust": _TRUST[report.verdict],
+        "next_step": " ".join([report._remedy(), *offer(report)]),
+        "estimand": report._estimand(),
+        "level": level(report.confidence),
+        "rows": report._rows(),
+        "checks": report._checks(),
+        "bounds": report.sensitivity and bounds_parts(report.sensitivity, figures_too=figures_too),
+        "figures": report._figures() if figures_too else {},
+        **{name: report._table(name) for name in _TABLES},
+    }

@@ -9,14 +9,13 @@ import numpy as np
 import torch
 
 from orlbook._utils.errors import whole_number
-from orlbook.evaluation.reasons import percent
-from orlbook.evaluation.text import bullet, columns, number, plain
 from orlbook.fitting import resolve_device
 from orlbook.linear import from_log
 from orlbook.linear.stability import Growth, error_growth
 from orlbook.logs import read_log, transitions
 from orlbook.logs.io.read import LogLike
 from orlbook.policies import Policy
+from orlbook.reporting.text import bullet, columns, number, percent, plain
 
 # Noise that grows tenfold takes a hundred times the data to make up for.
 MAX_AMPLIFICATION = 10.0
@@ -107,6 +106,16 @@ def check_stability(
 
     Raises:
         InputError: If the log, the policy and the features do not fit each other.
+
+    Example:
+        >>> import numpy as np
+        >>> import orlbook
+        >>> from orlbook import tasks
+        >>> task = tasks.graph(3)
+        >>> log = task.collect(200, np.random.default_rng(0))
+        >>> one_hot = np.eye(task.target.numel()).reshape(*task.target.shape, -1)
+        >>> orlbook.check_stability(log, task.target, one_hot, gamma=0.9).verdict
+        'stable'
     """
     log = read_log(log).to(resolve_device(device))
     if isinstance(policy, Policy) and policy.deploys_mode and not stochastic:

@@ -1,9 +1,21 @@
-"""From diagnostics to a verdict. `benchmarks/interval_coverage.py` measures these thresholds."""
+"""From diagnostics to a verdict: which estimate is the headline, and what counts against it.
 
-from collections.abc import Iterator, Sequence
+`benchmarks/interval_coverage.py` measures these thresholds.
+"""
 
-from orlbook.evaluation.diagnostics import MAX_Z, Diagnostics
-from orlbook.evaluation.reasons import Reason
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from orlbook import ope
+from orlbook.evaluation.diagnostics import MAX_Z, Diagnostics, pairing_of
+from orlbook.evaluation.estimators import ESTIMATORS, WITNESSES, Estimator, preferred
+from orlbook.evaluation.nuisance import Evidence
+from orlbook.evaluation.options import Options
+from orlbook.evaluation.reasons import Reason, verdict_of
+from orlbook.ope.diagnostics.assumptions import variance_count
+from orlbook.ope.horizon import transitions_for
+from orlbook.reporting.text import Value
 
 MIN_ESS, HOPELESS_ESS = 30, 5
 # So many episodes show what surprises are possible, and half the effective size will then do.
@@ -12,15 +24,115 @@ MIN_VARIANCE_COUNT, MIN_DIFFERENCE_COUNT = 1.25, 2
 MAX_THIN_MASS, HOPELESS_THIN_MASS = 0.02, 0.25
 MAX_UNDERSTATEMENT, ENOUGH_EXPECTED = 2.0, 8
 MAX_TAIL, ENOUGH_FOR_A_TAIL = 0.6, 30
+_SEVERITY = ("reliable", "caution", "unsupported")
 
 
-def verdict_of(reasons: Sequence[Reason]) -> str:
-    if any(reason.fatal for reason in reasons):
-        return "unsupported"
-    return "caution" if reasons else "reliable"
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """One policy's estimates in a `table`, the one that leads, and what counts against that."""
+
+    evidence: Evidence
+    table: Mapping[str, Value]
+    estimator: Estimator
+    estimate: ope.Estimate
+    diagnostics: Diagnostics
+    reasons: list[Reason]
+
+    @property
+    def verdict(self) -> str:
+        return verdict_of(self.reasons)
+
+    @property
+    def headline(self) -> ope.Estimate | None:
+        return None if self.verdict == "unsupported" else self.estimate
 
 
-def about_the_log(d: Diagnostics, *, markov: bool) -> Iterator[Reason]:
+def judge(
+    estimates: list[tuple[Estimator, ope.Estimate]],
+    evidence: Evidence,
+    diagnostics: Diagnostics,
+    table: Mapping[str, Value],
+) -> Assessment:
+    """Reweighting assumes less, so it is kept unless the model earns a better verdict.
+
+    The narrowest interval is no guide: it is too often the one that has missed something.
+    """
+    ranked, found = preferred([x for x, _ in estimates]), {x.name: e for x, e in estimates}
+    by_weights = [x for x in ranked if x.rests_on == "weights"]
+    by_model = [x for x in ranked if x.rests_on != "weights"]
+    choices = [
+        _judge(estimator, found[estimator.name], evidence, diagnostics, table)
+        for estimator in by_weights[:1] + by_model[:1]
+    ]
+    if len(choices) == 1:
+        return choices[0]
+    weighted, model = choices
+    if not evidence.options.markov and _all_zero(evidence):
+        return weighted
+    if model.verdict == weighted.verdict == "unsupported":
+        further = [x for x in model.reasons if x.fatal and x not in weighted.reasons]
+        return replace(weighted, reasons=weighted.reasons + further)
+    if model.verdict == weighted.verdict:
+        few = diagnostics.ess_when_paid < MIN_ESS
+        counted = evidence.critic == "counts" and diagnostics.thin_mass <= MAX_THIN_MASS
+        return model if few and counted else weighted
+    return min(choices, key=lambda choice: _SEVERITY.index(choice.verdict))
+
+
+def compare(
+    own: Assessment, baseline: Assessment | None, gain: ope.Estimate | None, shown: Value
+) -> list[Reason]:
+    """All that counts against a report, the gravest first. Checks of the gain's scores go here.
+
+    `gain.per_episode` holds those scores, and `shown` is the gain with its interval.
+    """
+    reasons = list(own.reasons)
+    if baseline:
+        reasons += [replace(x, of_baseline=True) for x in baseline.reasons if x not in own.reasons]
+    if gain and shown.interval and not reasons and (baseline or shown.sign):
+        reasons += about_the_difference(own.diagnostics, variance_count(own.evidence.log, gain))
+    return sorted(reasons, key=lambda reason: not reason.fatal)
+
+
+def _judge(
+    estimator: Estimator,
+    estimate: ope.Estimate,
+    evidence: Evidence,
+    diagnostics: Diagnostics,
+    table: Mapping[str, Value],
+) -> Assessment:
+    own, weighted = table[estimator.name], estimator.rests_on == "weights"
+    rivals = [name for name, x in ESTIMATORS.items() if x.rests_on == "weights" and x != estimator]
+    if not weighted:
+        rivals = list(WITNESSES) if diagnostics.ess_when_paid >= MIN_ESS else []
+    gaps = [_distance(own, table[name]) for name in rivals if name in table]
+    d = replace(
+        diagnostics,
+        variance_count=variance_count(evidence.log, estimate),
+        disagreement=max((gap for gap in gaps if gap is not None), default=math.nan),
+    )
+    if (pairing := pairing_of(estimator, evidence)) and own.std_error is not None:
+        d.expected_count = pairing.episodes
+        d.understatement = pairing.std_error / max(
+            own.std_error, 1e-12 * pairing.std_error or 1e-300
+        )
+    reasons = list(about_the_log(d, evidence.options))
+    if weighted:
+        reasons += about_weights(d, all_zero=_all_zero(evidence))
+    if estimator.rests_on == "ensemble":
+        reasons += about_the_ensemble(d)
+    elif not weighted or evidence.candidate.goes_beyond:
+        reasons += about_the_model(d, evidence)
+    if own.value is None and not any(reason.fatal for reason in reasons):
+        reasons.append(Reason("undefined", {"estimator": estimator.name}, fatal=True))
+    if not any(reason.fatal for reason in reasons):
+        reasons += about_the_interval(d, own.interval)
+        reasons += _biases(estimator, evidence)
+    reasons.sort(key=lambda reason: not reason.fatal)
+    return Assessment(evidence, table, estimator, estimate, d, reasons)
+
+
+def about_the_log(d: Diagnostics, options: Options) -> Iterator[Reason]:
     """What counts against every estimator."""
     if d.unsupported_risk >= 1e-3:
         yield Reason("no_support", {"share": d.unsupported_mass}, fatal=d.unsupported_risk >= 0.01)
@@ -42,7 +154,7 @@ def about_the_log(d: Diagnostics, *, markov: bool) -> Iterator[Reason]:
         yield Reason("broken_links", {"share": d.broken_links})
     if not d.returns_vary:
         yield Reason("constant_returns")
-    if d.behavior_prob == "estimated" and not markov:
+    if d.behavior_prob == "estimated" and not options.unconfounded:
         yield Reason("estimated_probs")
 
 
@@ -65,7 +177,7 @@ def about_weights(d: Diagnostics, *, all_zero: bool) -> Iterator[Reason]:
         yield Reason("hidden_pattern", {"z": d.hidden_pattern})
 
 
-def about_the_model(d: Diagnostics, *, critic: str, markov: bool) -> Iterator[Reason]:
+def about_the_model(d: Diagnostics, evidence: Evidence) -> Iterator[Reason]:
     """What counts against an estimator that carries values, or mass, from state to state."""
     if d.fqe_converged is False:
         yield Reason("not_converged", fatal=True)
@@ -73,10 +185,12 @@ def about_the_model(d: Diagnostics, *, critic: str, markov: bool) -> Iterator[Re
         yield Reason("not_markov", {"z": d.history_effect}, fatal=True)
     if d.thin_mass > MAX_THIN_MASS:
         yield Reason("thin_counts", {"share": d.thin_mass}, fatal=d.thin_mass > HOPELESS_THIN_MASS)
-    if critic != "counts":
-        yield Reason(f"{critic}_bias")
-    elif not markov:
+    if evidence.critic != "counts":
+        yield Reason(f"{evidence.critic}_bias")
+    elif not (evidence.is_one_step or evidence.options.markov):
         yield Reason("assumes_markov")
+    elif not (evidence.options.unconfounded or evidence.probs_estimated):
+        yield Reason("assumes_unconfounded")
 
 
 def about_the_ensemble(d: Diagnostics) -> Iterator[Reason]:
@@ -110,3 +224,62 @@ def about_the_difference(d: Diagnostics, count: float) -> Iterator[Reason]:
 
 def _is_off(mean: float, error: float, n_errors: float, least: float) -> bool:
     return abs(mean - 1) > max(n_errors * error, least)
+
+
+def _biases(estimator: Estimator, evidence: Evidence) -> Iterator[Reason]:
+    """Those that follow from what the caller asked for."""
+    if evidence.candidate.is_model and not evidence.options.out_of_sample:
+        yield Reason("maybe_in_sample")
+    if estimator.rests_on == "weights" and evidence.options.clip is not None:
+        yield Reason("clipping_bias")
+    if estimator == ESTIMATORS["dm"] and evidence.q is not None:
+        yield Reason("fixed_q")
+    if estimator.bias:
+        yield Reason(estimator.bias, {"estimator": estimator.name})
+
+
+def _all_zero(evidence: Evidence) -> bool:
+    weights = evidence.raw_weights
+    return weights is not None and bool(weights.log_final.isneginf().all())
+
+
+def _distance(one: Value, other: Value) -> float | None:
+    """The gap between two estimates, in their combined standard errors."""
+    if one.value is None or other.value is None or one.std_error is None or other.std_error is None:
+        return None
+    rounding = 1e-6 * (abs(one.value) + abs(other.value)) or 1.0
+    return abs(one.value - other.value) / max(math.hypot(one.std_error, other.std_error), rounding)
+
+
+def notes_on(choice: Assessment) -> list[str]:
+    """What a reader should know, although it does not change the verdict."""
+    evidence, d, table = choice.evidence, choice.diagnostics, choice.table
+    notes = list(evidence.notes)
+    weighted = choice.estimator.rests_on == "weights"
+    if evidence.probs_estimated and Reason("estimated_probs") not in choice.reasons:
+        model = evidence.nuisance.behavior_model(evidence.log).name
+        notes.append(f"The propensities were estimated from the states ({model}, cross-fitted).")
+    if choice.verdict == "unsupported":
+        return notes
+    if d.reward_drift > MAX_Z:
+        notes.append(
+            "The rewards change from the first episodes to the last. If those are in order of "
+            "time, the value is a mean over the logged period, and today's may differ."
+        )
+    if not weighted or evidence.candidate.goes_beyond:
+        ends = transitions_for(evidence.log, **evidence.estimand)
+        notes += ends.assumptions
+    if not weighted and d.ess_when_paid < MIN_ESS:
+        notes.append(
+            f"The effective sample size is only {d.ess_when_paid:.1f}, so do not trust the rows "
+            "that use importance weights, nor their intervals."
+        )
+    if weighted and table.get("dm", Value()).value is not None:
+        if d.fqe_converged is False:
+            notes.append("Fitted Q evaluation did not converge, so ignore dm.")
+        elif (_distance(table[choice.estimator.name], table["dm"]) or 0) > MAX_Z:
+            notes.append(
+                "dm is far from the headline value, which does not rely on it. The critic is poor, "
+                "or the state is not Markov."
+            )
+    return notes

@@ -1,6 +1,5 @@
 """What a user's own model must offer. Those of scikit-learn, LightGBM and XGBoost do."""
 
-from copy import deepcopy
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -9,7 +8,7 @@ from orlbook._utils.errors import InputError
 
 
 class Classifier(Protocol):
-    """A model of the logging policy. A fresh copy is fitted outside each fold."""
+    """A model of the behavior policy. A fresh copy is fitted outside each fold."""
 
     def fit(self, x: np.ndarray, y: np.ndarray, /) -> Any:
         """Learn.
@@ -69,8 +68,10 @@ def check_model(name: str, model: Any, *methods: str) -> None:
 
 
 def fitted(model: Model, x: np.ndarray, y: np.ndarray) -> Model:
-    """The user's own object is never changed."""
-    fresh = deepcopy(model)
+    """A copy that has forgotten any earlier fit. The user's own object is never changed."""
+    from sklearn.base import clone
+
+    fresh: Model = clone(model, safe=False)
     fresh.fit(x, y)
     return fresh
 

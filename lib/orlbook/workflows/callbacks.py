@@ -9,7 +9,7 @@ import numpy as np
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.folders import make_writable
-from orlbook.evaluation.evaluation import Evaluation
+from orlbook.evaluation.evaluate import Evaluator
 from orlbook.learners import TrainedPolicy
 from orlbook.learners.run import Callback
 from orlbook.logs import Log
@@ -39,11 +39,11 @@ def in_simulator(simulator: Simulator) -> Callback:
 
 def on_held_out(log: Log, *, device: Any) -> Callback:
     """The fits that depend on the log alone are made once."""
-    evaluations: dict[float, Evaluation] = {}
+    evaluations: dict[float, Evaluator] = {}
 
     def measure(policy: TrainedPolicy) -> Mapping[str, float]:
         gamma = policy.info["gamma"]
-        evaluation = evaluations.setdefault(gamma, Evaluation(log, gamma=gamma, device=device))
+        evaluation = evaluations.setdefault(gamma, Evaluator(log, gamma=gamma, device=device))
         report = evaluation.report(policy)
         numbers = report.value, *(report.interval or (None, None)), report.verdict == "reliable"
         named = zip(("value", "low", "high", "reliable"), numbers, strict=True)

@@ -1,4 +1,4 @@
-"""How strong a hidden cause each observed column would have been."""
+"""Covariate benchmarking: how strong a confounder each column would be, were it unobserved."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,7 @@ _MOST_ROWS = 50_000
 
 
 def calibrate(log: Log, hidden: Any, model: Classifier | None) -> pd.DataFrame:
-    """One model of the logger is fitted on all columns, and again with some held fixed."""
+    """One model of the behavior policy is fitted on all columns, and again with some held fixed."""
     data, (state, _), space = LoggedChoices(log), log.states(), log.state_space
     assert space is not None
     groups = _groups(hidden, space.names)
@@ -26,7 +26,7 @@ def calibrate(log: Log, hidden: Any, model: Classifier | None) -> pd.DataFrame:
     chosen = torch.as_tensor(rows, device=log.device)
     state, (seen, y) = state[chosen], np.unique(data.action[chosen].cpu(), return_inverse=True)
     if len(seen) < 2:
-        raise InputError(f"{log.source} has one action, so no column moved the logger's odds")
+        raise InputError(f"{log.source} has one action, so no column moved its odds")
     masks = state.new_zeros(len(rows), 0) if log.allowed is None else log.allowed[chosen]
     allowed = (
         data.permitted(chosen).cpu().numpy()[:, seen] if log.masks else np.ones((1, len(seen)))

@@ -3,28 +3,26 @@
 import math
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from orlbook._utils.errors import InputError
-from orlbook._utils.files import write_text
-from orlbook.evaluation import figures, html
-from orlbook.evaluation.evaluation import Evaluation
-from orlbook.evaluation.report import Report
-from orlbook.evaluation.text import table_rows
+from orlbook.evaluation.evaluate import Evaluator
+from orlbook.evaluation.report import Report, report_parts, row_of
 from orlbook.logs import Log, read_log
 from orlbook.logs.io.read import LogLike
 from orlbook.ope import Bootstrap
+from orlbook.reporting import figures
+from orlbook.reporting.pages import render, save_page
+from orlbook.reporting.text import table_rows
 
 
 def rank(
     log: LogLike,
     policies: Mapping[str, Any],
     *,
-    gamma: float | None = None,
     report: str | PathLike[str] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -37,9 +35,8 @@ def rank(
     Args:
         log: As for `evaluate`.
         policies: Names for anything that `evaluate` takes as a policy.
-        gamma: The discount. It may be left out if every episode has one step.
         report: A file for a page that shows the ranking, and each policy's own report.
-        options: Those of `evaluate`.
+        options: Those of `evaluate`, such as `gamma` and `baseline`.
 
     Returns:
         A row for each policy. The columns are `rank`, `verdict`, `estimator`, `value`, `low`,
@@ -50,37 +47,43 @@ def rank(
 
     Raises:
         InputError: As `evaluate` does, with the name of the policy.
+
+    Example:
+        >>> import orlbook
+        >>> from orlbook import always, tasks
+        >>> table = orlbook.rank(tasks.nhefs(), {"smoke": always(0), "quit": always(1)})
+        >>> list(table.index)
+        ['quit', 'smoke']
     """
-    if not isinstance(policies, Mapping) or not policies:
-        raise InputError("policies must map at least one name to a policy")
-    log = read_log(log)
-    reports = reports_on(log, policies, gamma=gamma, **options)
-    table = ranking(log, reports, seed=options.get("seed", 0))
+    table, reports = ranked(read_log(log), policies, **options)
     if report is not None:
-        save_page(table, reports, Path(report))
+        save_ranking(table, reports, report)
     return table
 
 
-def reports_on(log: Log, policies: Mapping[str, Any], **options: Any) -> dict[str, Report]:
-    evaluation, reports = Evaluation(log, **options), {}
+def ranked(
+    log: Log, policies: Mapping[str, Any], **options: Any
+) -> tuple[pd.DataFrame, dict[str, Report]]:
+    """The table of `rank`, and the report behind each row."""
+    if not isinstance(policies, Mapping) or not policies:
+        raise InputError("policies must map at least one name to a policy")
+    evaluator, reports = Evaluator(log, **options), {}
     for name, policy in policies.items():
         try:
-            reports[name] = evaluation.report(policy)._about(str(name))
+            reports[name] = evaluator.report(policy, str(name))
         except InputError as error:
             raise InputError(f"while evaluating {name!r}: {error}") from error
-    return reports
+    return _table(evaluator, reports), reports
 
 
-def ranking(log: Log, reports: Mapping[str, Report], *, seed: int) -> pd.DataFrame:
-    valued = {name: r._headline for name, r in reports.items() if r._headline is not None}
+def _table(evaluator: Evaluator, reports: Mapping[str, Report]) -> pd.DataFrame:
+    valued = {name: r.headline for name, r in reports.items() if r.headline is not None}
     order = sorted(valued, key=lambda name: -float(valued[name].value))
     gaps = {}
     if len(order) > 1:
-        leader = valued[order[0]]
-        risk = (1 - reports[order[0]].confidence) / math.comb(len(order), 2)
-        bootstrap = Bootstrap(
-            log.to(leader.value.device), np.random.default_rng(seed), confidence=1 - risk
-        )
+        leader, rng = valued[order[0]], np.random.default_rng(evaluator.options.seed)
+        risk = (1 - evaluator.options.confidence) / math.comb(len(order), 2)
+        bootstrap = Bootstrap(evaluator.log, rng, confidence=1 - risk)
         gaps = {name: bootstrap.interval(leader - valued[name]) for name in order[1:]}
 
     def row(name: str) -> tuple[Any, ...]:
@@ -98,10 +101,11 @@ def ranking(log: Log, reports: Mapping[str, Report], *, seed: int) -> pd.DataFra
     return table.astype({"rank": "Int64"} | dict.fromkeys(numeric, "float64"))
 
 
-def save_page(table: pd.DataFrame, reports: Mapping[str, Report], path: Path) -> None:
+def save_ranking(
+    table: pd.DataFrame, reports: Mapping[str, Report], path: str | PathLike[str]
+) -> None:
     ordered = [reports[name] for name in table.index]
-    first, rows = ordered[0], pd.DataFrame([report._row() for report in ordered], table.index)
-    level, other = first._level, first.compared_with
+    first, rows = ordered[0], pd.DataFrame([row_of(report) for report in ordered], table.index)
     finding = first.finding if first.estimator else "This log cannot value any of these policies."
     if table["rank"].count() > 1:
         close = [str(name) for name in table.index[1:] if table.gap_low[name] <= 0]
@@ -114,17 +118,19 @@ def save_page(table: pd.DataFrame, reports: Mapping[str, Report], path: Path) ->
     )
     if table.diverged.any():
         shown["training"] = table.diverged.map({True: "diverged", False: ""})
-    cells = zip(["policy", *map(str, table.index)], table_rows(shown, level), strict=True)
-    gaps = figures.differences_in(rows)
-    page = html.render(
-        "page.html",
-        title=f"Ranking of {len(ordered)} policies: {first.source}",
-        body="ranking.html",
+    cells = zip(
+        ["policy", *map(str, table.index)], table_rows(shown, first.confidence), strict=True
+    )
+    gaps, other = figures.differences_in(rows), first.compared_with
+    parts = [report_parts(report) for report in ordered]
+    save_page(
+        path,
+        f"Ranking of {len(ordered)} policies: {first.source}",
+        "ranking.html",
         finding=finding,
-        next_step=first._advice(),
+        next_step=parts[0]["next_step"],
         compared_with=other,
         rows=[[name, *row] for name, row in cells],
-        figure=figures.differences(gaps, other, level) if first.difference.interval else None,
-        each=[(x.policy, html.render("report.html", **x._shown())) for x in ordered],
+        figure=first.difference.interval and figures.differences(gaps, other, first.confidence),
+        each=[(x["report"].policy, render("report.html", **x)) for x in parts],
     )
-    write_text(path, page)

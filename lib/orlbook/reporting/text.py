@@ -3,7 +3,7 @@
 import json
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,13 +48,21 @@ def number(value: float | bool | None, interval: tuple[float, float] | None = No
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{100 * share:.2g}%"
+
+
+def level(confidence: float) -> str:
+    return f"{100 * confidence:g}%"
+
+
 def span(interval: tuple[float, float] | None) -> str:
     if interval is None or math.isnan(interval[0]):
         return "n/a"
     return " to ".join(number(end, interval) for end in interval)
 
 
-def table_rows(table: pd.DataFrame, level: str) -> list[list[str]]:
+def table_rows(table: pd.DataFrame, confidence: float) -> list[list[str]]:
     """A header and rows of text. `low` and `high`, or `NAME_low` and `NAME_high`, become one."""
     shown = {}
     for name in table.columns:
@@ -68,7 +76,8 @@ def table_rows(table: pd.DataFrame, level: str) -> list[list[str]]:
             shown[f"{stem}interval"] = list(map(span, ends))
         elif not name.endswith(("_low", "_high")) and name not in ("low", "high"):
             shown[name] = [_cell(x) for x in table[name]]
-    header = [f"{level} interval" if x.endswith("interval") else x.replace("_", " ") for x in shown]
+    interval = f"{level(confidence)} interval"
+    header = [interval if x.endswith("interval") else x.replace("_", " ") for x in shown]
     return [header, *map(list, zip(*shown.values(), strict=True))]
 
 
@@ -88,7 +97,13 @@ def bullet(sentence: str) -> str:
     )
 
 
-def columns(rows: Sequence[Sequence[str]], indent: str) -> list[str]:
+def section(title: str, sentences: Iterable[str]) -> list[str]:
+    """Lines of text: a title over its bullets, or nothing if there are none."""
+    bullets = [bullet(sentence) for sentence in sentences if sentence]
+    return [title, *bullets, ""] if bullets else []
+
+
+def columns(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
 

@@ -2,22 +2,25 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from orlbook._utils.errors import InputError
-from orlbook._utils.files import write_text
-from orlbook.evaluation import figures, html
-from orlbook.evaluation.text import bullet, columns, plain, records, span
+from orlbook.confounding.benchmarking import calibrate
+from orlbook.fitting import Classifier
+from orlbook.logs import Log
+from orlbook.reporting import figures
+from orlbook.reporting.pages import render, save_page
+from orlbook.reporting.text import bullet, columns, level, plain, records, span
 
 FORMAT_VERSION = 1
-# Each costs one more fit of the logger.
+# Each costs one more fit of the behavior policy.
 _MOST_CALIBRATED, _MOST_SHOWN = 30, 8
 
 
@@ -26,17 +29,20 @@ class Sensitivity:
     """What `sensitivity` returns. Print it, show it in Jupyter, or call `to_frame`.
 
     Attributes:
-        breakdown: The least odds at which a gain is no longer shown: there the lower confidence
-            limit of the difference reaches zero. It is 1 if no gain is shown to begin with,
-            infinite if 1,000 would not do, and NaN if the verdict is `unsupported`.
+        breakdown: The least odds ratio at which a gain is no longer shown: there the lower
+            confidence limit of the difference reaches zero. It is 1 if no gain is shown to begin
+            with, infinite if 1,000 would not do, and NaN if the verdict is `unsupported`.
         breakdown_estimate: The same for the lower bound itself, with no allowance for noise.
         verdict: That of the doubly robust estimate, apart from confounding. If it is
             `unsupported`, every number is NaN.
         warnings: The reasons for the verdict, and what was assumed.
-        persistent: Whether the hidden cause may last through an episode.
+        persistent: Whether the confounder may last through an episode.
         policy: What was judged, in words.
         compared_with: What the difference is from, in words.
         confidence: Each limit is one end of a two-sided interval at this level.
+        table: What `to_frame` copies.
+        log: The log, for `calibrate`.
+        behavior_model: The user's classifier, if there was one, likewise.
     """
 
     breakdown: float
@@ -47,21 +53,21 @@ class Sensitivity:
     policy: str
     compared_with: str
     confidence: float
-    _table: pd.DataFrame = field(compare=False)
-    _calibrate: Callable[[Any], pd.DataFrame] = field(compare=False)
-    _n_columns: int
-    _one_step: bool
+    table: pd.DataFrame = field(compare=False)
+    log: Log = field(compare=False)
+    behavior_model: Classifier | None = field(compare=False)
 
     @property
     def finding(self) -> str:
-        """How strong a hidden cause would have to be to erase the gain, in one sentence."""
+        """How strong a confounder would have to be to erase the gain, in one sentence."""
         gain = f"of {self.policy} over {self.compared_with}"
-        cause = "hidden cause" if self._one_step or self.persistent else "passing hidden cause"
-        moves = "the logger's odds of an action" + ("" if self._one_step else ", at each step,")
+        one_step = self.log.max_length == 1
+        cause = f"unobserved{'' if one_step or self.persistent else ', memoryless'} confounder"
+        moves = "the odds of an action" + ("" if one_step else ", at each step,")
         if self.verdict == "unsupported":
-            return f"This log cannot bound the gain {gain}, even with no hidden cause."
+            return f"This log cannot bound the gain {gain}, even with no confounding."
         if self.breakdown == 1:
-            return f"No gain {gain} is shown, even with no hidden cause."
+            return f"No gain {gain} is shown, even with no confounding."
         if math.isinf(self.breakdown):
             return (
                 f"No {cause} that moves {moves} up to 1,000-fold could erase the gain {gain}, "
@@ -70,7 +76,7 @@ class Sensitivity:
         digits = max(1, 1 - math.floor(math.log10(self.breakdown - 1)))
         factor = math.floor(self.breakdown * 10**digits) / 10**digits
         return (
-            f"To erase the gain {gain}, a {cause} would have to move {moves} by a factor of "
+            f"To erase the gain {gain}, an {cause} would have to move {moves} by a factor of "
             f"{factor:.{digits}f} or more."
         )
 
@@ -82,14 +88,15 @@ class Sensitivity:
             confidence limits are `lower_limit` and `upper_limit`. The same four names, after
             `difference_`, are about the gain over the baseline, or else the logged policy.
         """
-        return self._table.copy()
+        return self.table.copy()
 
     def calibrate(
         self, hidden: Sequence[str | Sequence[str]] | Mapping[str, Sequence[str]] | None = None
     ) -> pd.DataFrame:
-        """The odds that observed columns would have had, if they had been hidden.
+        """The odds ratios that observed columns would have had, if they had been unobserved.
 
-        This is a yardstick for `breakdown`. No log can tell the odds of a cause that it lacks.
+        This covariate benchmarking puts `breakdown` in scale. No log can tell the odds ratio of a
+        confounder that it lacks.
 
         Args:
             hidden: Columns of the state, each by itself; a list among them is hidden together, as
@@ -103,7 +110,11 @@ class Sensitivity:
         Raises:
             InputError: If the state has no such column, or the log has one action.
         """
-        return self._each_column.copy() if hidden is None else self._calibrate(hidden)
+        return (
+            self._each_column.copy()
+            if hidden is None
+            else calibrate(self.log, hidden, self.behavior_model)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain data.
@@ -117,7 +128,7 @@ class Sensitivity:
             "format_version": FORMAT_VERSION,
             **{name: plain(getattr(self, name)) for name in (*names, "confidence")},
             "never_breaks": math.isinf(self.breakdown),
-            "bounds": records(self._table),
+            "bounds": records(self.table),
         }
 
     def save_html(self, path: str | PathLike[str]) -> None:
@@ -126,53 +137,29 @@ class Sensitivity:
         Args:
             path: The file. Its folder is made if need be.
         """
-        title, shown = f"Hidden confounding: {self.policy}", self._shown() | self._pictured()
-        page = html.render("page.html", title=title, body="sensitivity.html", bounds=shown)
-        write_text(Path(path), page)
+        title = f"Sensitivity to confounding: {self.policy}"
+        save_page(path, title, "sensitivity.html", bounds=bounds_parts(self, figures_too=True))
 
     def _repr_html_(self) -> str:
-        return html.render("sensitivity.html", bounds=self._shown())
+        return render("sensitivity.html", bounds=bounds_parts(self))
 
     def __repr__(self) -> str:
         lines = [*textwrap.wrap(self.finding, 88), ""]
-        lines += [*columns(rows, ""), ""] if (rows := self._rows()) else []
+        lines += [*columns(rows), ""] if (rows := self._rows()) else []
         return "\n".join(
             [*lines, f"Verdict on these bounds: {self.verdict}", *map(bullet, self.warnings)]
         )
 
     @cached_property
     def _each_column(self) -> pd.DataFrame:
-        return self._calibrate(None)
-
-    def _shown(self) -> dict[str, Any]:
-        return {"result": self, "rows": self._rows()}
-
-    def _pictured(self) -> dict[str, Any]:
-        """The parts of a page that take time."""
-        if self.verdict == "unsupported":
-            return {}
-        parts: dict[str, Any] = {}
-        parts["figure"] = figures.bounds(
-            self._table, self.breakdown, self.compared_with, self._level
-        )
-        try:
-            table = self._each_column[:_MOST_SHOWN] if self._n_columns <= _MOST_CALIBRATED else None
-        except InputError:
-            return parts
-        if table is not None:
-            rows = ([str(name), *(f"{x:.2f}" for x in row)] for name, row in table.iterrows())
-            parts["yardstick"] = [["column", "typical row", "1 row in 20", "largest"], *rows]
-        return parts
-
-    @property
-    def _level(self) -> str:
-        return f"{100 * self.confidence:g}%"
+        return calibrate(self.log, None, self.behavior_model)
 
     def _rows(self) -> list[list[str]]:
         if self.verdict == "unsupported":
             return []
-        rows = [["odds", "value", f"{self._level} limits", "difference", f"{self._level} limits"]]
-        for _, row in self._table.iterrows():
+        limits = f"{level(self.confidence)} limits"
+        rows = [["odds", "value", limits, "difference", limits]]
+        for _, row in self.table.iterrows():
             spans = (
                 span((row[f"{stem}lower{end}"], row[f"{stem}upper{end}"]))
                 for stem in ("", "difference_")
@@ -180,3 +167,18 @@ class Sensitivity:
             )
             rows.append([f"{row.odds:g}", *spans])
         return rows
+
+
+def bounds_parts(result: Sensitivity, *, figures_too: bool = False) -> dict[str, Any]:
+    """What the templates show. The figure and the benchmarks take time."""
+    parts: dict[str, Any] = {"result": result, "rows": result._rows()}
+    if not figures_too or result.verdict == "unsupported":
+        return parts
+    other, space = result.compared_with, result.log.state_space
+    parts["figure"] = figures.bounds(result.table, result.breakdown, other, result.confidence)
+    if space and len(space.columns) <= _MOST_CALIBRATED:
+        with suppress(InputError):  # a log of one action has no odds
+            table = result.calibrate()[:_MOST_SHOWN]
+            rows = ([str(name), *(f"{x:.2f}" for x in row)] for name, row in table.iterrows())
+            parts["benchmarks"] = [["column", "typical row", "1 row in 20", "largest"], *rows]
+    return parts

@@ -7,10 +7,10 @@ from statistics import NormalDist
 from typing import Any
 
 from orlbook._utils.errors import InputError, check_positive
-from orlbook.evaluation.evaluating import evaluate
+from orlbook.evaluation.evaluate import evaluate
 from orlbook.evaluation.report import Report
-from orlbook.evaluation.text import bullet, number
 from orlbook.logs.io.read import LogLike
+from orlbook.reporting.text import bullet, level, number
 
 # The standard deviation of log(width^2) between two bootstraps of one large log.
 _RESAMPLING_NOISE = 0.06
@@ -38,7 +38,7 @@ class Plan:
 
     def __repr__(self) -> str:
         lines = [
-            f"Log {self.n_episodes:,} episodes, for a {self.pilot._level} interval by "
+            f"Log {self.n_episodes:,} episodes, for a {level(self.pilot.confidence)} interval by "
             f"{self.pilot.estimator} no wider than {number(self.width)}.",
             f"That aims to succeed {self.assurance:.0%} of the time; with no margin it would be "
             f"{self.n_without_margin:,}.",
@@ -50,7 +50,6 @@ def plan_episodes(
     pilot: LogLike,
     policy: Any = None,
     *,
-    gamma: float | None = None,
     width: float,
     assurance: float = 0.95,
     **options: Any,
@@ -67,23 +66,32 @@ def plan_episodes(
     Args:
         pilot: A log like the one to come.
         policy: As for `evaluate`.
-        gamma: The discount. It may be left out if every episode has one step.
         width: Of the interval, in units of return.
         assurance: The chance aimed at, that the new log's interval is narrow enough.
-        options: Those of `evaluate`, such as `confidence` and `estimators`. Use the same later.
+        options: Those of `evaluate`, such as `gamma` and `estimators`. Use the same later.
 
     Returns:
         The number of episodes, with and without the margin, and reasons to doubt it.
 
     Raises:
         InputError: If the pilot gives no interval, or shows no variation.
+
+    Example:
+        >>> import numpy as np
+        >>> import orlbook
+        >>> from orlbook import tasks
+        >>> task = tasks.graph(3, behavior=0.5, target=0.7, reward_noise=0.5)
+        >>> pilot = task.collect(500, np.random.default_rng(0))
+        >>> orlbook.plan_episodes(pilot, task.target, gamma=task.gamma, width=0.05)
+        Log ... episodes, for a 95% interval by wdr no wider than 0.05.
+        ...
     """
     check_positive(width=width)
     if not 0.5 <= assurance < 1:
         raise InputError(f"assurance must be at least 0.5 and below 1, got {assurance}")
-    report = evaluate(pilot, policy, gamma=gamma, **options)
+    report = evaluate(pilot, policy, **options)
     if report.estimator is None or report.interval is None:
-        raise InputError(f"the pilot gives no interval to plan from. {' '.join(report.reasons[0])}")
+        raise InputError(f"the pilot gives no interval to plan from. {report.findings[0]}")
     found, std_error = report.diagnostics, report.estimates[report.estimator].std_error
     if not std_error or std_error < 1e-9 * abs(report.interval[0]):
         raise InputError("the pilot shows no variation to plan from. Log a larger one.")
@@ -94,7 +102,7 @@ def plan_episodes(
     in_pilot = max(1 / found["variance_count"] - 1 / (found["n_groups"] or n_pilot), 0)
     in_new = in_pilot * n_pilot / max(textbook, n_pilot)
     n = math.ceil(textbook * _margin(in_pilot, in_new, z, assurance))
-    warnings = [" ".join(reason) for reason in report.reasons]
+    warnings = list(map(str, report.findings))
     if n <= n_pilot:
         warnings.append("The pilot is already large enough, and no smaller log is planned.")
     return Plan(

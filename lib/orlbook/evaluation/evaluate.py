@@ -1,0 +1,254 @@
+"""What a policy is worth, in one pass: align, fit, estimate, diagnose, judge, word."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from orlbook import ope
+from orlbook._utils.errors import InputError
+from orlbook.confounding.bounds import USUAL_ODDS
+from orlbook.confounding.result import Sensitivity
+from orlbook.evaluation.candidates import align_candidate
+from orlbook.evaluation.diagnostics import (
+    Diagnostics,
+    balance_of,
+    diagnose,
+    diagnose_log,
+    overlap_of,
+)
+from orlbook.evaluation.estimators import apply, choose
+from orlbook.evaluation.nuisance import Evidence, Nuisance
+from orlbook.evaluation.options import Options, refuse_options
+from orlbook.evaluation.report import ROW, Report, row_of
+from orlbook.evaluation.sensitivity import bound
+from orlbook.evaluation.subgroups import subgroups_of
+from orlbook.evaluation.verdict import Assessment, compare, judge, notes_on
+from orlbook.fitting import resolve_device
+from orlbook.logs import Log, read_log
+from orlbook.logs.io.read import LogLike
+from orlbook.ope.bounds import lower_bound
+from orlbook.reporting.text import Value
+
+_NO_BOUND = (
+    "There is no lower bound: its guarantee needs logged propensities, a policy with a probability "
+    "for each action, and the horizon of the logged episodes."
+)
+
+
+def evaluate(log: LogLike, policy: Any = None, **options: Any) -> Report:
+    """Estimate the expected discounted return of `policy` from a log, with a verdict.
+
+    Args:
+        log: A `Log`, or anything that `read_log` reads under the usual column names.
+        policy: An [S, A] array; a table with the columns `state`, `action` and `prob`, or its path;
+            a function from a batch of states to actions or their probabilities; a fitted
+            scikit-learn classifier; or a `Policy`, such as a trained one or `always`. None uses the
+            log's `target_prob`.
+        gamma: The discount, from 0 to 1. It may be left out if every episode has one step.
+        baseline: Another policy, in any of those forms. `difference` is then the paired gap to it,
+            and the verdict covers both.
+        by: For results by subgroup: a column of the state, as it is at an episode's start; or a
+            value for each episode, such as a Series indexed by their names.
+        estimators: By default `is`, `wis`, `pdis`, `pdwis`, `dm`, `dr` and `wdr`. Also `magic`,
+            `mrdr`, `forward`, `forward_sampled`, `cop_td`, `dualdice`, `gendice` and, for vector
+            states, `ensemble`; or an `Estimator` of your own.
+        q: A fixed [S, A] or [H, S, A] table for `dm`, `dr` and `wdr`, not fitted on this log.
+            Without it Q-hat is cross-fitted.
+        horizon: `episode` values an episode as the log delimits it. `infinite` goes on past time
+            limits.
+        unconfounded: Your word that the state holds all that the behavior policy looked at. Only
+            then can a value from estimated propensities be reliable.
+        markov: Your word for that, and that the state holds all that matters for the future. Only
+            then can the empirical MDP's value of several steps be reliable.
+        out_of_sample: Your word that a fitted model, given as the policy or the baseline, never saw
+            these rows. Only then can its value be reliable.
+        stochastic: Value a trained policy's sampled actions, rather than those of `act`.
+        reward_range: The least and greatest possible reward of one step. Adds a lower bound that
+            holds at any sample size.
+        sensitivity: True, or a list of odds ratios. Adds what `orlbook.sensitivity` finds.
+        persistent: For `sensitivity`, allow the confounder to last through an episode, as a
+            patient's frailty does. By default it is memoryless, which gives far narrower bounds
+            that a lasting one can break.
+        confidence: Of every interval, and of the lower bound.
+        clip: A cap on the importance weights.
+        steps: Gradient steps for neural FQE, the ensemble and the learned ratios. Giving it
+            asks for a neural critic where a small table would get a simpler one.
+        behavior_model: A scikit-learn-style classifier for the behavior policy, if the log has no
+            propensities.
+        value_model: A scikit-learn-style regressor for Q.
+        seed: For folds, resamples and networks.
+        device: `cpu`, `cuda` or `auto`.
+
+    Returns:
+        The value with its interval, the verdict with its reasons, and every estimator's result.
+
+    Raises:
+        InputError: If the log cannot be read, the policy does not fit it, or an option is out of
+            range. A log that cannot support a value is no error: the verdict says so.
+
+    Example:
+        >>> import orlbook
+        >>> from orlbook import always, tasks
+        >>> log = tasks.nhefs()
+        >>> report = orlbook.evaluate(log, always(1), baseline=always(0), unconfounded=True)
+        >>> report.verdict, round(report.difference.value)
+        ('reliable', 3)
+    """
+    return Evaluator(read_log(log), **options).report(policy)
+
+
+# So that `help` and notebooks show each option, with its default.
+_OWN, _OPTIONS = ([*inspect.signature(x).parameters.values()] for x in (evaluate, Options))
+vars(evaluate)["__signature__"] = inspect.Signature(_OWN[:-1] + _OPTIONS, return_annotation=Report)
+
+
+def sensitivity(
+    log: LogLike, policy: Any = None, *, odds: float | Sequence[float] = USUAL_ODDS, **options: Any
+) -> Sensitivity:
+    """Bound a policy's value, and its gain, under unobserved confounding of a given strength.
+
+    This is the marginal sensitivity model (Tan, 2006): among rows with the same state, a confounder
+    moves the odds of an action by at most a factor, up or down. At a factor of 1 both bounds are
+    `evaluate`'s `dr`.
+
+    Args:
+        log: As for `evaluate`, with states and discrete actions.
+        policy: As for `evaluate`.
+        odds: The odds ratios to report, each at least 1. The breakdown does not depend on them.
+        options: Of those of `evaluate`: `gamma`, `baseline`, `persistent`, `out_of_sample`,
+            `stochastic`, `confidence`, `steps`, `behavior_model`, `value_model`, `q`, `seed` and
+            `device`.
+
+    Returns:
+        The bounds with their confidence limits, and the odds ratio at which the gain breaks down.
+
+    Raises:
+        InputError: If some odds are below 1, actions are continuous, the log has no states, or
+            `evaluate` would refuse.
+
+    Example:
+        >>> import orlbook
+        >>> from orlbook import always, tasks
+        >>> bounds = orlbook.sensitivity(tasks.nhefs(), always(1), baseline=always(0), odds=2)
+        >>> round(bounds.breakdown, 1)
+        1.5
+    """
+    unused = "by", "estimators", "markov", "unconfounded", "reward_range", "sensitivity"
+    refuse_options("sensitivity", options, *unused)
+    options["sensitivity"] = USUAL_ODDS if odds is None or isinstance(odds, bool) else odds
+    evaluator = Evaluator(
+        read_log(log), estimators=["pdwis" if policy is None else "dr"], **options
+    )
+    found = evaluator.bounds(own := evaluator.assess(policy, evaluator.options.q))
+    assert found is not None
+    return replace(found, warnings=[*found.warnings, *own.evidence.notes])
+
+
+class Evaluator:
+    """Values any number of policies on one log. The options are those of `evaluate`."""
+
+    def __init__(self, log: Log, **options: Any) -> None:
+        self.options = Options(**options).checked(log)
+        self.log = log.to(resolve_device(self.options.device))
+        self.nuisance = Nuisance(self.log, self.options)
+
+    @cached_property
+    def audit(self) -> Diagnostics:
+        """What the log shows about itself, whatever the policy."""
+        return diagnose_log(self.nuisance)
+
+    @cached_property
+    def baseline(self) -> Assessment | None:
+        try:
+            return None if self.options.baseline is None else self.assess(self.options.baseline)
+        except InputError as error:
+            raise InputError(f"the baseline: {error}") from error
+
+    def assess(self, policy: Any, q: Any = None, name: str | None = None) -> Assessment:
+        """Align, fit, estimate, diagnose and judge."""
+        candidate = align_candidate(self.log, policy, self.options, name)
+        chosen, bootstrap = choose(candidate, self.options), self.nuisance.bootstrap
+        evidence = Evidence(self.nuisance, candidate, q)
+        found = [(x, apply(x, evidence)) for x in chosen]
+        table = {x.name: Value.of(estimate, bootstrap) for x, estimate in found}
+        if not (estimates := [(x, estimate) for x, estimate in found if estimate is not None]):
+            raise InputError(f"{', '.join(table)} cannot be computed from {self.log.source}.")
+        diagnostics = diagnose(self.audit, evidence, [x for x, _ in estimates])
+        return judge(estimates, evidence, diagnostics, table)
+
+    def report(self, policy: Any, name: str | None = None) -> Report:
+        """Assess a policy, compare it with the baseline, and word the result."""
+        own, baseline = self.assess(policy, self.options.q, name), self.baseline
+        evidence, bootstrap = own.evidence, self.nuisance.bootstrap
+        candidate, weights = evidence.candidate, evidence.raw_weights
+        logged = None
+        if not candidate.goes_beyond:
+            logged = ope.Estimate.of_mean(self.log.returns(evidence.gamma))
+        other = baseline.headline if baseline else logged
+        gain = own.headline - other if own.headline and other else None
+        findings = compare(own, baseline, gain, difference := Value.of(gain, bootstrap))
+        valued, least = not any(x.fatal for x in findings), self._lower_bound(evidence)
+        notes = [*notes_on(own), *(baseline.evidence.notes if baseline else ())]
+        notes += [_NO_BOUND] * (least is None and self.options.reward_range is not None)
+        return Report(
+            estimator=own.estimator.name if valued else None,
+            headline=own.estimate if valued else None,
+            estimates=own.table,
+            descriptions={x.name: x.description for x in choose(candidate, self.options)},
+            behavior=Value.of(logged, bootstrap),
+            baseline=Value.of(baseline.headline, bootstrap) if baseline else None,
+            difference=difference,
+            lower_bound=least,
+            diagnostics=asdict(own.diagnostics),
+            ess_by_step=weights.ess_by_step().nan_to_num(0).tolist() if weights else [],
+            findings=findings,
+            notes=list(dict.fromkeys(notes)),
+            subgroups=self._by_subgroup(policy),
+            overlap=overlap_of(evidence),
+            balance=balance_of(evidence),
+            sensitivity=self.bounds(own),
+            policy=candidate.name,
+            compared_with=baseline.evidence.candidate.name if baseline else "the logged policy",
+            source=self.log.source,
+            gamma=evidence.gamma,
+            horizon=evidence.horizon,
+            confidence=self.options.confidence,
+            deployment=candidate.deployment,
+            diverged=candidate.diverged is not None,
+        )
+
+    def bounds(self, own: Assessment) -> Sensitivity | None:
+        odds = self.options.sensitivity
+        return None if isinstance(odds, bool) else bound(own, self.baseline, odds)
+
+    def on(self, episodes: Any, **changes: Any) -> "Evaluator":
+        """For a part of the log, with fits of its own."""
+        return Evaluator(self.log.select(episodes), **vars(self.options) | changes)
+
+    def _by_subgroup(self, policy: Any) -> pd.DataFrame | None:
+        """Each is evaluated from its own episodes alone, and gets its own verdict."""
+        if self.options.by is None:
+            return None
+        title, parts = subgroups_of(self.log, self.options.by)
+        plainly = {"by": None, "reward_range": None, "sensitivity": False, "persistent": False}
+        rows = {}
+        for label, episodes in parts.items():
+            try:
+                report = self.on(episodes, **plainly).report(policy)
+                row = row_of(report) | {"reason": report.reasons[0][0] if report.reasons else ""}
+            except InputError as error:
+                row = {"verdict": "unsupported", "reason": str(error)}
+            rows[label] = {"episodes": len(episodes)} | row
+        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(title)
+        return table.reindex(columns=["episodes", *ROW, "reason"]).astype(ROW)
+
+    def _lower_bound(self, e: Evidence) -> float | None:
+        ends, confidence = self.options.reward_range, self.options.confidence
+        if ends is None or e.probs_estimated or e.weights is None or e.candidate.goes_beyond:
+            return None
+        rng = e.rng("bound")
+        return lower_bound(e.weights, rng, gamma=e.gamma, reward_range=ends, confidence=confidence)

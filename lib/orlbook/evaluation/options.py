@@ -1,0 +1,71 @@
+"""The options of `evaluate`, which its docstring describes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from orlbook._utils.advice import option
+from orlbook._utils.errors import InputError, check_positive, whole_number
+from orlbook.confounding.bounds import checked_odds
+from orlbook.fitting import Classifier, Regressor
+from orlbook.logs import Log
+from orlbook.ope.horizon import check_horizon
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Options:
+    gamma: float | None = None
+    baseline: Any = None
+    by: Any = None
+    estimators: Sequence[Any] | None = None
+    q: Any = None
+    horizon: str = "episode"
+    unconfounded: bool = False
+    markov: bool = False
+    out_of_sample: bool = False
+    stochastic: bool = False
+    reward_range: tuple[float, float] | None = None
+    sensitivity: bool | Sequence[float] = False
+    persistent: bool = False
+    confidence: float = 0.95
+    clip: float | None = None
+    steps: int | None = None
+    behavior_model: Classifier | None = None
+    value_model: Regressor | None = None
+    seed: int = 0
+    device: str | torch.device = "cpu"
+
+    @property
+    def discount(self) -> float:
+        return 1.0 if self.gamma is None else self.gamma
+
+    def checked(self, log: Log) -> "Options":
+        """With `sensitivity` as False or a list, and with all that `markov` implies."""
+        if self.gamma is None and (log.max_length > 1 or self.horizon == "infinite"):
+            raise InputError(
+                f"the episodes of {log.source} go on for more than one step, so give a discount "
+                f"with {option('gamma')}. At 1, the value is the plain sum of rewards."
+            )
+        check_horizon(self.discount, self.horizon)
+        check_positive(**{x: n for x in ("clip", "steps") if (n := getattr(self, x)) is not None})
+        whole_number("seed", self.seed, least=0)
+        if self.q is not None and self.value_model is not None:
+            raise InputError("q and value_model both say what the critic is: give one")
+        if (ends := self.reward_range) is not None and not (
+            np.shape(ends) == (2,) and all(isinstance(x, Real) for x in np.asarray(ends))
+        ):
+            raise InputError(f"reward_range must be (low, high), got {ends!r}")
+        if self.sensitivity is False and self.persistent:
+            raise InputError("persistent is an option of sensitivity: ask for that too")
+        odds = self.sensitivity is not False and checked_odds(self.sensitivity, log)
+        return replace(self, sensitivity=odds, unconfounded=self.unconfounded or self.markov)
+
+
+def refuse_options(function: str, given: Mapping[str, Any], *names: str) -> None:
+    """For a function that passes on the other options of `evaluate`."""
+    if unwanted := [name for name in names if name in given]:
+        raise InputError(f"{function} does not take {option(unwanted[0])}")
