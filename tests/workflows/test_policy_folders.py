@@ -49,7 +49,7 @@ def test_training_sets_a_saved_policy_aside(resume, capsys):
     train("iql").save("out")
     before = contents("out")
     train(out="out", resume=resume)
-    assert "Moved policy.npz to out/earlier_1" in capsys.readouterr().err
+    assert "moved policy.npz to out/earlier_1" in capsys.readouterr().err
     assert contents("out/earlier_1") == before and names("out") == sorted([*RUN, "earlier_1"])
 
 
@@ -69,7 +69,7 @@ def test_a_runs_own_files_stay_together(log, capsys):
     for _ in range(2):
         run.train(2, checkpoint="out/checkpoint.npz", progress=False).to_csv("out/curves.csv")
         run.policies()[1].save("out")
-    assert names("out") == RUN and "at step 2, and is replaced" in capsys.readouterr().err
+    assert names("out") == RUN
     orlbook.load_policy("out").save("out")
     assert names("out") == RUN and not capsys.readouterr().err
 
@@ -94,6 +94,20 @@ def test_a_damaged_policy_and_a_searchs_report_are_kept_and_other_files_left_alo
     train().save("out")
     assert names("out/earlier_1") == ["policy.npz", "report.html", "result.json"]
     assert names("out") == ["earlier_1", "notes.txt", "policy.npz"]
+
+
+def test_what_a_killed_run_was_writing_is_removed():
+    train(out="out")
+    for name in ".12345.checkpoint.npz", ".7.curves.csv", ".2024.notes.txt":
+        Path("out", name).write_text("half")
+    train(out="out", resume=True, steps=3)
+    assert names("out") == [".2024.notes.txt", *RUN]
+
+
+def test_a_callbacks_name_reaches_the_curves_as_text():
+    for steps in 2, 4:
+        train(out="out", steps=steps, resume=True, callback=lambda policy: {"=1+1": -1})
+    assert pd.read_csv("out/curves.csv")["'=1+1"].tolist() == [-1, -1] and names("out") == RUN
 
 
 def test_resuming_from_nothing_is_said_before_training(capsys):
@@ -124,7 +138,7 @@ def test_the_command_trains_and_resumes_several_seeds(log, capsys):
     assert names("out/earlier_1") == before
 
 
-def test_a_run_whose_checkpoint_was_deleted_is_still_told_from_a_new_policy(capsys):
+def test_a_run_whose_checkpoint_was_deleted_is_still_told_from_a_new_policy():
     assert main(command("--n-seeds", "2")) == 0
     Path("out/checkpoint.npz").unlink()
     before = names("out")
@@ -137,7 +151,6 @@ def test_a_run_whose_checkpoint_was_deleted_is_still_told_from_a_new_policy(caps
     Path("bare").mkdir()
     shutil.copy("best/curves.csv", "bare")
     train("iql").save("bare")
-    assert "bare/curves.csv does not hold this policy's curves" in capsys.readouterr().err
     assert names("bare") == ["curves.csv", "policy.npz"]
 
 

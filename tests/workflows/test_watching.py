@@ -109,5 +109,5 @@ def test_tensorboard_reads_one_curve_for_a_run_that_was_resumed(tmp_path):
 
 def test_a_missing_tensorboard_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch.utils.tensorboard", None)
-    with pytest.raises(InputError, match=r"orlbook\[tensorboard\]"):
+    with pytest.raises(InputError, match="pip install tensorboard"):
         orlbook.train("bc", offers(0), steps=1, tensorboard=tmp_path, **SMALL)

@@ -1,9 +1,12 @@
 """Where files are cached, and writing them so that a reader never sees half of one."""
 
+import csv
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 
@@ -25,9 +28,24 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def discard_partial(path: Path) -> None:
+    """Remove what a killed process left of `replacing(path)`. No other may be writing it now."""
+    for found in path.parent.glob(".[0-9]*"):
+        if re.fullmatch(rf"(\.\d+\.)+{re.escape(path.name)}", found.name):
+            found.unlink(missing_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_csv(path: Path, header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> None:
+    """A table in which text stays text in a spreadsheet, and None and NaN are blank."""
+    # The writer quotes a carriage return only if its own lines end with one.
+    writer = csv.writer(SimpleNamespace(write=lambda line: line.removesuffix("\r\n") + "\n"))
+    cells = ([inert(x) if x == x else None for x in row] for row in (header, *rows))
+    write_text(path, "".join(map(writer.writerow, cells)))
 
 
 def inert(cell: Any) -> Any:

@@ -6,12 +6,11 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
 from orlbook._utils.errors import InputError
 
-EARLIER = re.compile(r"earlier_(\d+)")
+EARLIER = re.compile(r"earlier_\d+")
 
 
 def notice(text: str) -> None:
@@ -31,7 +30,7 @@ def make_writable(folder: Path) -> None:
 
 
 @contextmanager
-def holding(folder: Path, lock_name: str, *, quiet: bool = False) -> Iterator[None]:
+def holding(folder: Path, lock_name: str) -> Iterator[None]:
     """Wait until no other process or thread holds the folder. A killed holder frees it."""
     from filelock import FileLock, Timeout
 
@@ -41,8 +40,7 @@ def holding(folder: Path, lock_name: str, *, quiet: bool = False) -> Iterator[No
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        if not quiet:
-            notice(f"another run is writing to {folder}. Waiting for it to end.")
+        notice(f"another run is writing to {folder}. Waiting for it to end.")
         lock.acquire()
     try:
         yield
@@ -53,20 +51,24 @@ def holding(folder: Path, lock_name: str, *, quiet: bool = False) -> Iterator[No
         lock.release()
 
 
+def set_aside(folder: Path, names: Iterable[str], earlier: Path | None = None) -> Path | None:
+    """Move those of these files that exist to `earlier`, by default a new `earlier_N`."""
+    if names := [name for name in names if (folder / name).exists()]:
+        move(names, folder, earlier := earlier or new_earlier_folder(folder))
+        notice(f"moved {', '.join(names)} to {earlier}.")
+    return earlier
+
+
 def new_earlier_folder(folder: Path) -> Path:
-    """An empty `earlier_N` inside the folder, numbered after those that it has."""
-    taken = (int(found[1]) for x in folder.iterdir() if (found := EARLIER.fullmatch(x.name)))
-    for number in count(max(taken, default=0) + 1):
-        with suppress(FileExistsError):
-            (earlier := folder / f"earlier_{number}").mkdir()
-            break
+    number = max(map(_number, earlier_folders(folder)), default=0) + 1
+    (earlier := folder / f"earlier_{number}").mkdir()
     return earlier
 
 
 def earlier_folders(folder: Path) -> list[Path]:
     """The latest first."""
-    numbered = {int(found[1]): x for x in folder.iterdir() if (found := EARLIER.fullmatch(x.name))}
-    return [numbered[number] for number in sorted(numbered, reverse=True)]
+    found = (path for path in folder.iterdir() if EARLIER.fullmatch(path.name))
+    return sorted(found, key=_number, reverse=True)
 
 
 def move(names: Iterable[str], source: Path, target: Path) -> None:
@@ -75,3 +77,7 @@ def move(names: Iterable[str], source: Path, target: Path) -> None:
         if (source / name).exists():
             (target / name).parent.mkdir(exist_ok=True)
             shutil.move(source / name, target / name)
+
+
+def _number(earlier: Path) -> int:
+    return int(earlier.name.removeprefix("earlier_"))

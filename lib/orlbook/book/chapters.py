@@ -69,6 +69,10 @@ class Chapter:
         return notebook
 
 
+def code_of(notebook: NotebookNode) -> list[str]:
+    return [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+
+
 def find_book() -> Path:
     """The book that we are working in, or else the one that came with the package."""
     for folder in Path.cwd(), Path.cwd().parent:

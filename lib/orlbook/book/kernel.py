@@ -7,14 +7,14 @@ from typing import Any
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 
+from orlbook._utils.processes import thread_limits
+
 UNATTENDED = "ORLBOOK_UNATTENDED"
-# One thread a chapter: chapters run side by side, and sums then add up in one order.
-_DEFAULTS = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "TQDM_DISABLE": "1", UNATTENDED: "1"}
 
 
 def kernel_environment() -> dict[str, str]:
     """What a chapter's kernel adds to the environment. The user's own settings win."""
-    return {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
+    return thread_limits() | {x: os.environ.get(x, "1") for x in ("TQDM_DISABLE", UNATTENDED)}
 
 
 def kernel_threads() -> int:

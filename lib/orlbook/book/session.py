@@ -9,10 +9,9 @@ import nbformat
 from IPython import get_ipython
 
 from orlbook._utils.errors import InputError
-from orlbook.book.chapters import Chapter, find_book
+from orlbook.book.chapters import Chapter, code_of, find_book
 from orlbook.book.outputs import results_of
 from orlbook.book.parameters import resolve
-from orlbook.book.runner.provenance import code_of
 
 if TYPE_CHECKING:
     import torch

@@ -46,7 +46,9 @@ def benchmark_runs() -> pd.DataFrame:
         scale, and `logged_score` the log's. `status` is `ok`, `diverged` or `failed`.
     """
     columns = ["log", "algorithm", "seed", "status", "score", "logged_score"]
-    return pd.read_csv(shipped_book() / "benchmarks/returns/results.csv")[columns]
+    runs = pd.read_csv(shipped_book() / "benchmarks/returns/results.csv")[columns]
+    # After a default has changed, the new row of a learner follows its old one.
+    return runs.drop_duplicates(columns[:3], keep="last", ignore_index=True)
 
 
 def benchmark_scores(algorithms: Sequence[str]) -> pd.DataFrame:

@@ -1,9 +1,11 @@
 """`orlbook benchmark`: every learner on every log, scored in a simulator."""
 
 from argparse import Namespace
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
+from orlbook._utils.errors import InputError
 from orlbook.cli.options import add_settings_option, settings_option
 
 
@@ -38,18 +40,19 @@ def add_parser(commands: Any) -> None:
     option("--jobs", type=int, default=1, metavar="N", help="runs side by side (default: 1)")
     option("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
     option("--eager", action="store_true", help="do not compile, which needs a C++ compiler")
+    option("--reuse-stale", action="store_true", help="keep runs that an older library made")
     add_settings_option(parser, "for each learner that has it, as in -p hidden_sizes '[64, 64]'")
     parser.set_defaults(handler=_benchmark)
 
 
 def _benchmark(args: Namespace) -> int:
-    from orlbook.workflows.benchmark_logs import problems
-    from orlbook.workflows.benchmark_table import legend, summary
-    from orlbook.workflows.benchmarking import Benchmark
+    from orlbook.workflows.benchmark_results import legend, summary
+    from orlbook.workflows.benchmarking import benchmark
 
-    chosen = problems(args.logs, simulator=args.simulator, reference=args.reference)
-    sizes = args.steps, args.episodes, settings_option(args)
-    benchmark = Benchmark(args.out, *sizes, args.device, compile=not args.eager)
-    runs = benchmark.run(chosen, args.algorithms, args.seeds, jobs=args.jobs)
+    own, settings = signature(benchmark).parameters.keys() - {"settings"}, settings_option(args)
+    for name in settings.keys() & own:
+        raise InputError(f"{name} is not a setting for -p. See `orlbook benchmark --help`.")
+    options = {name: x for name, x in vars(args).items() if name in own}
+    runs = benchmark(**options, compile=not args.eager, **settings)
     print(summary(runs).to_string(), legend(runs), sep="\n\n")
     return int((runs.status == "failed").any())

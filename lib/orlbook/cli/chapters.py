@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orlbook._utils.errors import InputError, check_positive
+from orlbook._utils.folders import notice
 
 if TYPE_CHECKING:
-    from orlbook.book.runner.execution import Executor, Job, Outcome
-    from orlbook.book.runner.ledger import Ledger
+    from orlbook._utils.run_store import StoredRun
+    from orlbook.book.runner.execution import Job
+    from orlbook.book.runner.executors import Executor
 
 
 def add_parser(commands: Any) -> None:
@@ -72,62 +74,59 @@ def _list(args: Namespace) -> int:
 
 def _run(args: Namespace) -> int:
     from orlbook.book.chapters import find_book
-    from orlbook.book.runner.cluster import SchedulerLostError
-    from orlbook.book.runner.layout import SUMMARIES
-    from orlbook.book.runner.sweeps import is_sweep
+    from orlbook.book.runner.executors import SchedulerLostError
+    from orlbook.book.runner.store import NotebookStore
+    from orlbook.book.runner.tables import mixed
 
-    book, sweep = find_book(), is_sweep(args.params)
-    if args.out.resolve() == (book / "notebooks").resolve():
+    if args.out.resolve() == ((book := find_book()) / "notebooks").resolve():
         raise InputError("--out must not be the notebooks folder: that would replace the chapters")
-    ledger, status = (_sweep if sweep else _chapters)(args, book), 0
+    jobs, grid = _jobs(args, book)
+    store, status = NotebookStore(args.out, book, jobs, grid), 0
+    reusable = [] if grid is None else [job.name for job in jobs]
     # The executor comes first, so that a scheduler that does not answer leaves the folder as it is.
-    with _exiting_on_sigterm(), _executor(ledger.jobs, args) as execute, ledger.open() as jobs:
-        if sweep:
-            total = len(ledger.jobs)
-            print(f"{total} runs, {total - len(jobs)} already done", file=sys.stderr)
+    with (
+        _exiting_on_sigterm(),
+        _executor(jobs, args) as execute,
+        store.open(reusable, reuse_stale=args.reuse_stale) as done,
+    ):
+        if reusable:
+            print(f"{len(jobs)} runs, {len(done)} already done", file=sys.stderr)
         try:
-            for outcome, path in map(ledger.store, execute(jobs)):
-                _announce(outcome, path)
-                status |= outcome.error is not None
+            for run in map(store.save, execute([job for job in jobs if job.name not in done])):
+                _announce(run, args.out / run.record["notebook"])
+                status |= run.failed
         except SchedulerLostError as error:
             print(f"orlbook: error: {error}", file=sys.stderr)
             status = 1
-    print(*(args.out / name for name in SUMMARIES), sep="\n")
+    if names := mixed([run.record for run in store.runs if not run.failed]):
+        notice(f"the runs in {args.out} did not all use the same {', '.join(names)}.")
+    print(*(args.out / name for name in store.tables), sep="\n")
     return status
 
 
-def _chapters(args: Namespace, book: Path) -> "Ledger":
+def _jobs(args: Namespace, book: Path) -> tuple[Sequence["Job"], Sequence[str] | None]:
+    """And the names in the grid, if they are a sweep."""
     from orlbook.book.chapters import named_chapters
     from orlbook.book.parameters import resolve
-    from orlbook.book.runner.chapter_ledger import ChapterLedger
     from orlbook.book.runner.execution import Job
-    from orlbook.book.runner.provenance import revision
+    from orlbook.book.runner.sweeps import is_sweep, read_sweep
 
+    if is_sweep(args.params):
+        return read_sweep(Path(args.params), book, args.chapters, dict(args.overrides))
     if args.reuse_stale:
         raise InputError("--reuse-stale is for sweeps: a chapter is always run again")
     chapters = named_chapters(book, args.chapters)
     if not args.chapters:  # a file named after a chapter is for that chapter
         chapters = [c for c in chapters if Path(args.params).name.startswith(c.name)] or chapters
     pairs = zip(chapters, resolve(chapters, args.params, dict(args.overrides)), strict=True)
-    jobs = [Job(c.name, c.name, c.read(), values) for c, values in pairs]
-    return ChapterLedger(jobs, args.out, revision(book))
-
-
-def _sweep(args: Namespace, book: Path) -> "Ledger":
-    from orlbook.book.runner.provenance import revision
-    from orlbook.book.runner.sweep_ledger import SweepLedger
-    from orlbook.book.runner.sweeps import read_sweep
-
-    sweep = read_sweep(Path(args.params), book, args.chapters, dict(args.overrides))
-    return SweepLedger(sweep, args.out, revision(book), reuse_stale=args.reuse_stale)
+    return [Job(c.name, c.name, c.read(), values) for c, values in pairs], None
 
 
 def _executor(jobs: Sequence["Job"], args: Namespace) -> AbstractContextManager["Executor"]:
     import joblib
 
     from orlbook.book.kernel import kernel_threads
-    from orlbook.book.runner.cluster import run_on_cluster
-    from orlbook.book.runner.local import run_here
+    from orlbook.book.runner.executors import run_here, run_on_cluster
 
     at_once = max(joblib.cpu_count() // kernel_threads(), 1) if args.jobs is None else args.jobs
     check_positive(jobs=at_once)
@@ -159,21 +158,18 @@ def _exiting_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def _announce(outcome: "Outcome", path: Path) -> None:
-    from orlbook.book.outputs import claims_of
-
-    claims = claims_of(outcome.notebook)
-    held = [row["held"] for row in claims]
-    if outcome.error:
-        print(f"{outcome.job.name}: FAILED, see {path}\n  {outcome.error}", file=sys.stderr)
+def _announce(run: "StoredRun", path: Path) -> None:
+    if run.failed:
+        print(f"{run.name}: FAILED, see {path}\n  {run.record['error']}", file=sys.stderr)
         return
+    held = [row["held"] for row in run.record["claims"]]
     skipped = f", {held.count(None)} skipped as they need full size" if None in held else ""
     print(
-        f"{outcome.job.name}: done in {outcome.seconds:.0f} s; "
+        f"{run.name}: done in {run.record['seconds']:.0f} s; "
         f"claims: {held.count(True)} held, {held.count(False)} false{skipped}",
         file=sys.stderr,
     )
-    for row in claims:
+    for row in run.record["claims"]:
         if row["held"] is False:
             print(f"  false with these parameters: {row['claim']}", file=sys.stderr)
     print(path, flush=True)

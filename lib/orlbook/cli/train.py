@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import suppress
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,6 @@ from orlbook.cli.options import (
     show_notes,
 )
 
-_OWN_OPTIONS = (
-    *("algorithm", "log", "steps", "seed", "n_seeds"),
-    *("device", "out", "resume", "progress", "compile"),
-    *("report_every", "callback", "simulator", "held_out", "tensorboard"),
-)
-
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
@@ -28,33 +23,22 @@ def add_parser(commands: Any) -> None:
         description="Learn a policy from a log. The folder gets policy.npz, for `orlbook evaluate "
         "--policy`; curves.csv; and checkpoint.npz, for --resume.",
     )
-    parser.add_argument(
-        "algorithm",
-        metavar="ALGORITHM",
-        help="bc, filtered_bc, bcq, awac, iql or cql; for discrete actions also tree; for "
-        "continuous ones sac, bear, abm, td3bc, rebrac, and the model-based mbpo, mopo, morel and "
-        "combo",
-    )
+    option = parser.add_argument
+    option("algorithm", metavar="ALGORITHM", help="such as bc, iql, cql, rebrac, mopo or tree")
     add_log_options(parser)
-    parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write to")
-    parser.add_argument(
-        "--steps", type=int, default=20_000, metavar="N", help="updates (default: %(default)s)"
-    )
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="(default: %(default)s)")
-    parser.add_argument(
+    option("--out", required=True, metavar="DIR", help="the folder to write to")
+    option("--steps", type=int, default=20_000, metavar="N", help="updates (default: %(default)s)")
+    option("--seed", type=int, default=0, metavar="N", help="(default: %(default)s)")
+    option(
         "--n-seeds",
         type=int,
         default=1,
         metavar="N",
         help="independent learners in one batched model, saved in DIR/member_0, DIR/member_1, ...",
     )
-    parser.add_argument("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
-    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint in DIR")
-    parser.add_argument(
-        "--compile",
-        action="store_true",
-        help="compile the update, for a long run; needs a C++ compiler",
-    )
+    option("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
+    option("--resume", action="store_true", help="go on from the checkpoint in DIR")
+    option("--compile", action="store_true", help="for a long run; needs a C++ compiler")
     option = parser.add_argument_group("watching the run").add_argument
     option("--simulator", metavar="ID", help="also run the policy in this Gymnasium environment")
     option(
@@ -73,11 +57,11 @@ def add_parser(commands: Any) -> None:
 
 def _train(args: argparse.Namespace) -> int:
     from orlbook.learners.algorithms.table import learners_called
-    from orlbook.workflows.training import train_seeds
+    from orlbook.workflows.training import train, train_seeds
 
     learners_called(args.algorithm)
     settings = settings_option(args)
-    for name in settings.keys() & _OWN_OPTIONS:
+    for name in settings.keys() & {*signature(train).parameters, "n_seeds"}:
         raise InputError(f"{name} is not a setting for -p. See `orlbook train --help`.")
     log = read_log_option(args)
     show_notes(log)

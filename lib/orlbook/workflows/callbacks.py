@@ -10,9 +10,10 @@ import numpy as np
 from orlbook._utils.errors import InputError
 from orlbook._utils.folders import make_writable
 from orlbook.evaluation.evaluate import Evaluator
-from orlbook.learners import TrainedPolicy
+from orlbook.learners import Run, TrainedPolicy
 from orlbook.learners.run import Callback
-from orlbook.logs import Log
+from orlbook.logs import Log, read_log
+from orlbook.logs.io.read import LogLike
 from orlbook.policies import align
 from orlbook.tasks.control import rollout
 from orlbook.tasks.control.rollouts import Simulator
@@ -20,11 +21,18 @@ from orlbook.tasks.control.rollouts import Simulator
 N_EPISODES = 10
 
 
-def rehearse(policy: TrainedPolicy, simulator: Simulator | None, held_out: Log | None) -> None:
+def measures_of(
+    run: Run, simulator: Simulator | None, held_out: LogLike | None, *, device: Any
+) -> list[Callback]:
+    """What does not suit the policy is found now, and not after a tenth of the run."""
+    measures = []
     if simulator is not None:
-        rollout(simulator, policy, 1, np.random.default_rng(0), max_steps=1)
+        rollout(simulator, run.policies()[0], 1, np.random.default_rng(0), max_steps=1)
+        measures.append(in_simulator(simulator))
     if held_out is not None:
-        align(held_out, policy)
+        align(log := read_log(held_out), run.policies()[0])
+        measures.append(on_held_out(log, device=device))
+    return measures
 
 
 def in_simulator(simulator: Simulator) -> Callback:
@@ -59,7 +67,7 @@ def to_tensorboard(folder: Path, *, after: int) -> Iterator[Callback]:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError as error:
         raise InputError(
-            "curves for TensorBoard need its package: pip install 'orlbook[tensorboard]'"
+            "curves for TensorBoard need its package: pip install tensorboard"
         ) from error
     make_writable(folder)
     writers: dict[Path, SummaryWriter] = {}

@@ -1,7 +1,7 @@
 """From a log to a trained policy."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -9,23 +9,19 @@ from typing import Any
 
 import torch
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, whole_number
-from orlbook._utils.files import write_text
-from orlbook._utils.folders import notice
+from orlbook._utils.files import discard_partial, write_csv
+from orlbook._utils.folders import holding, notice
 from orlbook.learners import DirectLearner, Learner, Run, TrainedPolicy
 from orlbook.learners.algorithms.table import learners_called
 from orlbook.learners.run import Callback, as_callbacks
-from orlbook.learners.trained.folder import (
-    CHECKPOINT_FILE,
-    CURVES_FILE,
-    clear_policy_folder,
-    holding_policy_folder,
-)
+from orlbook.learners.trained.folder import CHECKPOINT_FILE, CURVES_FILE, LOCK, new_run
 from orlbook.logs import read_log
 from orlbook.logs.io.read import LogLike
 from orlbook.model_based.run import ModelRun
 from orlbook.tasks.control.rollouts import Simulator
-from orlbook.workflows import callbacks as _watching
+from orlbook.workflows.callbacks import measures_of, to_tensorboard
 
 
 def train(
@@ -87,6 +83,14 @@ def train(
         InputError: If the algorithm does not suit the log, a setting is unknown or out of range,
             `out` holds another run or cannot be written, or `compile` finds no compiler.
         FloatingPointError: If a loss stops being finite.
+
+    Example:
+        >>> import orlbook, pandas as pd
+        >>> table = pd.DataFrame({"action": ["call", "mail"] * 30, "reward": [0, 1] * 30})
+        >>> log = table.assign(state_0=[0.5, 0.5, 1.5, 1.5] * 15)
+        >>> policy = orlbook.train("iql", log, steps=300, hidden_sizes=(16,), progress=False)
+        >>> policy.act([[0.5]]).tolist()
+        ['mail']
     """
     if "n_seeds" in settings:
         raise InputError(
@@ -125,22 +129,16 @@ def train_seeds(
     run: Run = kind(algorithm, read_log(log), **options)
     for note in run.notes if progress else ():
         notice(note)
-    measures = [] if simulator is None else [_watching.in_simulator(simulator)]
-    if held_out is not None:
-        held_out = read_log(held_out)
-        measures.append(_watching.on_held_out(held_out, device=options["device"]))
+    measures = measures_of(run, simulator, held_out, device=options["device"])
     if report_every is None:
         report_every = max(steps // 10, 1) if measures else 500
-    if measures:  # what does not suit the policy is found now, and not after a tenth of the run
-        _watching.rehearse(run.policies()[0], simulator, held_out)
     callbacks = [*measures, *as_callbacks(callback, None)]
     folder = None if out is None else Path(out)
     with ExitStack() as stack:
         if folder:
-            stack.enter_context(holding_policy_folder(folder))
-            _prepare(run, folder, steps, resume=resume)
+            stack.enter_context(_training_in(folder, run, steps, resume=resume))
         if tensorboard is not None:
-            writing = _watching.to_tensorboard(Path(tensorboard), after=run.step)
+            writing = to_tensorboard(Path(tensorboard), after=run.step)
             callbacks.append(stack.enter_context(writing))
         how: dict[str, Any] = {"report_every": report_every, "progress": progress}
         checkpoint = folder and folder / CHECKPOINT_FILE
@@ -149,25 +147,28 @@ def train_seeds(
         if folder:
             for i, policy in enumerate(policies):
                 policy.save(folder / f"member_{i}" if len(policies) > 1 else folder)
-            write_text(folder / CURVES_FILE, run.curves.to_csv(index=False, lineterminator="\n"))
+            discard_partial(folder / CURVES_FILE)
+            write_csv(folder / CURVES_FILE, run.curves, run.curves.itertuples(index=False))
     return policies
 
 
-def _prepare(run: Run, folder: Path, steps: int, *, resume: bool) -> None:
-    checkpoint = folder / CHECKPOINT_FILE
-    if not checkpoint.exists():
-        if resume:
-            notice(f"{folder} holds no checkpoint, so training starts afresh.{_meant(folder)}")
-        clear_policy_folder(folder)
-        return
-    if not resume:
-        raise InputError(
-            f"{folder} already holds a run. Go on with it (--resume, or resume=True), or "
-            "choose another folder."
-        )
-    run.restore(checkpoint)
-    if run.step > steps:
-        raise InputError(f"the run in {folder} has taken {run.step:,} steps, past {steps:,}.")
+@contextmanager
+def _training_in(folder: Path, run: Run, steps: int, *, resume: bool) -> Iterator[None]:
+    with holding(folder, LOCK):
+        if not (checkpoint := folder / CHECKPOINT_FILE).exists():
+            if resume:
+                notice(f"{folder} holds no checkpoint, so training starts afresh.{_meant(folder)}")
+            with new_run(folder):
+                yield
+            return
+        if not resume:
+            advice = f"Go on with it ({option('resume', True)}), or choose another folder."
+            raise InputError(f"{folder} already holds a run. {advice}")
+        discard_partial(checkpoint)
+        run.restore(checkpoint)
+        if run.step > steps:
+            raise InputError(f"the run in {folder} has taken {run.step:,} steps, past {steps:,}.")
+        yield
 
 
 def _meant(folder: Path) -> str:

@@ -5,7 +5,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,15 +39,6 @@ class Outcome:
     seconds: float
     machine: Mapping[str, Any]
     error: str | None
-
-
-# Gives outcomes in the order they finish. One job's failure does not stop the others.
-Executor = Callable[[Sequence[Job]], Iterator[Outcome]]
-
-
-def lost(job: Job, error: str) -> Outcome:
-    """The outcome of a job whose worker gave none."""
-    return Outcome(job, job.notebook, 0, {}, error)
 
 
 def execute(

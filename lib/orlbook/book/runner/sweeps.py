@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from orlbook._utils.errors import InputError, suggest
-from orlbook.book.chapters import PRESETS, Chapter, named_chapters
+from orlbook._utils.run_store import hash_of
+from orlbook.book.chapters import PRESETS, Chapter, code_of, named_chapters
 from orlbook.book.parameters import (
     check_names,
     declared,
@@ -18,14 +18,12 @@ from orlbook.book.parameters import (
     resolve,
 )
 from orlbook.book.runner.execution import Job
-from orlbook.book.runner.provenance import code_of, hash_of
 
 _KEYS = ("chapters", "experiment", "preset", "parameters", "grid")
 _MAX_POINTS = 100_000
 
 
-@dataclass(frozen=True)
-class Sweep:
+class Sweep(NamedTuple):
     jobs: Sequence[Job]
     varied: Sequence[str]
 

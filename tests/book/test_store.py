@@ -17,11 +17,12 @@ import nbformat
 import pandas as pd
 import pytest
 
+from orlbook._utils import run_store
 from orlbook.book.runner import provenance
 from orlbook.book.runner.execution import Outcome
 from orlbook.cli import chapters, main
 
-SAVED = Path(__file__).with_name("saved") / "sweep_3f83026"
+SAVED = Path(__file__).with_name("saved")
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ def library(tmp_path, monkeypatch):
     """A source file of a stand-in for the package."""
     (source := tmp_path / "library" / "module.py").parent.mkdir()
     source.write_text("x = 1")
-    monkeypatch.setattr(provenance, "_PACKAGE", source.parent)
+    monkeypatch.setattr(run_store, "PACKAGE", source.parent)
     return source
 
 
@@ -103,7 +104,7 @@ def test_a_sweep_runs_again_what_read_data_that_has_changed(run, file, parameter
     run(*sweep([0, 1], **parameters))
     assert run.ran == [1]
     write(file, "2")
-    assert "2 runs of this sweep went stale" in run(*sweep([0, 1, 2], **parameters))
+    assert "2 runs are stale" in run(*sweep([0, 1, 2], **parameters))
     assert run.ran == [0, 1, 2] and not manifest()["mixed"]
     assert values("seed", "out/earlier_1") == [0, 1]
     assert_summaries_describe("out", "out/earlier_1")
@@ -128,10 +129,10 @@ def test_a_sweep_runs_again_after_a_change_to_the_library_unless_told_not_to(run
 
 
 def test_the_sources_hash_covers_all_that_runs_and_no_editors_copy(library):
-    hashes = [provenance.sources_hash()]
-    for name in ".ipynb_checkpoints/module-checkpoint.py", "module.py~", "layer.cpp", "page.html":
+    hashes = [run_store.sources_hash()]
+    for name in ".ipynb_checkpoints/module-checkpoint.py", "module.py~", "data.csv", "page.html":
         write(library.parent / name, "text")
-        hashes.append(provenance.sources_hash())
+        hashes.append(run_store.sources_hash())
     assert [hashes.index(x) for x in hashes] == [0, 0, 0, 3, 4]
 
 
@@ -158,7 +159,7 @@ def test_a_log_that_is_gone_leaves_its_runs_with_a_notice(run):
 
 def test_a_narrowed_sweep_sets_runs_aside_and_a_widened_one_takes_them_back(run):
     run(*sweep([0, 1, 2]))
-    assert "2 runs outside this sweep to out/earlier_1" in run(*sweep([1]))
+    assert "out/earlier_1" in run(*sweep([1]))
     assert values("seed") == [1] and values("seed", "out/earlier_1") == [0, 2]
     run(*sweep([0, 1]))
     assert run.ran == [] and values("seed", "out/earlier_1") == [2]
@@ -170,32 +171,62 @@ def test_a_narrowed_sweep_sets_runs_aside_and_a_widened_one_takes_them_back(run)
 def test_chapters_and_a_sweep_take_turns_in_a_folder(run):
     write("out/runs/mine.json", "{}")
     run(*sweep([1, 2]))
-    assert "held a sweep" in run("-p", "seed", 7)
+    assert "out/earlier_1" in run("-p", "seed", 7)
     assert values("seed") == [7, 7]
     assert_summaries_describe("out", "out/earlier_1")
-    assert "held 01_probe.ipynb, 02_probe.ipynb" in run(*sweep([1, 2])) and run.ran == []
+    assert "out/earlier_2" in run(*sweep([1, 2])) and run.ran == []
     assert values("seed") == [1, 2] and values("seed", "out/earlier_2") == [7, 7]
     assert_summaries_describe("out", "out/earlier_2")
     assert Path("out/runs/mine.json").exists()
 
 
-def test_a_replaced_chapter_is_kept_unless_nothing_differs(run):
+def test_a_replaced_chapter_is_kept_and_another_stays_in_the_tables(run, library):
     run("-p", "seed", 1)
-    notices = run(1, "-p", "seed", 2)
-    assert "seed was 1, now 2" in notices and "earlier commands: 02_probe" in notices
+    library.write_text("x = 2")
+    assert "out/earlier_1" in run(1, "-p", "seed", 2)
     assert values("seed") == [2, 1] and values("seed", "out/earlier_1") == [1]
-    assert "the same results" in run(1, "-p", "seed", 2) and not Path("out/earlier_2").exists()
+    assert list(manifest()["outdated"]) == ["02_probe"]
     assert_summaries_describe("out", "out/earlier_1")
+
+
+def test_a_stale_run_stays_until_a_new_one_succeeds_and_returns_with_its_library(run, library):
+    arguments = sweep([0, 1], action="1 / (not (seed and Path('broken').exists()))")
+    run(*arguments)
+    library.write_text("x = 2")
+    write("broken", "")
+    run(*arguments, status=1)
+    assert values("seed") == [0, 1] and len(manifest()["outdated"]) == 1
+    assert_summaries_describe("out", "out/earlier_1")
+    library.write_text("x = 1")
+    run(*arguments)
+    assert run.ran == [] and not manifest()["mixed"] and values("seed", "out/earlier_2") == [0]
+
+
+def test_a_damaged_record_is_kept_and_its_run_repeated_and_a_newer_one_is_refused(run):
+    run(*sweep([0]))
+    (record,) = Path("out/runs").glob("*.json")
+    record.write_text("{")
+    run(*sweep([0]))
+    assert run.ran == [0] and [x.read_text() for x in Path().glob("out/*/runs/*.json")] == ["{"]
+    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 99'))
+    run(*sweep([0]), status=2)
+
+
+def test_a_parameter_reaches_the_tables_as_text(run):
+    spec = {"chapters": 1, "grid": {"action": ["+1", "0\r-1"]}}
+    write("sweep.yaml", json.dumps(spec))
+    run("--params", "sweep.yaml")
+    assert pd.read_csv("out/results.csv").action.unique().tolist() == ["'+1", "0\r-1"]
 
 
 def test_a_later_failure_marks_the_earlier_numbers_until_a_success(run):
     run()
-    assert "01_probe (a later run failed)" in run(1, "-p", "action", "1 / 0", status=1)
+    assert "a later run failed" in run(1, "-p", "action", "1 / 0", status=1)
     marks = pd.read_csv("out/results.csv").groupby("chapter").outdated.count()
     assert marks.tolist() == [2, 0] and list(manifest()["outdated"]) == ["01_probe"]
     run(1)
     assert list(pd.read_csv("out/results.csv")) == ["chapter", "name", "value"]
-    assert_summaries_describe("out")
+    assert_summaries_describe("out", "out/earlier_1")
 
 
 def test_files_that_no_run_wrote_are_not_overwritten(run):
@@ -207,19 +238,35 @@ def test_files_that_no_run_wrote_are_not_overwritten(run):
     assert Path("out/02_notes.ipynb").exists()
 
 
-def test_a_sweep_of_the_release_opens_whole(run):
-    shutil.copytree(SAVED, "out")
+@pytest.mark.parametrize("release", ["sweep_3f83026", "sweep_312ff05"])
+def test_a_sweep_of_a_release_opens_whole(run, release):
+    saved = SAVED / release
+    old = pd.concat(map(pd.read_csv, saved.rglob("results.csv"))).sort_values(["seed", "name"])
+    shutil.copytree(saved, "out")
     run(*sweep([0, 1]))
     assert run.ran == [0, 1]
-    for path in SAVED.glob("runs/*"):
-        assert Path("out/earlier_1/runs", path.name).read_bytes() == path.read_bytes()
-    old = pd.read_csv(SAVED / "results.csv")
-    assert pd.read_csv("out/earlier_1/results.csv").equals(old)
+    kept = {path.read_bytes() for path in Path("out").glob("earlier_*/runs/*")}
+    assert kept == {path.read_bytes() for path in saved.glob("**/runs/*")}
+    tables = pd.concat(map(pd.read_csv, Path("out").glob("earlier_*/results.csv")))
+    assert tables.sort_values(["seed", "name"]).values.tolist() == old.values.tolist()
 
-    shutil.copytree(SAVED, "again")
+    shutil.copytree(saved, "again")
     run(*sweep([0, 1]), "--out", "again", "--reuse-stale")
-    assert run.ran == [] and pd.read_csv("again/results.csv").drop(columns="outdated").equals(old)
-    assert manifest(SAVED).keys() <= manifest("again").keys()
+    table = pd.read_csv("again/results.csv")
+    assert run.ran == [] and table.pop("outdated").notna().all()
+    assert table.values.tolist() == old.values.tolist() and list(table) == list(old)
+    assert manifest(saved).keys() <= manifest("again").keys()
+
+
+def test_the_chapters_of_a_release_open_whole(run):
+    shutil.copytree(saved := SAVED / "chapters_312ff05", "out")
+    run(1, "-p", "seed", 5)
+    assert values("seed") == [5, 0] and manifest()["failed"] == manifest(saved)["failed"]
+    assert manifest()["outdated"] == manifest(saved)["outdated"]
+    run(2)
+    kept = {path.name: path.read_bytes() for path in Path("out").glob("earlier_*/*.ipynb")}
+    assert kept == {path.name: path.read_bytes() for path in saved.glob("*.ipynb")}
+    assert_summaries_describe("out", "out/earlier_1", "out/earlier_2")
 
 
 @pytest.mark.parametrize(

@@ -1,89 +1,87 @@
-"""The tables and the manifest, drawn from the records of a folder's runs."""
+"""`results.csv`, `claims.csv` and `manifest.json`, drawn from the records of a folder's runs."""
 
-import csv
-import io
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from orlbook._utils.files import inert, write_text
+from orlbook._utils.files import write_csv, write_text
 from orlbook.book.outputs import FORMAT_VERSION
-from orlbook.book.runner.layout import MANIFEST, SUMMARIES
-from orlbook.book.runner.records import Record
 
+Record = Mapping[str, Any]
+TABLES = RESULTS, CLAIMS, MANIFEST = "results.csv", "claims.csv", "manifest.json"
 _RESULT_COLUMNS = ("name", "value")
 _CLAIM_COLUMNS = ("claim", "value", "threshold", "held", "notebook")
 _SHARED = ("versions", "device", "commit", "sources_hash", "data_hashes")
 
 
-def summarize(
-    out: Path,
+def write_tables(
+    folder: Path,
     records: Sequence[Record],
-    *,
-    latest: Record | None = None,
-    varied: Sequence[str] = (),
-    outdated: Mapping[str, str] | None = None,
+    order: Callable[[Record], Any],
+    varied: Sequence[str],
+    outdated: Mapping[str, str],
 ) -> None:
-    """Write the three summaries.
-
+    """
     Args:
-        latest: Its provenance heads the manifest. By default the last record that has any.
+        records: The provenance of the last that has any heads the manifest.
+        order: The key by which they are listed.
         varied: Each of these parameters gets a column.
         outdated: Why the numbers of a run are out of date. If there is any, it gets a column.
     """
+    head = next((record for record in reversed(records) if record["versions"]), {})
+    records = sorted(records, key=order)
     good = [record for record in records if record["error"] is None]
-    failed = {record["run"]: record for record in records if record["error"] is not None}
-    reasons = {
-        record["run"]: f"a later run failed: {failed[record['run']]['notebook']}"
-        for record in good
-        if record["run"] in failed
-    } | dict(outdated or {})
-    known = (record for record in (latest, *reversed(records)) if record and "versions" in record)
-    head: Record = next(known, {})
     manifest = {
         "format_version": FORMAT_VERSION,
         **{key: head.get(key) for key in _SHARED},
         "mixed": mixed(good),
-        "outdated": reasons,
+        "outdated": outdated,
         "chapters": {record["run"]: _about(record) for record in good},
-        "failed": {name: _about(record) for name, record in failed.items()},
+        "failed": {x["run"]: _about(x) for x in records if x["error"] is not None},
         "parameters": {record["run"]: record["parameters"] for record in good},
     }
-    texts = *_tables(records, varied, reasons), json.dumps(manifest, indent=2) + "\n"
-    for name, text in zip(SUMMARIES, texts, strict=True):
-        write_text(out / name, text)
+    _write_rows(folder, records, varied, outdated)
+    write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+
+
+def listed_notebooks(folder: Path) -> set[str] | None:
+    """Those whose results the tables hold. None if the tables are not ours."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        return {run["notebook"] for run in manifest["chapters"].values()}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        return None
 
 
 def mixed(records: Sequence[Record]) -> list[str]:
     """The sources, packages and data files of which these runs did not all use one version."""
     seen = defaultdict(set)
     for record in records:
-        used = {"library": record.get("sources_hash")}
-        used |= record.get("versions", {}) | record.get("data_hashes", {})
+        used = {"library": record["sources_hash"]} | record["versions"] | record["data_hashes"]
         for name, version in used.items():
             seen[name].add(version)
     return [name for name, versions in seen.items() if len(versions) > 1]
 
 
-def summaries_follow_from(out: Path, records: Iterable[Record]) -> bool:
-    """Whether the summaries can be replaced with no loss: they list only runs that are here."""
-    try:
-        manifest = json.loads((out / MANIFEST).read_bytes())
-        listed = {run["notebook"] for run in manifest["chapters"].values()}
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
-        return not any((out / name).is_file() for name in SUMMARIES)
-    return listed <= {record["notebook"] for record in records}
+def varied_in(records: Sequence[Record]) -> list[str]:
+    """The names in the runs' grids, and whatever else tells a notebook's results apart."""
+    values = defaultdict(set)
+    for record in records:
+        for name, value in record["parameters"].items() if record["error"] is None else ():
+            values[record["chapter"], name].add(repr(value))
+    grids = (name for record in records for name in record.get("grid", ()))
+    return list(dict.fromkeys([*grids, *(name for (_, name), x in values.items() if len(x) > 1)]))
 
 
 def _about(record: Record) -> Record:
     return {key: x for key, x in record.items() if key not in ("results", "claims")}
 
 
-def _tables(
-    records: Sequence[Record], varied: Sequence[str], outdated: Mapping[str, str]
-) -> tuple[str, str]:
+def _write_rows(
+    folder: Path, records: Sequence[Record], varied: Sequence[str], outdated: Mapping[str, str]
+) -> None:
     def point(record: Record) -> tuple[Any, ...]:
         return record["chapter"], *(record["parameters"].get(name) for name in varied)
 
@@ -104,13 +102,5 @@ def _tables(
                 claims.append((*which, *(cells[name] for name in _CLAIM_COLUMNS), *tail))
     taken = {"chapter", *_RESULT_COLUMNS, *_CLAIM_COLUMNS, *extra}
     keys = ("chapter", *(f"{name}_parameter" if name in taken else name for name in varied))
-    return (
-        _csv((*keys, *_RESULT_COLUMNS, *extra), results),
-        _csv((*keys, *_CLAIM_COLUMNS, *extra), claims),
-    )
-
-
-def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(inert, row) for row in rows)])
-    return text.getvalue()
+    write_csv(folder / RESULTS, (*keys, *_RESULT_COLUMNS, *extra), results)
+    write_csv(folder / CLAIMS, (*keys, *_CLAIM_COLUMNS, *extra), claims)

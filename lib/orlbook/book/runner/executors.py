@@ -1,19 +1,42 @@
-"""Running notebooks on a Dask cluster."""
+"""Running notebooks side by side: on this machine, or on a Dask cluster."""
 
 import asyncio
 import logging
 import sys
-from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from orlbook._utils.errors import InputError
-from orlbook.book.runner.execution import Executor, Job, Outcome, execute, lost
+from orlbook._utils.processes import WORKER_DIED, in_workers
+from orlbook.book.runner.execution import Job, Outcome, execute
+
+# Gives outcomes in the order they finish. One job's failure does not stop the others.
+Executor = Callable[[Sequence[Job]], Iterator[Outcome]]
 
 
 class SchedulerLostError(Exception):
     """The cluster went away before its jobs had ended."""
+
+
+@contextmanager
+def run_here(*, at_once: int, timeout: float | None) -> Iterator[Executor]:
+    """Leaving the block kills every worker and kernel."""
+
+    def work(job: Job, worker: int) -> Callable[[], Outcome]:
+        if not (bars := sys.stderr.isatty()):
+            print(f"{job.name}: started", file=sys.stderr, flush=True)
+        return partial(execute, job, timeout=timeout, bar_line=worker if bars else None)
+
+    def outcomes(jobs: Sequence[Job]) -> Iterator[Outcome]:
+        for job, future in stack.enter_context(closing(in_workers(jobs, work, at_once))):
+            failure = future.exception()
+            yield _lost(job, failure, BrokenExecutor) if failure else future.result()
+
+    with ExitStack() as stack:
+        yield outcomes
 
 
 @contextmanager
@@ -22,7 +45,7 @@ def run_on_cluster(*, scheduler: str, timeout: float | None) -> Iterator[Executo
     try:
         from distributed import Client, KilledWorker, as_completed
     except ImportError as error:
-        raise InputError('--scheduler needs Dask: pip install ".[cluster]"') from error
+        raise InputError("--scheduler needs Dask: pip install distributed") from error
     try:
         client = Client(scheduler, timeout=10)
     except (OSError, ValueError) as error:
@@ -35,13 +58,8 @@ def run_on_cluster(*, scheduler: str, timeout: float | None) -> Iterator[Executo
                 print(f"Waiting for a worker to join {scheduler}", file=sys.stderr)
             futures = [client.submit(_Call(job, timeout), key=key) for key, job in left.items()]
             for future in as_completed(futures):
-                job = left[future.key]
-                if future.status != "error":
-                    yield future.result()
-                elif isinstance(failure := future.exception(), KilledWorker):
-                    yield lost(job, "every worker that ran it died")
-                else:
-                    yield lost(job, f"{type(failure).__name__}: {failure}")
+                failure = future.exception() if future.status == "error" else None
+                yield _lost(left[future.key], failure, KilledWorker) if failure else future.result()
                 future.release()
                 del left[future.key]
         except (CancelledError, OSError, RuntimeError) as error:
@@ -53,6 +71,12 @@ def run_on_cluster(*, scheduler: str, timeout: float | None) -> Iterator[Executo
     logging.getLogger("distributed.client").addFilter(_is_news)
     with client:
         yield outcomes
+
+
+def _lost(job: Job, failure: BaseException, death: type[Exception]) -> Outcome:
+    """The outcome of a job whose worker gave none."""
+    error = WORKER_DIED if isinstance(failure, death) else f"{type(failure).__name__}: {failure}"
+    return Outcome(job, job.notebook, 0, {}, error)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
