@@ -153,11 +153,12 @@ class Stream:
         return self._env.log(steps)
 
 
-def make(simulator: Simulator) -> Any:
+def make(simulator: Simulator, **options: Any) -> Any:
     """Make an environment.
 
     Args:
         simulator: A Gymnasium id, which may be `module:Id`, or a function that makes one.
+        options: For `gymnasium.make`, with an id.
 
     Returns:
         The environment, not yet reset.
@@ -171,7 +172,7 @@ def make(simulator: Simulator) -> Any:
 
     try:
         with _quiet_mujoco():
-            return gymnasium.make(simulator, disable_env_checker=True)
+            return gymnasium.make(simulator, disable_env_checker=True, **options)
     except (gymnasium.error.Error, ImportError) as error:
         raise InputError(f"Gymnasium cannot make {simulator!r}: {error}") from error
 
