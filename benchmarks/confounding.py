@@ -18,7 +18,8 @@ import pandas as pd
 from scipy import stats
 
 import orlbook
-from orlbook import ope, tasks
+from orlbook import tasks
+from orlbook.ope.robust import robust_value
 
 Noise = Callable[[np.ndarray], np.ndarray]
 
@@ -87,7 +88,7 @@ def long_episodes(odds: float, horizon: int) -> Problem:
     world = tasks.random_mdp(8, 2, rng)
     logger = tasks.random_policy(world, rng, concentration=5)
     target = logger.lerp(tasks.random_policy(world, rng), 6 / horizon)
-    truth, _ = ope.robust_value(world, logger, target, odds=odds, gamma=1, horizon=horizon)
+    truth, _ = robust_value(world, logger, target, odds=odds, gamma=1, horizon=horizon)
 
     def draw(n: int, rng: np.random.Generator) -> orlbook.Log:
         return replace(tasks.collect(world, logger, n, rng, horizon=horizon), behavior_prob=None)

@@ -18,6 +18,7 @@ LAYERS = [
     {"ope", "shift", "dynamics", "linear"},
     {"learners"},
     {"model_based", "trees", "plots"},
+    {"reporting"},
     {"confounding"},
     {"evaluation"},
     {"workflows"},
