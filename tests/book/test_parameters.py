@@ -57,3 +57,44 @@ def test_a_parameter_needs_no_annotation_and_no_literal(book, line, text, value)
     assert "seed" not in resolve(book[:1], "default", {})[0]
     (values,) = resolve(book[:1], "default", {"n": text, "seed": "7"})
     assert (values["n"], values["seed"]) == (value, 7)
+
+
+def given(book, annotation, text):
+    source = book[0].source
+    source.write_text(source.read_text().replace("seed: int = 0", f"n: {annotation} = None"))
+    return resolve(book[:1], "default", {"n": text})[0]["n"]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "value"),
+    [
+        ("Literal['fast', 'slow']", "slow", "slow"),
+        ("typing.Literal['1', 2]", "2", 2),
+        ("int | None", "1e3", 1000),
+        ("int | None", "None", None),
+        ("str | int | None", "null", None),
+        ("Optional[str]", "007", "007"),
+        ("list[float | None]", "1, ~", [1.0, None]),
+        ("tuple[int, ...]", "(64, 64)", [64, 64]),
+        ("tuple[str, float]", "[1, 2]", ["1", 2.0]),
+        ("dict[str, list[int]]", "{a: [1e1]}", {"a": [10]}),
+        ("np.ndarray", "[1, 2]", [1, 2]),
+    ],
+)
+def test_any_annotation_is_accepted(book, annotation, text, value):
+    assert repr(given(book, annotation, text)) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text"),
+    [("Literal['fast', 'slow']", "slwo"), ("int | None", "1.5"), ("tuple[int, int]", "1")],
+)
+def test_a_value_outside_its_annotation_is_refused(book, annotation, text):
+    with pytest.raises(InputError, match="n must be"):
+        given(book, annotation, text)
+
+
+def test_a_default_that_papermill_would_turn_into_text_is_left_to_the_cell(book):
+    source = book[0].source
+    source.write_text(source.read_text().replace("seed: int = 0", "widths = (64, 64)"))
+    assert "widths" not in resolve(book[:1], "default", {})[0]

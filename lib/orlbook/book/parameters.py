@@ -5,12 +5,15 @@ So files are read as plain text, and each value is converted by the parameter's 
 """
 
 import ast
+import json
 import math
+import typing
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
+from types import NoneType, UnionType
 from typing import Any
 
 import yaml
@@ -22,11 +25,16 @@ from orlbook.book.chapters import PRESETS, Chapter
 
 Declared = dict[str, tuple[str, Any]]
 _UNSTATED = "Any"
-_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_TEXT = yaml.BaseLoader
+_WORDS: dict[type, dict[str, bool | None]] = {
+    bool: {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
+    NoneType: dict.fromkeys(["none", "null", "~"]),
+}
+_MISMATCH = (ValueError, TypeError, KeyError, ArithmeticError, yaml.YAMLError)
 
 
 class _Computed(str):
-    """The text of a default that is no literal. Unless it is set, the cell works it out."""
+    """The text of a default that papermill cannot pass. Unless it is set, the cell works it out."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -51,8 +59,9 @@ def declared(chapter: Chapter) -> Declared:
 
 
 def _default(value: ast.expr) -> Any:
-    with suppress(ValueError):
-        return ast.literal_eval(value)
+    with suppress(ValueError, TypeError):
+        if json.loads(json.dumps(literal := ast.literal_eval(value))) == literal:
+            return literal
     return _Computed(ast.unparse(value))
 
 
@@ -62,7 +71,7 @@ def literal_defaults(names: Declared) -> dict[str, Any]:
 
 def read_file(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+        values = yaml.load(path.read_bytes(), _TEXT) or {}
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
     if not isinstance(values, dict):
@@ -132,41 +141,65 @@ def check_names(given: Mapping[str, Any], declarations: Sequence[Declared], orig
 
 def _checked(name: str, value: Any, annotation: str, default: Any, origin: str) -> Any:
     try:
-        if annotation == _UNSTATED:
-            return value if type(default) is str else _guessed(value)
-        return _convert(value, annotation)
-    except (ValueError, TypeError, KeyError, ArithmeticError, yaml.YAMLError) as error:
+        if annotation == _UNSTATED and type(default) is str:
+            return value
+        return _convert(value, _type_of(annotation))
+    except _MISMATCH as error:
         raise InputError(f"{origin}: {name} must be {annotation}, got {value!r}") from error
 
 
+def _type_of(annotation: str) -> Any:
+    """The notebook is about to run, so its annotations may. A type of its own counts as `Any`."""
+    try:
+        return eval(annotation, {**vars(typing), "typing": typing})
+    except (NameError, AttributeError, TypeError):
+        return Any
+
+
+def _convert(value: Any, annotation: Any) -> Any:
+    """Text, or a list or a mapping of texts, as a value of that type."""
+    kind, inner = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if kind in (typing.Union, UnionType):
+        for choice in sorted(inner, key=lambda x: x is str):  # `str` takes any text
+            with suppress(*_MISMATCH):
+                return _convert(value, choice)
+    elif kind is typing.Literal:
+        for choice in inner:
+            with suppress(*_MISMATCH):
+                if _convert(value, type(choice)) == choice:
+                    return choice
+    elif kind in (list, tuple, Sequence):
+        if isinstance(value, str):
+            value = yaml.load(value if value[:1] == "[" else f"[{value.strip('()')}]", _TEXT)
+        types = inner if len(inner) > 1 and ... not in inner else (*inner, Any)[:1] * len(value)
+        if isinstance(value, list):
+            return [_convert(item, x) for item, x in zip(value, types, strict=True)]
+    elif kind in (dict, Mapping):
+        if isinstance(value := yaml.load(value, _TEXT) if isinstance(value, str) else value, dict):
+            return {key: _convert(item, (Any, *inner)[-1]) for key, item in value.items()}
+    elif kind not in (NoneType, str, bool, float, int):
+        return _guessed(value)
+    elif isinstance(value, str):
+        return _scalar(value, kind)
+    raise TypeError(annotation)
+
+
+def _scalar(text: str, kind: type) -> Any:
+    if kind is int and Decimal(text) % 1 == 0:
+        return int(Decimal(text))
+    if kind is float and math.isfinite(float(text)):
+        return float(text)
+    return text if kind is str else _WORDS[kind][text.lower()]
+
+
 def _guessed(value: Any) -> Any:
-    """The value of a parameter that has no annotation, read as Python would or else as YAML."""
+    """The value of a parameter of no known type, read as Python would or else as YAML."""
     match value:
         case list():
             return [_guessed(item) for item in value]
         case dict():
             return {key: _guessed(item) for key, item in value.items()}
     with suppress(ValueError, SyntaxError):
-        return ast.literal_eval(value)
+        found = ast.literal_eval(value)
+        return list(found) if isinstance(found, tuple) else found  # papermill passes no tuple
     return yaml.safe_load(value)
-
-
-def _convert(value: Any, annotation: str) -> Any:
-    container, _, inner = annotation.removesuffix("]").partition("[")
-    if inner and isinstance(value, str):
-        bare = container == "list" and not value.lstrip().startswith("[")
-        value = yaml.load(f"[{value}]" if bare else value, yaml.BaseLoader)
-    match container, value:
-        case "list", list():
-            return [_convert(item, inner) for item in value]
-        case "dict", dict():
-            return {key: _convert(item, inner.partition(", ")[2]) for key, item in value.items()}
-        case "str", str():
-            return value
-        case "bool", str():
-            return _BOOLEANS[value.lower()]
-        case "float", str() if math.isfinite(float(value)):
-            return float(value)
-        case "int", str() if Decimal(value) % 1 == 0:
-            return int(Decimal(value))
-    raise TypeError(annotation)
