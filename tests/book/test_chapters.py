@@ -13,7 +13,7 @@ import yaml
 from orlbook.book.chapters import PRESETS, list_chapters
 from orlbook.book.outputs import claims_of, results_of
 from orlbook.book.parameters import declared, resolve
-from orlbook.book.stored import problems
+from orlbook.book.runner.building import problems
 from orlbook.cli import main
 
 BOOK = Path(__file__).parents[2]

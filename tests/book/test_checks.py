@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 from orlbook.book.chapters import Chapter
-from orlbook.book.stored import build, problems
+from orlbook.book.runner.building import build, problems
 
 pytestmark = pytest.mark.slow
 

@@ -15,7 +15,7 @@ from jupyter_client.manager import start_new_kernel
 from nbformat.v4 import new_code_cell
 
 from orlbook.book.chapters import Chapter, list_chapters
-from orlbook.book.stored import problems
+from orlbook.book.runner.building import problems
 from orlbook.cli import main
 
 requests = pytest.importorskip("requests")

@@ -300,10 +300,12 @@ def test_an_edited_parameter_that_the_preset_overrules_is_reported(run):
     assert "overrules" not in run("01_probe.ipynb", "-p", "seed", 5) and run.ran == [5]
 
 
-def test_a_named_file_that_is_absent_damaged_or_of_another_kind_is_reported(run):
-    assert "there is no file typo/01_probe.ipynb" in run("typo/01_probe.ipynb")
+def test_a_named_file_that_is_absent_damaged_ambiguous_or_of_another_kind_is_refused(run):
     write("01_probe.md", "# Notes")
-    assert "01_probe.md is no .py or .ipynb file" in run("01_probe.md")
+    for name in "typo/01_probe.ipynb", "01_probe.md":
+        assert f"there is no notebook {name}" in run(name, status=2)
+    write("01_probe.py", "x = 1")
+    assert "Name one" in run("01_probe.py", "notebooks/01_probe.py", status=2)
     write("notebooks/01_probe.ipynb", "{")
     assert "cannot be read as a notebook" in run("notebooks/01_probe.ipynb", status=2)
 

@@ -123,19 +123,13 @@ def named_chapters(book: Path, names: Sequence[str]) -> list[Chapter]:
 def _as_named(chapter: Chapter, files: Sequence[Path]) -> Chapter:
     versions = []
     for file in files:
-        if file.suffix not in (".py", ".ipynb"):
-            notice(f"{file} is no .py or .ipynb file. It is taken for {chapter.source}.")
-        elif found := next((x for x in (file, chapter.source.parent / file) if x.is_file()), None):
-            versions.append(replace(chapter, copy=found))
-        else:
-            notice(f"there is no file {file}. It is taken for the chapter {chapter.source}.")
-    if not versions:
-        return chapter
-    first, *others = versions
-    for other in others:
-        if _cells(other) != _cells(first):
-            notice(f"{other.file} differs from {first.file}, and is not run: a chapter runs once.")
-    if _cells(first) == _cells(chapter):
+        found = next((x for x in (file, chapter.source.parent / file) if x.is_file()), None)
+        if not found or file.suffix not in (".py", ".ipynb"):
+            raise InputError(f"there is no notebook {file}. Name a chapter, a .py or a .ipynb.")
+        versions.append(replace(chapter, copy=found))
+        if _cells(versions[-1]) != _cells(versions[0]):
+            raise InputError(f"{found} differs from {versions[0].file}. Name one of the two.")
+    if not versions or _cells(first := versions[0]) == _cells(chapter):
         return chapter
     notice(f"{first.file} differs from {chapter.source}. It runs as it is, since it was named.")
     return first

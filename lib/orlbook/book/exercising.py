@@ -11,8 +11,7 @@ from IPython.display import display
 from IPython.utils.capture import capture_output
 
 from orlbook._utils.errors import InputError, suggest
-from orlbook.book.outputs import KEY
-from orlbook.book.showing import NOTHING, folded, show
+from orlbook.book.outputs import KEY, NOTHING, folded, show
 
 _MARKS = {"right": "✓", "wrong": "✗", "not started": "○"}
 

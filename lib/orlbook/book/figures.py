@@ -9,7 +9,7 @@ from typing import Any
 from IPython.display import DisplayHandle, display
 
 from orlbook.book.kernel import UNATTENDED
-from orlbook.book.showing import show
+from orlbook.book.outputs import show
 
 # A saved notebook keeps the picture, but not the sliders. JupyterLab would fill their place with a
 # bare error message, which this hides.

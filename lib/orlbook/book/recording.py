@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orlbook._utils.errors import InputError
-from orlbook.book import showing
-from orlbook.book.outputs import FalseClaimError, anchor_of
+from orlbook.book import outputs
 from orlbook.book.session import current
 
 _OUTCOMES = {
@@ -44,8 +43,8 @@ def record(
         values |= _flatten(name, result)
     if (stored := current().stored) is not None:
         _compare(values, stored, tolerance)
-    content = showing.rendered(results, digits) if show else showing.NOTHING
-    showing.show(content, results=values, tolerance=tolerance)
+    content = outputs.rendered(results, digits) if show else outputs.NOTHING
+    outputs.show(content, results=values, tolerance=tolerance)
 
 
 def claim(
@@ -84,7 +83,7 @@ def claim(
     )
     if needs_full_size and not current().namespace.get("full_size", True):
         held = None
-    evidence = f"measured {showing.rounded(value, 4)}, required {threshold}"
+    evidence = f"measured {outputs.rounded(value, 4)}, required {threshold}"
     _judge(statement, value, threshold, held, evidence)
 
 
@@ -100,7 +99,7 @@ def agree(statement: str, ours: Any, theirs: Any, *, tolerance: float = 1e-8) ->
     first, second = (np.asarray(x.tolist() if hasattr(x, "tolist") else x) for x in (ours, theirs))
     gap = float(np.abs(first.astype(float) - second).max())
     # The size of a rounding error differs between processors, so it is shown only if too large.
-    found = f"under {tolerance:g}" if gap < tolerance else showing.rounded(gap, 4)
+    found = f"under {tolerance:g}" if gap < tolerance else outputs.rounded(gap, 4)
     _judge(statement, gap, f"< {tolerance:g}", gap < tolerance, f"the largest difference: {found}")
 
 
@@ -120,7 +119,7 @@ def conclude() -> None:
         f"Claims: {outcomes.count(True)} held, {len(false)} false, {outcomes.count(None)} skipped."
     )
     if false and current().must_hold():
-        raise FalseClaimError("; ".join(false))
+        raise outputs.FalseClaimError("; ".join(false))
     for statement in false:
         print(f"Finding: in this run it is false that: {statement}")
 
@@ -128,13 +127,13 @@ def conclude() -> None:
 def _judge(statement: str, value: float, threshold: str, held: bool | None, evidence: str) -> None:
     current().claims[statement] = held
     words, mark, kind = _OUTCOMES[held]
-    names = {"class": f"orlbook-claim {kind}", "id": anchor_of(statement)}
+    names = {"class": f"orlbook-claim {kind}", "id": outputs.anchor_of(statement)}
     content = {
         "text/plain": f"{words}: {statement}\n  {evidence}",
-        "text/html": showing.folded(f"{mark} {statement}", escape(evidence), **names),
+        "text/html": outputs.folded(f"{mark} {statement}", escape(evidence), **names),
     }
     row = {"claim": statement, "value": _finite(value), "threshold": threshold, "held": held}
-    showing.show(content, claim=row)
+    outputs.show(content, claim=row)
 
 
 def _flatten(name: str, result: Any) -> dict[str, float | None]:
@@ -163,7 +162,7 @@ def _compare(
         if new is None or old is None:
             same = name in stored and new is old
         else:
-            margin = tolerance or 10 * showing.NEGLIGIBLE
+            margin = tolerance or 10 * outputs.NEGLIGIBLE
             same = math.isclose(new, old, rel_tol=1e-6, abs_tol=margin)
         if not same:
             raise AssertionError(f"{name} is {new}, but the stored notebook has {old}")

@@ -19,7 +19,7 @@ def add_parser(commands: Any) -> None:
 
 def _init(args: Namespace) -> int:
     from orlbook.book.chapters import LONG_RUNS, list_chapters, shipped_book
-    from orlbook.book.handout import remove_solutions
+    from orlbook.book.runner.building import remove_solutions
 
     parts = "notebooks", "params", LONG_RUNS
     for part in parts:

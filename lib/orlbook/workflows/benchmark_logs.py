@@ -72,7 +72,7 @@ class Recorded:
     def __call__(self) -> Any:
         import gymnasium
 
-        env = gymnasium.make(self.id, **self.options) if self.options else make(self.id)
+        env = make(self.id, **self.options)
         for name, arguments in self.wrappers:
             if not isinstance(wrapper := getattr(gymnasium.wrappers, name, None), type):
                 advice = "Give orlbook.benchmark a function that makes it, as simulator=."

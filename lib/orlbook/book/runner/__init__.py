@@ -1,1 +1,1 @@
-"""Executing notebooks and sweeps, here or on a cluster."""
+"""Executing notebooks and sweeps, here or on a cluster, and storing what they give."""

@@ -1,8 +1,9 @@
-"""The executed notebooks that are committed beside their sources."""
+"""The executed notebook that is committed beside a chapter's source: building and checking it."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
 
+import jupytext
 import nbformat
 from nbclient import NotebookClient
 from nbformat import NotebookNode
@@ -25,6 +26,17 @@ def build(chapter: Chapter) -> None:
     ).execute()
     notebook.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
     write_text(chapter.stored, nbformat.writes(notebook) + "\n")
+
+
+def remove_solutions(chapter: Chapter) -> None:
+    """Drop the cells that are tagged `solution` from both of the chapter's files."""
+    for path in chapter.source, chapter.stored:
+        notebook = jupytext.read(path)
+        notebook.cells = [x for x in notebook.cells if "solution" not in x.metadata.get("tags", ())]
+        if path == chapter.stored:
+            write_text(path, nbformat.writes(notebook) + "\n")
+        else:
+            write_text(path, jupytext.writes(notebook, "py:percent"))
 
 
 def problems(chapter: Chapter) -> Iterator[str]:

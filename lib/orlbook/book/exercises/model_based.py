@@ -1,6 +1,5 @@
-"""Chapters 7 to 9."""
+"""Chapters 7 and 8."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,14 +17,6 @@ def _halting(r: Tensor, v: Tensor, unknown: Tensor, charge: Tensor | float, gamm
 
 def _moments(plans: Tensor, order: Tensor, n: int) -> Tensor:
     return torch.stack(torch.std_mean(plans[order.topk(n).indices], 0)[::-1])
-
-
-def _operator(phi: Tensor, phi_bar: Tensor) -> np.ndarray:
-    return (phi.pinverse() @ phi_bar).numpy()
-
-
-def _fixed_point(phi: Tensor, rewards: Tensor, phi_bar: Tensor, gamma: float) -> Tensor:
-    return (phi.pinverse() @ (phi - gamma * phi_bar)).inverse() @ phi.pinverse() @ rewards
 
 
 EXERCISES = {
@@ -72,29 +63,5 @@ EXERCISES = {
             "Fit the elites alone.": lambda plans, costs, n: _moments(plans, costs, len(plans)),
         },
         hint="Return two [d] tensors. The standard deviation is torch's, which divides by n - 1.",
-    ),
-    "iteration_radius": Exercise(
-        trial=lambda f, rng: f(*normal(rng, 2, 8, 4), 0.8),
-        right=lambda phi, bar, gamma: gamma * max(abs(np.linalg.eigvals(_operator(phi, bar)))),
-        mistakes={
-            "That is the norm, which can exceed 1 while the powers still die out.": (
-                lambda phi, bar, gamma: gamma * np.linalg.norm(_operator(phi, bar), 2)
-            ),
-            "Eigenvalues can be negative or complex. Take their modulus.": (
-                lambda phi, bar, gamma: gamma * max(np.linalg.eigvals(_operator(phi, bar)).real)
-            ),
-        },
-        hint="L is the least-squares map from the features to the next features.",
-    ),
-    "lstd": Exercise(
-        trial=lambda f, rng: f(normal(rng, 9, 3), normal(rng, 9), normal(rng, 9, 3), 0.8),
-        right=_fixed_point,
-        mistakes={
-            "That minimizes the squared Bellman residual, which is another method.": (
-                lambda phi, rewards, bar, gamma: (phi - gamma * bar).pinverse() @ rewards
-            ),
-            "That is only the first round.": lambda phi, r, bar, gamma: phi.pinverse() @ r,
-        },
-        hint="Put the same theta on both sides of the iteration, and solve for it.",
     ),
 }
