@@ -16,6 +16,7 @@ import orlbook
 from orlbook import InputError, always, evaluate, ope, read_log, sensitivity, tasks
 from orlbook.cli import main
 from orlbook.confounding.shortfalls import PersistentShortfalls
+from orlbook.ope.robust import robust_value
 
 ALWAYS = torch.tensor([[0.0, 1.0]] * 3, dtype=torch.float64)
 
@@ -78,7 +79,7 @@ def test_ragged_episodes_approach_the_robust_operator(rng):
     target = logger.lerp(tasks.random_policy(world, rng), 0.5)
     log = replace(tasks.collect(world, logger, 40_000, rng, horizon=4), behavior_prob=None)
     found = sensitivity(log, target, gamma=0.9, odds=2).to_frame().iloc[0]
-    low, high = map(float, ope.robust_value(world, logger, target, odds=2, gamma=0.9, horizon=4))
+    low, high = map(float, robust_value(world, logger, target, odds=2, gamma=0.9, horizon=4))
     assert high - low > 0.3 and [found.lower, found.upper] == pytest.approx([low, high], abs=0.02)
 
 
@@ -103,7 +104,7 @@ def test_over_long_episodes_noisy_bounds_give_way_to_safe_ones(rng):
     table = found.to_frame()
     assert table.lower.is_monotonic_decreasing and table.upper.is_monotonic_increasing
     assert table.lower.min() >= 0 and table.upper.max() <= 60
-    exact, _ = ope.robust_value(world, *[world.uniform_policy()] * 2, odds=5, gamma=1, horizon=60)
+    exact, _ = robust_value(world, *[world.uniform_policy()] * 2, odds=5, gamma=1, horizon=60)
     assert table.lower[3] < exact < table.lower[1]
     assert any("At odds of" in x and "1.1" not in x for x in found.warnings)
 

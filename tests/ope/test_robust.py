@@ -9,7 +9,7 @@ from scipy import optimize
 
 from orlbook import InputError, ope, tasks
 from orlbook.mdp import MDP
-from orlbook.ope.robust import shortfall
+from orlbook.ope.robust import robust_value, shortfall
 
 ALWAYS = torch.tensor([[0.0, 1.0]] * 3, dtype=torch.float64)
 
@@ -53,7 +53,7 @@ def test_the_operator_is_a_linear_program_at_each_pair_and_step(rng):
                 [least(r[s, a] + 0.9 * v, p[s, a], e[s, a], 2.5) for a in (0, 1)] for s in range(3)
             ]
             v = np.append((target[:3].numpy() * q).sum(1), 0)
-        found, _ = ope.robust_value(world, logger, target, odds=2.5, gamma=0.9, horizon=3)
+        found, _ = robust_value(world, logger, target, odds=2.5, gamma=0.9, horizon=3)
         assert found.item() == pytest.approx(world.start.numpy() @ v, abs=1e-7)
 
 
@@ -68,9 +68,7 @@ def test_the_operator_is_a_linear_program_at_each_pair_and_step(rng):
 )
 def test_the_fresh_coins_bounds(odds, expected):
     parts = *shown(tasks.fresh_coin()), ALWAYS[:2]
-    found = [
-        x.item() for h in (1, 2) for x in ope.robust_value(*parts, odds=odds, gamma=1, horizon=h)
-    ]
+    found = [x.item() for h in (1, 2) for x in robust_value(*parts, odds=odds, gamma=1, horizon=h)]
     assert found == pytest.approx(expected)
 
 
@@ -91,8 +89,7 @@ def test_true_probabilities_find_the_truth_and_the_gain_breaks_down(
 
     def gain(odds):
         return (
-            ope.robust_value(*shown(coin), ALWAYS[:2], odds=odds, gamma=1, horizon=horizon)[0]
-            - logged
+            robust_value(*shown(coin), ALWAYS[:2], odds=odds, gamma=1, horizon=horizon)[0] - logged
         )
 
     assert optimize.brentq(lambda x: gain(x).item(), 1, 4) == pytest.approx(breakdown, abs=1e-4)

@@ -7,6 +7,7 @@ import torch
 from scipy import stats
 
 from orlbook import InputError, ope, read_log, tasks
+from orlbook.ope.bounds import lower_bound
 from orlbook.ope.diagnostics.assumptions import history_effect, tail_index, variance_count
 
 
@@ -52,7 +53,7 @@ def test_one_episode_has_no_interval(rng):
 def test_the_lower_bound_holds_under_infinite_variance_and_is_not_empty(rng):
     task = tasks.infinite_variance()
     weights = [ope.importance_weights(task.collect(2000, rng), task.target) for _ in range(60)]
-    bounds = np.array([ope.lower_bound(w, rng, gamma=1, reward_range=(0, 1)) for w in weights])
+    bounds = np.array([lower_bound(w, rng, gamma=1, reward_range=(0, 1)) for w in weights])
     assert (bounds > 1).mean() <= 0.05
     assert np.median(bounds) > 0.2
 
@@ -63,7 +64,7 @@ def test_the_lower_bound_holds_for_negative_rewards_and_ragged_episodes(ragged_t
 
     def gap(n):
         weights = ope.importance_weights(task.collect(n, rng), task.target)
-        return float(task.value()) - ope.lower_bound(weights, rng, gamma=0.9, reward_range=(-1, 0))
+        return float(task.value()) - lower_bound(weights, rng, gamma=0.9, reward_range=(-1, 0))
 
     small = np.array([gap(100) for _ in range(100)])
     assert (small < 0).mean() <= 0.05
@@ -73,7 +74,7 @@ def test_the_lower_bound_holds_for_negative_rewards_and_ragged_episodes(ragged_t
 def test_a_false_reward_range_is_refused(rng):
     weights = ope.importance_weights(bandit([0.0, 2], behavior_prob=1, target_prob=1))
     with pytest.raises(InputError, match="run from 0 to 2"):
-        ope.lower_bound(weights, rng, gamma=1, reward_range=(0, 1))
+        lower_bound(weights, rng, gamma=1, reward_range=(0, 1))
 
 
 @pytest.mark.parametrize("k", [0.25, 0.8])

@@ -33,11 +33,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _improve(args: Namespace) -> int:
-    from orlbook.learners.trained.folder import (
-        SEARCH_FILES,
-        clear_policy_folder,
-        holding_policy_folder,
-    )
+    from orlbook.learners.trained.folder import SEARCH_FILES, new_run
     from orlbook.workflows.improve import improve
 
     log, options = read_log_option(args), question_options(args)
@@ -45,8 +41,7 @@ def _improve(args: Namespace) -> int:
     result = improve(log, candidates=args.candidates, steps=args.steps, progress=True, **options)
     text = json.dumps(result.to_dict(), indent=2, allow_nan=False)
     summary, page = (args.out / name for name in SEARCH_FILES)
-    with holding_policy_folder(args.out):
-        clear_policy_folder(args.out, for_search=True)
+    with new_run(args.out, writes=SEARCH_FILES):
         if result.policy is not None:
             result.policy.save(args.out)
         write_text(summary, text + "\n")

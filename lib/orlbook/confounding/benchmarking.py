@@ -8,10 +8,9 @@ import pandas as pd
 import torch
 
 from orlbook._utils.errors import InputError, suggest
-from orlbook.fitting import Classifier
 from orlbook.fitting.choices import LoggedChoices
 from orlbook.fitting.model_selection import choose_classifier
-from orlbook.fitting.user_models import check_model, fitted, predictions
+from orlbook.fitting.user_models import Classifier, check_model, fitted, model_inputs, predictions
 from orlbook.logs import Log
 
 _MOST_ROWS = 50_000
@@ -32,14 +31,14 @@ def calibrate(log: Log, hidden: Any, model: Classifier | None) -> pd.DataFrame:
         data.permitted(chosen).cpu().numpy()[:, seen] if log.masks else np.ones((1, len(seen)))
     )
 
-    def inputs(x: torch.Tensor) -> np.ndarray:
-        return torch.column_stack([data.encoder(x), masks]).double().cpu().numpy()
+    def inputs(x: torch.Tensor) -> Any:
+        return model_inputs(model, log, x, data.encoder(x), masks)
 
     if model is None:
         model = choose_classifier(inputs(state), y, data.units(chosen)).model
     check_model("behavior_model", model, "fit", "predict_proba")
 
-    def log_odds(x: np.ndarray) -> np.ndarray:
+    def log_odds(x: Any) -> np.ndarray:
         """Of each logged action, in the rows that had a choice."""
         said = fitted(model, x, y).predict_proba(x)
         probs = predictions("behavior_model", said, len(x), len(seen)).clip(1 / len(x)) * allowed

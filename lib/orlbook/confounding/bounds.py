@@ -26,7 +26,8 @@ from orlbook.fitting.networks import in_chunks
 from orlbook.logs import Log
 from orlbook.ope.outcomes import Outcomes
 from orlbook.ope.robust import check_odds
-from orlbook.ope.values import target_table
+from orlbook.ope.values import Values, target_table
+from orlbook.ope.weights import Weights
 from orlbook.policies import DiscretePolicy, Policy
 
 USUAL_ODDS = (1.0, 1.25, 1.5, 2.0, 3.0, 5.0)
@@ -75,11 +76,11 @@ class Side:
     """
 
     estimate: ope.Estimate
-    weights: ope.Weights
+    weights: Weights
     target: Policy | None
     gamma: float
-    values: ope.Values | None
-    pooled: ope.Values | None
+    values: Values | None
+    pooled: Values | None
     spread: Callable[[Log], Outcomes] | None
     spare: float
     widened: set[float] = field(default_factory=set)

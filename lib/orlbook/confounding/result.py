@@ -13,7 +13,7 @@ import pandas as pd
 
 from orlbook._utils.errors import InputError
 from orlbook.confounding.benchmarking import calibrate
-from orlbook.fitting import Classifier
+from orlbook.fitting.user_models import Classifier
 from orlbook.logs import Log
 from orlbook.reporting import figures
 from orlbook.reporting.pages import render, save_page

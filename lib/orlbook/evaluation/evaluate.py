@@ -79,7 +79,10 @@ def evaluate(log: LogLike, policy: Any = None, **options: Any) -> Report:
             asks for a neural critic where a small table would get a simpler one.
         behavior_model: A scikit-learn-style classifier for the behavior policy, if the log has no
             propensities.
-        value_model: A scikit-learn-style regressor for Q.
+        value_model: A scikit-learn-style regressor for Q. Both models are cloned for each fold.
+            They get standardized numbers, one-hot labels and a flag for each missing value; or the
+            table's own columns, if they hold a `ColumnTransformer` that picks by name or by type.
+            This one also gets the encoded action and, under a time limit, the time.
         seed: For folds, resamples and networks.
         device: `cpu`, `cuda` or `auto`.
 
@@ -176,7 +179,8 @@ class Evaluator:
         found = [(x, apply(x, evidence)) for x in chosen]
         table = {x.name: Value.of(estimate, bootstrap) for x, estimate in found}
         if not (estimates := [(x, estimate) for x, estimate in found if estimate is not None]):
-            raise InputError(f"{', '.join(table)} cannot be computed from {self.log.source}.")
+            said = f"{', '.join(table)} cannot be computed from {self.log.source}."
+            raise InputError(" ".join([said, *evidence.notes]))
         diagnostics = diagnose(self.audit, evidence, [x for x, _ in estimates])
         return judge(estimates, evidence, diagnostics, table)
 

@@ -14,9 +14,11 @@ from orlbook.evaluation.candidates import Candidate
 from orlbook.evaluation.ensemble import Simulated, simulate
 from orlbook.evaluation.options import Options
 from orlbook.logs import Log
-from orlbook.ope.behavior import LoggingPolicy
-from orlbook.ope.critics import model_fqe
+from orlbook.ope.behavior import BehaviorFit, LoggingPolicy
+from orlbook.ope.critics import FQEResult, model_fqe
+from orlbook.ope.model import ModelFit
 from orlbook.ope.outcomes import Outcomes
+from orlbook.ope.values import Values
 from orlbook.policies import DiscretePolicy
 
 # Up to here, linear models and boosted trees are quicker than networks, and steadier.
@@ -110,7 +112,7 @@ class Evidence:
         )
 
         # Logged densities cannot show whether a point mass has support, so it too needs a model.
-        self.behavior: ope.BehaviorFit | None = None
+        self.behavior: BehaviorFit | None = None
         if target is not None and (self.probs_estimated or candidate.is_point_mass):
             self.behavior = nuisance.behavior_model(log).against(log, target, self.rng("support"))
         self.log_with_probs = self.behavior.log if self.probs_estimated and self.behavior else log
@@ -120,7 +122,7 @@ class Evidence:
         self.raw_weights, cap = raw, self.options.clip
         self.weights = raw.clip(cap) if raw and cap else raw
 
-        self.model: ope.ModelFit | None = None
+        self.model: ModelFit | None = None
         if target is not None and log.is_tabular:
             try:
                 self.model = ope.fit_model(log, target, **self.estimand)
@@ -139,7 +141,7 @@ class Evidence:
         return self.nuisance.rng(purpose)
 
     @cached_property
-    def values(self) -> ope.Values | None:
+    def values(self) -> Values | None:
         """A cross-fitted critic's values on each row. It is fitted when first asked for."""
         if self.target is not None and self.q is not None:
             return ope.table_values(self.log, self.target, self.q, horizon=self.horizon)
@@ -158,17 +160,20 @@ class Evidence:
         return "counts" if self.model else "network"
 
     @cached_property
-    def fqe(self) -> ope.FQEResult | None:
+    def fqe(self) -> FQEResult | None:
         log, target, rng = self.log, self.target, self.rng("fqe")
-        if target is None or not self.nuisance.can_cross_fit:
+        is_counted = log.is_tabular and self.critic != "regression"
+        if target is None or is_counted or not self.nuisance.can_cross_fit:
             return None
-        if self.critic == "regression":
+        try:
+            if self.critic != "regression":
+                return ope.neural_fqe(log, target, rng, steps=self.options.steps, **self.estimand)
             if self.is_one_step and isinstance(target, DiscretePolicy):
                 return self.nuisance.outcomes(log).against(log, target)
             return model_fqe(log, target, self.options.value_model, rng, **self.estimand)
-        if log.is_tabular:
+        except TooLargeError as error:
+            self.notes.append(f"No critic was fitted. {error}")
             return None
-        return ope.neural_fqe(log, target, rng, steps=self.options.steps, **self.estimand)
 
     @cached_property
     def simulated(self) -> Simulated:

@@ -11,7 +11,7 @@ import torch
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, check_positive, whole_number
 from orlbook.confounding.bounds import checked_odds
-from orlbook.fitting import Classifier, Regressor
+from orlbook.fitting.user_models import Classifier, Regressor
 from orlbook.logs import Log
 from orlbook.ope.horizon import check_horizon
 

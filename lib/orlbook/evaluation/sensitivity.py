@@ -18,6 +18,7 @@ from orlbook.evaluation.nuisance import Evidence, is_small
 from orlbook.evaluation.reasons import Reason, verdict_of
 from orlbook.evaluation.verdict import MIN_ESS, Assessment, judge
 from orlbook.ope.outcomes import Outcomes
+from orlbook.ope.values import Values
 from orlbook.reporting.text import Value
 
 # A bound turns on the worst 1 / (1 + odds) of the episodes that follow the policy.
@@ -88,7 +89,7 @@ def _side(assessed: Assessment) -> tuple[Side, list[Reason]]:
     return side, reasons
 
 
-def _pooled(e: Evidence) -> ope.Values | None:
+def _pooled(e: Evidence) -> Values | None:
     """Counts from all the folds, since values that differ by fold would look like chance."""
     if e.is_one_step or e.critic != "counts" or e.q is not None:
         return e.values

@@ -1,18 +1,31 @@
-"""A log's decisions as examples for a model of the logging policy, and a user's such model."""
+"""A log's decisions as examples for a model of the behavior policy, and a user's such model."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError
+from orlbook._utils.limits import TooLargeError
 from orlbook._utils.segments import compact, ratio, take
 from orlbook.fitting.encoder import Encoder, state_encoder
 from orlbook.fitting.folds import Folds
-from orlbook.fitting.user_models import Classifier, check_model, fitted, predictions
+from orlbook.fitting.user_models import Classifier, check_model, fitted, model_inputs, predictions
 from orlbook.logs import Log
 from orlbook.logs.masks import governed, permitted
+
+_MOST_ENTRIES = 200_000_000
+
+
+def check_dense(log: Log, n_actions: int) -> None:
+    """Refuse a fit that needs a number for every action in every row, if those are too many."""
+    if log.n_steps * n_actions > _MOST_ENTRIES:
+        raise TooLargeError(
+            f"A model of {n_actions:,} actions in each of the {log.n_steps:,} rows of {log.source} "
+            f"is past the limit of {_MOST_ENTRIES:,} values. Merge actions, or use fewer rows."
+        )
 
 
 class LoggedChoices:
@@ -38,6 +51,11 @@ class LoggedChoices:
 
     def inputs(self, rows: Tensor) -> Tensor:
         return self.encoder.expand(take(self._packed, rows))
+
+    def inputs_for(self, model: Any, rows: Tensor, *more: Tensor, **action: Tensor) -> Any:
+        """As `model_inputs`, for these rows' states."""
+        state = self.log.states()[0][rows]
+        return model_inputs(model, self.log, state, self.inputs(rows), *more, **action)
 
     def some_rows(self) -> Tensor:
         """Enough of them to choose a model on."""
@@ -77,10 +95,14 @@ class ActionClassifier:
             raise InputError(
                 f"behavior_model is a classifier, but {data.log.source} has continuous actions"
             )
-        self._data, self._folds, self._fits = data, folds, []
+        self._data, self._folds, self._model, self._fits = data, folds, model, []
         for rows in map(folds.outside, range(folds.count)):
             seen, y = data.action[rows].unique(return_inverse=True)
-            fit = fitted(model, self._inputs(rows), y.cpu().numpy()) if len(seen) > 1 else None
+            fit = (
+                fitted(model, data.inputs_for(model, rows), y.cpu().numpy())
+                if len(seen) > 1
+                else None
+            )
             self._fits.append((seen, fit))
 
     def probs(self, rows: Tensor) -> Tensor:
@@ -89,7 +111,7 @@ class ActionClassifier:
         probs = torch.zeros(len(rows), data.n_actions, dtype=torch.float64, device=rows.device)
         for k, (seen, fit) in enumerate(self._fits):
             if len(own := (fold == k).nonzero()):
-                x = self._inputs(rows[own[:, 0]])
+                x = data.inputs_for(self._model, rows[own[:, 0]])
                 said = np.ones((len(x), 1)) if fit is None else fit.predict_proba(x)
                 values = predictions("behavior_model", said, len(x), len(seen))
                 probs[own, seen] = torch.as_tensor(values, device=rows.device)
@@ -100,6 +122,3 @@ class ActionClassifier:
 
     def log_prob(self, rows: Tensor) -> Tensor:
         return self.probs(rows)[:, torch.arange(len(rows)), self._data.action[rows]].log()
-
-    def _inputs(self, rows: Tensor) -> np.ndarray:
-        return self._data.inputs(rows).double().cpu().numpy()

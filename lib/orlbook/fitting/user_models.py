@@ -1,60 +1,32 @@
-"""What a user's own model must offer. Those of scikit-learn, LightGBM and XGBoost do."""
+"""A user's own nuisance model: what it must offer, what it is given, and how it is copied."""
 
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.errors import InputError, suggest
+from orlbook.logs import Log
+
+_OURS = "orlbook_input_"
 
 
 class Classifier(Protocol):
-    """A model of the behavior policy. A fresh copy is fitted outside each fold."""
+    """A model of the behavior policy. `y` numbers the actions from 0, with none left out."""
 
-    def fit(self, x: np.ndarray, y: np.ndarray, /) -> Any:
-        """Learn.
+    def fit(self, x: Any, y: np.ndarray, /) -> Any: ...
 
-        Args:
-            x: [n, d] states, as an `Encoder` gives them.
-            y: [n] actions, numbered from 0 with none left out.
-
-        Returns:
-            Anything: it is ignored.
-        """
-
-    def predict_proba(self, x: np.ndarray, /) -> Any:
-        """Predict.
-
-        Args:
-            x: [n, d] states.
-
-        Returns:
-            [n, A] probabilities, a column for each number in `y`.
-        """
+    def predict_proba(self, x: Any, /) -> Any: ...
 
 
 class Regressor(Protocol):
-    """A model of Q. A fresh copy is fitted for each fold and each Bellman backup."""
+    """A model of Q, from the state, the action and, under a time limit, the time."""
 
-    def fit(self, x: np.ndarray, y: np.ndarray, /) -> Any:
-        """Learn.
+    def fit(self, x: Any, y: np.ndarray, /) -> Any: ...
 
-        Args:
-            x: [n, d] encoded states, then actions, then the time if there is a time limit.
-            y: [n] targets.
-
-        Returns:
-            Anything: it is ignored.
-        """
-
-    def predict(self, x: np.ndarray, /) -> Any:
-        """Predict.
-
-        Args:
-            x: [n, d], as for `fit`.
-
-        Returns:
-            [n] values.
-        """
+    def predict(self, x: Any, /) -> Any: ...
 
 
 Model = TypeVar("Model", Classifier, Regressor)
@@ -67,13 +39,63 @@ def check_model(name: str, model: Any, *methods: str) -> None:
         raise InputError(f"{name} needs the method {lacking[0]}, as in scikit-learn; got {model!r}")
 
 
-def fitted(model: Model, x: np.ndarray, y: np.ndarray) -> Model:
+def model_inputs(
+    model: Any,
+    log: Log,
+    state: Tensor,
+    encoded: Tensor,
+    *more: Tensor,
+    action: Tensor | None = None,
+) -> np.ndarray | pd.DataFrame:
+    """The `encoded` states and then `more` inputs, such as the one-hot action, as one array.
+
+    A model that picks columns by name encodes them itself. It gets the table's own cells of the
+    state, and of those columns of the `action` that it names. `fitted` lets `more` pass through.
+    """
+    if (picker := _picker(model)) is None:
+        return torch.cat([encoded, *more], -1).double().cpu().numpy()
+    frame, named = log.state_frame(state), _named_by(picker)
+    actions = pd.DataFrame() if action is None else log.action_space.to_frame(action)
+    known = [*frame, *actions]
+    for name in named - set(known):
+        raise InputError(
+            f"the {type(model).__name__} picks the column {name!r}, which is not in the state. "
+            + suggest(name, known)
+        )
+    ours = pd.DataFrame(torch.cat([encoded[:, :0], *more], -1).double().cpu().numpy())
+    parts = frame, actions[[x for x in actions if x in named]], ours.add_prefix(_OURS)
+    return pd.concat(parts, axis=1)
+
+
+def fitted(model: Model, x: Any, y: np.ndarray) -> Model:
     """A copy that has forgotten any earlier fit. The user's own object is never changed."""
     from sklearn.base import clone
 
     fresh: Model = clone(model, safe=False)
+    picker: Any = _picker(fresh)
+    if picker is not None:
+        ours = [name for name in x if name.startswith(_OURS)]
+        picker.transformers = [*picker.transformers, ("orlbook", "passthrough", ours)]
     fresh.fit(x, y)
     return fresh
+
+
+def _picker(model: Any) -> Any:
+    """The outermost `ColumnTransformer` within a model, if it picks by name or by type."""
+    if not hasattr(model, "get_params"):
+        return None
+    from sklearn.compose import ColumnTransformer
+
+    parts = sorted(model.get_params().items(), key=lambda item: item[0].count("__"))
+    first = next((x for _, x in parts if isinstance(x, ColumnTransformer)), None)
+    if first is None:
+        return None
+    return first if _named_by(first) or any(callable(x) for *_, x in first.transformers) else None
+
+
+def _named_by(picker: Any) -> set[str]:
+    picks = ([x.start, x.stop] if isinstance(x, slice) else x for *_, x in picker.transformers)
+    return {name for x in picks for name in np.ravel(np.array(x, object)) if isinstance(name, str)}
 
 
 def predictions(name: str, output: Any, *shape: int) -> np.ndarray:

@@ -5,11 +5,10 @@ The estimators take two ingredients, each computed once for a log: `Weights` fro
 A target is an [S, A] tensor or a `Policy`, numbered like the log; `policies.align` arranges that.
 """
 
-from orlbook.ope.behavior import BehaviorFit, estimate_behavior
-from orlbook.ope.bounds import lower_bound
-from orlbook.ope.critics import FQEResult, model_fqe, neural_fqe
+from orlbook.ope.behavior import estimate_behavior
+from orlbook.ope.critics import neural_fqe
 from orlbook.ope.design import design_behavior, pdis_variance
-from orlbook.ope.dr import direct_method, doubly_robust, magic, weighted_dr
+from orlbook.ope.dr import cross_fit_mrdr, direct_method, doubly_robust, magic, mrdr, weighted_dr
 from orlbook.ope.estimate import Bootstrap, Estimate
 from orlbook.ope.fqe import linear_fqe, tabular_fqe
 from orlbook.ope.importance import ordinary_is, per_decision_is, per_decision_wis, weighted_is
@@ -21,21 +20,17 @@ from orlbook.ope.marginal import (
     state_ratio,
 )
 from orlbook.ope.model import ModelFit, cross_fit_model, fit_model
-from orlbook.ope.more_robust import cross_fit_mrdr, mrdr
 from orlbook.ope.outcomes import action_scores
 from orlbook.ope.ratio_learning import cop_td, dual_dice, gen_dice, sampled_forward
-from orlbook.ope.robust import robust_value, worst_mean
+from orlbook.ope.robust import worst_mean
 from orlbook.ope.selection import rank_correlation, regret
-from orlbook.ope.values import Values, table_values
+from orlbook.ope.values import table_values
 from orlbook.ope.weights import Weights, importance_weights
 
 __all__ = [
-    "BehaviorFit",
     "Bootstrap",
     "Estimate",
-    "FQEResult",
     "ModelFit",
-    "Values",
     "Weights",
     "action_scores",
     "cop_td",
@@ -51,10 +46,8 @@ __all__ = [
     "gen_dice",
     "importance_weights",
     "linear_fqe",
-    "lower_bound",
     "magic",
     "marginal_is",
-    "model_fqe",
     "mrdr",
     "neural_fqe",
     "ordinary_is",
@@ -64,7 +57,6 @@ __all__ = [
     "rank_correlation",
     "ratio_estimate",
     "regret",
-    "robust_value",
     "sampled_forward",
     "solve_forward",
     "state_ratio",

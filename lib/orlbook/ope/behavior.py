@@ -1,4 +1,4 @@
-"""Estimating the logging policy when the log does not record its probabilities."""
+"""Estimating the behavior policy, when the log does not record its propensities."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,11 +10,11 @@ from torch import Tensor
 
 from orlbook._utils.limits import MAX_TABLE_ENTRIES, check_table
 from orlbook._utils.segments import compact, ratio, sum_by
-from orlbook.fitting import Classifier
-from orlbook.fitting.choices import ActionClassifier, LoggedChoices
+from orlbook.fitting.choices import ActionClassifier, LoggedChoices, check_dense
 from orlbook.fitting.density import ActionDensity
 from orlbook.fitting.folds import Folds
 from orlbook.fitting.model_selection import choose_classifier
+from orlbook.fitting.user_models import Classifier
 from orlbook.logs import Log
 from orlbook.ope.values import target_table
 from orlbook.policies import DiscretePolicy, Policy
@@ -26,14 +26,14 @@ _RARE_ACTION, _RARE_DENSITY, _SCARCE = 0.005, 0.005, 0.04
 
 @dataclass(frozen=True, eq=False)
 class BehaviorFit:
-    """Estimated logging probabilities.
+    """Estimated propensities.
 
     Attributes:
         log: The log with `behavior_prob` filled in. Each row's comes from other folds.
         calibration_error: How far held-out predictions are from what happened, beyond sampling
             noise, from 0 to 1. For discrete actions it is the share of predicted probability that
             is misplaced; for continuous ones, the largest gap between predicted and true quantiles.
-        unsupported: The target's share of actions that the logging policy, as estimated, all but
+        unsupported: The target's share of actions that the behavior policy, as estimated, all but
             never takes: under 0.5% in probability, or less dense than 99.5% of logged actions.
             With discrete states, the share on actions never logged in their state.
         scarce: Its share of discrete actions that are under a twenty-fifth as likely as they would
@@ -56,7 +56,7 @@ def estimate_behavior(
 ) -> BehaviorFit:
     """Cross-fit pi_b(a|s): by counting for discrete states and actions, else with networks.
 
-    The result is right only if the state holds everything that the logging policy looked at. No
+    The result is right only if the state holds everything that the behavior policy looked at. No
     check on the log can confirm that.
 
     Args:
@@ -107,10 +107,11 @@ class LoggingPolicy:
             known = self.predicted[some], data.action[checked[some]]
             self.calibration_error = _misplaced(*known) if some.any() else 1.0
             return
+        check_dense(log, data.n_actions)
         self.name, repeats = "a network" if model is None else "your model", 1
         if model is None and choose and log.discrete_actions:
             some = data.some_rows()
-            x, y = data.inputs(some).double().cpu().numpy(), data.action[some].cpu().numpy()
+            x, y = data.inputs_for(None, some), data.action[some].cpu().numpy()
             self.name, model, repeats = choose_classifier(x, y, data.units(some))
         splits = [folds, *(Folds(log, n_folds, rng) for _ in range(repeats - 1))]
         self._fits: list[Any] = [

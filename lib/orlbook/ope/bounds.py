@@ -29,7 +29,7 @@ def lower_bound(
     the mean of non-negative numbers can be bounded from below with no assumption on their tail
     (Thomas, Theocharous and Ghavamzadeh, 2015). Missing support only lowers the bound.
 
-    It assumes that the logged probabilities are right and that episodes, or groups, are
+    It assumes that the logged propensities are right and that episodes, or groups, are
     independent. If rewards can be negative, it also assumes that no episode can be longer than the
     log's longest.
 

@@ -4,19 +4,20 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from orlbook._utils.errors import check_positive
-from orlbook.fitting import Objective, Regressor, Trainer
+from orlbook.fitting import Objective, Trainer
 from orlbook.fitting.choices import LoggedChoices
 from orlbook.fitting.compiled.trainer import CompiledTrainer
 from orlbook.fitting.folds import Folds
 from orlbook.fitting.model_selection import choose_regressor
 from orlbook.fitting.networks import frozen_copy, in_chunks
-from orlbook.fitting.user_models import check_model, fitted, predictions
+from orlbook.fitting.user_models import Regressor, check_model, fitted, model_inputs, predictions
 from orlbook.logs import Log
 from orlbook.ope.estimate import Estimate
 from orlbook.ope.functions import RowFunction, Rows
@@ -121,22 +122,7 @@ def model_fqe(
 
     The first is fitted to the logged returns. Backups follow until the episodes' length, or the
     discount, is exhausted, and at most 100 of them.
-
-    Args:
-        log: With states, and at least two episodes or groups.
-        target: A policy or an [S, A] table, numbered like the log.
-        model: Its inputs are the encoded state, then the action, one-hot if it is discrete, and
-            under a time limit the time. None chooses a linear model or boosted trees.
-        rng: For the folds, and for the target's continuous actions.
-        gamma: The discount.
-        horizon: `episode` or `infinite`, as in `logs.transitions`.
-        n_folds: How many models there are, each fitted outside one fold.
-
-    Returns:
-        The estimate, and each row's values for doubly robust estimators.
-
-    Raises:
-        InputError: If the log cannot be split, or the model does not predict one number a row.
+    With no `model`, a linear one or boosted trees is chosen. The rest is as in `neural_fqe`.
     """
     critic = _Models(log, as_policy(target, log), rng, gamma, horizon, n_folds)
     model = critic.choose() if model is None else model
@@ -253,6 +239,7 @@ class _Networks(_Critic):
 
 
 class _Models(_Critic):
+    _model: Regressor | None = None
     _fits: list[Regressor]
 
     def choose(self) -> Regressor:
@@ -265,7 +252,7 @@ class _Models(_Critic):
 
     def fit(self, model: Regressor, targets: Tensor) -> None:
         """To [folds, R] targets."""
-        self._fits = []
+        self._model, self._fits = model, []
         for fold, y in enumerate(targets):
             rows = self.folds.outside(fold, self.usable)
             x = self._inputs(rows, 0, self.data.logged_actions(rows))
@@ -286,9 +273,10 @@ class _Models(_Critic):
         values = [predictions("value_model", fit.predict(x), len(x)) for fit in self._fits]
         return torch.as_tensor(np.stack(values), device=rows.device)
 
-    def _inputs(self, rows: Tensor, side: int, action: Tensor) -> np.ndarray:
-        parts = [self.data.inputs(rows, side), action, *self._time(rows, side)]
-        return torch.cat(parts, -1).double().cpu().numpy()
+    def _inputs(self, rows: Tensor, side: int, action: Tensor) -> Any:
+        data, more = self.data, (action, *self._time(rows, side))
+        states = data.states[side][rows], data.inputs(rows, side)
+        return model_inputs(self._model, self.log, *states, *more, action=data.actions_of(action))
 
 
 def returns_to_go(log: Log, gamma: float) -> Tensor:

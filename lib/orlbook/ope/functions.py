@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from orlbook._utils.segments import take
 from orlbook.fitting import MLP, Encoder
+from orlbook.fitting.choices import check_dense
 from orlbook.fitting.encoder import action_places, state_encoder
 from orlbook.fitting.networks import in_chunks, one_hot
 from orlbook.logs import Log
@@ -30,12 +31,15 @@ class Rows:
         if isinstance(target, DiscretePolicy):
             self.n_actions = target.probs(self.states[0][:1]).shape[1]
             places = action_places(log, self.n_actions)
-            self.action, order = places[log.action], places.argsort()
+            self.action, self._order = places[log.action], places.argsort()
             if isinstance(target, TabularPolicy):
-                self._table = target.table.to(log.device, torch.float32)[:, order]
+                self._table = target.table.to(log.device, torch.float32)[:, self._order]
             else:
-                probs = (in_chunks(target.probs, x, dim=0) for x in self.states)
-                self._choices = [x.float()[:, order] for x in probs]
+                check_dense(log, self.n_actions)
+                self._choices = [
+                    in_chunks(lambda x: target.probs(x).float()[:, self._order], side, dim=0)
+                    for side in self.states
+                ]
         elif isinstance(target, ContinuousPolicy):
             encoder, self.n_actions = Encoder.fit(log.action_space, log.action), 0
 
@@ -44,7 +48,7 @@ class Rows:
                 actions = torch.stack([target.sample(state, rng) for _ in range(count)], 1)
                 return encoder(actions.to(log.device, torch.float64))
 
-            self.action = encoder(log.action)
+            self.action, self._scaler = encoder(log.action), encoder
             self._choices = [in_chunks(draws, x, dim=0) for x in self.states]
 
     def inputs(self, rows: Tensor, side: int) -> Tensor:
@@ -59,6 +63,14 @@ class Rows:
     def logged_actions(self, rows: Tensor) -> Tensor:
         """[n, k], as the inputs of a model."""
         return one_hot(self.action[rows], self.n_actions) if self.n_actions else self.action[rows]
+
+    def actions_of(self, inputs: Tensor) -> Tensor:
+        """Those inputs back as the log holds its actions."""
+        if self.n_actions:
+            return self._order[inputs.argmax(-1)]
+        return (inputs * self._scaler.scale + self._scaler.center)[
+            :, self._scaler.numbers.argsort()
+        ]
 
     def options(self, rows: Tensor, side: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Each thing that the target may do, as [n, k] inputs of a model, and its [n] chances."""

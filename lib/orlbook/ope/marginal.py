@@ -128,8 +128,8 @@ def ratio_estimate(
     fits = per_row @ log.reward
     spread = log.reward.new_full((log.n_episodes,), torch.nan)
     if values is not None:
-        surprises = log.sum_by_episode(per_row.mean(0) * values.residuals(gamma))
-        spread = values.v[log.first] + log.n_episodes * surprises
+        residuals = log.sum_by_episode(per_row.mean(0) * values.residuals(gamma))
+        spread = values.v[log.first] + log.n_episodes * residuals
     fit_error = float(fits.std()) / len(fits) ** 0.5 if len(fits) > 1 else 0.0
     per_episode = fits.mean() + spread - spread.mean()
     return Estimate(fits.mean(), per_episode, fit_error=fit_error, n_fits=len(fits))

@@ -1,4 +1,4 @@
-"""The fitted model: count the log's transitions, then evaluate the target in the counted MDP.
+"""The empirical MDP: count the log's transitions, then evaluate the target in that model.
 
 The model holds only the transitions that occur, and pools them over time. An action never logged in
 a state is given the logged actions' mean value there; a state never logged, the log's mean value.
@@ -199,7 +199,7 @@ class _Model:
         """The target's visits [S, A], and the derivative of its value by each episode's weight.
 
         One forward pass carries the target's discounted mass through the model. A row then matters
-        as much as its pair is visited, times the surprise in its reward and its outcome.
+        as much as its pair is visited, times the residual of its reward and its outcome.
         """
         edges, log, discounts = self.edges, self.edges.log, self.discounts()
         mass = torch.bincount(log.states()[0][log.first], minlength=len(self.counts)).to(v)
@@ -219,9 +219,9 @@ class _Model:
                 future[t] = edges.gamma * (self.probs @ ahead)
             mass = sum_by(discount * flow * self.probs, edges.successor, len(mass))
 
-        surprise = (gain - edges.by_edge(edges.by_pair(self.probs * gain))) * edges.known
+        residual = (gain - edges.by_edge(edges.by_pair(self.probs * gain))) * edges.known
         per_reward = edges.by_edge(ratio(used, self.counts))
-        offset = ratio(surprise, self.known_counts) - per_reward * edges.by_edge(self.rewards)
+        offset = ratio(residual, self.known_counts) - per_reward * edges.by_edge(self.rewards)
         rows = per_reward.index_select(0, edges.of_row).mul_(log.reward)
         influence = log.sum_by_episode(rows.add_(offset.index_select(0, edges.of_row)))
         return visits, influence + self._clock_influence(future)

@@ -1,24 +1,23 @@
-"""What each discrete action would have earned in each row, if the logging policy then went on.
+"""What each discrete action would have earned in each row, if the behavior policy then went on.
 
-This is Q of the logging policy, fitted by regression on the logged returns. With one step to an
+This is Q of the behavior policy, fitted by regression on the logged returns. With one step to an
 episode it is the model of the reward, and so the Q of every target.
 """
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError
-from orlbook._utils.limits import check_size
-from orlbook.fitting import Classifier, Regressor
-from orlbook.fitting.choices import LoggedChoices
+from orlbook.fitting.choices import LoggedChoices, check_dense
 from orlbook.fitting.folds import Folds
 from orlbook.fitting.model_selection import choose_regressor
 from orlbook.fitting.networks import in_chunks, one_hot
-from orlbook.fitting.user_models import check_model, fitted, predictions
+from orlbook.fitting.user_models import Classifier, Regressor, check_model, fitted, predictions
 from orlbook.logs import Log
 from orlbook.ope.behavior import LoggingPolicy
 from orlbook.ope.critics import FQEResult, returns_to_go
@@ -43,17 +42,16 @@ class Outcomes:
         self, log: Log, rng: np.random.Generator, *, gamma: float, model: Regressor | None = None
     ) -> None:
         self.data = data = LoggedChoices(log)
-        check_size(
-            f"{log.source}, with a value for each action,", values=log.n_steps * data.n_actions
-        )
+        check_dense(log, data.n_actions)
         self.returns, self.name, repeats = returns_to_go(log, gamma), "your model", 1
         y, rows = self.returns.double().cpu().numpy(), torch.arange(log.n_steps, device=log.device)
         if model is None:
             some, size = data.some_rows(), data.encoder.size
-            x, actions = self._inputs(some), slice(size, size + data.n_actions)
+            x, actions = self._inputs(None, some), slice(size, size + data.n_actions)
             chosen = choose_regressor(x, y[some.cpu().numpy()], data.units(some), actions)
             self.name, model, repeats = chosen
         check_model("value_model", model, "fit", "predict")
+        self._model = model
         self.q = torch.zeros(log.n_steps, data.n_actions, dtype=torch.float64, device=log.device)
         self._compared, self._by_fold = rows[:: 1 + len(rows) // _COMPARED_ROWS], []
         for repeat in range(repeats):
@@ -61,7 +59,7 @@ class Outcomes:
             for fold in range(folds.count):
                 others = folds.outside(fold)
                 others = others[:: 1 + len(others) // _LEARNED_ROWS]
-                fit = fitted(model, self._inputs(others), y[others.cpu().numpy()])
+                fit = fitted(model, self._inputs(model, others), y[others.cpu().numpy()])
                 self.q[folds.rows(fold)] += self._predict(fit, folds.rows(fold)) / repeats
                 if repeat == 0:
                     self._by_fold.append(self._predict(fit, self._compared))
@@ -84,19 +82,21 @@ class Outcomes:
     def _predict(self, fit: Regressor, rows: Tensor) -> Tensor:
         def of_every_action(part: Tensor) -> Tensor:
             actions = torch.arange(self.data.n_actions, device=part.device)
-            x = self._inputs(part.repeat_interleave(len(actions)), actions.repeat(len(part)))
+            x = self._inputs(
+                self._model, part.repeat_interleave(len(actions)), actions.repeat(len(part))
+            )
             values = predictions("value_model", fit.predict(x), len(x))
             return torch.as_tensor(values, device=part.device).view(len(part), -1)
 
         return torch.cat([of_every_action(x) for x in rows.split(1 + 2**15 // self.data.n_actions)])
 
-    def _inputs(self, rows: Tensor, action: Tensor | None = None) -> np.ndarray:
+    def _inputs(self, model: Regressor | None, rows: Tensor, action: Tensor | None = None) -> Any:
         data, log = self.data, self.data.log
         action = data.action[rows] if action is None else action
-        parts = [data.inputs(rows), one_hot(action, data.n_actions)]
+        more = [one_hot(action, data.n_actions)]
         if log.max_length > 1:
-            parts.append(log.t[rows, None] * (3.5 / log.max_length) - 1.75)
-        return torch.cat(parts, -1).double().cpu().numpy()
+            more.append(log.t[rows, None] * (3.5 / log.max_length) - 1.75)
+        return data.inputs_for(model, rows, *more, action=log.action[data.examples][action])
 
 
 def action_scores(
@@ -113,14 +113,14 @@ def action_scores(
 
     G is the discounted return from the row on, and Q its cross-fitted regression. The mean score
     of a policy's actions estimates its value if episodes have one step. Otherwise the scores of
-    one row differ as the logging policy's advantages do, which supports one step of improvement.
-    Probabilities count as at least 0.01: for choosing, a little bias is worth the variance.
+    one row differ as the behavior policy's advantages do, which supports one step of improvement.
+    Propensities count as at least 0.01: for choosing, a little bias is worth the variance.
 
     Args:
         log: With discrete actions, and at least two episodes or groups.
         rng: For the folds.
         gamma: The discount.
-        behavior_model: A classifier, for a log without probabilities. By default one is chosen.
+        behavior_model: A classifier, for a log without propensities. By default one is chosen.
         value_model: A regressor for Q. By default one is chosen.
 
     Returns:
@@ -139,7 +139,6 @@ def action_scores(
     if probs is None:
         probs = LoggingPolicy(log, rng, model=behavior_model, choose=True).probs
     logged = fit.data.action[:, None]
-    surprise = (fit.returns[:, None] - fit.q.gather(1, logged)) / probs.clamp(min=_LEAST_PROB)[
-        :, None
-    ]
-    return fit.q.scatter_add(1, logged, surprise), log.action[fit.data.examples]
+    residual = fit.returns - fit.q.gather(1, logged)[:, 0]
+    weighted = residual / probs.clamp(min=_LEAST_PROB)
+    return fit.q.scatter_add(1, logged, weighted[:, None]), log.action[fit.data.examples]

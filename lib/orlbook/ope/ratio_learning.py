@@ -47,7 +47,7 @@ def sampled_forward(
     gamma: float,
     **options: Unpack[_Options],
 ) -> Tensor:
-    """The forward equation from samples. Needs the logged probabilities.
+    """The forward equation from samples. Needs the logged propensities.
 
     With the old omega(s) held fixed, each row adds gamma rho omega(s) at s' and takes omega(s) from
     s, and each start adds 1 - gamma at s_0. At rest, inflow and outflow balance in every state.
@@ -92,7 +92,7 @@ def cop_td(
     """Discounted COP-TD (Gelada and Bellemare, 2019): move c(s') to 1 - gamma + gamma rho c(s).
 
     It never sees the start distribution, so it values the target started from the log's own
-    states: see `cop_td_fixed_point`. Needs the logged probabilities, and no terminations.
+    states: see `cop_td_fixed_point`. Needs the logged propensities, and no terminations.
 
     Args:
         log: Numbered like the target.
@@ -132,7 +132,7 @@ def dual_dice(
     gamma: float,
     **options: Unpack[_Options],
 ) -> Tensor:
-    """DualDICE (Nachum, Chow, Dai and Li, 2019). Needs no logged probabilities.
+    """DualDICE (Nachum, Chow, Dai and Li, 2019). Needs no logged propensities.
 
     min_f max_zeta  E[(f(s, a) - gamma f(s', a')) zeta - zeta^2 / 2] - (1 - gamma) E[f(s_0, a_0)]
 

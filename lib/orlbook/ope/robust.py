@@ -1,6 +1,6 @@
 """The marginal sensitivity model (Tan, 2006), solved exactly for known distributions.
 
-A hidden cause may move the odds of the logged action by a factor Gamma, either way. The outcomes
+A confounder may move the odds of the logged action by a factor Gamma, either way. The outcomes
 that were seen under an action then speak for the true ones only up to a weight
 
     xi = e + (1 - e) eta,  1 / Gamma <= eta <= Gamma,  E eta = 1,  e = pi_b(a|s)
@@ -19,7 +19,7 @@ def check_odds(odds: float) -> None:
     if not 1 <= odds < math.inf:
         raise InputError(
             f"odds must be finite and at least 1, got {odds:g}. They are a factor either way, so "
-            "2 also covers a halving, and 1 means no hidden cause."
+            "2 also covers a halving, and 1 means no confounding."
         )
 
 
@@ -62,11 +62,11 @@ def robust_value(
 
         Q_t(s, a) = worst_mean of r + gamma V_{t+1}(s'),  V_t = sum_a pi_e Q_t
 
-    They hold if the hidden cause is drawn afresh at each step, and can fail if it persists.
+    They hold if the confounder is memoryless, and can fail if it persists.
 
     Args:
         mdp: The process as the log shows it. The state and the next must determine the reward.
-        behavior: [S, A], the logger as the log shows it.
+        behavior: [S, A], the behavior policy as the log shows it.
         target: [S, A].
         odds: Gamma.
         gamma: The discount.
@@ -83,7 +83,7 @@ def robust_value(
     for policy in behavior, target:
         mdp.check_policy(policy)
     if mdp.reward_noise:
-        raise InputError("a hidden cause could also act through reward_noise, so it must be zero")
+        raise InputError("a confounder could also act through reward_noise, so it must be zero")
     rewards = mdp.rewards if mdp.rewards.ndim == 3 else mdp.rewards[..., None]
 
     def lower(rewards: Tensor) -> Tensor:
