@@ -214,18 +214,6 @@ def test_no_rule_beats_the_best_arm_of_actg_175(outside_data):
     assert orlbook.improve(log, candidates=["tree"], baseline=always(1)).policy is None
 
 
-@pytest.mark.parametrize("text", [False, True])
-def test_subgroups_follow_the_episodes_names_and_never_their_order(frame, text, rng):
-    frame["id"] = rng.permutation(len(frame)).astype(str if text else int)
-    log = orlbook.read_log(frame, columns={"state": "age", "episode": "id"})
-    options = {"baseline": always("none"), "estimators": ["wis"]}
-    for unnamed in frame.plan, frame.plan.to_numpy():
-        with pytest.raises(InputError, match="indexed by the episodes' names"):
-            evaluate(log, always("call"), by=unnamed, **options)
-    table = evaluate(log, always("call"), by=frame.groupby("id").plan.first(), **options).subgroups
-    assert table.difference.to_dict() == pytest.approx({"gold": 1, "<b>$x^$": -1}, abs=0.45)
-
-
 def test_subgroups_may_be_tiny_or_mostly_tied(log, frame):
     spend = np.where(frame.index < 1200, 0, frame.age)
     assert evaluate(log, gold, by=spend, estimators=["wis"]).subgroups.episodes.tolist() == [

@@ -35,7 +35,7 @@ def add_parser(commands: Any) -> None:
         "always:LABEL; repeat it to rank several. Without it the column target_prob is used",
     )
     option("--report", type=Path, metavar="FILE.html", help="also write a page with plots")
-    option("--by", metavar="COLUMN", help="also give results by this column of the state")
+    option("--by", metavar="COLUMN", help="also give results by this column of the log")
     option("--estimators", nargs="+", metavar="NAME", help="default: is wis pdis pdwis dm dr wdr")
     option("--q", type=Path, metavar="FILE.npy", help="a fixed Q table for dm, dr and wdr")
     option(

@@ -51,8 +51,9 @@ def evaluate(log: LogLike, policy: Any = None, **options: Any) -> Report:
         gamma: The discount, from 0 to 1. It may be left out if every episode has one step.
         baseline: Another policy, in any of those forms. `difference` is then the paired gap to it,
             and the verdict covers both.
-        by: For results by subgroup: a column of the state, as it is at an episode's start; or a
-            value for each episode, such as a Series indexed by their names.
+        by: For results by subgroup: a column of the table, as it is at an episode's start; a value
+            for each row, as a Series with the table's index or an array in its order; or a Series
+            indexed by the episodes' names. Over six numbers or dates are cut in quarters.
         estimators: By default `is`, `wis`, `pdis`, `pdwis`, `dm`, `dr` and `wdr`. Also `magic`,
             `mrdr`, `forward`, `forward_sampled`, `cop_td`, `dualdice`, `gendice` and, for vector
             states, `ensemble`; or an `Estimator` of your own.
