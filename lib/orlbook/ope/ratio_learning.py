@@ -10,7 +10,7 @@ actions; other logs get two hidden layers of 64.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypedDict, Unpack
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,21 +31,13 @@ _Batch = tuple[Tensor, Tensor]  # rows, and the first rows of episodes
 _Loss = Callable[[_Batch], Tensor]
 
 
-class _Options(TypedDict, total=False):
-    steps: int
-    batch_size: int
-    n_fits: int
-    hidden_sizes: Sequence[int] | None
-    learning_rate: float | None
-
-
 def sampled_forward(
     log: Log,
     target: Policy | Tensor,
     rng: np.random.Generator,
     *,
     gamma: float,
-    **options: Unpack[_Options],
+    **options: Any,
 ) -> Tensor:
     """The forward equation from samples. Needs the logged propensities.
 
@@ -87,7 +79,7 @@ def cop_td(
     rng: np.random.Generator,
     *,
     gamma: float,
-    **options: Unpack[_Options],
+    **options: Any,
 ) -> Tensor:
     """Discounted COP-TD (Gelada and Bellemare, 2019): move c(s') to 1 - gamma + gamma rho c(s).
 
@@ -130,7 +122,7 @@ def dual_dice(
     rng: np.random.Generator,
     *,
     gamma: float,
-    **options: Unpack[_Options],
+    **options: Any,
 ) -> Tensor:
     """DualDICE (Nachum, Chow, Dai and Li, 2019). Needs no logged propensities.
 
@@ -179,7 +171,7 @@ def gen_dice(
     *,
     gamma: float,
     penalty: float = 1.0,
-    **options: Unpack[_Options],
+    **options: Any,
 ) -> Tensor:
     """GenDICE (Zhang, Dai, Li and Schuurmans, 2020), chi-squared form. Needs no probabilities.
 
