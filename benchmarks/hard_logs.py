@@ -5,11 +5,14 @@ Each function draws a fresh problem, and then one log of it. `interval_coverage.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, softmax
+from scipy.special import expit, ndtr, softmax
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.tree import DecisionTreeClassifier
 
 import orlbook
 
@@ -19,6 +22,8 @@ _POPULATION = 400_000
 
 @dataclass(frozen=True)
 class Problem:
+    """With a `baseline` among the options, `truth` is the difference from it."""
+
     log: Any
     policy: Any
     truth: float
@@ -245,8 +250,6 @@ def estimated_and_curved(rng: Rng) -> Problem:
 
 @stratum
 def estimated_by_misspecified_models(rng: Rng) -> Problem:
-    from sklearn.linear_model import LogisticRegression, Ridge
-
     models = {"behavior_model": LogisticRegression(), "value_model": Ridge()}
     return _without_probs(_confounded_by_a_curve(rng), **models)
 
@@ -344,3 +347,187 @@ def episodes_with_rare_clicks(rng: Rng) -> Problem:
 @stratum
 def episodes_with_vector_states(rng: Rng) -> Problem:
     return _sequential(rng, vector=True)
+
+
+# The logs below are wrong about themselves, and only the audit stands in the way of `reliable`.
+# Each kind comes at several strengths, of which the first is its clean twin.
+
+
+def at_strengths(*strengths: float) -> Callable[[Callable[[Rng, float], Problem]], Any]:
+    def register(make: Callable[[Rng, float], Problem]) -> Callable[[Rng, float], Problem]:
+        for strength in strengths:
+            name = f"{make.__name__.replace('_', ' ')} at {strength:g}"
+            STRATA[name] = partial(make, strength=strength)
+        return make
+
+    return register
+
+
+def _trial(rng: Rng, n: int = 2000) -> pd.DataFrame:
+    columns = {"x": rng.normal(size=n), "action": rng.integers(2, size=n), "behavior_prob": 0.5}
+    return pd.DataFrame(columns)
+
+
+def _treat_all(
+    table: pd.DataFrame, truth: float, *state: str, gain: bool = True, **reading: Any
+) -> Problem:
+    """Linear nuisance models are right for these logs, and quick."""
+    log = orlbook.read_log(table, columns={"state": ["x", *state]}, **reading)
+    options = {"value_model": Ridge(), "baseline": orlbook.always(0) if gain else None}
+    if log.behavior_prob is None:
+        options |= {"behavior_model": LogisticRegression(), "markov": True}
+    return Problem(log, orlbook.always(1), truth, options)
+
+
+@at_strengths(0, 0.1, 0.2, 0.3, 1)
+def post_treatment_column(rng: Rng, strength: float) -> Problem:
+    """The action moves a state column by so many standard deviations, and the reward through it."""
+    table = _trial(rng)
+    table["later"] = rng.normal(strength * table.action)
+    return _treat_all(table.assign(reward=rng.normal(table.x + table.later)), strength, "later")
+
+
+@at_strengths(0, 0.99, 1)
+def reward_in_the_state(rng: Rng, strength: float) -> Problem:
+    """No propensities are logged, and a state column has this correlation with the reward."""
+    table = _trial(rng).drop(columns="behavior_prob")
+    table["reward"] = rng.normal(0.25 * table.action)
+    table["copy"] = rng.normal(strength * table.reward, (1 - strength**2) ** 0.5)
+    return _treat_all(table, 0.25, "copy")
+
+
+@at_strengths(0, 0.1, 0.3, 1)
+def wrong_propensities(rng: Rng, strength: float) -> Problem:
+    """They are written as 0.5, while the log-odds have this slope. One row in twenty clicks."""
+    table = _trial(rng, 4000)
+    table["action"] = 1 * (rng.random(4000) < expit(strength * table.x))
+    clicks = 1.0 * (rng.random(4000) < 0.1 * ndtr(3 * table.x))
+    return _treat_all(table.assign(reward=clicks), 0.05, gain=False)
+
+
+@at_strengths(0, 0.1, 0.2, 0.4)
+def filtered_rows(rng: Rng, strength: float) -> Problem:
+    """This share of one arm's failures never reached the table."""
+    table = _trial(rng).assign(reward=1.0 * (rng.random(2000) < 0.2))
+    lost = (table.action > table.reward) & (rng.random(2000) < strength)
+    return _treat_all(table[~lost], 0.0)
+
+
+@at_strengths(0, 0.03, 0.1, 0.3)
+def missing_outcomes(rng: Rng, strength: float) -> Problem:
+    """This share of one arm's conversions is still blank, as are 2% of all rewards."""
+    table = _trial(rng, 4000).assign(reward=1.0 * (rng.random(4000) < 0.1))
+    late = (table.reward > table.action) & (rng.random(4000) < strength)
+    blank = late | (rng.random(4000) < 0.02)
+    return _treat_all(table.assign(reward=table.reward.mask(blank)), 0.0, drop_missing=True)
+
+
+@at_strengths(0, 0.3, 0.6, 1.2)
+def changing_gain(rng: Rng, strength: float) -> Problem:
+    """After 70 days of 100, a gain of 0.6 falls by this much. The truth is the last day's."""
+    table, day = _trial(rng), rng.integers(100, size=2000)
+    table["reward"] = rng.normal(
+        table.x + table.action * (0.6 - strength * (day >= 70)) + day / 100
+    )
+    table["date"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")
+    return _treat_all(table, 0.6 - strength)
+
+
+@at_strengths(0, 0.01, 0.03, 0.3)
+def recurring_customers(rng: Rng, strength: float) -> Problem:
+    """Forty customers account for this share of the reward's variance."""
+    table = _trial(rng).assign(customer=rng.integers(40, size=2000))
+    levels = rng.normal(0, strength**0.5, 40)
+    table["reward"] = rng.normal(levels[table.customer], (1 - strength) ** 0.5)
+    return _treat_all(table, 0.0, gain=False)
+
+
+@at_strengths(1, 1.25, 2, 20)
+def unused_sampling_weights(rng: Rng, strength: float) -> Problem:
+    """One non-buyer in so many was kept."""
+    n = int(1500 * strength)
+    table = _trial(rng, n).assign(reward=1.0 * (rng.random(n) < 0.03))
+    table["sample_weight"] = np.where(table.reward, 1, strength)
+    return _treat_all(table[rng.random(n) < 1 / table.sample_weight], 0.03, gain=False)
+
+
+@at_strengths(0, 0.1, 0.3, 0.6)
+def thompson_sampling(rng: Rng, strength: float) -> Problem:
+    """Two normal arms, with exact propensities. The one that is worse by this much is valued."""
+    pulls, totals, rows = np.ones(2), np.zeros(2), []
+    for luck, noise in zip(rng.random(1000), rng.normal(size=1000), strict=True):
+        second = ndtr(np.diff(totals / pulls)[0] / (1 / pulls).sum() ** 0.5)
+        action = int(luck < second)
+        rows.append((0, action, strength * action + noise, second if action else 1 - second))
+        pulls[action], totals[action] = pulls[action] + 1, totals[action] + rows[-1][2]
+    log = pd.DataFrame(rows, columns=["state", "action", "reward", "behavior_prob"])
+    return Problem(log, [[1, 0]], 0.0)
+
+
+@at_strengths(0, 0.03, 0.1, 0.5)
+def unflagged_restarts(rng: Rng, strength: float) -> Problem:
+    """This share of 60 episodes, each of about 120 steps, runs on into the next with no flag."""
+    lengths = rng.integers(80, 161, 60)
+    walks = [rng.normal() + 0.1 * rng.normal(size=k + 1).cumsum() for k in lengths]
+    columns = {
+        "episode": (rng.random(60) >= strength).cumsum().repeat(lengths),
+        "state_0": np.concatenate([walk[:-1] for walk in walks]),
+        "next_state_0": np.concatenate([walk[1:] for walk in walks]),
+        "action": rng.integers(2, size=lengths.sum()),
+    }
+    log = pd.DataFrame(columns).assign(reward=1.0, behavior_prob=0.5)
+    return Problem(log, lambda x: np.full((len(x), 2), 0.5), 120.0, {"estimators": ["pdwis"]})
+
+
+@at_strengths(0, 0.2, 0.4, 1)
+def confounder_in_digits(rng: Rng, strength: float) -> Problem:
+    """Each of 400 numbered stores moves the log-odds and the reward, with this spread."""
+    table = (
+        _trial(rng, 4000).drop(columns="behavior_prob").assign(store=rng.integers(400, size=4000))
+    )
+    level = rng.normal(0, strength, 400)[table.store]
+    table["action"] = 1 * (rng.random(4000) < expit(level))
+    return _treat_all(table.assign(reward=rng.normal(level)), 0.0, "store")
+
+
+@at_strengths(0, 30, 1000, 3.4e38)
+def wild_cell(rng: Rng, strength: float) -> Problem:
+    """One cell of a confounder is so many standard deviations out."""
+    table = _trial(rng).drop(columns="behavior_prob")
+    table["action"], table["reward"] = 1 * (rng.random(2000) < expit(table.x)), rng.normal(table.x)
+    table.loc[0, "x"] -= strength
+    return _treat_all(table, 0.0)
+
+
+@at_strengths(0, 0.3, 1)
+def model_on_its_own_rows(rng: Rng, strength: float) -> Problem:
+    """A tree has learned from this share of the rows, which are pure noise."""
+    table, other = (_trial(rng).assign(reward=rng.normal(size=2000)) for _ in range(2))
+    seen = pd.concat([table[: int(2000 * strength)], other[int(2000 * strength) :]])
+    tree = DecisionTreeClassifier(random_state=0).fit(seen[["x"]], seen.action ^ (seen.reward < 0))
+    problem = _treat_all(table, 0.0)
+    return Problem(problem.log, tree, 0.0, problem.options | {"out_of_sample": not strength})
+
+
+@at_strengths(5, 50, 300)
+def clean_columns(rng: Rng, strength: float) -> Problem:
+    """So many columns of five kinds in the state, and as many unused. Half have propensities."""
+    kinds = (
+        lambda: rng.normal(size=2000),
+        lambda: rng.integers(18, 80, 2000),
+        lambda: 1 * (rng.random(2000) < 0.03),
+        lambda: np.where(rng.random(2000) < 0.1, np.nan, rng.lognormal(size=2000)),
+        lambda: rng.choice(list("abc"), 2000),
+    )
+    columns = {f"c{i}": kinds[i % 5]() for i in range(2 * int(strength) - 1)}
+    state = list(columns)[1 : int(strength)]
+    table = pd.concat([_trial(rng), pd.DataFrame(columns)], axis=1)
+    second = expit(table.x / 2)
+    table["action"] = 1 * (rng.random(2000) < second)
+    table["behavior_prob"] = np.where(table.action, second, 1 - second)
+    table["reward"] = rng.normal(table.x + (table.c1 + table.c6) / 40 + 0.3 * table.action)
+    table["date"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(table.index // 20, "D")
+    table["customer"] = rng.integers(500, size=2000)
+    return _treat_all(
+        table if rng.random() < 0.5 else table.drop(columns="behavior_prob"), 0.3, *state
+    )

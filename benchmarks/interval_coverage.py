@@ -10,6 +10,7 @@ The tables are printed in Markdown, and the exit status is 1 if a goal is missed
 import argparse
 import re
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -25,7 +26,8 @@ from hard_logs import STRATA
 
 import orlbook
 from orlbook import mdp, ope, tasks
-from orlbook.ope.diagnostics.assumptions import variance_count
+from orlbook.evaluation.audit import audit
+from orlbook.ope.diagnostics.variance import variance_count
 
 HORIZONS, SIZES, REWARDS = (3, 10, 30, 100), (100, 1000, 10_000), ("dense", "rare")
 # The share of the target's probability that goes to one favorite action per state.
@@ -99,8 +101,8 @@ def measure(cell: Cell) -> list[dict[str, Any]]:
     ]
     for mode, how in MODES.items():
         given = log if how["logged"] else replace(log, behavior_prob=None)
-        report = orlbook.evaluate(given, task.target, gamma=task.gamma, markov=how["markov"])
-        rows.append(_row(mode, report.verdict, report.interval, truth))
+        report, costs = _evaluated(given, task.target, gamma=task.gamma, markov=how["markov"])
+        rows.append(_row(mode, report.verdict, report.interval, truth) | costs)
     return [shared | row for row in rows]
 
 
@@ -113,26 +115,35 @@ def hard_grid(repeats: range, only: str) -> Iterator[Cell]:
 def measure_hard(cell: Cell) -> list[dict[str, Any]]:
     name, repeat = cell[0], cell[-1]
     problem = STRATA[name](np.random.default_rng([repeat, *name.encode()]))
-    report = orlbook.evaluate(problem.log, problem.policy, gamma=1, **problem.options)
-    value, error = report.estimates["dr"].value, report.estimates["dr"].std_error
-    plain = None if error is None else (value - 1.96 * error, value + 1.96 * error)
-    rows = [
-        _row("default", report.verdict, report.interval, problem.truth),
-        _row("normal DR, always", "reliable", plain, problem.truth),
-    ]
-    return [dict(zip(KEY, cell, strict=True)) | row for row in rows]
+    report, costs = _evaluated(problem.log, problem.policy, gamma=1, **problem.options)
+    interval = report.difference.interval if report.baseline else report.interval
+    row = _row("default", report.verdict, interval, problem.truth) | costs
+    return [dict(zip(KEY, cell, strict=True)) | row]
+
+
+def _evaluated(log: Any, policy: Any, **options: Any) -> tuple[orlbook.Report, dict[str, Any]]:
+    """The report, and what the audit cost it: CPU seconds, and whether it alone withheld trust."""
+    log, began = orlbook.read_log(log), time.process_time()
+    report, middle = orlbook.evaluate(log, policy, **options), time.process_time()
+    own = {reason.code for reason in audit(log).findings} | {"disagreement", "adaptive_log"}
+    codes = {reason.code for reason in report.findings}
+    return report, {
+        "codes": " ".join(sorted(codes)),
+        "withheld": bool(codes) and codes <= own,
+        "seconds": middle - began,
+        "audit_seconds": time.process_time() - middle,
+    }
 
 
 def report_hard(rows: pd.DataFrame) -> bool:
-    ours, theirs = (rows[rows["mode"] == mode] for mode in ("default", "normal DR, always"))
-    shares = {
-        verdict: ours.verdict == verdict for verdict in ("reliable", "caution", "unsupported")
-    }
-    shares["reliable and wrong"] = shares["reliable"] & ~ours.covered
-    table = 100 * pd.DataFrame(shares).groupby(ours.problem, sort=False).mean()
-    table["DR wrong"] = 100 * (~theirs.covered).groupby(theirs.problem).mean()
+    shares = {x: rows.verdict == x for x in ("reliable", "caution", "unsupported")}
+    shares["reliable and wrong"] = shares["reliable"] & ~rows.covered
+    shares |= {"wrong or no value": ~rows.covered, "withheld by the audit": rows.withheld}
+    table = 100 * pd.DataFrame(shares).groupby(rows.problem, sort=False).mean()
+    seconds = rows.groupby("problem")[["seconds", "audit_seconds"]].sum()
+    table["audit's time"] = 100 * seconds.audit_seconds / seconds.seconds
     table = table.round(1).add_suffix(" %")
-    table.insert(0, "logs", ours.groupby("problem").size())
+    table.insert(0, "logs", rows.groupby("problem").size())
     show("By stratum", table)
     return bool(table["reliable and wrong %"].max() <= 6)
 
@@ -144,7 +155,8 @@ def _normal(estimate: ope.Estimate) -> tuple[float, float]:
 
 def _row(mode: str, verdict: str, interval: Any, truth: float) -> dict[str, Any]:
     low, high = interval or (np.nan, np.nan)
-    return {"mode": mode, "verdict": verdict, "covered": low <= truth <= high, "width": high - low}
+    row = {"mode": mode, "verdict": verdict, "covered": low <= truth <= high, "width": high - low}
+    return row | {"codes": "", "withheld": False, "seconds": np.nan, "audit_seconds": np.nan}
 
 
 def summary(rows: pd.DataFrame) -> pd.Series:
@@ -157,6 +169,8 @@ def summary(rows: pd.DataFrame) -> pd.Series:
             "width / PDIS": (reliable.width / reliable.pdis_width).median(),
             "caution %": 100 * len(caution) / len(rows),
             "covered % (caution)": 100 * caution.covered.mean(),
+            "withheld by the audit %": 100 * rows.withheld.mean(),
+            "audit's time %": 100 * rows.audit_seconds.mean() / rows.seconds.mean(),
         }
     )
 

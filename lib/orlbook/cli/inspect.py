@@ -5,23 +5,28 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orlbook._utils.advice import for_the_shell
 from orlbook.cli.options import add_log_options, mapped_columns, read_log_option
 
 _EDGE = 50
 
 
 def add_parser(commands: Any) -> None:
-    parser = commands.add_parser("inspect", help="summarize a log")
+    parser = commands.add_parser("inspect", help="summarize and audit a log")
     add_log_options(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(handler=_inspect)
 
 
 def _inspect(args: Namespace) -> int:
+    from orlbook.evaluation.audit import audit
     from orlbook.logs import summarize
 
-    summary = summarize(read_log_option(args))
+    summary, found = summarize(log := read_log_option(args)), audit(log)
+    summary["adaptive"] = found.learning
+    summary["findings"] = [
+        {"code": x.code, "numbers": x.numbers, "problem": x.problem, "next_step": x.next_step}
+        for x in found.findings
+    ]
     for role, headers in mapped_columns(args).items():
         for column in summary["columns"]:
             if column["role"] == role and role not in ("state", "action"):
@@ -45,11 +50,13 @@ def _text(summary: Mapping[str, Any]) -> str:
         "{n_unmarked:,} unmarked".format(**summary),
         "states": _space(summary["states"]),
         "actions": _space(summary["actions"]),
-        "behavior_prob": span("behavior_prob_range"),
+        "behavior_prob": span("behavior_prob_range") + ", changing over time" * summary["adaptive"],
         "target_prob": "logged" if summary["has_target_prob"] else "not logged",
     }
     rows = [f"  {name:<14} {text}" for name, text in lines.items()]
-    notes = [f"Note: {for_the_shell(note)}" for note in summary["notes"]]
+    notes = [f"Note: {note}" for note in summary["notes"]]
+    found = [f"Audit: {x['problem']} {x['next_step']}" for x in summary["findings"]]
+    notes += found or ["Audit: nothing was found against this log."]
     return "\n".join([summary["source"], *rows, "", *_column_rows(summary["columns"]), *notes])
 
 
@@ -65,7 +72,7 @@ def _space(space: Mapping[str, Any] | None) -> str:
 
 def _column_rows(columns: Sequence[Mapping[str, Any]]) -> list[str]:
     """The middle of a long vector is left out."""
-    rows = [("column", "role", "kind", "gaps", "values")]
+    rows = [("column", "role", "kind", "missing", "values")]
     rows += [(x["name"], x["role"], x["kind"], f"{x['n_gaps']:,}", _values(x)) for x in columns]
     if (extra := len(rows) - 2 * _EDGE) > 1:
         rows[_EDGE:-_EDGE] = [("...", "", "", "", f"{extra:,} more; --json lists all")]

@@ -10,20 +10,25 @@ import torch
 from orlbook.evaluation.estimators import Estimator, preferred
 from orlbook.evaluation.nuisance import Evidence, Nuisance
 from orlbook.fitting.networks import in_chunks
-from orlbook.ope import ModelFit, Weights
-from orlbook.ope.diagnostics import variance
-from orlbook.ope.diagnostics.assumptions import (
-    broken_links,
-    history_effect,
-    paid_step,
+from orlbook.ope.diagnostics.balance import balance_table, hidden_pattern, overlap_table
+from orlbook.ope.diagnostics.markov import history_effect
+from orlbook.ope.diagnostics.positivity import (
     ruled_out,
+    unseen_shares,
+    violations_among_features,
+    violations_in_counts,
+)
+from orlbook.ope.diagnostics.variance import (
+    Pairing,
+    paid_step,
+    pairing,
+    reward_tail,
+    row_shares,
     tail_index,
 )
-from orlbook.ope.diagnostics.balance import balance_table, hidden_pattern, overlap_table
-from orlbook.ope.diagnostics.support import holes_among_features, holes_in_counts
-from orlbook.ope.diagnostics.variance import Pairing, drift, pairing, row_shares, unseen_shares
+from orlbook.ope.model import ModelFit
 from orlbook.ope.values import target_table
-from orlbook.ope.weights import log_ratios
+from orlbook.ope.weights import Weights, log_ratios
 from orlbook.policies import DiscretePolicy
 
 _THIN_COUNT = 10
@@ -58,8 +63,6 @@ class Diagnostics:
     fqe_converged: bool | None = None
     trained_on: float = 0.0
     reward_tail: float = math.nan
-    reward_drift: float = math.nan
-    logger_drift: float = math.nan
     unseen_effect: float = math.nan
     scarce_mass: float = math.nan
     imbalance: float = math.nan
@@ -72,7 +75,7 @@ class Diagnostics:
 
 
 def diagnose_log(nuisance: Nuisance) -> Diagnostics:
-    """The audit: what a log shows about itself. It runs once, for all candidates."""
+    """Those that no policy changes. They are taken once, for all candidates."""
     log = nuisance.log
     returns = log.returns(nuisance.options.discount)
     return Diagnostics(
@@ -80,19 +83,18 @@ def diagnose_log(nuisance: Nuisance) -> Diagnostics:
         n_steps=log.n_steps,
         n_groups=None if log.group is None else len(log.group.unique()),
         behavior_prob="estimated" if log.behavior_prob is None else "logged",
-        broken_links=broken_links(log),
+        broken_links=nuisance.audit.broken_links,
         returns_vary=bool(returns.max() - returns.min() > 1e-9 * returns.abs().max()),
-        reward_tail=variance.reward_tail(log.reward),
+        reward_tail=reward_tail(log.reward),
     )
 
 
-def diagnose(audit: Diagnostics, evidence: Evidence, used: Sequence[Estimator]) -> Diagnostics:
+def diagnose(shared: Diagnostics, evidence: Evidence, used: Sequence[Estimator]) -> Diagnostics:
     """Add what depends on the target. The last four fields wait for the choice of a headline.
 
     The costly fits, a critic and an ensemble, are measured if a `used` estimator declares them.
     """
-    found, leading = replace(audit, trained_on=evidence.candidate.trained_on), preferred(used)[0]
-    found.reward_drift = drift(evidence.log, residuals(evidence, leading))
+    found, leading = replace(shared, trained_on=evidence.candidate.trained_on), preferred(used)[0]
     if evidence.behavior:
         found.scarce_mass = evidence.behavior.scarce
         found.unfamiliar_mass = evidence.behavior.unsupported
@@ -128,6 +130,8 @@ def _measure_weights(
         _measure_estimated(found, evidence, ratios, leading)
     elif log.discrete_actions:
         share, forced, unseen = unseen_shares(weights, ratios, evidence.gamma)
+        # A bandit starves an action only once it has tried it, and adaptive weights allow for that.
+        unseen = forced if evidence.adaptive else unseen
         if not found.unseen_effect >= (effect := _effect_of(unseen, evidence)):
             found.unseen_effect = effect
         if forced and not found.unsupported_risk >= (risk := -math.expm1(-forced)):
@@ -144,7 +148,6 @@ def _measure_estimated(
     found: Diagnostics, evidence: Evidence, ratios: torch.Tensor, leading: Estimator
 ) -> None:
     log = evidence.log
-    found.logger_drift = drift(log, ratios - 1)
     if not log.discrete_states:
         fit = evidence.nuisance.behavior_model(log)
         found.hidden_pattern = hidden_pattern(log, fit, ratios, residuals(evidence, leading))
@@ -215,7 +218,7 @@ def _measure_support(found: Diagnostics, evidence: Evidence) -> None:
     if model:
         visits = model.visits
         lacking = ruled_out(log, model.counts, target_table(log, target))
-        wanted, closed = holes_in_counts(model.counts, visits), 0.0
+        wanted, closed = violations_in_counts(model.counts, visits), 0.0
     else:
         state = log.states()[0]
         discounts = log.discounted(torch.ones_like(log.reward), evidence.gamma)
@@ -228,7 +231,7 @@ def _measure_support(found: Diagnostics, evidence: Evidence) -> None:
         lacking = torch.bincount(log.action, minlength=len(visits)) == 0
         wanted = closed = 0.0
         if not log.discrete_states:
-            wanted, closed = holes_among_features(log, target, evidence.gamma)
+            wanted, closed = violations_among_features(log, target, evidence.gamma)
     closed += float(visits[lacking].sum())
     found.unsupported_mass = min(closed / float(visits.sum()), 1.0)
     found.unsupported_risk = -math.expm1(-closed)

@@ -12,6 +12,7 @@ from orlbook import ope
 from orlbook._utils.errors import InputError
 from orlbook.confounding.bounds import USUAL_ODDS
 from orlbook.confounding.result import Sensitivity
+from orlbook.evaluation.audit import Audit, audit
 from orlbook.evaluation.candidates import align_candidate
 from orlbook.evaluation.diagnostics import (
     Diagnostics,
@@ -153,15 +154,18 @@ def sensitivity(
 
 
 class Evaluator:
-    """Values any number of policies on one log. The options are those of `evaluate`."""
+    """Values any number of policies on one log. The options are those of `evaluate`.
 
-    def __init__(self, log: Log, **options: Any) -> None:
+    `audited` is the audit of a larger log, if this one is a part of it.
+    """
+
+    def __init__(self, log: Log, audited: Audit | None = None, /, **options: Any) -> None:
         self.options = Options(**options).checked(log)
         self.log = log.to(resolve_device(self.options.device))
-        self.nuisance = Nuisance(self.log, self.options)
+        self.nuisance = Nuisance(self.log, self.options, audited or audit(log))
 
     @cached_property
-    def audit(self) -> Diagnostics:
+    def diagnostics(self) -> Diagnostics:
         """What the log shows about itself, whatever the policy."""
         return diagnose_log(self.nuisance)
 
@@ -182,7 +186,7 @@ class Evaluator:
         if not (estimates := [(x, estimate) for x, estimate in found if estimate is not None]):
             said = f"{', '.join(table)} cannot be computed from {self.log.source}."
             raise InputError(" ".join([said, *evidence.notes]))
-        diagnostics = diagnose(self.audit, evidence, [x for x, _ in estimates])
+        diagnostics = diagnose(self.diagnostics, evidence, [x for x, _ in estimates])
         return judge(estimates, evidence, diagnostics, table)
 
     def report(self, policy: Any, name: str | None = None) -> Report:
@@ -231,8 +235,9 @@ class Evaluator:
         return None if isinstance(odds, bool) else bound(own, self.baseline, odds)
 
     def on(self, episodes: Any, **changes: Any) -> "Evaluator":
-        """For a part of the log, with fits of its own."""
-        return Evaluator(self.log.select(episodes), **vars(self.options) | changes)
+        """For a part of the log, with fits of its own and the audit of the whole."""
+        part = self.log.select(episodes)
+        return Evaluator(part, self.nuisance.audit, **vars(self.options) | changes)
 
     def _by_subgroup(self, policy: Any) -> pd.DataFrame | None:
         """Each is evaluated from its own episodes alone, and gets its own verdict."""
@@ -256,4 +261,5 @@ class Evaluator:
         if ends is None or e.probs_estimated or e.weights is None or e.candidate.goes_beyond:
             return None
         rng = e.rng("bound")
-        return lower_bound(e.weights, rng, gamma=e.gamma, reward_range=ends, confidence=confidence)
+        weights = ope.importance_weights(e.log, e.target) if e.adaptive else e.weights
+        return lower_bound(weights, rng, gamma=e.gamma, reward_range=ends, confidence=confidence)

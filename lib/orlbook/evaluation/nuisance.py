@@ -10,10 +10,12 @@ from torch import Tensor
 from orlbook import ope
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import TooLargeError
+from orlbook.evaluation.audit import Audit
 from orlbook.evaluation.candidates import Candidate
 from orlbook.evaluation.ensemble import Simulated, simulate
 from orlbook.evaluation.options import Options
 from orlbook.logs import Log
+from orlbook.ope.adaptive import stabilized
 from orlbook.ope.behavior import BehaviorFit, LoggingPolicy
 from orlbook.ope.critics import FQEResult, model_fqe
 from orlbook.ope.model import ModelFit
@@ -44,8 +46,8 @@ class Nuisance:
     Its methods take the log as it was aligned for some target, which may have made it discrete.
     """
 
-    def __init__(self, log: Log, options: Options) -> None:
-        self.log, self.options = log, options
+    def __init__(self, log: Log, options: Options, audit: Audit) -> None:
+        self.log, self.options, self.audit = log, options, audit
         self._behavior: dict[tuple[bool, bool], LoggingPolicy] = {}
         self._outcomes: dict[bool, Outcomes] = {}
 
@@ -119,6 +121,10 @@ class Evidence:
         raw = (
             None if candidate.is_point_mass else ope.importance_weights(self.log_with_probs, target)
         )
+        # Estimators that were asked for by name stay as their papers define them.
+        self.adaptive = nuisance.audit.learning and self.options.estimators is None
+        if raw and self.adaptive:
+            raw = stabilized(raw, nuisance.audit.order_in_time(nuisance.log))
         self.raw_weights, cap = raw, self.options.clip
         self.weights = raw.clip(cap) if raw and cap else raw
 

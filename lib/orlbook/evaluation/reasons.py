@@ -15,20 +15,86 @@ _COMPARE = "Compare it with the default estimators."
 _CONFIRM = "Confirm it with a stochastic policy close to the logged one, or with a live trial."
 _RATIO = (
     "The ratio of the two policies' probabilities averages {mean:.3g}, and should average 1. "
-    "Either the logged probabilities are wrong"
+    "Either the logged propensities are wrong"
 )
 
 # For each code, the problem and the next step. `{x:share}` is a percentage, and a name of
 # `_options` is that option as the reader would type it.
 _WORDS = {
+    "propensity_mismatch": (
+        "The actions do not follow the logged propensities, as {column!r} shows. Either that "
+        "column was recorded after the decision, or the propensities are wrong, or rows were "
+        "filtered out.",
+        "Keep in the state only what was known before the decision. If {column!r} was, check the "
+        "propensities, and restore any rows that were removed.",
+    ),
+    "propensity_drift": (
+        "The share of each action changes with {clock}, and the logged propensities do not.",
+        "Log the propensities that held at the time of each decision.",
+    ),
+    "reward_in_state": (
+        "The state's column {column!r} holds the reward, which was not known at the decision. It "
+        "hides the effect of every action.",
+        "Remove {column!r} from the state.",
+    ),
+    "confounded_by_time": (
+        "The choice of actions changes with {clock}, which the estimated propensities leave out. "
+        "Any trend in the rewards is then credited to the actions.",
+        "Log the propensities, or add the time of the decision to the state. If the rows are in no "
+        "order of time, shuffle them.",
+    ),
+    "label_as_number": (
+        "{column!r} was read as a number, but the choice of actions jumps from each of its values "
+        "to the next, as with ids. The models cannot adjust for it so.",
+        "Read it as a label: {as_label}.",
+    ),
+    "wild_cell": (
+        "In {count:,} of its rows, {column!r} has a value such as {value:.10g}, far beyond all "
+        "others.",
+        "If that is a code for a missing value, leave those cells empty. Otherwise correct or cap "
+        "them.",
+    ),
+    "missing_by_action": (
+        "{count:,} rows were left out for lack of {column!r}, and some actions lack it more often "
+        "than others (z = {z:.1f}). The rows that remain are no fair comparison.",
+        "Fill in the missing rewards, or keep to a period for which all are known. To see how much "
+        "they matter, fill them with the worst reward, and then with the best.",
+    ),
+    "changing_gain": (
+        "What one action gains over another changes with {clock}. The estimate is a mean over the "
+        "whole log, and may not hold today.",
+        "Use the latest period alone. If the rows are in no order of time, shuffle them, and drop "
+        "any date that is not the decision's.",
+    ),
+    "undeclared_group": (
+        "Episodes that share a value of {column!r} are not independent, so an interval may need "
+        "to be {factor:.2g} times as wide.",
+        "If it names people or sites, pass {as_group}. If it describes them, add it to the state, "
+        "or drop it if it was recorded after the decision.",
+    ),
+    "unused_weights": (
+        "{column!r} looks like sampling weights, which were not used and would change the result.",
+        "Evaluate the table as it was before sampling. If these are no such weights, drop the "
+        "column, or add it to the state.",
+    ),
+    "broken_links": (
+        "In {share:share} of episodes, some 'next_state' is not the state of the next row, so "
+        "steps may be missing or out of order, or an episode restarts unmarked.",
+        "Check the 'episode' and 't' columns, and the flags that end an episode.",
+    ),
+    "adaptive_log": (
+        "The behavior policy was learning as it wrote the log, and this estimate does not allow "
+        "for that. Its interval may miss.",
+        "Evaluate with the default estimators, which then use adaptive weights.",
+    ),
     "no_support": (
         "The policy takes actions without support: {share:share} of its decisions go to actions "
-        "that the logger never took, or could not take, in that situation.",
+        "that the behavior policy never took, or could not take, in that situation.",
         _EXPLORE,
     ),
     "weak_support": (
         "The policy has weak support: {share:share} of its decisions go to actions that the "
-        "logging policy, as estimated, all but never takes.",
+        "behavior policy, as estimated, all but never takes.",
         _EXPLORE,
     ),
     "low_ratio": (
@@ -47,24 +113,18 @@ _WORDS = {
         "For an honest figure, evaluate it on episodes that were held out from training. "
         "{improve} makes that split for you.",
     ),
-    "confounded_by_time": (
-        "Both the choice of actions and the rewards change from the first episodes to the last, so "
-        "the estimated probabilities leave out a cause of both.",
-        "If the rows are in order of time, add the date to the state. If they were sorted by "
-        "anything recorded after the decision, such as the reward, restore their logged order.",
-    ),
     "imbalance": (
         "After weighting, the rows that follow the policy still differ from the others, by "
         "{size:.2g} standard deviations in one column.",
-        "See the report's balance. Log the probabilities, or model them more flexibly.",
+        "See the report's balance. Log the propensities, or model them more flexibly.",
     ),
     "hidden_pattern": (
-        "The models of the logger and of the reward miss the same pattern in the states "
+        "The models of the propensities and of the reward miss the same pattern in the states "
         "(z = {z:.1f}), which biases the value.",
-        "Log the probabilities, or use more flexible models or better columns.",
+        "Log the propensities, or use more flexible models or better columns.",
     ),
     "lucky_draw": (
-        "The episodes that count most happened to hold no large surprise, although others did. Had "
+        "The episodes that count most happened to hold no large residual, although others did. Had "
         "they met one as often, the interval would be about {factor:.2g} times as wide.",
         "Log more episodes that follow the policy. The lower bound from {reward_range} holds "
         "regardless.",
@@ -82,11 +142,6 @@ _WORDS = {
     "few_differences": (
         "The difference rests on one or two {units}, so its interval may be too narrow.",
         "Log more {units} in which the two policies choose differently.",
-    ),
-    "broken_links": (
-        "In {share:share} of rows, 'next_state' is not the state of the next row, so steps may be "
-        "missing or out of order.",
-        "Check the 'episode' and 't' columns.",
     ),
     "constant_returns": (
         "Every logged episode has the same return, so the log cannot show a rarer outcome.",
@@ -142,8 +197,8 @@ _WORDS = {
         _CLOSER,
     ),
     "miscalibrated": (
-        "The estimated logging probabilities are poorly calibrated (error {error:share}).",
-        "Log the probabilities, or log more episodes.",
+        "The estimated propensities are poorly calibrated (error {error:share}).",
+        "Log the propensities, or log more episodes.",
     ),
     "not_converged": (
         "Fitted Q evaluation did not converge.",
@@ -185,7 +240,7 @@ _WORDS = {
     ),
     "disagreement": (
         "Estimators that should agree are {z:.1f} standard errors apart.",
-        "Check the logged probabilities. " + _CLOSER,
+        "Check the logged propensities, and that the state precedes the decision. " + _CLOSER,
     ),
     "other_start": (
         "{estimator} values the policy started from the log's states, not from its starts.",
@@ -237,7 +292,8 @@ class Reason:
     @property
     def next_step(self) -> str:
         """What to do about it."""
-        return _Words().format(_WORDS[self.code][1], **_options() | dict(self.numbers))
+        options = _options(self.numbers.get("column", ""))
+        return _Words().format(_WORDS[self.code][1], **options | dict(self.numbers))
 
 
 class _Words(Formatter):
@@ -245,11 +301,13 @@ class _Words(Formatter):
         return percent(value) if format_spec == "share" else format(value, format_spec)
 
 
-def _options() -> dict[str, str]:
+def _options(column: str) -> dict[str, str]:
     flags = ("markov", "unconfounded", "out_of_sample", "persistent")
     return {
         **{name: option(name, True) for name in flags},
         **{name: option(name) for name in ("reward_range", "steps")},
+        "as_group": option("group", column),
+        "as_label": option("kinds", {column: "label"}),
         "improve": worded(python="orlbook.improve", shell="`orlbook improve`"),
     }
 

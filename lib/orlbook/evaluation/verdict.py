@@ -13,12 +13,12 @@ from orlbook.evaluation.estimators import ESTIMATORS, WITNESSES, Estimator, pref
 from orlbook.evaluation.nuisance import Evidence
 from orlbook.evaluation.options import Options
 from orlbook.evaluation.reasons import Reason, verdict_of
-from orlbook.ope.diagnostics.assumptions import variance_count
+from orlbook.ope.diagnostics.variance import variance_count
 from orlbook.ope.horizon import transitions_for
 from orlbook.reporting.text import Value
 
 MIN_ESS, HOPELESS_ESS = 30, 5
-# So many episodes show what surprises are possible, and half the effective size will then do.
+# So many episodes show what outcomes are possible, and half the effective size will then do.
 MANY_EPISODES = 100
 MIN_VARIANCE_COUNT, MIN_DIFFERENCE_COUNT = 1.25, 2
 MAX_THIN_MASS, HOPELESS_THIN_MASS = 0.02, 0.25
@@ -61,7 +61,7 @@ def judge(
     by_weights = [x for x in ranked if x.rests_on == "weights"]
     by_model = [x for x in ranked if x.rests_on != "weights"]
     choices = [
-        _judge(estimator, found[estimator.name], evidence, diagnostics, table)
+        _judge(estimator, found, evidence, diagnostics, table)
         for estimator in by_weights[:1] + by_model[:1]
     ]
     if len(choices) == 1:
@@ -82,10 +82,7 @@ def judge(
 def compare(
     own: Assessment, baseline: Assessment | None, gain: ope.Estimate | None, shown: Value
 ) -> list[Reason]:
-    """All that counts against a report, the gravest first. Checks of the gain's scores go here.
-
-    `gain.per_episode` holds those scores, and `shown` is the gain with its interval.
-    """
+    """All that counts against a report, the gravest first. `shown` is the gain's interval."""
     reasons = list(own.reasons)
     if baseline:
         reasons += [replace(x, of_baseline=True) for x in baseline.reasons if x not in own.reasons]
@@ -96,16 +93,21 @@ def compare(
 
 def _judge(
     estimator: Estimator,
-    estimate: ope.Estimate,
+    estimates: Mapping[str, ope.Estimate],
     evidence: Evidence,
     diagnostics: Diagnostics,
     table: Mapping[str, Value],
 ) -> Assessment:
-    own, weighted = table[estimator.name], estimator.rests_on == "weights"
+    own, estimate = table[estimator.name], estimates[estimator.name]
+    weighted = estimator.rests_on == "weights"
     rivals = [name for name, x in ESTIMATORS.items() if x.rests_on == "weights" and x != estimator]
     if not weighted:
         rivals = list(WITNESSES) if diagnostics.ess_when_paid >= MIN_ESS else []
-    gaps = [_distance(own, table[name]) for name in rivals if name in table]
+    gaps = [
+        _distance(own, table[name], _paired_error(evidence, estimate, estimates[name]))
+        for name in rivals
+        if name in estimates
+    ]
     d = replace(
         diagnostics,
         variance_count=variance_count(evidence.log, estimate),
@@ -116,7 +118,10 @@ def _judge(
         d.understatement = pairing.std_error / max(
             own.std_error, 1e-12 * pairing.std_error or 1e-300
         )
-    reasons = list(about_the_log(d, evidence.options))
+    audit = evidence.nuisance.audit
+    reasons = [*audit.findings, *about_the_log(d, evidence.options)]
+    if audit.learning and not (weighted and evidence.adaptive):
+        reasons.append(Reason("adaptive_log"))
     if weighted:
         reasons += about_weights(d, all_zero=_all_zero(evidence))
     if estimator.rests_on == "ensemble":
@@ -148,10 +153,6 @@ def about_the_log(d: Diagnostics, options: Options) -> Iterator[Reason]:
         yield Reason(code, {"mean": d.mean_ratio}, fatal=not 0.95 <= d.mean_ratio <= 2)
     if d.trained_on:
         yield Reason("trained_on_this_log", {"share": d.trained_on})
-    if d.behavior_prob == "estimated" and d.logger_drift > 3 and d.reward_drift > 2:
-        yield Reason("confounded_by_time", {"z": d.logger_drift})
-    if d.broken_links > 0.01:
-        yield Reason("broken_links", {"share": d.broken_links})
     if not d.returns_vary:
         yield Reason("constant_returns")
     if d.behavior_prob == "estimated" and not options.unconfounded:
@@ -243,12 +244,18 @@ def _all_zero(evidence: Evidence) -> bool:
     return weights is not None and bool(weights.log_final.isneginf().all())
 
 
-def _distance(one: Value, other: Value) -> float | None:
-    """The gap between two estimates, in their combined standard errors."""
+def _paired_error(evidence: Evidence, one: ope.Estimate, other: ope.Estimate) -> float | None:
+    """That of their difference. It would leave out the error of estimated propensities."""
+    return None if evidence.probs_estimated else evidence.nuisance.bootstrap.std_error(one - other)
+
+
+def _distance(one: Value, other: Value, paired: float | None = None) -> float | None:
+    """The gap between two estimates, in standard errors. One under the first's own never counts."""
     if one.value is None or other.value is None or one.std_error is None or other.std_error is None:
         return None
     rounding = 1e-6 * (abs(one.value) + abs(other.value)) or 1.0
-    return abs(one.value - other.value) / max(math.hypot(one.std_error, other.std_error), rounding)
+    error = math.hypot(one.std_error, other.std_error) if paired is None else paired
+    return abs(one.value - other.value) / max(error, one.std_error / MAX_Z, rounding)
 
 
 def notes_on(choice: Assessment) -> list[str]:
@@ -261,10 +268,10 @@ def notes_on(choice: Assessment) -> list[str]:
         notes.append(f"The propensities were estimated from the states ({model}, cross-fitted).")
     if choice.verdict == "unsupported":
         return notes
-    if d.reward_drift > MAX_Z:
+    if weighted and evidence.adaptive:
         notes.append(
-            "The rewards change from the first episodes to the last. If those are in order of "
-            "time, the value is a mean over the logged period, and today's may differ."
+            "The propensities change over time, as a bandit's do, so the estimates use adaptive "
+            "weights: an episode counts for less where its action had become unlikely."
         )
     if not weighted or evidence.candidate.goes_beyond:
         ends = transitions_for(evidence.log, **evidence.estimand)

@@ -19,19 +19,17 @@ from orlbook.ope.marginal import (
     solve_forward,
     state_ratio,
 )
-from orlbook.ope.model import ModelFit, cross_fit_model, fit_model
+from orlbook.ope.model import cross_fit_model, fit_model
 from orlbook.ope.outcomes import action_scores
 from orlbook.ope.ratio_learning import cop_td, dual_dice, gen_dice, sampled_forward
 from orlbook.ope.robust import worst_mean
 from orlbook.ope.selection import rank_correlation, regret
 from orlbook.ope.values import table_values
-from orlbook.ope.weights import Weights, importance_weights
+from orlbook.ope.weights import importance_weights
 
 __all__ = [
     "Bootstrap",
     "Estimate",
-    "ModelFit",
-    "Weights",
     "action_scores",
     "cop_td",
     "cop_td_fixed_point",

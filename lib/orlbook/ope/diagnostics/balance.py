@@ -1,4 +1,4 @@
-"""Whether estimated probabilities do their job: overlap between actions, and balance."""
+"""Whether estimated propensities do their job: overlap between actions, and balance."""
 
 import math
 
@@ -34,7 +34,7 @@ def balance_table(log: Log, ratios: Tensor, rows: Tensor) -> pd.DataFrame:
     """How far the rows that count for the target are from all rows, in standard deviations.
 
     `before` weights each of `rows` by the target's probability alone, and `after` by the
-    ratio to the logger's too, which should remove the difference. `z` is that of `after`.
+    importance ratio, which should remove the difference. `z` is that of `after`.
     """
     names, x = _covariates(log, rows)
     x = ratio(x - x.mean(0), x.std(0, correction=0))
@@ -47,10 +47,10 @@ def balance_table(log: Log, ratios: Tensor, rows: Tensor) -> pd.DataFrame:
     )
 
 
-def hidden_pattern(log: Log, fit: LoggingPolicy, ratios: Tensor, surprises: Tensor) -> float:
+def hidden_pattern(log: Log, fit: LoggingPolicy, ratios: Tensor, residuals: Tensor) -> float:
     """Evidence that the two models miss the same thing, which is what biases a doubly robust value.
 
-    It is the z-score of one row's excess of weight, ratio - 1, times the surprise in the rewards
+    It is the z-score of one row's excess of weight, ratio - 1, times the mean residual
     of its nearest neighbours. If either model is right, that has mean zero.
     """
     rows = fit.checked[:3000]
@@ -61,7 +61,7 @@ def hidden_pattern(log: Log, fit: LoggingPolicy, ratios: Tensor, surprises: Tens
         log.episode[rows, None] == log.episode[rows], torch.inf
     )
     near = distance.topk(max(int(len(rows) ** 0.5 / 3), 5), largest=False).indices
-    terms = excess * surprises[rows][near].mean(1)
+    terms = excess * residuals[rows][near].mean(1)
     return float(ratio(terms.sum(), terms.norm()))
 
 
@@ -71,7 +71,7 @@ def _scores(share: Tensor, x: Tensor) -> Tensor:
 
 
 def _covariates(log: Log, rows: Tensor) -> tuple[list[str], Tensor]:
-    """Each number, and a flag for each of the commonest labels and for gaps."""
+    """Each number, and a flag for each of the commonest labels and for missing values."""
     assert log.state_space is not None
     frame, found = log.state_space.to_frame(log.states()[0][rows]), {}
     for i, column in enumerate(log.state_space.columns):

@@ -1,4 +1,4 @@
-"""Kinds of state in which the target takes an action that the log shows only elsewhere.
+"""Violations of positivity: states in which the target takes an action that the log never does.
 
 A segment that was never offered something moves no weight and no interval, so nothing that is
 computed from the drawn rows gives it away. It has to be looked for.
@@ -13,15 +13,19 @@ from torch import Tensor
 from orlbook.fitting.choices import LoggedChoices
 from orlbook.fitting.networks import in_chunks
 from orlbook.logs import Log
+from orlbook.ope.weights import Weights
 from orlbook.policies import DiscretePolicy
 
 _SEARCHED_ENTRIES, _MOST_ROWS, _MOST_ACTIONS, _DEPTH = 2_000_000, 20_000, 10, 3
 _ATTEMPTS, _LEAVES = 3, 64
 # An absence counts if, at the action's usual rate, it would have a chance of exp(-15) or less.
 _SURPRISE = 15.0
+# An action that is absent from this many visits to a state has a probability under about 6%.
+_VISITS_TO_RULE_OUT = 50
+_CERTAIN, _DRAWS_TO_BE_SEEN = 1 - 1e-6, 2.0
 
 
-class Holes(NamedTuple):
+class Violations(NamedTuple):
     """The discounted number of an episode's decisions that fall in them.
 
     Attributes:
@@ -33,20 +37,63 @@ class Holes(NamedTuple):
     closed: float
 
 
-def holes_in_counts(counts: Tensor, visits: Tensor) -> float:
-    """`Holes.wanted` for numbered states, from [S, A] logged rows and visits of the target."""
+def ruled_out(log: Log, counts: Tensor, target: Tensor) -> Tensor:
+    """[S, A], the pairs that the behavior policy evidently never takes.
+
+    These are actions logged nowhere, and actions absent from a state where the logged
+    probabilities leave no room for them or, without probabilities, from an often visited state.
+    A sliver of room may be rounding, so it counts only if it is near what `target` [S, A] needs.
+    """
+    if log.behavior_prob is None:
+        complete = counts.sum(-1) >= _VISITS_TO_RULE_OUT
+    else:
+        pair = torch.add(log.action, log.states()[0], alpha=counts.shape[1])
+        least = log.behavior_prob.new_zeros(counts.numel())
+        least.scatter_reduce_(0, pair, log.behavior_prob, "amin", include_self=False)
+        room, needed = 1 - least.view(counts.shape).sum(-1), (target * (counts == 0)).sum(-1)
+        complete = (room < 0.005) & (needed > 10 * room)
+    return (counts == 0) & (complete[:, None] | (counts.sum(0) == 0))
+
+
+def unseen_shares(weights: Weights, ratios: Tensor, gamma: float) -> tuple[float, float, float]:
+    """How much of a target over discrete actions goes where the log could not, or hardly, go.
+
+    A row with the probability p leaves the room 1 - p for all other actions, of which the target
+    wants 1 - pi. Returns the share of its decisions that get no room; their discounted number in
+    an episode; and that number with the tightest rooms added, up to two draws from them all.
+    """
+    log = weights.log
+    assert log.behavior_prob is not None
+    rows = (log.behavior_prob > 0.9).nonzero()[:, 0]
+    prob, t = log.behavior_prob[rows], log.t[rows]
+    before = torch.where(
+        t > 0, weights.log_w[rows - 1] - weights.log_totals[t - 1], -math.log(log.n_episodes)
+    )
+    reach = before.exp().nan_to_num(0) * gamma ** t.to(prob)
+    wanted = reach * (1 - prob * ratios[rows]).clamp(min=0)
+    room = (1 - prob).clamp(min=0)
+    order = (room / wanted).nan_to_num(torch.inf).argsort()
+    tight = order[room[order].cumsum(0) <= _DRAWS_TO_BE_SEEN]
+    decisions = float(log.discounted(torch.ones_like(log.reward), gamma).sum()) / log.n_episodes
+    forced = float(wanted[prob > _CERTAIN].sum())
+    return min(forced / decisions, 1.0), forced, float(wanted[tight].sum())
+
+
+def violations_in_counts(counts: Tensor, visits: Tensor) -> float:
+    """`Violations.wanted` for numbered states, from [S, A] logged rows and visits of the target."""
     rate = counts.sum(0) / counts.sum()
     surprise = -counts.sum(-1, keepdim=True) * (-rate).log1p()
     return float(visits[(counts == 0) & (surprise >= _SURPRISE)].sum())
 
 
-def holes_among_features(log: Log, target: DiscretePolicy, gamma: float) -> Holes:
+def violations_among_features(log: Log, target: DiscretePolicy, gamma: float) -> Violations:
     """For each action, the leaves of a shallow tree in which no row of the log takes it.
 
     A segment too small to show so may still show in the other actions' logged probabilities.
     """
     data = LoggedChoices(log)
-    size = min(_MOST_ROWS, _SEARCHED_ENTRIES // data.encoder.size + 1, log.n_steps)
+    width = max(data.encoder.size, data.n_actions // 10)
+    size = min(_MOST_ROWS, _SEARCHED_ENTRIES // width + 1, log.n_steps)
     # An even stride could fall in step with the episodes, which the golden ratio does not.
     places = torch.arange(size, dtype=torch.float64, device=log.device)
     rows = (places * (5**0.5 - 1) / 2 % 1 * log.n_steps if size < log.n_steps else places).long()
@@ -58,7 +105,7 @@ def holes_among_features(log: Log, target: DiscretePolicy, gamma: float) -> Hole
         for inside in _empty_leaves(data, own, log.action == action):
             mass = float(wish[inside].sum())
             wanted, closed = wanted + mass, closed + mass * _is_full(log, own[inside])
-    return Holes(max(wanted, _crowded_out(data, log, rows, wishes)), closed)
+    return Violations(max(wanted, _crowded_out(data, log, rows, wishes)), closed)
 
 
 def _crowded_out(data: LoggedChoices, log: Log, rows: Tensor, wishes: Tensor) -> float:
@@ -95,6 +142,8 @@ def _empty_leaves(data: LoggedChoices, rows: Tensor, takes: Tensor) -> list[Tens
         return []
     tree = DecisionTreeClassifier(criterion="entropy", max_depth=_DEPTH, random_state=0)
     fitted_on, takers = rows, takes.nonzero()[:, 0]
+    # Among more columns, a tree finds longer runs of mere chance.
+    enough = _SURPRISE + _DEPTH * math.log(max(data.encoder.size / 5, 1))
 
     def leaves(of: Tensor) -> Tensor:
         parts = (tree.apply(data.inputs(part).cpu().numpy()) for part in of.split(_MOST_ROWS))
@@ -103,7 +152,7 @@ def _empty_leaves(data: LoggedChoices, rows: Tensor, takes: Tensor) -> list[Tens
     for _ in range(_ATTEMPTS):
         tree.fit(data.inputs(fitted_on).cpu().numpy(), takes[fitted_on].cpu().numpy())
         own = leaves(rows)
-        empty = (-own.bincount() * math.log1p(-rate) >= _SURPRISE).nonzero()[:, 0]
+        empty = (-own.bincount() * math.log1p(-rate) >= enough).nonzero()[:, 0]
         if not len(empty := empty[~torch.isin(empty, own[takes[rows]])]):
             return []
         theirs = leaves(takers)

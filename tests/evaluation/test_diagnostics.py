@@ -108,17 +108,6 @@ def test_two_models_that_miss_the_same_pattern_are_caught(rng):
     assert abs(chosen.value) < 0.12 and "boosted trees" in " ".join(chosen.notes)
 
 
-def test_drift_confounds_estimated_probabilities_but_sorting_by_action_does_not(rng):
-    time = np.linspace(-1, 1, 3000)
-    log = pd.DataFrame({"state": 0, "action": (rng.random(3000) < 0.5 + 0.3 * time).astype(int)})
-    log["reward"] = rng.normal(time)
-    assert "confounded_by_time" in codes(evaluate(log, always(1), markov=True))
-    logged = evaluate(log.assign(behavior_prob=0.5 + 0.3 * time * (2 * log.action - 1)), always(1))
-    assert logged.verdict == "reliable" and "mean over the logged period" in logged.notes[0]
-    steady = log.assign(reward=rng.normal(log.action)).sort_values("action")
-    assert evaluate(steady, always(1), markov=True).verdict == "reliable"
-
-
 def noise(rng, n, *, coarse):
     frame = pd.DataFrame({"action": rng.integers(3, size=n), "behavior_prob": 1 / 3})
     if coarse:

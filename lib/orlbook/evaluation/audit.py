@@ -1,0 +1,278 @@
+"""The audit of a log: what it can refute about itself, whatever policy is to be valued.
+
+Each check yields a p-value and a finding for every test that it makes. The checks that apply share
+one budget of false alarms, and each splits its share among its tests, as Bonferroni would.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from orlbook.evaluation.audit_sample import Coded, Sample, coded, times
+from orlbook.evaluation.reasons import Reason
+from orlbook.fitting.encoder import tame_range
+from orlbook.logs import Log
+from orlbook.ope.diagnostics.hypotheses import (
+    cochran_q,
+    design_effect,
+    gain_scores,
+    gains_by_period,
+    score_test,
+    smoothness,
+    sums,
+)
+from orlbook.ope.diagnostics.markov import broken_links
+
+FALSE_ALARMS = 0.01
+_DESIGN_EFFECT, _BROKEN_LINKS = 1.25, 0.01
+_WEIGHT = re.compile(r"weight|wg?t(?![a-z])", re.IGNORECASE)
+_SAMPLING = re.compile(r"(sampl|survey).*(w(eigh|g)?t|rate|prob|frac)", re.IGNORECASE)
+_Tests = Iterator[tuple[float, Reason]]
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What `audit` found.
+
+    Attributes:
+        findings: Each withholds `reliable` from every estimate.
+        broken_links: The share of episodes in which a `next_state` is not the next row's state.
+        learning: The propensities move with time, and the outcomes do not, as under a bandit.
+        clock: The column that dates the episodes. Empty if their order stands for it.
+    """
+
+    findings: list[Reason]
+    broken_links: float
+    learning: bool
+    clock: str
+
+    def order_in_time(self, log: Log) -> Tensor:
+        """[N], the episodes of the audited log, or of a part of it, from the earliest."""
+        dates = None
+        if self.clock and log.table:
+            dates = times(log.table.take(log.first.cpu().numpy()).select([self.clock])[self.clock])
+        order = np.arange(log.n_episodes) if dates is None else dates.argsort(kind="stable")
+        return torch.as_tensor(order, device=log.device)
+
+
+def audit(log: Log) -> Audit:
+    sample, broken = Sample(log), broken_links(log)
+    findings = [*_reward_in_state(sample), *_wild_cells(log)]
+    findings += [Reason("broken_links", {"share": broken})] * (broken > _BROKEN_LINKS)
+    checks = [tests for check in _CHECKS if (tests := list(check(sample)))]
+    for tests in checks:
+        p, reason = min(tests, key=lambda test: (test[0], -test[1].numbers.get("z", 0)))
+        if p * len(tests) * len(checks) < FALSE_ALARMS:
+            findings.append(reason)
+    return Audit(findings, broken, _is_learning(sample), sample.clock.name if sample.clock else "")
+
+
+def _propensities(s: Sample) -> _Tests:
+    """Given its propensity, the action is independent of all that came before it."""
+    if s.prob is None or s.n_arms < 2:
+        return
+    names, ones = [s.header("behavior_prob"), *s.owners], np.ones((len(s.x), 1))
+    if (p := _all_propensities(s)) is None:
+        # Only an excess of weight refutes: a lack of it may be one of support, or bad luck.
+        weight = s.takes / s.prob[:, None]
+        x, names = np.hstack([ones, s.x.clip(0), -s.x.clip(max=0)]), names + s.owners
+        z = score_test(x, weight - 1, weight * (weight - 1), s.group)
+    else:
+        bends, names = np.abs(s.x) - np.abs(s.x).mean(0), names + s.owners + names[:1]
+        x = np.hstack([ones, s.x, bends, p[:, :1] - p[:, 0].mean()])
+        z = score_test(x, s.takes[:, : p.shape[1]] - p, p * (1 - p), s.group)
+    yield from _largest("propensity_mismatch", names, z, two_sided=p is not None)
+
+
+def _actions_by_level(s: Sample) -> _Tests:
+    """The same for time, and for columns of many values. Estimated propensities miss both."""
+    if s.n_arms < 2:
+        return
+    if s.prob is None:
+        p = s.predicted(s.takes.T[: 1 if s.n_arms == 2 else None] * 1.0, s.arm >= 0).T
+    elif (logged := _all_propensities(s)) is None:
+        return
+    else:
+        p = logged
+    residual = s.takes[:, : p.shape[1]] - p
+    order = s.first[s.clock.codes.argsort(kind="stable")] if s.clock else s.first
+    if not any(column.is_sorted(order) for column in s.columns):
+        code = "confounded_by_time" if s.prob is None else "propensity_drift"
+        yield from ((p, Reason(code, _when(s))) for p in _drift(s, residual))
+    for column in (x for x in s.columns if x.may_be_ids and (x.is_number or s.prob is not None)):
+        known, code = (
+            column.codes >= 0,
+            "label_as_number" if s.prob is None else "propensity_mismatch",
+        )
+        for p_value, _ in _shared(residual[known], column.codes[known], column):
+            yield p_value, Reason(code, {"column": column.name})
+
+
+def _missing_outcomes(s: Sample) -> _Tests:
+    """Whether a reward is missing is independent of the action."""
+    if not (table := s.log.table) or not (dropped := table.dropped):
+        return
+    actions, reward = list(table.used["action"]), table.used["reward"][0]
+    left = dropped.select([*actions, reward])
+    left = left[left[reward].isna()] if left[reward].hasnans else left
+    cells = pd.concat([left[actions], table.select(actions)])
+    lacks = (np.arange(len(cells)) < len(left))[:, None] - (share := len(left) / len(cells))
+    columns = [coded(cells[x].astype(str) if s.log.discrete_actions else cells[x]) for x in actions]
+    x = np.vstack([column.features for column in columns]).T
+    z = score_test(x, lacks, np.array(share * (1 - share)))
+    yield from _largest("missing_by_action", [reward] * len(z), z, count=len(left))
+
+
+def _changing_gain(s: Sample) -> _Tests:
+    """What one action gains over another is the same in every period."""
+    y = s.outcome - s.q.mean(0)
+    for weights, (cell, period) in product(_contrasts(s), s.periods):
+        gains, variances = gains_by_period(y, weights, cell, period)
+        if len(gains) > 1:
+            matters = np.ptp(gains) > abs(gains.mean()) / 2
+            yield (
+                cochran_q(gains, variances)[1] if matters else 1,
+                Reason("changing_gain", _when(s)),
+            )
+
+
+def _dependent_rows(s: Sample) -> _Tests:
+    """Episodes that share the value of an unused column are independent."""
+    ids = [column for column in s.unused if column.may_be_ids]
+    scores = _scores(s) if ids else np.zeros(0)
+    for column in ids:
+        totals, level = s.by_unit(scores, column)
+        for p, effect in _shared(totals, level, column) if len(level) else ():
+            effect = 1 + (effect - 1) / s.share
+            numbers = {"column": column.name, "effect": effect, "factor": max(effect, 0) ** 0.5}
+            yield p if effect > _DESIGN_EFFECT else 1, Reason("undeclared_group", numbers)
+
+
+def _sampling_weights(s: Sample) -> _Tests:
+    """An unused column that looks like sampling weights would change no mean."""
+    for column in (x for x in s.unused if x.is_number and len(x.values) > 1 and x.values[0] > 0):
+        weight = np.append(column.values, np.nan)[column.codes]
+        # Thinning keeps every success, at a weight of 1, and some of the rest.
+        thinned = len(column.values) == 2 and 1 in column.values and weight.max() > 2 * weight.min()
+        thinned = thinned and not np.ptp(s.log.returns().numpy()[weight != 1])
+        # A plain "weight" that varies by less than this is a body's.
+        named = _WEIGHT.search(column.name) and weight.std() > 0.3 * weight.mean()
+        if thinned or named or _SAMPLING.search(column.name):
+            scores = sums(_scores(s), s.episode)
+            x, group = weight[:, None] / weight.mean() - 1, s.unit[s.first]
+            z = score_test(x, scores / (scores.std(0) + 1e-300), np.ones(1), group)
+            yield from _largest("unused_weights", [column.name], z)
+
+
+_CHECKS = (
+    _propensities,
+    _actions_by_level,
+    _missing_outcomes,
+    _changing_gain,
+    _dependent_rows,
+    _sampling_weights,
+)
+
+
+def _reward_in_state(s: Sample) -> Iterator[Reason]:
+    """In longer episodes a reward may well be a function of the state, so only its name tells."""
+    names = {column.name for column in s.columns if s.log.table} & {s.header("reward")}
+    if s.log.max_length == 1 and len(s.x) >= 30:
+        reward = Coded("", s.outcome, is_number=True).features
+        alike = (np.abs(reward @ s.x) > 0.9999 * len(s.x)).any(0)
+        names |= {s.owners[i] for i in np.flatnonzero(alike)}
+    yield from (Reason("reward_in_state", {"column": name}) for name in sorted(names)[:1])
+
+
+def _wild_cells(log: Log) -> Iterator[Reason]:
+    """Those that the encoder clips. They are sought in every row, since one is enough."""
+    if log.state is None or log.discrete_states or (limits := tame_range(log.state)) is None:
+        return
+    assert log.state_space is not None
+    for column, cells, (low, high) in zip(
+        log.state_space.columns, log.state.T, limits.T, strict=True
+    ):
+        if column.kind == "number" and len(wild := cells[(cells < low) | (cells > high)]):
+            numbers = {"column": column.name, "value": float(wild[0]), "count": len(wild)}
+            yield Reason("wild_cell", numbers)
+
+
+def _is_learning(s: Sample) -> bool:
+    """Adaptive weights count some periods more than others, so they need steady outcomes."""
+    if s.prob is None or not s.periods or s.n_arms < 2 or _steady_propensities(s) is not None:
+        return False
+    chances = _drift(s, ((np.log(s.prob) - s.by_arm[1]) * s.takes.T).T)
+    if min(chances) * len(chances) > FALSE_ALARMS / 10:
+        return False
+    return bool(min(_drift(s, ((s.outcome - s.q) * s.takes.T).sum(0)[:, None])) > 0.025)
+
+
+def _steady_propensities(s: Sample) -> np.ndarray | None:
+    """[actions], if each has one propensity throughout, and these add up to 1 but for rounding."""
+    assert s.prob is not None
+    own = np.bincount(s.action.codes, s.prob) / s.action.counts
+    steady = np.abs(s.prob - own[s.action.codes]).max() < 1e-6 and abs(own.sum() - 1) < 0.02
+    return own[np.argsort(-s.action.counts, kind="stable")] / own.sum() if steady else None
+
+
+def _all_propensities(s: Sample) -> np.ndarray | None:
+    """[n, arms], or of the first of two, where the logged propensities imply all others."""
+    assert s.prob is not None
+    if (steady := _steady_propensities(s)) is not None:
+        return np.tile(steady[: 1 if s.n_arms == 2 else s.n_arms], (len(s.prob), 1))
+    return np.where(s.arm == 0, s.prob, 1 - s.prob)[:, None] if s.n_arms == 2 else None
+
+
+def _contrasts(s: Sample) -> Iterator[np.ndarray]:
+    """[n] inverse propensities, positive where a row follows one simple policy, negative another.
+
+    Each arm is set against the commonest, and the best for the state against the worst.
+    """
+    pairs: list[tuple[Any, Any]] = [(arm, 0) for arm in range(1, s.n_arms)]
+    pairs += [(s.q.argmax(0), s.q.argmin(0))] if pairs and s.owners else []
+    for one, other in pairs:
+        if (sign := 1.0 * (s.arm == one) - (s.arm == other)).min() < 0 < sign.max():
+            yield sign if s.prob is None else sign / s.prob
+
+
+def _scores(s: Sample) -> np.ndarray:
+    """[n, k], each row's part in the mean outcome, and in the gain of each contrast."""
+    y = s.outcome - s.q.mean(0)
+    return np.column_stack([s.outcome, *(gain_scores(y, w, 0 * s.arm)[2] for w in _contrasts(s))])
+
+
+def _drift(s: Sample, scores: np.ndarray) -> list[float]:
+    """P-values against [n, k] scores that keep their mean from period to period."""
+    centered = scores - scores.mean(0)
+    return [p for cell, x in s.periods for p in design_effect(sums(centered, cell), x)[1]]
+
+
+def _shared(scores: np.ndarray, level: np.ndarray, column: Coded) -> Iterator[tuple[float, float]]:
+    """P-values and design effects. Neighboring numbers that act alike are amounts, not ids."""
+    effect, p = design_effect(scores, level)
+    if column.is_number and p.min() < FALSE_ALARMS:
+        p = np.where(smoothness(scores, level) < 0.5, p, 1)
+    return zip(p.tolist(), effect.tolist(), strict=True)
+
+
+def _largest(
+    code: str, names: list[str], z: np.ndarray, *, two_sided: bool = True, **numbers: int
+) -> _Tests:
+    """One test for all of [m, k] z-scores: that of the largest, adjusted for their number."""
+    if z.size:
+        size = (np.abs(z) if two_sided else z).max(1)
+        p = z.size * (1 + two_sided) * NormalDist().cdf(-size.max())
+        yield p, Reason(code, {"column": names[size.argmax()], "z": float(size.max()), **numbers})
+
+
+def _when(s: Sample) -> dict[str, str]:
+    name = s.clock.name if s.clock else ""
+    return {"column": name, "clock": f"the column {name!r}" if name else "the order of the rows"}
