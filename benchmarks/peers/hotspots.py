@@ -10,7 +10,7 @@ from ours import build
 from torch.profiler import profile
 from workloads import WORKLOADS
 
-PRODUCTS = ("aten::baddbmm", "aten::bmm", "aten::mm", "mkldnn::_linear_pointwise")
+PRODUCTS = ("aten::baddbmm", "aten::bmm", "aten::mm")
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
         whole = 1e6 * median(repeat(partial(work, 10), number=1, repeat=5))
         with profile() as profiler:
             work(10)
-        events = [e for e in profiler.key_averages() if e.key.startswith(("aten::", "mkldnn::"))]
+        events = [e for e in profiler.key_averages() if e.key.startswith("aten::")]
         shares = {event.key: event.self_cpu_time_total / whole for event in events}
         products = sum(shares.pop(key, 0) for key in PRODUCTS)
         largest = sorted(shares, key=shares.get, reverse=True)[:3]

@@ -43,7 +43,7 @@ def learner(workload: w.Workload) -> Callable[[int], None]:
         run = learners.Run(
             workload.kind, log, precision=workload.precision, compile=workload.compiled, **options
         )
-        trainer = run._trainer
+        return run.training.take
 
     def work(updates: int) -> None:
         trainer.run(updates)

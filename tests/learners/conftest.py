@@ -75,7 +75,7 @@ def small_run(form, noise_frame):
 @pytest.fixture
 def same_weights():
     def compare(first, second):
-        a, b = (run._learner.state_dict() for run in (first, second))
+        a, b = (run.learner.state_dict() for run in (first, second))
         return all(torch.equal(a[name], b[name]) for name in a)
 
     return compare

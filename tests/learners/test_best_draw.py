@@ -18,7 +18,7 @@ def test_the_draws_are_even_quantiles_and_start_at_the_median():
 def test_each_seed_acts_by_its_own_smaller_critic(noise_frame):
     log = read_log(noise_frame())
     run = Run("bear", log, n_seeds=3, hidden_sizes=(8,), n_deployed_samples=5)
-    learner, units = run._learner, run._learner.replay.units
+    learner, units = run.learner, run.learner.replay.units
     state = units.inputs(units.pack_states(log.state)).expand(3, -1, -1)
     with torch.no_grad():
         actor = learner.actor(state)

@@ -38,18 +38,18 @@ def either(request):
 
 
 def assert_alike(first, second, tolerance=2e-4):
-    states = (run._learner.state_dict() | run._trainer.state_dict() for run in (first, second))
+    states = (run.learner.state_dict() | run.training.state_dict() for run in (first, second))
     torch.testing.assert_close(*states, atol=tolerance, rtol=tolerance)
     pd.testing.assert_frame_equal(first.curves, second.curves, atol=tolerance, rtol=tolerance)
 
 
 def assert_agrees_with_eager(make, **tolerance):
     eager, compiled = make(compile=False), make(compile=True)
-    before = deepcopy(compiled._learner.state_dict())
+    before = deepcopy(compiled.learner.state_dict())
     for run in eager, compiled:
         run.train(10, report_every=3, **QUIET)
     assert_alike(eager, compiled, **tolerance)
-    after = compiled._learner.state_dict()
+    after = compiled.learner.state_dict()
     assert max((after[name] - x).abs().max() for name, x in before.items() if x.ndim == 3) > 5e-3
 
 

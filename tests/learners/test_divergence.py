@@ -60,7 +60,7 @@ def test_the_run_goes_on_and_its_saved_policy_is_marked(runaway):
 
 def test_the_warning_does_not_wait_for_a_report_and_is_for_its_own_seed():
     run = Run("cql", orlbook.read_log(narrow_frame()), n_seeds=2, hidden_sizes=(4,), batch_size=4)
-    for critic in run._learner.critic, run._learner.target_critic:
+    for critic in run.learner.critic, run.learner.target_critic:
         critic.net.biases[-1].data[1::2] = -1e5
     with pytest.warns(DivergenceWarning, match=r"member 1\) has diverged: at step 500"):
         run.train(501, report_every=10_000, **QUIET)

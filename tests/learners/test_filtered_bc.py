@@ -41,7 +41,7 @@ def test_it_takes_luck_for_skill():
 
 def test_a_tie_survives_the_order_of_a_sum():
     paths = [[("s", "a", x) for x in order] for order in ((0.1, 0.2, 0.3), (0.3, 0.2, 0.1))]
-    assert len(Run("filtered_bc", log_of(paths), top_share=1e-9)._learner.kept) == 6
+    assert len(Run("filtered_bc", log_of(paths), top_share=1e-9).learner.sampler.among) == 6
 
 
 @pytest.mark.parametrize("share", [0, 1.5])

@@ -32,11 +32,11 @@ def test_the_flows_loss_is_least_at_the_exact_velocity():
     run.train(1500, progress=False)
     point = torch.tensor([[[0, 0.5, 0.5]]])
     assert exact(point).item() == pytest.approx(0.5232, abs=1e-4)
-    assert run._learner.flow(point).item() == pytest.approx(0.5232, abs=0.2)
+    assert run.learner.flow(point).item() == pytest.approx(0.5232, abs=0.2)
 
 
 def test_a_critic_of_unit_slope_shifts_each_draw_by_half_over_alpha():
-    learner = Run("fql", read_log(FRAME), hidden_sizes=(), alpha=10, relative=False)._learner
+    learner = Run("fql", read_log(FRAME), hidden_sizes=(), alpha=10, relative=False).learner
     with torch.no_grad():
         for parameter in learner.parameters():
             parameter.zero_()
@@ -44,7 +44,7 @@ def test_a_critic_of_unit_slope_shifts_each_draw_by_half_over_alpha():
         learner.flow.weights[0][:, 1] = -1  # v = -x, so F = 0.9^10 z
         learner.one_pass.weights[0][:, 1], learner.one_pass.biases[0][:] = 0.9**10, 0.05
     learner.noise.normal = lambda *shape: torch.linspace(-1, 1, shape[1]).view(shape)
-    loss = learner.one_pass_loss(learner.sample())
+    loss = learner.one_pass_loss(learner.sample()).mean()
     assert loss.item() == pytest.approx(10 * 0.05**2 - 0.05, abs=1e-6)
     gradients = torch.autograd.grad(loss.sum(), list(learner.one_pass.parameters()))
     assert max(x.abs().max() for x in gradients) < 1e-5
@@ -52,13 +52,13 @@ def test_a_critic_of_unit_slope_shifts_each_draw_by_half_over_alpha():
 
 def test_the_backup_takes_the_mean_of_the_critics():
     frame = FRAME.assign(episode=0, next_state_0=0.0, truncated=np.arange(100) == 99)
-    learner = Run("fql", read_log(frame), hidden_sizes=(), gamma=0.5)._learner
+    learner = Run("fql", read_log(frame), hidden_sizes=(), gamma=0.5).learner
     with torch.no_grad():
         for parameter in learner.parameters():
             parameter.zero_()
         learner.target_critic.net.biases[0][:, 0, 0] = torch.tensor([2.0, 6.0])
     batch = learner.sample()
-    assert learner.critic_loss(batch).item() == pytest.approx(
+    assert learner.critic_loss(batch).mean().item() == pytest.approx(
         (batch.reward + 2).square().mean().item()
     )
 

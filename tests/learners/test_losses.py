@@ -60,7 +60,7 @@ def make(algorithm, *, actions=(-1.0, 1.0), **settings):
     frame = pd.DataFrame({"state_0": [-1.0, 1.0], name: actions, "reward": [-1.0, 1.0]})
     if algorithm in ("bear", "cql") and name == "action_0":
         settings = {"cloning_weight": 0} | settings
-    learner = Run(algorithm, read_log(frame), hidden_sizes=(), **settings)._learner
+    learner = Run(algorithm, read_log(frame), hidden_sizes=(), **settings).learner
     learner.noise = FixedNoise()
     return learner
 
@@ -134,7 +134,8 @@ def test_bear_actor_and_behavior_model():
 
 @pytest.mark.parametrize("algorithm", ["abm", "awac"])
 def test_the_critic_evaluates_the_current_policy(algorithm):
-    assert continuous(algorithm).critic_loss(transition()).item() == close(bellman(2 + 0.5 * 1.9))
+    batch = replace(transition(), extra={"first_step": transition()})
+    assert continuous(algorithm).critic_loss(batch).item() == close(bellman(2 + 0.5 * 1.9))
 
 
 @pytest.mark.parametrize(
@@ -144,9 +145,8 @@ def test_abm_prior_keeps_segments_that_beat_the_value(prior, reward, kept):
     # V(s) = 2.3 and V(s') = 1.9, so a reward of 1.35 breaks even.
     abm, segment = continuous("abm", prior=prior), transition()
     segment.reward.fill_(reward)
-    abm.replay.segments = lambda rows, length: segment
     set_actor(abm.prior, 0.2, 0.1)
-    assert abm.prior_loss(transition()).item() == close(kept * CLONING)
+    assert abm.prior_loss(segment).item() == close(kept * CLONING)
 
 
 def test_abm_actor_pays_for_kl_from_itself_to_the_prior():
@@ -258,7 +258,7 @@ def test_rebrac_target_pays_for_leaving_the_logged_next_action():
     set_actor(rebrac.target_actor, -0.4, None)
     assign(rebrac.target_critic.net, [0] * 4, [5, 6])
     for next_action, target in (0.1, 5.356), (math.nan, 5.5):
-        batch = replace(transition(), next_action=torch.tensor([[[next_action]]]))
+        batch = replace(transition(), extra={"next_action": torch.tensor([[[next_action]]])})
         batch.reward.fill_(1), batch.discount.fill_(0.9)
         assert rebrac.critic_loss(batch).item() == close(bellman(target))
 
@@ -271,7 +271,8 @@ def test_rebrac_actor_balances_the_log_against_the_smaller_critic():
 
     def slope(action):
         set_actor(rebrac.actor, action, None)
-        return torch.autograd.grad(rebrac.actor_loss(batch), rebrac.actor.net.biases[0])[0].item()
+        loss = rebrac.actor_loss(batch).mean()
+        return torch.autograd.grad(loss, rebrac.actor.net.biases[0])[0].item()
 
     assert slope(0.5) == close(0)
     assert slope(0.2) == close((4 * 0.4 - 1.6 / 0.64) * 0.96)
@@ -312,7 +313,7 @@ def test_bcq_autoencoder():
 def test_discrete_bcq_maximizes_over_likely_actions(threshold, best):
     frame = pd.DataFrame({"state_0": [-1.0, 0, 1], "action": [0, 1, 2], "reward": 0.0})
     run = Run("bcq", read_log(frame), hidden_sizes=(), threshold=threshold)
-    learner = run._learner
+    learner = run.learner
     assign(learner.behavior.net, [0] * 3, [log(6), log(3), log(1)])
     assign(learner.critic.net, [0] * 3, [1, 2, 3])
     assign(learner.target_critic.net, [0] * 3, [30, 20, 10])

@@ -1,3 +1,5 @@
+from dataclasses import make_dataclass
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from orlbook import InputError, read_log
 from orlbook.fitting import Trainer
-from orlbook.learners import Run, run as _run
+from orlbook.learners import Run, Settings, run as _run
+from orlbook.learners.algorithms.bc import BC
 from orlbook.learners.constraints import Multiplier
 
 QUIET = {"progress": False}
@@ -31,8 +34,40 @@ def test_a_restored_run_goes_on_as_if_unbroken(small_run, same_weights, tmp_path
     assert same_weights(whole, resumed)
 
 
+def test_a_checkpoint_never_takes_the_place_of_another_runs(noise_frame, same_weights, tmp_path):
+    def make(seed):
+        return Run("bc", read_log(noise_frame()), seed=seed, hidden_sizes=(4,))
+
+    first, second, resumed, path = make(0), make(1), make(0), tmp_path / "run.npz"
+    for run in first, first, second:
+        run.train(2, checkpoint=path, **QUIET)
+    (kept,) = tmp_path.glob("*/run.npz")
+    resumed.restore(kept)
+    assert resumed.step == 4 and same_weights(first, resumed)
+    resumed.train(1, checkpoint=kept, **QUIET)
+    assert sorted(tmp_path.rglob("*.npz")) == [kept, path]
+    first.train(1, checkpoint=path, **QUIET)
+    make(1).restore(tmp_path / "earlier_2" / "run.npz")
+
+
+def test_a_run_resumes_with_the_default_that_it_began_with(noise_frame, tmp_path):
+    def make(default, **settings):
+        fields = [("pull", float, default)]
+        kind = make_dataclass("Own", fields, bases=(Settings,), frozen=True, kw_only=True)
+        learner = type("Own", (BC,), {"settings_type": kind})
+        return Run(learner, read_log(noise_frame()), hidden_sizes=(4,), **settings)
+
+    make(1.0).train(1, checkpoint=tmp_path / "default.npz", **QUIET)
+    make(1.0, pull=1.0).train(1, checkpoint=tmp_path / "stated.npz", **QUIET)
+    (later := make(2.0)).restore(tmp_path / "default.npz")
+    assert later.policies()[0].info["pull"] == 1
+    for run, name in (make(2.0), "stated.npz"), (make(2.0, pull=2.0), "default.npz"):
+        with pytest.raises(InputError, match="pull = 1.0, not 2.0"):
+            run.restore(tmp_path / name)
+
+
 def test_each_loss_changes_its_own_network_and_no_other(small_run):
-    learner = small_run()._learner
+    learner = small_run().learner
     for objective in learner.objectives():
         before = {name: x.clone() for name, x in learner.named_parameters()}
         Trainer([objective], learner.sample).run(1)
@@ -43,7 +78,7 @@ def test_each_loss_changes_its_own_network_and_no_other(small_run):
 def test_no_gradient_leaks_through_a_target_or_a_weight(small_run):
     """An actor's loss must pass through the critic; nothing else may touch another network."""
     run = small_run()
-    learner, through_critic = run._learner, ("sac", "bear", "abm", "td3bc", "rebrac", "cql", "bcq")
+    learner, through_critic = run.learner, ("sac", "bear", "abm", "td3bc", "rebrac", "cql", "bcq")
     trained = {name: x for name, x in learner.named_parameters() if x.requires_grad}
     for objective in learner.objectives():
         loss = objective.loss(learner.sample()).sum()
@@ -58,7 +93,7 @@ def test_no_gradient_leaks_through_a_target_or_a_weight(small_run):
 
 def test_seeds_in_one_model_do_not_touch_each_other(small_run):
     plain, disturbed = small_run(n_seeds=3), small_run(n_seeds=3)
-    for parameter in disturbed._learner.parameters():
+    for parameter in disturbed.learner.parameters():
         parameter.data[1::3] += 0.1
     a, b = (run.train(4, **QUIET).set_index("member") for run in (plain, disturbed))
     pd.testing.assert_frame_equal(a.loc[[0, 2]], b.loc[[0, 2]], check_exact=True)
@@ -79,7 +114,7 @@ def test_a_step_stays_on_the_device_and_reads_nothing_back(small_run, monkeypatc
     monkeypatch.setattr(_run, "resolve_device", torch.device)
     run = small_run(device="meta", n_seeds=2)
     with OnlyOnMeta():
-        losses = run._trainer._step()
+        losses = run.training._trainer._step()
     assert all(loss.is_meta and loss.shape == (2,) for loss in losses.values())
 
 
@@ -93,9 +128,9 @@ def test_a_multiplier_follows_its_violation(violation):
 
 def test_targets_trail_their_networks(noise_frame):
     run = Run("td3bc", read_log(noise_frame()), hidden_sizes=(4,), polyak=0.25)
-    before = {name: x.clone() for name, x in run._learner.state_dict().items()}
+    before = {name: x.clone() for name, x in run.learner.state_dict().items()}
     run.train(1, **QUIET)
-    after = run._learner.state_dict()
+    after = run.learner.state_dict()
     for name in "actor.net.weights.0", "critic.net.weights.0":
         expected = 0.75 * before[name] + 0.25 * after[name]
         torch.testing.assert_close(after[f"target_{name}"], expected, atol=1e-6, rtol=0)

@@ -64,7 +64,7 @@ def test_discrete_cql_reaches_the_tabular_fixed_point():
     run = Run("cql", read_log(frame), hidden_sizes=(), batch_size=2048, learning_rate=2e-3)
     run.train(2000, progress=False)
     expected = conservative_step(torch.zeros(2), torch.tensor([0.9, 0.1]), alpha=1.0)
-    q = run._learner.critic.every_action(torch.ones(1, 1, 1)).flatten()
+    q = run.learner.critic.every_action(torch.ones(1, 1, 1)).flatten()
     torch.testing.assert_close(q, expected, atol=0.03, rtol=0)
 
 
@@ -108,11 +108,16 @@ def test_fine_tuning_finds_an_action_that_the_log_lacked(algorithm, rng):
     assert run.policies()[0].act([[0.0]]).item() == pytest.approx(0.7, abs=0.15)
 
 
+def test_fine_tuning_a_trained_policy_says_how_to_make_its_run(rng):
+    with pytest.raises(InputError, match=r"learners\.Run\(algorithm, log"):
+        fine_tune(aim_run("td3bc", rng).policies()[0], Aim, 10, rng)
+
+
 def test_fine_tuning_takes_exactly_the_steps_asked_for(rng):
     run = aim_run("td3bc", rng, n_seeds=2)
     run.train(3, progress=False)
     curves = fine_tune(run, Aim, 11, rng, round_length=4, report_every=8, progress=False)
     assert curves["step"].tolist() == [3, 3, 11, 11, 14, 14]
-    assert len(run._learner.replay) == 60 + 11
+    assert len(run.learner.replay) == 60 + 11
     with pytest.raises(InputError, match="multiple of round_length"):
         fine_tune(run, Aim, 11, rng, round_length=4, report_every=6)

@@ -1,6 +1,7 @@
 """Imitation, one step and many, on logs whose exact answers are known."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -74,9 +75,9 @@ def test_one_step_values_the_logger_and_stitches_when_that_is_enough():
         polyak=0.1,
     )
     run.train(800, progress=False)
-    replay = run._learner.replay
+    replay = run.learner.replay
     rows = replay.whole()
-    q = replay.offset + replay.scale * run._learner.critic(rows.state, rows.action).flatten()
+    q = replay.offset + replay.scale * run.learner.critic(rows.state, rows.action).flatten()
     assert q.tolist() == pytest.approx([6, 0, 2, 4, 7], abs=0.25)
     assert earned(orlbook.train("one_step", travelers("left", "right"), steps=600, **FAST)) == 8
 
@@ -133,14 +134,19 @@ def test_conditioning_misses_by_no_more_than_its_bound(rng):
     assert telling > 10
 
 
+def windows(learner, rows, real):
+    batch = learner.replay.at(rows)
+    return replace(batch, extra=batch.extra | {"real": real})
+
+
 @pytest.mark.parametrize("discrete", [True, False])
 def test_an_episode_shows_the_transformer_what_training_did(discrete, noise_frame):
     """The loss on whole episodes equals that of acting through them, made to take their actions."""
     frame = noise_frame(discrete=discrete)
     run = Run("dt", read_log(frame), hidden_sizes=(8, 8), context=5)
     run.train(20, progress=False)
-    learner, rows = run._learner, torch.arange(100).view(1, 20, 5)
-    loss = learner.transformer_loss(learner.replay.at(torch.cat([rows[..., :1], rows], -1)))
+    learner, rows = run.learner, torch.arange(100).view(1, 20, 5)
+    loss = learner.transformer_loss(windows(learner, rows, rows >= 0)).mean()
     policy, logs = run.policies()[0], []
     episode = policy.start_episode(target_return=frame.groupby("episode").reward.sum())
     twin = episode._act.__self__
@@ -163,11 +169,11 @@ def test_an_episode_shows_the_transformer_what_training_did(discrete, noise_fram
 def test_padding_before_an_episodes_start_is_never_seen(noise_frame):
     run = Run("dt", read_log(noise_frame()), hidden_sizes=(8,), context=4)
     run.train(5, progress=False)
-    learner = run._learner
-    padded, bare = (learner.replay.at(torch.tensor([[x]])) for x in ([5, 5, 5, 5, 6], [5, 5, 6]))
-    torch.testing.assert_close(learner.transformer_loss(padded), learner.transformer_loss(bare))
-    windows = learner.sample().rows // 5
-    assert (windows == windows[..., :1]).all()
+    learner = run.learner
+    rows, real = torch.tensor([[[5, 5, 5, 6]]]), torch.tensor([[[False, False, True, True]]])
+    padded = learner.transformer_loss(windows(learner, rows, real))
+    bare = learner.transformer_loss(windows(learner, rows[..., 2:], real[..., 2:]))
+    torch.testing.assert_close(padded[..., 2:], bare)
 
 
 def test_what_cannot_use_a_memory_says_so(tmp_path, rng):

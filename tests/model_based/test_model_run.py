@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import orlbook
 from orlbook import InputError, model_based as mb
 from orlbook.learners import Batch, Run, run as learners_run
-from orlbook.model_based import run as _run
+from orlbook.learners.algorithms import mbpo
 from orlbook.tasks import control
 
 ALGORITHMS = ("mbpo", "mopo", "morel", "combo")
@@ -22,8 +22,8 @@ def imagined(algorithm, log, model, **settings):
     """One round, in the log's units: state, action, reward, next state, discount."""
     run = mb.ModelRun(algorithm, log, model=model, **SMALL | {"n_rollouts": 200} | settings)
     run.train(0, **QUIET)
-    replay = run._learner.replay
-    state, action, reward, after, discount = run._learner.imagine()[0].split([2, 1, 1, 2, 1], -1)
+    replay = run.learner.replay
+    state, action, reward, after, discount = run.learner.imagine()[0].split([2, 1, 1, 2, 1], -1)
     units, discount = replay.units, discount[:, 0]
     state, after = (units.encoder.center + units.encoder.scale * x for x in (state, after))
     reward = replay.scale * reward[:, 0].double() + replay.offset * (1 - discount.double())
@@ -72,14 +72,14 @@ def test_mopos_default_penalty_does_not_grow_with_the_surprise_of_an_ending(stop
 def test_combo_reaches_its_tabular_fixed_point_which_bounds_no_single_pair(model, drift):
     # With r = gamma = 0, mu = (0.9, 0.1), nu = (1/2, 1/2) and f = 1/2, Q = (4/7, -4/3).
     options = {"hidden_sizes": (), "batch_size": 20, "alpha": 1.0}
-    combo = mb.ModelRun("combo", drift(10), model=model, **options)._learner
+    combo = mb.ModelRun("combo", drift(10), model=model, **options).learner
     action = torch.tensor([-1.0] * 9 + [1] + [-1, 1] * 5).view(1, 20, 1)
     state, zeros = torch.zeros(1, 20, 2), torch.zeros(1, 20)
     batch = Batch(state, action, zeros, state, zeros, zeros.long())
     descent = torch.optim.SGD(combo.critic.parameters(), 0.5)
     for _ in range(60):
         descent.zero_grad()
-        combo.critic_loss(batch).backward()
+        combo.critic_loss(batch).mean().backward()
         descent.step()
     q = combo.critic(state, action)[:, 0].detach()
     np.testing.assert_allclose(q[:, 10:12], [[4 / 7, -4 / 3]] * 2, atol=1e-4)
@@ -104,7 +104,7 @@ def test_logged_transitions_take_their_share_and_are_not_penalized(n_real, model
     options = SMALL | {"penalty": 1e6, "real_share": n_real / 16}
     run = mb.ModelRun("mopo", drift(10), model=model, **options)
     for _ in range(12):
-        reward = run._learner.sample().reward
+        reward = run.learner.sample().reward
         assert reward.shape == (1, 16) and (reward > -100).sum() == n_real
 
 
@@ -116,7 +116,7 @@ def test_a_resumed_run_is_the_unbroken_one_and_fits_no_model(
     whole = orlbook.train(algorithm, log, steps=11, **options)
     other = orlbook.train(algorithm, log, steps=11, seed=1, **options)
     orlbook.train(algorithm, log, steps=3, out=tmp_path, **options)
-    monkeypatch.delattr(_run, "fit_ensemble")
+    monkeypatch.delattr(mbpo, "fit_ensemble")
     orlbook.train(algorithm, log, steps=11, out=tmp_path, resume=True, **options)
     np.testing.assert_array_equal(
         orlbook.load_policy(tmp_path).act(log.state), whole.act(log.state)
@@ -133,7 +133,7 @@ def test_a_run_is_not_resumed_with_another_model(model, stopping_model, drift, t
 
 def test_seeds_in_one_model_do_not_touch_each_other(model, drift):
     runs = [mb.ModelRun("morel", drift(10), model=model, n_seeds=3, **SMALL) for _ in range(2)]
-    for parameter in runs[1]._learner.actor.parameters():
+    for parameter in runs[1].learner.actor.parameters():
         parameter.data[1] += 0.1
     a, b = (run.train(4, **QUIET).set_index("member") for run in runs)
     pd.testing.assert_frame_equal(a.loc[[0, 2]], b.loc[[0, 2]], check_exact=True)
@@ -164,7 +164,7 @@ def test_rollouts_stay_on_the_device_and_read_nothing_back(algorithm, drift, mon
     monkeypatch.setattr(learners_run, "resolve_device", torch.device)
     run = mb.ModelRun(algorithm, drift(10, stop=True), device="meta", n_seeds=2, **SMALL)
     with NothingOnTheHost():
-        assert run._learner.critic_loss(run._learner.sample()).is_meta
+        assert run.learner.critic_loss(run.learner.sample()).is_meta
 
 
 @pytest.mark.parametrize(
@@ -195,8 +195,13 @@ def test_what_does_not_fit_is_refused(model, drift):
         orlbook.train("mopo", replace(log, action=(log.action[:, 0] > 0).long()))
     with pytest.raises(InputError, match="already fitted"):
         orlbook.train("mopo", log, model=model, model_steps=5)
-    with pytest.raises(InputError, match="ModelRun"):
-        Run("mopo", log)
+    with pytest.raises(InputError, match="no model-based algorithm"):
+        mb.ModelRun("iql", log)
+
+
+def test_a_plain_run_fits_the_same_model(drift):
+    plain, own = (x("combo", drift(10), **SMALL | TINY_MODEL) for x in (Run, mb.ModelRun))
+    pd.testing.assert_frame_equal(plain.train(3, **QUIET), own.train(3, **QUIET), check_exact=True)
 
 
 @pytest.mark.slow

@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.special import ndtr
 
 from orlbook._utils.errors import InputError, whole_number
-from orlbook.dynamics.ensemble import MEASURES, Ensemble
+from orlbook.dynamics.ensemble import MEASURES, Ensemble, check_vectors
 from orlbook.fitting.networks import in_chunks
 from orlbook.logs import Log
+from orlbook.logs.conform import conform
 
 
 def calibration(
@@ -36,7 +37,7 @@ def calibration(
     Raises:
         InputError: If the log has other columns, or no next states.
     """
-    log = model._conformed(log)
+    log = _conformed(model, log)
     if not all(0 < level < 1 for level in levels):
         raise InputError(f"levels must lie strictly between 0 and 1, got {list(levels)}")
 
@@ -65,7 +66,7 @@ def one_step_errors(model: Ensemble, log: Log) -> pd.DataFrame:
     Raises:
         InputError: If the log has other columns, or no next states.
     """
-    log = model._conformed(log)
+    log = _conformed(model, log)
 
     def columns(rows: Tensor) -> Tensor:
         prediction = model(*_pairs(log, rows))
@@ -98,7 +99,7 @@ def rollout_error(
     Raises:
         InputError: If the log has other columns, or no episode that long.
     """
-    log = model._conformed(log)
+    log = _conformed(model, log)
     length, n_rollouts = whole_number("length", length), whole_number("n_rollouts", n_rollouts)
     rows, (states, next_states) = _rows(model, log), log.states()
     first, last = rows[: max(len(rows) - length + 1, 0)], rows[length - 1 :]
@@ -112,6 +113,12 @@ def rollout_error(
         errors.append(((state - next_states[first + k]) / model.states.scale).norm(dim=-1).mean())
     steps = pd.RangeIndex(1, length + 1, name="steps")
     return pd.Series(torch.stack(errors).tolist(), steps, name="error")
+
+
+def _conformed(model: Ensemble, log: Log) -> Log:
+    """Another log, in the columns and the numbering of the one that was fitted."""
+    check_vectors(log)
+    return conform(log, *model.spaces, reader="the model")
 
 
 def _rows(model: Ensemble, log: Log) -> Tensor:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, suggest
 from orlbook.fitting import MLP, Scaler
 from orlbook.fitting.networks import in_chunks, one_hot
 from orlbook.fitting.noise import Noise
 from orlbook.logs import Log, transitions
-from orlbook.logs.conform import conform
 
 Measure = Literal["max_std", "disagreement", "total_std"]
 TerminationRule = Callable[[Tensor, Tensor, Tensor], Any]
@@ -111,6 +111,7 @@ class Ensemble(nn.Module):
         terminates: A rule for endings, as in `fit_ensemble`.
 
     Attributes:
+        spaces: The columns of the states and of the actions that it was fitted on.
         held_out_loss: [K], each member's negative log-likelihood per row of episodes that it was
             not trained on.
         steps: The gradient steps taken before training stopped.
@@ -135,7 +136,7 @@ class Ensemble(nn.Module):
             raise InputError("terminates must be a function of (state, action, next_state)")
         (state, next_state), found = log.states(), transitions(log, "stationary")
         assert log.state_space is not None
-        self._spaces, usable, ends = (log.state_space, log.action_space), found.usable, found.stops
+        self.spaces, usable, ends = (log.state_space, log.action_space), found.usable, found.stops
         self.terminates = terminates
         self.learns_endings = terminates is None and bool(ends[usable].any())
         moved = self.moved(log)
@@ -298,13 +299,17 @@ class Ensemble(nn.Module):
         stops = transitions(log, "stationary").stops
         return log.has_next & (~stops | (self.terminates is not None))
 
-    def _conformed(self, log: Log) -> Log:
-        """Another log, in the columns and the numbering of the one that was fitted."""
-        check_vectors(log)
-        return conform(log, *self._spaces, reader="the model")
+    def check_columns(self, log: Log) -> None:
+        """Make sure that a learner on this log can use the model.
 
-    def _check_columns(self, log: Log) -> None:
-        for ours, theirs in zip(self._spaces, (log.state_space, log.action_space), strict=True):
+        Args:
+            log: The learner's.
+
+        Raises:
+            InputError: If its columns are not the model's, in the same order.
+        """
+        check_vectors(log)
+        for ours, theirs in zip(self.spaces, (log.state_space, log.action_space), strict=True):
             found = ours.find(theirs.names, reader="the model") if theirs else []
             if theirs and found != list(range(len(theirs.columns))):
                 raise InputError(
@@ -333,10 +338,10 @@ def check_vectors(log: Log) -> None:
     if space is None or space.discrete or space.is_mixed:
         raise InputError(
             f"a dynamics ensemble needs states that are vectors, but those of {log.source} are "
-            "numbered or labeled. If they are amounts, read them with --kind NAME=number, or "
-            "kinds= in read_log."
+            "numbered or labeled. If they are amounts, read them with "
+            f"{option('kinds', {'NAME': 'number'})}."
         )
     if log.masks or state.isnan().any() or log.states()[1].isnan().any():
         raise InputError(
-            f"a dynamics ensemble cannot predict the gaps or the masks of {log.source}"
+            f"a dynamics ensemble cannot predict the missing values or the masks of {log.source}"
         )

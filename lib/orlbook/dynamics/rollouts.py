@@ -107,10 +107,10 @@ def _steps(
     for _ in range(whole_number("horizon", horizon)):
         rows = state.flatten(0, 1)
         if policy.state_space is not None:
-            rows = policy.state_space.from_space(model._spaces[0], rows, reader=policy.source)
+            rows = policy.state_space.from_space(model.spaces[0], rows, reader=policy.source)
         action = policy.sample(rows, rng) if sample else policy.mode(rows)
         if policy.action_space is not None:
-            action = actions_in(model._spaces[1], policy.action_space, action, reader="the model")
+            action = actions_in(model.spaces[1], policy.action_space, action, reader="the model")
         action = action.unflatten(0, live.shape)
         reward, next_state, ends = model.draw(model(state, action), state, action, noise)
         yield live, state, action, reward, next_state, ends

@@ -44,7 +44,7 @@ def fit_ensemble(
     none has improved for 1,000 steps, and the best `n_members` make the ensemble.
 
     Args:
-        log: Its states are numbers, with no gaps, and it has no masks.
+        log: Its states are numbers, with no missing values, and it has no masks.
         rng: For the split, the first weights and the batches.
         n_members: How many networks are kept, 2 or more.
         n_candidates: How many are trained.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.compiler import is_exporting
 
 from orlbook._utils.limits import check_network, check_table
-from orlbook.fitting import onednn
 from orlbook.fitting.supply import is_tracing
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -52,7 +51,7 @@ class MLP(nn.Module):
         self.members, self.layer_norm, self._bfloat16 = members, layer_norm, False
         self._block_rows = max(_BLOCK_ENTRIES // (members * max(sizes)), 256)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        self._lists = self.weights, self.biases
+        self._lists, self._keys = (self.weights, self.biases), [*map(str, range(len(sizes) - 1))]
         for layer, (n_in, n_out) in enumerate(pairwise(sizes), start=2):
             bound = n_in**-0.5 * (last_scale if layer == len(sizes) else 1)
             for store, rows in (self.weights, n_in), (self.biases, 1):
@@ -80,8 +79,8 @@ class MLP(nn.Module):
             [k, n, outputs].
         """
         # Reaching a ParameterList, and indexing it, each cost as much as a small layer.
-        weights, biases = (x._parameters.values() for x in self._lists)
-        layers: list[tuple[Any, Any]] = list(zip(weights, biases, strict=True))
+        weights, biases = self._lists
+        layers = [(getattr(weights, key), getattr(biases, key)) for key in self._keys]
         members, rows, _ = x.shape
         if members < self.members:
             layers = [(weight[:members], bias[:members]) for weight, bias in layers]
@@ -114,7 +113,7 @@ def _eager_layer(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     members, _, outputs = weight.shape
     if outputs == 1 and members > 1:  # a batched product with one column is several times slower
         return (x * weight.mT).sum(-1, keepdim=True).add_(bias)
-    return (onednn.layer if onednn.pays(x, weight) else torch.baddbmm)(bias, x, weight)
+    return torch.baddbmm(bias, x, weight)
 
 
 def use_bfloat16(model: nn.Module) -> None:

@@ -33,6 +33,30 @@ def supplied(
     return source() if stand_in is None else stand_in(source, shape, dtype, device)
 
 
+class Drawn:
+    """A `supplied` tensor from which Python makes others, such as rows and what they hold.
+
+    Attributes:
+        value: The tensor, for use inside the step.
+    """
+
+    def __init__(
+        self, source: Source, shape: Sequence[int], dtype: torch.dtype, device: torch.device
+    ) -> None:
+        def remembered() -> Tensor:
+            self._latest = source()
+            return self._latest
+
+        self._shape, self._device = shape, device
+        self.value = supplied(remembered, shape, dtype, device)
+
+    def then(
+        self, function: Callable[[Tensor], Tensor], *axes: int, dtype: torch.dtype = torch.long
+    ) -> "Drawn":
+        """A function of this one, which has its shape and then `axes`."""
+        return Drawn(lambda: function(self._latest), (*self._shape, *axes), dtype, self._device)
+
+
 def is_tracing() -> bool:
     """Whether a step is being recorded for the compiler, and not run."""
     return _STAND_IN.get() is not None

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
-from orlbook.fitting.adam import Adam
+EPSILON = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,20 @@ class Objective:
     learning_rate: float
     every: int = 1
     betas: tuple[float, float] = (0.9, 0.999)
+
+
+class Moments:
+    """Adam's running means for one objective.
+
+    `torch.optim.Adam` would import torch's compiler, which takes seconds, and on small networks its
+    bookkeeping takes longer than its arithmetic.
+    """
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self.parameters = [x.detach() for x in parameters]
+        self.means = [torch.zeros_like(x) for x in self.parameters]
+        self.squares = [torch.zeros_like(x) for x in self.parameters]
+        self.counts = [torch.zeros((), device=x.device) for x in self.parameters]
 
 
 class Trainer:
@@ -58,10 +73,12 @@ class Trainer:
         self.step = 0
         self._objectives, self._sample = objectives, sample
         self._polyak, self._decay_steps = polyak, decay_steps
-        self._optimizers = [Adam(o.parameters, o.betas) for o in objectives]
-        pairs = list(targets)
-        self._slow: list[Tensor] = [p for target, _ in pairs for p in target.parameters()]
-        self._fast: list[Tensor] = [p for _, network in pairs for p in network.parameters()]
+        self._moments = [Moments(objective.parameters) for objective in objectives]
+        self._trailing = [
+            (slow.detach(), fast.detach())
+            for target, network in targets
+            for slow, fast in zip(target.parameters(), network.parameters(), strict=True)
+        ]
 
     def run(self, steps: int) -> dict[str, Tensor]:
         """Take exactly `steps` steps, going on from where the last call stopped.
@@ -97,7 +114,7 @@ class Trainer:
             Tensors by name. The moments are the trainer's own, and change as it runs: clone them to
             keep a snapshot.
         """
-        return {"step": torch.tensor(self.step)} | self._moments()
+        return {"step": torch.tensor(self.step)} | self._named_moments()
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Restore the step count and Adam's moments. The networks' parameters are left alone.
@@ -109,12 +126,19 @@ class Trainer:
             KeyError: `state` lacks the step count or a moment of one of these objectives.
         """
         self.step = int(state["step"])
-        for name, x in self._moments().items():
+        for name, x in self._named_moments().items():
             x.copy_(state[name])
+        for objective, moments in zip(self._objectives, self._moments, strict=True):
+            for count in moments.counts:
+                count.fill_(math.ceil(self.step / objective.every))
 
-    def _moments(self) -> dict[str, Tensor]:
-        pairs = zip(self._objectives, self._optimizers, strict=True)
-        return {f"{o.name}/{name}": x for o, adam in pairs for name, x in adam.state().items()}
+    def _named_moments(self) -> dict[str, Tensor]:
+        return {
+            f"{objective.name}/{i}/{name}": x
+            for objective, moments in zip(self._objectives, self._moments, strict=True)
+            for name, tensors in (("exp_avg", moments.means), ("exp_avg_sq", moments.squares))
+            for i, x in enumerate(tensors)
+        }
 
     def _steps(self, end: int) -> Iterator[dict[str, Tensor]]:
         while self.step < end:
@@ -134,13 +158,28 @@ class Trainer:
             # Asking for these gradients alone skips those of every other network in the loss.
             self._descend(i, torch.autograd.grad(loss.sum(), objective.parameters))
             losses.append(loss.detach())
-        if self._slow:
-            with torch.no_grad():
-                torch._foreach_lerp_(self._slow, self._fast, self._polyak)
+        for slow, fast in self._trailing:
+            slow.lerp_(fast, self._polyak)
         return losses
 
     def _descend(self, i: int, gradients: Sequence[Tensor]) -> None:
-        self._optimizers[i].step(gradients, self._rate(i))
+        moments, (beta1, beta2) = self._moments[i], self._objectives[i].betas
+        adam(
+            moments.parameters,
+            [gradient.contiguous() for gradient in gradients],
+            moments.means,
+            moments.squares,
+            [],
+            moments.counts,
+            fused=True,
+            amsgrad=False,
+            beta1=beta1,
+            beta2=beta2,
+            lr=self._rate(i),
+            weight_decay=0.0,
+            eps=EPSILON,
+            maximize=False,
+        )
 
     def _rate(self, i: int) -> float:
         progress = min(self.step / self._decay_steps, 1) if self._decay_steps else 0

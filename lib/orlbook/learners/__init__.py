@@ -1,4 +1,4 @@
-"""The learners that need no model of the dynamics, over one training loop.
+"""The learners, over one training loop.
 
 `orlbook.train` covers one seed on one log. `Run` adds several seeds in one model, training in
 instalments and, with `fine_tune`, learning online. A new learner is a subclass of `Learner`,
@@ -6,14 +6,16 @@ or of `DirectLearner` if it takes no gradient steps.
 """
 
 from orlbook.learners.algorithms.cql import log_integral_exp
+from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import squared_mmd
 from orlbook.learners.direct import DirectLearner
-from orlbook.learners.divergence import Divergence, DivergenceWarning
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.divergence import DivergenceWarning
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.online import fine_tune
 from orlbook.learners.replay import Batch
 from orlbook.learners.run import Run
+from orlbook.learners.samplers import Histories, NSteps, Transitions
 from orlbook.learners.settings import DirectSettings, Settings
 from orlbook.learners.trained.policy import TrainedPolicy
 
@@ -21,13 +23,15 @@ __all__ = [
     "Batch",
     "DirectLearner",
     "DirectSettings",
-    "Divergence",
     "DivergenceWarning",
     "Head",
+    "Histories",
     "Learner",
+    "NSteps",
     "Run",
     "Settings",
     "TrainedPolicy",
+    "Transitions",
     "Workshop",
     "fine_tune",
     "log_integral_exp",

@@ -7,11 +7,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from orlbook._utils.errors import InputError, check_positive, check_within
+from orlbook._utils.errors import InputError, check_positive
 from orlbook.fitting import Objective
-from orlbook.learners.settings import Settings, changed
+from orlbook.learners.replay import Batch
+from orlbook.learners.settings import NonNegative, Settings
 
-# A deterministic logger could otherwise be cloned so well that the pull had no limit.
+# A deterministic behavior policy could otherwise be cloned so well that the pull had no limit.
 _LEAST_ERROR = 1e-4
 
 
@@ -25,24 +26,23 @@ class AnchoredSettings(Settings):
     the square of the distance, in every state alike.
 
     Attributes:
-        cloning_weight: The weight of `cloning_loss` in the actor's loss. The paper has 0.
+        cloning_weight: The weight of that term in the actor's loss. The papers have 0. At 1 it is
+            the log-likelihood of the logged actions, unscaled.
     """
 
-    cloning_weight: float = changed(1.0, formerly=0.0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, math.inf, cloning_weight=self.cloning_weight)
+    cloning_weight: NonNegative = 1.0
 
 
-def cloning_loss(chosen: Tensor, logged: Tensor) -> Tensor:
-    """[M], d/2 log mean (chosen - logged)^2, for [M, B, d] actions.
+def cloning_loss(chosen: Tensor, batch: Batch) -> Tensor:
+    """[M, B], the negative log-likelihood of the logged actions under a normal about `chosen`.
 
-    This is the negative log-likelihood of a normal about `chosen`, at the one spread that fits
-    best. So it pulls hard on a narrow log, and weakly on a broad one.
+    Its variance is the one that fits the batch best, so it pulls hard on a narrow log and weakly on
+    a broad one. With a constant dropped, its mean is d/2 log mean (chosen - logged)^2.
     """
-    error = (chosen - logged).square().mean((-2, -1))
-    return logged.shape[-1] / 2 * (error + _LEAST_ERROR).log()
+    error = (chosen - batch.action).square()
+    usual = batch.mean(error.detach())[:, None]
+    variance = usual + _LEAST_ERROR
+    return error.shape[-1] / 2 * (variance.log() + (error.mean(-1) - usual) / variance)
 
 
 def weighted_cloning_loss(
@@ -53,9 +53,9 @@ def weighted_cloning_loss(
     temperature: float,
     limits: tuple[float, float] = (0.0, 100.0),
 ) -> Tensor:
-    """[M], -mean(w log pi(a|s)), with w = exp(A / temperature) within limits and no gradient."""
+    """[M, B], -w log pi(a|s), with w = exp(A / temperature) within limits and no gradient."""
     weight = (advantage.detach() / temperature).exp().clamp(*limits)
-    return -(weight * policy.log_prob(action)).mean(-1)
+    return -weight * policy.log_prob(action)
 
 
 Kernel = Literal["laplacian", "gaussian"]
@@ -98,7 +98,7 @@ _LEARNING_RATE = 3e-3
 
 
 class Multiplier(nn.Module):
-    """One weight per seed, for a constraint written as violation <= 0.
+    """One weight per seed, for a constraint on a batch's mean, written as violation <= 0.
 
     A loss calls `charge(violation)`. If the weight is learned, its own objective then ascends its
     logarithm along that violation, so it grows while the constraint is broken.
@@ -118,17 +118,18 @@ class Multiplier(nn.Module):
         return self.log_weight.detach().exp()
 
     def charge(self, violation: Tensor) -> Tensor:
-        """[M], the weight times the violation."""
+        """[M, 1], the weight times the [M] violation, which every row pays alike."""
         self.violation.copy_(violation.detach())
-        return self.weight * violation
+        return (self.weight * violation)[:, None]
 
     def lagrangian(self, loss: Tensor, violation: Tensor) -> Tensor:
-        """[M], (loss + weight violation) / (1 + weight).
+        """[M, B], (loss + weight violation) / (1 + weight).
 
         The divisor does not move the minimum. It keeps the gradient's size steady while the weight
         climbs, which Adam would otherwise answer with steps several times too long.
         """
-        return (loss + self.charge(violation)) / (1 + self.weight)
+        divisor = 1 + self.weight[:, None]
+        return loss / divisor + self.charge(violation) / divisor
 
     def loss(self, batch: Any) -> Tensor:
         # A constraint that is slack, or cannot be met, would drive the logarithm off for ever.

@@ -1,7 +1,6 @@
 """Noticing a critic whose values no policy could earn."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 # With no discount only an episode's length bounds its value. A policy may outlast the log's.
 _OUTLASTS = 10
@@ -45,11 +44,3 @@ def value_range(
     if gamma == 1:  # here repeating a reward does not wear down what follows it
         extremes += [horizon * reward + end for reward in going_on for end in last]
     return min(extremes), max(extremes)
-
-
-def advice(recipe: Mapping[str, Any], nearer: str) -> str:
-    """What to try next, given how the learner is held nearer the log."""
-    steps = [nearer, "lower gamma"]
-    if recipe.get("layer_norm") is False:
-        steps.insert(0, "turn layer_norm on")
-    return f"Train again, and {', or '.join(steps)}."

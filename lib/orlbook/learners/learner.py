@@ -1,145 +1,67 @@
-"""What the training loop asks of a learner, and what a learner builds its networks from."""
+"""A learner as networks and losses, and the gradient descent that trains one."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
-from orlbook.fitting import MLP, Objective
-from orlbook.fitting.noise import Noise
-from orlbook.learners.networks.actors import Actor, Family
+from orlbook._utils.errors import InputError
+from orlbook._utils.limits import check_network
+from orlbook._utils.progress import progress_bar
+from orlbook.fitting import Objective, Trainer
+from orlbook.fitting.compiled.trainer import CompiledTrainer
+from orlbook.fitting.cuda_graphs import GraphTrainer
+from orlbook.fitting.networks import use_bfloat16
+from orlbook.learners.base import BaseLearner, Mode, Training, Workshop
+from orlbook.learners.constraints import Multiplier
+from orlbook.learners.divergence import Divergence, DivergenceWarning
+from orlbook.learners.networks.actors import Actor
 from orlbook.learners.networks.critics import ContinuousCritic, DiscreteCritic
 from orlbook.learners.networks.heads import ActorHead, Head
-from orlbook.learners.replay import Batch, Replay
-from orlbook.learners.settings import DirectSettings, Settings
-from orlbook.learners.trained.units import Units
+from orlbook.learners.replay import Batch
+from orlbook.learners.samplers import Sampler, Transitions
+from orlbook.learners.settings import Settings
+from orlbook.logs import Log
+
+_CHECK_EVERY, _PROBE_ROWS = 500, 1024
+# How far a mean value may stray for being an approximation: half the range's width, and at least
+# this many spreads of the reward.
+_LEAST_SLACK = 3.0
 
 
-@dataclass(frozen=True, eq=False)
-class Workshop:
-    """Makes networks of the right sizes for one log. A `Run` hands one to its learner.
-
-    Every network has a leading axis of M members, one for each seed.
-
-    Attributes:
-        replay: The log's transitions, in network units.
-        hidden_sizes: The widths of every network's hidden layers.
-        members: M.
-        rng: For first weights.
-        noise: For every draw during training, so that a resumed run repeats it.
-        layer_norm: Whether critics have LayerNorm.
-    """
-
-    replay: Replay
-    hidden_sizes: tuple[int, ...]
-    members: int
-    rng: np.random.Generator
-    noise: Noise
-    layer_norm: bool = False
-
-    @property
-    def discrete(self) -> bool:
-        """Whether actions are."""
-        return self.replay.units.actions.discrete
-
-    @property
-    def n_inputs(self) -> int:
-        """The length of a state in a `Batch`."""
-        return self.replay.units.n_inputs
-
-    @property
-    def n_actions(self) -> int:
-        """The number of discrete actions, or the length of a continuous one."""
-        return self.replay.units.n_actions
-
-    def network(
-        self, n_outputs: int, *, extra_inputs: int = 0, copies: int = 1, values: bool = False
-    ) -> MLP:
-        """A plain network.
-
-        Args:
-            n_outputs: How many numbers it gives for a state.
-            extra_inputs: How many it takes after those of the state.
-            copies: For each seed.
-            values: Whether it estimates values, and so has LayerNorm if critics do.
-
-        Returns:
-            A map from [copies M, B, inputs] to [copies M, B, n_outputs].
-        """
-        sizes = (self.n_inputs + extra_inputs, *self.hidden_sizes, n_outputs)
-        members, normed = copies * self.members, values and self.layer_norm
-        return MLP(sizes, self.rng, members=members, last_scale=0.1, layer_norm=normed)
-
-    def actor(self, family: Family = "gaussian") -> Actor:
-        """A network that chooses actions, and keeps within the masks.
-
-        Args:
-            family: `gaussian`, `squashed` or `point`. Over discrete actions it is categorical.
-
-        Returns:
-            A map from [M, B, d] states to a distribution, with `mode` and `log_prob(action)`, and
-            `probs` or `sample(noise)`.
-        """
-        family = "categorical" if self.discrete else family
-        network = self.network(self.n_actions * (2 if family == "squashed" else 1))
-        return Actor(network, family, masked=bool(self.replay.units.masks))
-
-    def critic(self, *, copies: int = 2) -> Any:
-        """Q-networks.
-
-        Args:
-            copies: C, for each seed.
-
-        Returns:
-            A map from states and actions to [C, M, B] values. Its `expected(state, policy, noise)`
-            is [M, B]; over discrete actions `every_action(state)` is [C, M, B, A], and hugely
-            negative where a mask forbids.
-        """
-        if self.discrete:
-            network = self.network(self.n_actions, copies=copies, values=True)
-            return DiscreteCritic(network, copies, masked=bool(self.replay.units.masks))
-        network = self.network(1, extra_inputs=self.n_actions, copies=copies, values=True)
-        return ContinuousCritic(network, copies)
-
-
-class Learner(nn.Module, ABC):
+class Learner(BaseLearner):
     """Networks and losses. Subclass it, and pass the class to `orlbook.train` or to `Run`.
 
-    The constructor makes the networks, as attributes. Each loss maps a `Batch` to [M] values, one
-    for each seed. An attribute `target_NAME` is a target network, and trails NAME.
+    The constructor makes the networks, as attributes. Each loss maps a `Batch` to [M, B] values,
+    one for each seed and row. An attribute `target_NAME` is a target network, and trails NAME.
 
     Args:
-        settings: An instance of `settings_type`.
+        settings: An instance of `settings_type`, which is a subclass of `Settings`.
         workshop: What the networks are made with.
 
     Attributes:
-        name: In tables, figures and saved policies. By default, the class's in lower case.
-        actions: Which of `discrete` and `continuous` it takes.
-        settings_type: A subclass of `Settings`.
-        bootstraps: False if no loss looks at the next state, so that every row can be used.
-        looks_ahead: True if a loss needs the `next_action` of a batch.
+        sampler: Draws the batches: `Transitions()` by default, `NSteps(n)` or `Histories(k)`.
+        looks_ahead: True gives batches the field `next_action`: the logged one, or NaN after an
+            episode's last row.
+        remedy: What a `DivergenceWarning` advises.
         actor: From `workshop.actor`. It becomes the trained policy, unless `heads` says otherwise.
     """
 
-    name: ClassVar[str]
-    actions: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
-    settings_type: ClassVar[type[DirectSettings]] = Settings
-    bootstraps: ClassVar[bool] = True
+    settings_type: ClassVar[type[Settings]] = Settings
+    bootstraps, takes_steps = True, True
     looks_ahead: ClassVar[bool] = False
-    needs_model: ClassVar[bool] = False
-    needs_history: ClassVar[bool] = False
-    _nearer: ClassVar[str] = "keep the policy nearer the log"
+    remedy: ClassVar[str] = "keep the policy nearer the log"
+    sampler: Sampler = Transitions()
     actor: Actor
 
-    def __init_subclass__(cls) -> None:
-        cls.name = vars(cls).get("name", cls.__name__.lower())
-
     def __init__(self, settings: Any, workshop: Workshop) -> None:
-        super().__init__()
-        self.settings, self.replay, self.noise = settings, workshop.replay, workshop.noise
+        super().__init__(settings, workshop)
+        sizes = (workshop.n_inputs, *settings.hidden_sizes, workshop.n_actions)
+        check_network(sizes, members=2 * workshop.members, rows=settings.batch_size)
 
     @abstractmethod
     def objectives(self) -> list[Objective]:
@@ -149,13 +71,50 @@ class Learner(nn.Module, ABC):
             The losses, in the order in which a step descends them.
         """
 
+    def objective(self, name: str, loss: Callable[[Batch], Tensor], *, every: int = 1) -> Objective:
+        """One entry of `objectives`.
+
+        Args:
+            name: The attribute whose parameters it trains. No others move.
+            loss: From a batch to [M, B] values, which `Batch.mean` averages; or to [M] values.
+            every: It is descended once in this many steps.
+
+        Returns:
+            The objective, at the settings' learning rate.
+        """
+        parameters = list(self.get_submodule(name).parameters())
+        averaged = partial(_averaged, name, loss)
+        return Objective(name, averaged, parameters, self.settings.learning_rate, every)
+
+    def extra_fields(self, log: Log) -> dict[str, Any]:
+        """What batches hold beside their transitions.
+
+        Args:
+            log: The run's own, or one that fine-tuning adds.
+
+        Returns:
+            Tensors or arrays by name, with an entry for each row of the log. One called `weight`
+            weights the rows in every loss that gives a value for each.
+        """
+        if not self.looks_ahead:
+            return {}
+        ahead = self.replay.actions_of(log).roll(-1, 0).float()
+        return {"next_action": ahead.index_fill(0, log.last.to(ahead.device), torch.nan)}
+
+    def before_training(self, *, progress: bool) -> None:
+        """Called whenever training starts or goes on. The model-based learners fit their model.
+
+        Args:
+            progress: Whether to show a bar.
+        """
+
     def sample(self) -> Batch:
         """What one step trains on.
 
         Returns:
-            By default, uniform draws from the log.
+            By default, `batch_size` rows from `sampler`.
         """
-        return self.replay.sample(self.settings.batch_size, self.noise)
+        return self.sampler(self.replay, self.settings.batch_size, self.noise)
 
     def heads(self, member: int) -> list[Head]:
         """What is deployed.
@@ -169,53 +128,165 @@ class Learner(nn.Module, ABC):
         weights = {name: x[member : member + 1] for name, x in self.actor.state_dict().items()}
         return [ActorHead.of(weights, self.actor.family, layer_norm=self.actor.net.layer_norm)]
 
-    def statistics(self) -> dict[str, Tensor]:
-        """What else to record.
-
-        Returns:
-            Further columns for the curves, each [M].
-        """
-        return {}
-
-    def objective(self, name: str, loss: Callable[[Batch], Tensor], *, every: int = 1) -> Objective:
-        """One entry of `objectives`.
+    def deployed_action(self, state: Tensor) -> Tensor | None:
+        """The actions at which the curves take `q_policy`.
 
         Args:
-            name: The attribute whose parameters it trains. No others move.
-            loss: From a batch to [M] values.
-            every: It is descended once in this many steps.
+            state: [M, B, d].
 
         Returns:
-            The objective, at the settings' learning rate.
+            By default the actor's mode, or None if there is no actor.
         """
-        parameters = list(self.get_submodule(name).parameters())
-        return Objective(name, loss, parameters, self.settings.learning_rate, every)
+        actor = getattr(self, "actor", None)
+        return actor(state).mode if isinstance(actor, Actor) else None
 
-    def _units(self, member: int) -> Units:
-        """How states are put to that seed's heads."""
-        return self.replay.units
+    def reward_shaping(self) -> float:
+        """What the check for divergence allows for.
 
-    def _targets(self) -> list[tuple[nn.Module, nn.Module]]:
-        return [
-            (network, self.get_submodule(name.removeprefix("target_")))
-            for name, network in self.named_children()
-            if name.startswith("target_")
-        ]
-
-    def _shaping(self) -> float:
-        """About how much it adds to each reward, or takes off, by design and in its own units."""
+        Returns:
+            About how much the learner adds to each reward, or takes off, in the critic's units.
+        """
         return 0.0
 
-    def _deployed(self, state: Tensor) -> Tensor:
-        return self.actor(state).mode
+    def start_training(self, mode: Mode) -> Training:
+        """For a `Run` to call.
 
-    def _values(self, probe: Batch) -> dict[str, Tensor]:
-        """[M] means of the critic, at the logged actions and at the policy's own."""
-        critic, actor = getattr(self, "critic", None), getattr(self, "actor", None)
-        acts = isinstance(actor, Actor) or type(self)._deployed is not Learner._deployed
-        if not (isinstance(critic, DiscreteCritic | ContinuousCritic) and acts):
-            return {}
-        actions = {"q_logged": probe.action, "q_policy": self._deployed(probe.state)}
-        return {
-            name: critic(probe.state, a).amin(0).double().mean(-1) for name, a in actions.items()
-        }
+        Args:
+            mode: How steps are computed.
+
+        Returns:
+            Descent on `objectives`, at step 0.
+        """
+        self.replay.add_fields(self.extra_fields)
+        return Descent(self, mode)
+
+
+def _averaged(name: str, loss: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+    values, rows = loss(batch), batch.rows.shape
+    if values.shape not in (rows, rows[:1]):
+        raise InputError(
+            f"the {name} loss must give a value for each seed and row, {list(rows)}, or for each "
+            f"seed, {list(rows[:1])}. It gave {list(values.shape)}."
+        )
+    return batch.mean(values) if values.shape == rows else values
+
+
+class Descent:
+    """The `Training` of a `Learner`. It holds the critic against the range of the log's returns."""
+
+    def __init__(self, learner: Learner, mode: Mode) -> None:
+        self._learner, self._trainer = learner, _trainer(learner, mode)
+        self._stretches: list[tuple[int, dict[str, Tensor]]] = []
+        self.divergences: dict[int, Divergence] = {}
+
+    @property
+    def step(self) -> int:
+        return self._trainer.step
+
+    def take(self, steps: int) -> None:
+        self._stretches.append((steps, self._trainer.run(steps)))
+
+    def until_each_report(self, steps: int, every: int, *, progress: bool) -> Iterator[None]:
+        self._learner.before_training(progress=progress)
+        end = self.step + steps
+        with progress_bar(self._learner.name, self.step, end, show=progress) as reached:
+            while self.step < end:
+                self.take(min(end - self.step, *(n - self.step % n for n in (every, _CHECK_EVERY))))
+                reached(self.step)
+                if self.step == end or self.step % every == 0:
+                    yield
+                else:
+                    self._checked_values()
+
+    @torch.no_grad()
+    def columns(self) -> dict[str, list[float]]:
+        learner, losses = self._learner, _mean_losses(self._stretches)
+        self._stretches.clear()
+        if not all(x.isfinite().all() for x in getattr(learner, "actor", learner).parameters()):
+            raise FloatingPointError(
+                f"the policy's weights stopped being finite by step {self.step}. "
+                "Lower the learning rate, or look for extreme values in the log."
+            )
+        found = {f"{name}_loss": loss for name, loss in losses.items()}
+        for name, part in learner.named_children():
+            if isinstance(part, Multiplier):
+                found.pop(f"{name}_loss", None)
+                found |= {f"{name}_weight": part.weight, f"{name}_violation": part.violation}
+        found |= self._checked_values() | learner.statistics()
+        return {name: x.tolist() for name, x in found.items()}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self._trainer.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._trainer.load_state_dict(state)
+
+    @torch.no_grad()
+    def _checked_values(self) -> dict[str, Tensor]:
+        """Seeds that are out of range, by more than the learner's own terms explain, are marked."""
+        values, replay = _mean_values(self._learner), self._learner.replay
+        low, high = replay.value_range
+        slack = max((high - low) / 2, _LEAST_SLACK * replay.scale)
+        slack += self._learner.reward_shaping() * replay.scale * replay.mean_horizon
+        for means in reversed(values.values()):
+            for member, value in enumerate(means.tolist()):
+                if member not in self.divergences and not low - slack <= value <= high + slack:
+                    self.divergences[member] = Divergence(self.step, value, low, high)
+                    self._warn(member, several=len(means) > 1)
+        return values
+
+    def _warn(self, member: int, *, several: bool) -> None:
+        learner = self._learner
+        steps = ["turn layer_norm on"] * (not learner.settings.layer_norm)
+        warnings.warn(
+            f"{learner.name}{f' (member {member})' * several} has diverged: "
+            f"{self.divergences[member]}. The run goes on, and its policy is marked. "
+            f"Train again, and {', or '.join([*steps, learner.remedy, 'lower gamma'])}.",
+            DivergenceWarning,
+            stacklevel=2,
+        )
+
+
+def _trainer(learner: Learner, mode: Mode) -> Trainer:
+    if mode.precision == "bfloat16":
+        use_bfloat16(learner)
+    targets = [
+        (network, learner.get_submodule(name.removeprefix("target_")))
+        for name, network in learner.named_children()
+        if name.startswith("target_")
+    ]
+    parts = learner.objectives(), learner.sample
+    options: dict[str, Any] = {"targets": targets, "polyak": learner.settings.polyak}
+    if mode.compile:
+        ours = type(learner).__module__.startswith("orlbook.")
+        return CompiledTrainer(*parts, untried=None if ours else learner, **options)
+    if not mode.cuda_graph:
+        return Trainer(*parts, **options)
+    if learner.noise.device.type != "cuda":
+        raise InputError("cuda_graph needs device='cuda'")
+    return GraphTrainer(*parts, generators=[learner.noise.generator], **options)
+
+
+def _mean_losses(stretches: Sequence[tuple[int, Mapping[str, Tensor]]]) -> dict[str, Any]:
+    """From some stretches of training, each with its length and its mean losses."""
+    if len(stretches) == 1:
+        return dict(stretches[0][1])
+    means = {}
+    for name in dict.fromkeys(name for _, losses in stretches for name in losses):
+        own = [(length, losses[name]) for length, losses in stretches if name in losses]
+        means[name] = sum(length * x for length, x in own) / sum(length for length, _ in own)
+    return means
+
+
+def _mean_values(learner: Learner) -> dict[str, Tensor]:
+    """[M] means of the critic, at the logged actions and at the policy's, in the log's units."""
+    critic, replay = getattr(learner, "critic", None), learner.replay
+    if not isinstance(critic, DiscreteCritic | ContinuousCritic):
+        return {}
+    probe = replay.spread(_PROBE_ROWS)
+    if (own := learner.deployed_action(probe.state)) is None:
+        return {}
+    return {
+        name: replay.offset + replay.scale * critic(probe.state, a).amin(0).double().mean(-1)
+        for name, a in (("q_logged", probe.action), ("q_policy", own))
+    }

@@ -1,14 +1,14 @@
 """Going on with a run while its policies collect data of their own."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from orlbook._utils.errors import InputError, whole_number
-from orlbook.fitting.compiled.trainer import CompiledTrainer
-from orlbook.fitting.cuda_graphs import GraphTrainer
-from orlbook.learners.direct import DirectLearner
+from orlbook._utils.progress import progress_bar
+from orlbook.learners.learner import Descent, Learner
 from orlbook.learners.run import Callback, Run, Score, as_callbacks
 from orlbook.tasks.control.rollouts import Simulator, Stream
 
@@ -32,7 +32,8 @@ def fine_tune(
     scratch, start the run on a short log of random actions, which also fixes the scaling.
 
     Args:
-        run: It goes on from where it is.
+        run: It goes on from where it is. A trained policy will not do, since it holds neither the
+            critic nor the log.
         simulator: A Gymnasium id, or a function that makes an environment.
         steps: For each seed.
         rng: For the simulator, and for the sampled actions.
@@ -49,28 +50,35 @@ def fine_tune(
         InputError: If `report_every` is no multiple of `round_length`, the run takes no steps
             or uses a CUDA graph or masks, or the simulator does not suit it.
     """
-    if isinstance(run._learner, DirectLearner):
-        raise InputError(f"{run._learner.name} takes no steps, so it cannot be fine-tuned")
-    if run._learner.needs_history:
-        raise InputError(f"{run._learner.name} needs whole episodes, so it cannot be fine-tuned")
-    if isinstance(run._trainer, GraphTrainer):
+    if not isinstance(run, Run):
+        raise InputError(
+            f"fine_tune takes a learners.Run, and was given {run!r:.60}. A trained policy holds "
+            "neither the critic nor the log. Make run = learners.Run(algorithm, log, **settings), "
+            "and call run.train(steps), or run.restore(out + '/checkpoint.npz') if you gave "
+            "orlbook.train a folder as out."
+        )
+    if not run.learner.takes_steps:
+        raise InputError(f"{run.learner.name} takes no steps, so it cannot be fine-tuned")
+    if run.learner.needs_history:
+        raise InputError(f"{run.learner.name} needs whole episodes, so it cannot be fine-tuned")
+    if run.mode.cuda_graph:
         raise InputError("a CUDA graph cannot follow a log that grows: leave cuda_graph off")
     start, end = run.step, run.step + whole_number("steps", steps)
     length = whole_number("round_length", round_length)
     if whole_number("report_every", report_every) % length:
         raise InputError(f"report_every must be a multiple of round_length, {length}")
+    learner, descent = cast(Learner, run.learner), cast(Descent, run.training)
     streams = [Stream(simulator, rng) for _ in run.policies()]
-    run._learner.replay.reserve(steps)
-    if isinstance(run._trainer, CompiledTrainer):
-        run._trainer.tensors_moved()
-    rounds, callbacks = [], as_callbacks(callback, score)
-    with run._bar(end, progress) as reached:
+    callbacks = as_callbacks(callback, score)
+    learner.before_training(progress=progress)
+    learner.replay.reserve(steps)
+    with progress_bar(learner.name, start, end, show=progress) as reached:
         while size := min(length, end - run.step):
             pairs = zip(streams, run.policies(), strict=True)
-            run._learner.replay.extend([stream.take(policy, size) for stream, policy in pairs])
-            rounds.append((size, run._trainer.run(size)))
+            logs = [stream.take(policy, size) for stream, policy in pairs]
+            learner.replay.extend(logs, learner.extra_fields)
+            descent.take(size)
             if (run.step - start) % report_every == 0 or run.step == end:
-                run._report(rounds, callbacks)
-                rounds.clear()
+                run.report(callbacks)
             reached(run.step)
     return run.curves

@@ -1,18 +1,20 @@
 """A log as scaled transitions that stay on the device."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.segments import take
-from orlbook.fitting import supplied
 from orlbook.fitting.noise import Noise
+from orlbook.fitting.supply import Drawn
 from orlbook.learners.divergence import value_range
 from orlbook.learners.trained.units import Units
 from orlbook.logs import Log, transitions
@@ -21,6 +23,7 @@ from orlbook.logs.endings import next_masks
 from orlbook.logs.labels import positions
 from orlbook.logs.masks import permitted
 
+Fields = Callable[[Log], Mapping[str, Any]]
 _FINGERPRINTED = (
     "offsets",
     "state",
@@ -45,8 +48,8 @@ class Batch:
         next_state: [M, B, d].
         discount: [M, B], gamma, or zero where nothing follows.
         rows: [M, B], where each transition lies in its replay.
-        next_action: [M, B, k], the logged one, or NaN after an episode's last row. It is None
-            unless the learner `looks_ahead`.
+        extra: Further fields by name, from a learner's `extra_fields` and from its sampler. Each is
+            also an attribute. One called `weight` weights the rows in `mean`.
     """
 
     state: Tensor
@@ -55,7 +58,29 @@ class Batch:
     next_state: Tensor
     discount: Tensor
     rows: Tensor
-    next_action: Tensor | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("extra", ()):
+            raise AttributeError(f"the batch has no field {name!r}")
+        return self.extra[name]
+
+    def mean(self, x: Tensor, *, copies: bool = False) -> Tensor:
+        """The mean over rows, sum w x / sum w. Every loss is averaged here.
+
+        Args:
+            x: [M, B, ...]. Further axes are averaged too.
+            copies: Whether `x` has a leading axis of critics, which is kept.
+
+        Returns:
+            [M], or [C, M] with `copies`.
+        """
+        axes = tuple(range(1 + copies, x.ndim))
+        if (weight := self.extra.get("weight")) is None:
+            return x.mean(axes)
+        weight = weight.view(*weight.shape, *[1] * (x.ndim - copies - weight.ndim)).expand_as(x)
+        total = weight.sum(axes)
+        return (weight * x).sum(axes) / total.where(total > 0, 1)
 
     def backup(self, next_value: Tensor) -> Tensor:
         """The target of a Bellman backup.
@@ -83,19 +108,12 @@ class Replay:
     """
 
     def __init__(
-        self,
-        log: Log,
-        units: Units,
-        *,
-        gamma: float,
-        members: int,
-        bootstraps: bool = True,
-        looks_ahead: bool = False,
+        self, log: Log, units: Units, *, gamma: float, members: int, bootstraps: bool = True
     ) -> None:
-        self.units, self._gamma, self._bootstraps = units, gamma, bootstraps
-        self._looks_ahead = looks_ahead
+        self.units, self.gamma, self._bootstraps = units, gamma, bootstraps
         self.assumptions: tuple[str, ...] = ()
-        self._logs, (columns, self._last) = [log], self._transitions(log)
+        self._logs, (columns, self._last, self._usable) = [log], self._transitions(log)
+        self._extra: dict[str, Tensor] = {}
         reward, discount = columns["reward"], columns["discount"].double()
         leak = float(1 - discount.mean())
         self.offset = float(reward.mean()) / leak if leak else 0.0
@@ -104,10 +122,10 @@ class Replay:
         self.mean_horizon = 1 / leak if leak else float(log.max_length)
         self._extremes: tuple[tuple[float, ...], ...] = ((), ())
         self._widen(columns)
-        self._table, self.layout, start = self._joined(columns), {}, 0
+        self._table, self._layout, start = self._joined(columns), {}, 0
         for name, x in columns.items():
             place = start if x.ndim == 1 else slice(start, start + x.shape[1])
-            self.layout[name], start = (place, x.dtype), start + x[0].numel()
+            self._layout[name], start = (place, x.dtype), start + x[0].numel()
         self._length = self._filled = self._n_logged = len(reward)
         self._rows = torch.arange(len(reward), device=log.device).expand(members, -1)
 
@@ -122,81 +140,96 @@ class Replay:
     @property
     def value_range(self) -> tuple[float, float]:
         """The least and the greatest value that its rewards could add up to, in the log's units."""
-        return value_range(*self._extremes, gamma=self._gamma, longest=self.log.max_length)
+        return value_range(*self._extremes, gamma=self.gamma, longest=self.log.max_length)
 
     def to(self, device: torch.device) -> "Replay":
         self._table, self._last = self._table.to(device), self._last.to(device)
         self._rows, self.units = self._rows.to(device), self.units.to(device)
         return self
 
-    def sample(self, size: int, noise: Noise, *, among: Tensor | None = None) -> Batch:
-        """Uniform draws with replacement, independent for each seed, from all rows or `among` some.
+    def add_fields(self, fields: Fields) -> None:
+        """Keep more about each row of the first log, for its batches."""
+        self._extra = self._checked(fields, self.log, self._usable)
 
-        They are fetched outside a compiled step, so that one program serves logs of any length.
-        """
-        shape, drawn = (len(self._rows), size), list[Tensor]()
+    def draw(self, size: int, noise: Noise, *, among: Tensor | None = None) -> Drawn:
+        """[M, size] rows, uniform with replacement, from all that a seed has or `among` some."""
+        shape = len(self._rows), size
 
-        def draw() -> Tensor:
+        def rows() -> Tensor:
             places = noise.integers(len(self if among is None else among), *shape)
             places = places if among is None else among[places]
-            shared = len(self._table) == self._n_logged
-            drawn[:] = [places if shared else self._rows.gather(1, places)]
-            return drawn[0]
+            return places if len(self._table) == self._n_logged else self._rows.gather(1, places)
 
-        rows = supplied(draw, shape, torch.long, noise.device)
-        form = (*shape, self._table.shape[1]), torch.float32, noise.device
-        return self._batch(rows, supplied(lambda: take(self._table, drawn[0]), *form))
+        return Drawn(rows, shape, torch.long, noise.device)
+
+    def fetch(self, rows: Drawn) -> Batch:
+        """They are looked up outside a compiled step, so one program serves logs of any length."""
+
+        def look_up(name: str, places: Tensor) -> Tensor:
+            return take(self._extra[name], places)
+
+        part = rows.then(lambda x: take(self._table, x), self._table.shape[1], dtype=torch.float32)
+        extra = {
+            name: rows.then(partial(look_up, name), *x.shape[1:], dtype=x.dtype).value
+            for name, x in self._extra.items()
+        }
+        return self._batch(rows.value, part.value, extra)
+
+    def at(self, rows: Tensor) -> Batch:
+        """Those rows, in any shape, outside a training step."""
+        extra = {name: take(x, rows) for name, x in self._extra.items()}
+        return self._batch(rows, take(self._table, rows), extra)
 
     def spread(self, size: int) -> Batch:
         """Rows scattered evenly by the golden ratio, which no episode length is in step with."""
         steps = torch.arange(min(size, len(self)), dtype=torch.float64, device=self._rows.device)
-        return self._batch(self._rows[:, (steps * (5**0.5 - 1) / 2 % 1 * len(self)).long()])
+        return self.at(self._rows[:, (steps * (5**0.5 - 1) / 2 % 1 * len(self)).long()])
 
     def whole(self) -> Batch:
         """Every row once, in the log's order, as if for one seed."""
-        return self._batch(self._rows[:1, : len(self)])
+        return self.at(self._rows[:1, : len(self)])
 
-    def at(self, rows: Tensor) -> Batch:
-        """Those rows, in any shape."""
-        return self._batch(rows)
+    def first_of(self, rows: Tensor) -> Tensor:
+        """The first row of each one's episode."""
+        return torch.searchsorted(self._last[: self._filled], self._last[rows])
 
-    def segments(self, rows: Tensor, length: int) -> Batch:
-        """Up to `length` logged steps from each row, folded into one transition.
+    def last_of(self, rows: Tensor) -> Tensor:
+        """The last row of each one's episode."""
+        return self._last[rows]
 
-        Its reward is sum_j gamma^j r_{t+j}, its next state is where the segment ends, and its
-        discount is gamma to the number of steps taken, or zero if the episode terminated.
-        """
-        steps = torch.arange(length, device=rows.device)
-        last = torch.minimum(rows + length - 1, self._last[rows])
-        ahead = rows[..., None] + steps
-        rewards = self._column("reward", self._table)[torch.minimum(ahead, last[..., None])]
-        total = (self._gamma**steps * rewards * (ahead <= last[..., None])).sum(-1)
-        first, final = self._batch(rows), self._batch(last)
-        discount = self._gamma ** (last - rows) * final.discount
-        return Batch(first.state, first.action, total, final.next_state, discount, rows)
+    def rewards(self, rows: Tensor) -> Tensor:
+        return self._column("reward", self._table)[rows]
 
     def reserve(self, size: int) -> None:
-        """Make room for `size` more rows for each seed, so that `extend` moves no tensor."""
-        if (lacking := len(self) + size - self._rows.shape[1]) > 0:
-            self._rows, rows = pad(self._rows, (0, lacking)), lacking * len(self._rows)
-            self._table, self._last = pad(self._table, (0, 0, 0, rows)), pad(self._last, (0, rows))
+        """Make room for `size` more rows for each seed, so that `extend` need not copy the rest."""
 
-    def extend(self, logs: Sequence[Log]) -> None:
+        def longer(x: Tensor) -> Tensor:
+            return torch.cat([x, x.new_zeros(lacking * len(self._rows), *x.shape[1:])])
+
+        if (lacking := len(self) + size - self._rows.shape[1]) > 0:
+            self._rows = pad(self._rows, (0, lacking))
+            self._table, self._last = longer(self._table), longer(self._last)
+            self._extra = {name: longer(x) for name, x in self._extra.items()}
+
+    def extend(self, logs: Sequence[Log], fields: Fields) -> None:
         """Add one log for each seed, which only that seed will draw from. The units stay."""
         units, device = self.units, self._rows.device
         if units.masks:
             raise InputError("a run on a log with masks cannot take rows from a simulator")
         space = units.encoder and units.encoder.space
-        fitting = (
-            conform(log, space, units.actions, reader="the run") if space else log for log in logs
-        )
-        parts = [self._transitions(log.to(device)) for log in fitting]
-        if len(parts) != len(self._rows) or len({len(last) for _, last in parts}) > 1:
+        fitting = [
+            (conform(log, space, units.actions, reader="the run") if space else log).to(device)
+            for log in logs
+        ]
+        parts = [self._transitions(log) for log in fitting]
+        if len(parts) != len(self._rows) or len({len(last) for _, last, _ in parts}) > 1:
             raise InputError(f"give {len(self._rows)} logs of the same length, one for each seed")
         self.reserve(size := len(parts[0][1]))
-        for own, (columns, last) in zip(self._rows, parts, strict=True):
+        for own, log, (columns, last, usable) in zip(self._rows, fitting, parts, strict=True):
             added = torch.arange(self._filled, self._filled + size, device=device)
             self._table[added], self._last[added] = self._joined(columns), last + self._filled
+            for name, x in self._checked(fields, log, usable).items():
+                self._extra[name][added] = x
             own[len(self) : len(self) + size] = added
             self._filled += size
             self._widen(columns)
@@ -219,15 +252,39 @@ class Replay:
                 digest.update(column.cpu().contiguous().numpy().data)
         return digest.hexdigest()
 
-    def _batch(self, rows: Tensor, part: Tensor | None = None) -> Batch:
-        part = take(self._table, rows) if part is None else part
+    def actions_of(self, log: Log) -> Tensor:
+        """Each row's action, as a `Batch` holds it."""
+        if (known := self.units.actions.labels) is None:
+            action = log.action.to(self.units.half_range.device)
+            return self.units.scale_actions(action).float()
+        distinct, action = log.action.unique(return_inverse=True)
+        labels = distinct.cpu().numpy()
+        codes = positions(labels if log.action_labels is None else log.action_labels[labels], known)
+        if (codes < 0).any() or (log.action_labels is not None and labels[0] < 0):
+            raise InputError(f"{log.source} has actions that the first log did not")
+        return torch.as_tensor(codes, device=log.device)[action]
+
+    def _checked(self, fields: Fields, log: Log, usable: Tensor) -> dict[str, Tensor]:
+        found, kept = {}, usable.nonzero()[:, 0].to(self._rows.device)
+        for name, values in fields(log).items():
+            x = values if isinstance(values, Tensor) else torch.tensor(np.array(values))
+            if x.shape[:1] != usable.shape or name in Batch.__annotations__ or hasattr(Batch, name):
+                raise InputError(
+                    f"the extra field {name!r} needs a name that a Batch does not have, and one "
+                    f"entry for each of the log's {len(usable):,} rows. It has {list(x.shape)}."
+                )
+            if name == "weight" and not (x.ndim == 1 and x.min() >= 0 and 0 < x.sum() < torch.inf):
+                raise InputError("each row's weight must be a number, 0 or more, and not all 0")
+            found[name] = take(x.to(kept.device), kept)
+        return found
+
+    def _batch(self, rows: Tensor, part: Tensor, extra: Mapping[str, Tensor]) -> Batch:
         action, reward, discount = (self._column(x, part) for x in ("action", "reward", "discount"))
         state, next_state = self._states("state", part), self._states("next_state", part)
-        ahead = self._column("next_action", part) if self._looks_ahead else None
-        return Batch(state, action, reward, next_state, discount, rows, ahead)
+        return Batch(state, action, reward, next_state, discount, rows, extra)
 
     def _column(self, name: str, part: Tensor) -> Tensor:
-        place, dtype = self.layout[name]
+        place, dtype = self._layout[name]
         return part[..., place] if dtype.is_floating_point else part[..., place].to(dtype)
 
     def _states(self, name: str, part: Tensor) -> Tensor:
@@ -250,12 +307,12 @@ class Replay:
         reward = self.scaled_reward(columns["reward"], columns["discount"])
         return torch.column_stack([x.float() for x in (columns | {"reward": reward}).values()])
 
-    def _transitions(self, log: Log) -> tuple[dict[str, Tensor], Tensor]:
-        """The columns, and for each row the last one of its episode."""
-        found = transitions(log, "stationary", gamma=self._gamma * self._bootstraps)
+    def _transitions(self, log: Log) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """The columns, the last row of each row's episode, and which of the log's are kept."""
+        found = transitions(log, "stationary", gamma=self.gamma * self._bootstraps)
         keep, self.assumptions = found.usable, found.assumptions if self._bootstraps else ()
         state, next_state = (log.reward, log.reward) if log.state is None else log.states()
-        episode, ends, action = log.episode[keep], found.stops[keep], self._actions(log)
+        episode, ends, action = log.episode[keep], found.stops[keep], self.actions_of(log)
         closes = ends | (episode != episode.roll(-1))
         closes[-1] = True
         columns = {
@@ -263,22 +320,9 @@ class Replay:
             "action": action[keep],
             "reward": log.reward[keep].double(),
             "next_state": self.units.pack_states(next_state[keep]),
-            "discount": self._gamma * (~ends).float(),
+            "discount": self.gamma * (~ends).float(),
         }
-        if self._looks_ahead:
-            ahead = action.roll(-1, 0).float().index_fill(0, log.last, torch.nan)
-            columns["next_action"] = ahead[keep]
         if log.allowed is not None:
             columns["state_allowed"] = log.allowed[keep]
             columns["next_state_allowed"] = next_masks(log)[0][keep]
-        return columns, closes.nonzero()[:, 0][closes.cumsum(0) - closes.long()]
-
-    def _actions(self, log: Log) -> Tensor:
-        if (known := self.units.actions.labels) is None:
-            return self.units.scale_actions(log.action).float()
-        distinct, action = log.action.unique(return_inverse=True)
-        labels = distinct.cpu().numpy()
-        codes = positions(labels if log.action_labels is None else log.action_labels[labels], known)
-        if (codes < 0).any() or (log.action_labels is not None and labels[0] < 0):
-            raise InputError(f"{log.source} has actions that the first log did not")
-        return torch.as_tensor(codes, device=log.device)[action]
+        return columns, closes.nonzero()[:, 0][closes.cumsum(0) - closes.long()], keep

@@ -1,13 +1,12 @@
 """One training run: a learner, its data and the loop, for one seed or several."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
+from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,21 +14,17 @@ import torch
 
 from orlbook._utils import archive
 from orlbook._utils.errors import InputError, check_within, whole_number
-from orlbook._utils.limits import MAX_SEEDS, check_network
-from orlbook._utils.progress import progress_bar
-from orlbook.fitting import Trainer, resolve_device
-from orlbook.fitting.compiled.trainer import CompiledTrainer
-from orlbook.fitting.cuda_graphs import GraphTrainer
-from orlbook.fitting.networks import use_bfloat16
+from orlbook._utils.limits import MAX_SEEDS
+from orlbook._utils.migrations.checkpoints import log_as_first_read
+from orlbook.fitting.devices import resolve_device
 from orlbook.fitting.noise import Noise
-from orlbook.learners import curves as _curves
 from orlbook.learners.algorithms.table import learner_for
-from orlbook.learners.direct import DirectLearner
+from orlbook.learners.base import BaseLearner, Mode, Workshop
 from orlbook.learners.divergence import Divergence
-from orlbook.learners.learner import Learner, Workshop
 from orlbook.learners.replay import Replay
-from orlbook.learners.settings import describe_settings, parse_settings
+from orlbook.learners.settings import parse_settings
 from orlbook.learners.trained.fingerprint import fingerprint
+from orlbook.learners.trained.folder import claim_checkpoint
 from orlbook.learners.trained.policy import TrainedPolicy, assemble
 from orlbook.learners.trained.units import Units
 from orlbook.logs import Log
@@ -37,19 +32,6 @@ from orlbook.logs.conform import actions_in
 
 Score = Callable[[TrainedPolicy], float]
 Callback = Callable[[TrainedPolicy], Mapping[str, float] | None]
-_CHECK_EVERY = 500
-
-
-class _Plan(NamedTuple):
-    kind: type[Learner]
-    settings: Any
-    seed: int
-    members: int
-    device: torch.device
-    action_bounds: Any
-    precision: str
-    cuda_graph: bool
-    compile: bool
 
 
 class Run:
@@ -60,7 +42,8 @@ class Run:
         policies = run.policies()
 
     Args:
-        algorithm: A learner's name, as for `orlbook.train`, or a subclass of `Learner`.
+        algorithm: A learner's name, as for `orlbook.train`, or a subclass of `Learner` or of
+            `DirectLearner`.
         log: What it learns from.
         seed: With `n_seeds`, it fixes the result on one machine, however training is divided up.
         n_seeds: Independent learners, each with its own weights and batches, in one batched model.
@@ -75,6 +58,9 @@ class Run:
         settings: Those of the algorithm.
 
     Attributes:
+        learner: The networks and their losses, for all the seeds.
+        mode: Its `precision`, `cuda_graph` and `compile`.
+        training: The work in progress, which `train` drives.
         notes: What was assumed about the ends of the log's episodes, as sentences.
 
     Raises:
@@ -84,7 +70,7 @@ class Run:
 
     def __init__(
         self,
-        algorithm: str | type[Learner],
+        algorithm: str | type[BaseLearner],
         log: Log,
         *,
         seed: int = 0,
@@ -96,21 +82,22 @@ class Run:
         compile: bool = False,
         **settings: Any,
     ) -> None:
-        kind, place = self._learner_for(algorithm, log), resolve_device(device)
-        chosen = parse_settings(kind.settings_type, kind.name, settings)
-        seed, members = whole_number("seed", seed, least=0), whole_number("n_seeds", n_seeds)
-        check_within(1, MAX_SEEDS, n_seeds=members)
-        how = precision, cuda_graph, compile
-        self._plan = _Plan(kind, chosen, seed, members, place, action_bounds, *how)
-        self._stated, self._unconstrained = set(settings), False
-        self._start(log)
-        self._members, self._records = members, list[dict[str, float]]()
-        self._diverged: dict[int, Divergence] = {}
+        self._kind, self._device = learner_for(algorithm, log), resolve_device(device)
+        chosen = parse_settings(self._kind.settings_type, self._kind.name, settings)
+        self._seed = whole_number("seed", seed, least=0)
+        self._members = whole_number("n_seeds", n_seeds)
+        check_within(1, MAX_SEEDS, n_seeds=n_seeds)
+        self._log, self._bounds, self._stated = log, action_bounds, set(settings)
+        self.mode, self._origin = Mode(precision, cuda_graph, compile), None
+        self.learner = self._new_learner(chosen, None)
+        self.training = self.learner.start_training(self.mode)
+        self.notes, self._records = self.learner.replay.assumptions, list[dict[str, float]]()
+        self._own_files: set[tuple[int, int]] = set()
 
     @property
     def step(self) -> int:
         """The number of updates so far."""
-        return self._trainer.step
+        return self.training.step
 
     @property
     def curves(self) -> pd.DataFrame:
@@ -146,7 +133,8 @@ class Run:
             score: Called on each seed's policy at each report, to run it in a simulator, say.
             callback: Called likewise, or several in turn. The policy's `curves` end with that
                 report. A callback returns None, or a dictionary of numbers to add to it.
-            checkpoint: A file that is replaced at each report, for `restore`.
+            checkpoint: A file that is replaced at each report, for `restore`. If it is not one
+                that this run wrote or restored, it is first moved to `earlier_N` beside it.
             progress: Show a bar.
 
         Returns:
@@ -156,28 +144,38 @@ class Run:
             InputError: If a count is not a whole number, or the checkpoint cannot be written.
             FloatingPointError: If a loss stops being finite. The checkpoint is then the last good.
         """
-        end = self.step + whole_number("steps", steps, least=0)
+        steps = whole_number("steps", steps, least=0)
         every = whole_number("report_every", report_every)
         callbacks = as_callbacks(callback, score)
-        if isinstance(self._learner, DirectLearner):
-            self._learner._fit_once(self._log)
-            if not self._records:
-                self._report([], callbacks)
-            if checkpoint is not None:
-                self._save(Path(checkpoint))
-            return self.curves
-        with self._bar(end, progress) as reached:
-            while self.step < end:
-                stop, stretches = min(self.step + every - self.step % every, end), []
-                while length := min(_CHECK_EVERY - self.step % _CHECK_EVERY, stop - self.step):
-                    stretches.append((length, self._trainer.run(length)))
-                    if self.step < stop:
-                        self._checked_values()
-                    reached(self.step)
-                self._report(stretches, callbacks)
-                if checkpoint is not None:
-                    self._save(Path(checkpoint))
+        path = None if checkpoint is None else Path(checkpoint)
+        if path is not None:
+            claim_checkpoint(path, own=path.is_file() and _stamp(path) in self._own_files)
+        for _ in self.training.until_each_report(steps, every, progress=progress):
+            self.report(callbacks)
+            if path is not None:
+                self._save(path)
         return self.curves
+
+    def report(self, callbacks: Sequence[Callback] = ()) -> None:
+        """Add a row for each seed to the curves, unless this step already has them.
+
+        Args:
+            callbacks: As in `train`.
+
+        Raises:
+            InputError: If one returns anything else.
+        """
+        if self._records and self._records[-1]["step"] == self.step:
+            return
+        columns = self.training.columns()
+        rows = [
+            {"step": self.step, "member": i} | {name: x[i] for name, x in columns.items()}
+            for i in range(self._members)
+        ]
+        self._records += rows
+        for callback in callbacks:
+            for member, row in enumerate(rows):
+                row |= _measured(callback(self._policy(member)), row)
 
     def policies(self) -> list[TrainedPolicy]:
         """What has been learned so far.
@@ -185,8 +183,6 @@ class Run:
         Returns:
             Each seed's policy as it now stands. Further training does not change them.
         """
-        if isinstance(self._learner, DirectLearner):
-            self._learner._fit_once(self._log)
         return [self._policy(member) for member in range(self._members)]
 
     def restore(self, checkpoint: str | PathLike[str]) -> None:
@@ -200,134 +196,81 @@ class Run:
             InputError: If any of those differ, or the file is damaged.
         """
         with archive.reading(Path(checkpoint), "checkpoint") as (header, arrays):
-            former = self._plan.settings._former(header["recipe"])
-            kept = {name: x for name, x in former.items() if name not in self._stated}
-            for name, value in (self._recipe | kept).items():
-                if (saved := header["recipe"].get(name, former.get(name))) != value:
+            saved, ours, origin = header["recipe"], self._recipe(), header["origin"]
+            unstated = ours.keys() & set(header["defaults"]) - self._stated
+            kept = {name: saved[name] for name in unstated if saved[name] != ours[name]}
+            for name, value in (ours | kept).items():
+                if saved.get(name) != value:
                     raise InputError(
-                        f"{checkpoint} was trained with {name} = {saved}, not {value}. "
+                        f"{checkpoint} was trained with {name} = {saved.get(name)}, not {value}. "
                         "Resume with the same options, or start in another folder."
                     )
-            if (settings := replace(self._plan.settings, **kept)) != self._plan.settings:
-                self._plan = self._plan._replace(settings=settings)
-                self._start(self._log)
-            if header["format_version"] == 1 or header["unconstrained"]:
-                self._drop_constraints(checkpoint)
-            if header["data"] != self._learner.replay.fingerprint:
+            learner, training = self.learner, self.training
+            if kept or origin != self._origin:
+                kept = {name: tuple(x) if isinstance(x, list) else x for name, x in kept.items()}
+                learner = self._new_learner(replace(learner.settings, **kept), origin)
+                training = learner.start_training(self.mode)
+            if header["data"] != learner.replay.fingerprint:
                 raise InputError(
                     f"{checkpoint} was trained on another log, or other action bounds."
                 )
             tensors = {name: torch.tensor(x) for name, x in arrays.items()}
-            self._learner.load_state_dict(archive.section(tensors, "learner"))
-            self._trainer.load_state_dict(archive.section(tensors, "trainer"))
-            self._learner.noise.generator.set_state(tensors["noise"])
-            curves = pd.DataFrame(archive.section(arrays, "curves"))
-            self._records = curves.to_dict("records")
-            self._diverged = {i: Divergence(*x) for i, x in header.get("diverged", ())}
+            learner.load_state_dict(archive.section(tensors, "learner"))
+            learner.noise.generator.set_state(tensors["noise"])
+            training.load_state_dict(archive.section(tensors, "trainer"))
+            training.divergences = {i: Divergence(*x) for i, x in header["diverged"]}
+            self.learner, self.training, self._origin = learner, training, origin
+            self._records = pd.DataFrame(archive.section(arrays, "curves")).to_dict("records")
+        self._own_files.add(_stamp(Path(checkpoint)))
 
-    @property
+    def _new_learner(self, settings: Any, origin: Any, **given: Any) -> BaseLearner:
+        log, options = log_as_first_read(self._log, origin)
+        rng, units = np.random.default_rng(self._seed), Units.fit(log, self._bounds, **options)
+        kind, members, device = self._kind, self._members, self._device
+        replay = Replay(
+            log, units, gamma=settings.gamma, members=members, bootstraps=kind.bootstraps
+        ).to(device)
+        workshop = Workshop(replay, settings, members, rng, Noise(rng, device))
+        return kind(settings, workshop, **given).to(device)
+
     def _recipe(self) -> dict[str, Any]:
-        plan = self._plan
-        recipe = {"algorithm": plan.kind.name, "seed": plan.seed, "n_seeds": plan.members}
-        for name, x in describe_settings(plan.settings).items():
+        recipe = {"algorithm": self._kind.name, "seed": self._seed, "n_seeds": self._members}
+        for name, x in self.learner.described_settings().items():
             recipe[name] = list(x) if isinstance(x, tuple) else x
-        return recipe | {"device": plan.device.type, "precision": plan.precision}
+        return recipe | {"device": self._device.type, "precision": self.mode.precision}
+
+    def _save(self, path: Path) -> None:
+        learner, recipe = self.learner, self._recipe()
+        curves: dict[str, Any] = {name: x.to_numpy() for name, x in self.curves.items()}
+        arrays = archive.nest(
+            learner=learner.state_dict(), trainer=self.training.state_dict(), curves=curves
+        )
+        arrays["noise"] = learner.noise.generator.get_state()
+        header = {
+            "recipe": recipe,
+            "defaults": sorted(recipe.keys() & vars(learner.settings).keys() - self._stated),
+            "origin": self._origin,
+            "data": learner.replay.fingerprint,
+            "diverged": list(self.training.divergences.items()),
+        }
+        archive.save(path, "checkpoint", header, arrays)
+        self._own_files.add(_stamp(path))
 
     @cached_property
     def _trained_on(self) -> np.ndarray:
-        log, actions = self._log, self._learner._units(0).actions
+        log, actions = self._log, self.learner.units_of(0).actions
         action = actions_in(actions, log.action_space, log.action, reader="the run")
         return fingerprint(replace(log, action=action))
 
-    @staticmethod
-    def _learner_for(algorithm: Any, log: Log) -> type[Learner]:
-        kind = learner_for(algorithm, log)
-        if kind.needs_model:
-            raise InputError(f"{kind.name} needs a model: use orlbook.model_based.ModelRun.")
-        return kind
-
-    def _start(self, log: Log) -> None:
-        kind, settings, seed, members, device, bounds, *_ = self._plan
-        rng, units = np.random.default_rng(seed), Units.fit(log, bounds)
-        hidden = getattr(settings, "hidden_sizes", ())
-        if not issubclass(kind, DirectLearner):
-            sizes = (units.n_inputs, *hidden, units.n_actions)
-            check_network(sizes, members=2 * members, rows=settings.batch_size)
-        needs = {"bootstraps": kind.bootstraps, "looks_ahead": kind.looks_ahead}
-        replay = Replay(log, units, gamma=settings.gamma, members=members, **needs)
-        self._log, self.notes = log, replay.assumptions
-        normed = getattr(settings, "layer_norm", False)
-        workshop = Workshop(replay.to(device), hidden, members, rng, Noise(rng, device), normed)
-        self._learner = self._build(kind, settings, workshop).to(device)
-        self._trainer = _trainer(self._learner, self._plan)
-
-    def _drop_constraints(self, checkpoint: str | PathLike[str]) -> None:
-        """A run begun in format 1 read neither masks nor declared bounds, and goes on so."""
-        log = self._log
-        if log.masks:
-            warnings.warn(
-                f"{checkpoint} was begun without the masks of {log.source}, and goes on without "
-                "them. To train within them, start in another folder.",
-                stacklevel=3,
-            )
-        if log.masks or log.action_bounds is not None:
-            self._start(replace(log, masks=(), allowed=None, next_allowed=None, action_bounds=None))
-            self._unconstrained = True
-
-    def _build(self, kind: type[Learner], settings: Any, workshop: Workshop) -> Learner:
-        return kind(settings, workshop)
-
-    def _save(self, path: Path) -> None:
-        learner = self._learner
-        curves: dict[str, Any] = {name: x.to_numpy() for name, x in self.curves.items()}
-        arrays = archive.nest(
-            learner=learner.state_dict(), trainer=self._trainer.state_dict(), curves=curves
-        )
-        arrays["noise"] = learner.noise.generator.get_state()
-        header: dict[str, Any] = {"recipe": self._recipe, "data": learner.replay.fingerprint}
-        header["unconstrained"] = self._unconstrained
-        header["diverged"] = list(self._diverged.items())
-        archive.save(path, "checkpoint", header, arrays)
-
-    def _bar(self, end: int, progress: bool) -> AbstractContextManager[Callable[[int], object]]:
-        return progress_bar(str(self._recipe["algorithm"]), self.step, end, show=progress)
-
     def _policy(self, member: int) -> TrainedPolicy:
-        heads = [type(x).restore(x.config, x.state_dict()) for x in self._learner.heads(member)]
-        info = self._recipe | {"member": member, "steps": self.step}
-        if member in self._diverged:
-            info["diverged"] = self._diverged[member]._asdict()
+        heads = [type(x).restore(x.config, x.state_dict()) for x in self.learner.heads(member)]
+        info = self._recipe() | {"member": member, "steps": self.step}
+        if member in self.training.divergences:
+            info["diverged"] = self.training.divergences[member]._asdict()
         curves = pd.DataFrame(self._records[member :: self._members])
-        policy = assemble(heads, self._learner._units(member), info, curves)
+        policy = assemble(heads, self.learner.units_of(member), info, curves)
         policy._trained_on = self._trained_on
         return policy
-
-    def _checked_values(self) -> dict[str, list[float]]:
-        q = _curves.values(self._learner)
-        for member, found in _curves.divergences(self._learner, q, self.step).items():
-            if member not in self._diverged:
-                self._diverged[member] = found
-                _curves.warn(found, self._learner, self._recipe, member)
-        return q
-
-    def _report(
-        self, stretches: list[tuple[int, dict[str, torch.Tensor]]], callbacks: list[Callback]
-    ) -> None:
-        learner = self._learner
-        if not all(x.isfinite().all() for x in getattr(learner, "actor", learner).parameters()):
-            raise FloatingPointError(
-                f"the policy's weights stopped being finite by step {self.step}. "
-                "Lower the learning rate, or look for extreme values in the log."
-            )
-        columns = _curves.columns(learner, _curves.mean_losses(stretches), self._checked_values())
-        rows = [
-            {"step": self.step, "member": i} | {name: x[i] for name, x in columns.items()}
-            for i in range(self._members)
-        ]
-        self._records += rows
-        for callback in callbacks:
-            for member, row in enumerate(rows):
-                row |= _curves.measured(callback(self._policy(member)), row)
 
 
 def as_callbacks(given: Callback | Sequence[Callback], score: Score | None) -> list[Callback]:
@@ -337,29 +280,22 @@ def as_callbacks(given: Callback | Sequence[Callback], score: Score | None) -> l
     return [lambda policy: {"score": float(score(policy))}, *callbacks] if score else callbacks
 
 
-def _trainer(learner: Learner, plan: _Plan) -> Trainer:
-    precision, cuda_graph = plan.precision, plan.cuda_graph
-    if plan.compile not in (True, False):
-        raise InputError(f"compile must be True or False, got {plan.compile!r}")
-    if isinstance(learner, DirectLearner):
-        if cuda_graph or plan.compile or precision != "float32":
-            raise InputError(
-                f"compile, precision and cuda_graph are for networks, not for {learner.name}"
-            )
-        return Trainer([], learner.sample)
-    if precision not in ("float32", "bfloat16"):
-        raise InputError(f"precision must be 'float32' or 'bfloat16', got {precision!r}")
-    if precision == "bfloat16":
-        use_bfloat16(learner)
-    parts = learner.objectives(), learner.sample
-    options: dict[str, Any] = {"targets": learner._targets(), "polyak": learner.settings.polyak}
-    if plan.compile:
-        if cuda_graph:
-            raise InputError("choose one of compile and cuda_graph")
-        ours = type(learner).__module__.startswith("orlbook.")
-        return CompiledTrainer(*parts, untried=None if ours else learner, **options)
-    if not cuda_graph:
-        return Trainer(*parts, **options)
-    if learner.noise.device.type != "cuda":
-        raise InputError("cuda_graph needs device='cuda'")
-    return GraphTrainer(*parts, generators=[learner.noise.generator], **options)
+def _stamp(path: Path) -> tuple[int, int]:
+    """It changes when another run replaces the file."""
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
+
+
+def _measured(result: Any, taken: Mapping[str, float]) -> dict[str, float]:
+    """A callback's result, as further columns of a row."""
+    if result is None:
+        return {}
+    numbers = isinstance(result, Mapping) and all(
+        isinstance(name, str) and (isinstance(x, Real | np.bool_) or getattr(x, "ndim", 1) == 0)
+        for name, x in result.items()
+    )
+    if not numbers:
+        raise InputError(f"a callback returns None, or numbers by name, and not {result!r:.80}")
+    for name in result.keys() & taken.keys():
+        raise InputError(f"a callback gave {name!r}, and the curves already have that column")
+    return {name: float(x) for name, x in result.items()}

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from orlbook._utils.errors import (
     InputError,
@@ -16,9 +16,24 @@ from orlbook._utils.errors import (
 )
 
 
-def changed(default: Any, *, formerly: Any) -> Any:
-    """A setting that had another default, or a fixed value, when older checkpoints were written."""
-    return field(default=default, metadata={"formerly": formerly})
+@dataclass(frozen=True)
+class Within:
+    """The range of a setting, as in `Annotated[float, Within(0, 1)]`. `positive` leaves out 0."""
+
+    low: float
+    high: float = math.inf
+    positive: bool = False
+
+    def check(self, name: str, value: float) -> None:
+        if self.positive:
+            check_positive(**{name: value})
+        check_within(self.low, self.high, **{name: value})
+
+
+Positive = Annotated[float, Within(0, positive=True)]
+NonNegative = Annotated[float, Within(0)]
+Share = Annotated[float, Within(0, 1)]
+PositiveShare = Annotated[float, Within(0, 1, positive=True)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,19 +44,13 @@ class DirectSettings:
     An `int` is at least 1, unless its field has other `metadata={"least": ...}`.
 
     Attributes:
-        gamma: The discount.
+        gamma: The discount. The default, the field's usual one, looks about 100 steps ahead.
     """
 
     gamma: float = 0.99
 
     def __post_init__(self) -> None:
         check_gamma(self.gamma)
-
-    @classmethod
-    def _former(cls, recipe: Mapping[str, Any]) -> dict[str, Any]:
-        """The former defaults that a checkpoint with this recipe was trained with."""
-        former = {x.name: x.metadata["formerly"] for x in fields(cls) if "formerly" in x.metadata}
-        return {name: x for name, x in former.items() if recipe.get(name, x) == x}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,30 +60,27 @@ class Settings(DirectSettings):
     Subclass it as a frozen, keyword-only dataclass. A user's values are checked by their types.
 
     Attributes:
-        hidden_sizes: The widths of every network's hidden layers.
-        batch_size: Transitions for each seed in each step.
-        learning_rate: Adam's.
-        gamma: The discount.
-        polyak: The fraction of the way that a target network moves at each step.
+        hidden_sizes: The widths of every network's hidden layers. The default is that of most of
+            the papers. (64, 64) is several times faster, and enough for a small state.
+        batch_size: Transitions for each seed in each step. The default is that of most papers.
+        learning_rate: Adam's. Most papers take 3e-4 for a million updates, and the default is
+            higher to suit runs of tens of thousands.
+        polyak: The fraction of the way that a target network moves at each step. Most papers take
+            0.005, and the default is higher for the same reason.
         layer_norm: Whether critics standardize their hidden layers. That bounds Q at actions far
             from the log's, where a plain network extrapolates without limit.
     """
 
     hidden_sizes: tuple[int, ...] = (256, 256)
     batch_size: int = 256
-    learning_rate: float = 1e-3
-    polyak: float = 0.02
-    layer_norm: bool = changed(True, formerly=False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive(learning_rate=self.learning_rate, polyak=self.polyak)
-        check_within(0, 1, polyak=self.polyak)
+    learning_rate: Positive = 1e-3
+    polyak: PositiveShare = 0.02
+    layer_norm: bool = True
 
 
 def parse_settings(kind: type[DirectSettings], algorithm: str, values: Mapping[str, Any]) -> Any:
-    """A user's values, checked by name and by type."""
-    hints = get_type_hints(kind)
+    """A user's values, checked by name, by type and by range."""
+    hints = get_type_hints(kind, include_extras=True)
     known = {x.name: (hints[x.name], x.metadata.get("least", 1)) for x in fields(kind)}
     for name in values.keys() - known.keys():
         raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, known)}")
@@ -89,6 +95,13 @@ def describe_settings(settings: DirectSettings) -> dict[str, Any]:
 
 
 def _convert(name: str, value: Any, kind: Any, least: int) -> Any:
+    if get_origin(kind) is Annotated:
+        plain, *notes = get_args(kind)
+        value = _convert(name, value, plain, least)
+        for note in notes:
+            if isinstance(note, Within) and value is not None:
+                note.check(name, value)
+        return value
     if kind is Any:
         return value
     if kind is int:

@@ -23,13 +23,15 @@ from orlbook._utils.errors import InputError, whole_number
 from orlbook._utils.migrations.runs import BENCHMARK_VERSION
 from orlbook._utils.processes import WORKER_DIED, in_workers
 from orlbook._utils.run_store import RUNS, hash_of, hash_of_file, sources_hash
-from orlbook.learners import DirectLearner, DivergenceWarning, Learner
+from orlbook.learners import DivergenceWarning
+from orlbook.learners.algorithms.mbpo import MODEL_SETTINGS
 from orlbook.learners.algorithms.table import LEARNERS, learner_for
+from orlbook.learners.base import BaseLearner
 from orlbook.learners.settings import describe_settings, parse_settings
 from orlbook.learners.trained.folder import CHECKPOINT_FILE
 from orlbook.logs import Log
 from orlbook.logs.io.read import LogLike
-from orlbook.model_based.run import MODEL_SETTINGS, ModelRun
+from orlbook.model_based.run import ModelRun
 from orlbook.tasks.control.rollouts import Simulator, rollout
 from orlbook.workflows.benchmark_logs import Problem, checksum_of, problems
 from orlbook.workflows.benchmark_results import BenchmarkStore, name_of, stored
@@ -42,7 +44,7 @@ def benchmark(
     logs: LogLike | Sequence[LogLike] | Mapping[str, LogLike] = (),
     *,
     out: str | PathLike[str] | None = None,
-    algorithms: Sequence[str | type[Learner]] | None = None,
+    algorithms: Sequence[str | type[BaseLearner]] | None = None,
     seeds: Sequence[int] = (0, 1, 2),
     steps: int = 20_000,
     episodes: int = 20,
@@ -116,7 +118,7 @@ class _Plan(NamedTuple):
     """`row` is the run's row of the table, without its results."""
 
     problem: Problem
-    kind: type[Learner]
+    kind: type[BaseLearner]
     row: Row
 
 
@@ -178,7 +180,7 @@ class _Bench:
     def _all_of(self, plans: Sequence[_Plan]) -> list[Row]:
         return list(self._run_group(plans))
 
-    def _own(self, kind: type[Learner]) -> dict[str, Any]:
+    def _own(self, kind: type[BaseLearner]) -> dict[str, Any]:
         known = kind.settings_type.__dataclass_fields__
         return {name: x for name, x in self.settings.items() if name in known}
 
@@ -187,7 +189,7 @@ class _Bench:
         log, model, fitting = plans[0].problem.log(), None, 0.0
         for plan in plans:
             kind, settings = plan.kind, self._own(plan.kind)
-            compiled = self.compile and not issubclass(kind, DirectLearner)
+            compiled = self.compile and kind.takes_steps
             how: Row = {"seed": plan.row["seed"], "device": self.device, "compile": compiled}
             if kind.needs_model:
                 if model is None:
@@ -221,10 +223,10 @@ class _Bench:
         return {"status": status} | {name: round(x, 2) for name, x in numbers.items()}
 
 
-def _learners(log: Log, algorithms: Any) -> list[type[Learner]]:
+def _learners(log: Log, algorithms: Any) -> list[type[BaseLearner]]:
     if algorithms is None:
         actions = "discrete" if log.discrete_actions else "continuous"
-        return [x for x in LEARNERS if actions in x.actions and not issubclass(x, DirectLearner)]
+        return [x for x in LEARNERS if actions in x.actions and x.takes_steps]
     given = [algorithms] if isinstance(algorithms, str | type) else algorithms
     kinds = list(dict.fromkeys(learner_for(algorithm, log) for algorithm in given))
     if len({kind.name for kind in kinds}) < len(kinds):

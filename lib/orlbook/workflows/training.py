@@ -13,8 +13,9 @@ from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, whole_number
 from orlbook._utils.files import discard_partial, write_csv
 from orlbook._utils.folders import holding, notice
-from orlbook.learners import DirectLearner, Learner, Run, TrainedPolicy
+from orlbook.learners import Run, TrainedPolicy
 from orlbook.learners.algorithms.table import learners_called
+from orlbook.learners.base import BaseLearner
 from orlbook.learners.run import Callback, as_callbacks
 from orlbook.learners.trained.folder import CHECKPOINT_FILE, CURVES_FILE, LOCK, new_run
 from orlbook.logs import read_log
@@ -25,7 +26,7 @@ from orlbook.workflows.callbacks import measures_of, to_tensorboard
 
 
 def train(
-    algorithm: str | type[Learner],
+    algorithm: str | type[BaseLearner],
     log: LogLike,
     *,
     steps: int = 20_000,
@@ -106,7 +107,7 @@ def train(
 
 
 def train_seeds(
-    algorithm: str | type[Learner],
+    algorithm: str | type[BaseLearner],
     log: LogLike,
     *,
     steps: int,
@@ -122,7 +123,7 @@ def train_seeds(
 ) -> list[TrainedPolicy]:
     """`train` with any options of `Run`. Several seeds are saved in `member_0`, `member_1`, ..."""
     learner = learners_called(algorithm)[0]
-    steps = whole_number("steps", steps, least=0 if issubclass(learner, DirectLearner) else 1)
+    steps = whole_number("steps", steps, least=1 if learner.takes_steps else 0)
     if resume and out is None:
         raise InputError("resume needs `out`, the folder of the run to go on with")
     kind: Any = ModelRun if learner.needs_model else Run

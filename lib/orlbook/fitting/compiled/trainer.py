@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from orlbook.fitting.supply import supplied
-from orlbook.fitting.trainer import Trainer
+from orlbook.fitting.trainer import EPSILON, Trainer
 
 
 class CompiledTrainer(Trainer):
@@ -26,9 +26,6 @@ class CompiledTrainer(Trainer):
         self._untried = untried
         self._programs: dict[tuple[int, ...], Callable[[], Sequence[Tensor]]] = {}
 
-    def tensors_moved(self) -> None:
-        self._programs.clear()
-
     def _update(self, due: tuple[int, ...]) -> Sequence[Tensor]:
         if due not in self._programs:
             from orlbook.fitting.compiled.programs import compiled
@@ -37,9 +34,19 @@ class CompiledTrainer(Trainer):
         return self._programs[due]()
 
     def _descend(self, i: int, gradients: Sequence[Tensor]) -> None:
-        adam, every = self._optimizers[i], self._objectives[i].every
+        """Adam, in operations that the compiler can join to those around them."""
+        objective, moments = self._objectives[i], self._moments[i]
+        (beta1, beta2), device = objective.betas, gradients[0].device
 
-        def factors() -> Tensor:
-            return adam.factors(self.step // every + 1, self._rate(i))
+        def corrections() -> Tensor:
+            count = self.step // objective.every + 1
+            values = self._rate(i) / (1 - beta1**count), (1 - beta2**count) ** -0.5
+            return torch.tensor(values, dtype=torch.float32, device=device)
 
-        adam.step_by(gradients, supplied(factors, (2,), torch.float32, gradients[0].device))
+        size, correction = supplied(corrections, (2,), torch.float32, device)
+        for parameter, gradient, mean, square in zip(
+            moments.parameters, gradients, moments.means, moments.squares, strict=True
+        ):
+            mean.copy_(beta1 * mean + (1 - beta1) * gradient)
+            square.copy_(beta2 * square + (1 - beta2) * gradient * gradient)
+            parameter.sub_(size * mean / (square.sqrt() * correction + EPSILON))

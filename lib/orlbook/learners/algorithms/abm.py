@@ -20,46 +20,47 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_positive, check_within
 from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
+from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import Multiplier
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings
+from orlbook.learners.samplers import NSteps
+from orlbook.learners.settings import Positive, Settings, Share
 
 
 @dataclass(frozen=True, kw_only=True)
 class ABMSettings(Settings):
-    """
+    """The settings of `abm`.
+
     Attributes:
-        kl_threshold: epsilon, in nats for each action dimension.
-        segment_length: N.
-        rejected_weight: f where the segment did worse. The paper has 0.
+        prior: `advantage` for ABM, or `plain` for a clone of the whole log.
+        kl_threshold: epsilon, in nats for each action dimension. The default lets the mean move
+            by about half of the prior's standard deviation.
+        segment_length: N. Longer segments rely less on the critic, and are noisier.
+        rejected_weight: f where the segment did worse. The paper has 0, with which an
+            overestimated V leaves the prior no rows.
     """
 
     prior: Literal["advantage", "plain"] = "advantage"
-    kl_threshold: float = 0.1
+    kl_threshold: Positive = 0.1
     segment_length: int = 10
-    rejected_weight: float = 0.1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive(kl_threshold=self.kl_threshold)
-        check_within(0, 1, rejected_weight=self.rejected_weight)
+    rejected_weight: Share = 0.1
 
 
 class ABM(Learner):
     actions = ("continuous",)
     settings_type = ABMSettings
-    _nearer = "lower kl_threshold"
+    remedy = "lower kl_threshold"
 
     def __init__(self, settings: ABMSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
         self.actor, self.prior, self.critic = workshop.actor(), workshop.actor(), workshop.critic()
         self.target_critic = frozen_copy(self.critic)
         self.kl = Multiplier(10.0, workshop.members)
+        self.sampler = NSteps(settings.segment_length)
 
     @torch.no_grad()
     def value(self, state: Tensor) -> Tensor:
@@ -68,13 +69,12 @@ class ABM(Learner):
     def prior_loss(self, batch: Batch) -> Tensor:
         log_prob = self.prior(batch.state).log_prob(batch.action)
         if self.settings.prior == "plain":
-            return -log_prob.mean(-1)
-        segment = self.replay.segments(batch.rows, self.settings.segment_length)
-        did_well = segment.backup(self.value(segment.next_state)) >= self.value(batch.state)
-        return -(torch.where(did_well, 1.0, self.settings.rejected_weight) * log_prob).mean(-1)
+            return -log_prob
+        did_well = batch.backup(self.value(batch.next_state)) >= self.value(batch.state)
+        return -torch.where(did_well, 1.0, self.settings.rejected_weight) * log_prob
 
     def critic_loss(self, batch: Batch) -> Tensor:
-        target = batch.backup(self.value(batch.next_state))
+        target = batch.first_step.backup(self.value(batch.first_step.next_state))
         return bellman_loss(self.critic(batch.state, batch.action), target)
 
     def actor_loss(self, batch: Batch) -> Tensor:
@@ -82,8 +82,8 @@ class ABM(Learner):
         with torch.no_grad():
             prior = self.prior(batch.state)
         allowed = self.settings.kl_threshold * batch.action.shape[-1]
-        value = self.critic.expected(batch.state, policy, self.noise).mean(-1)
-        return self.kl.lagrangian(-value, policy.kl(prior).mean(-1) - allowed)
+        value = self.critic.expected(batch.state, policy, self.noise)
+        return self.kl.lagrangian(-value, batch.mean(policy.kl(prior)) - allowed)
 
     def objectives(self) -> list[Objective]:
         return [

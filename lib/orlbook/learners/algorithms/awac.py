@@ -15,38 +15,41 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_positive, check_within
+from orlbook._utils.errors import check_within
 from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
+from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import weighted_cloning_loss
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings, changed
+from orlbook.learners.settings import Positive, Settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class AWACSettings(Settings):
-    """
+    """The settings of `awac`.
+
     Attributes:
         temperature: lambda. A high one clones the log; a low one copies only its best actions.
-        min_weight, max_weight: The limits of exp(A / lambda). In a rare state the critic's errors
-            can make every weight nearly zero, or one of them huge, and the actor is lost there.
+            The default is that of `iql`, whose actor has the same loss.
+        min_weight: The least exp(A / lambda). The paper has 0. In a rare state the critic's errors
+            can make every weight nearly zero, and the actor is lost there.
+        max_weight: The greatest. A low one keeps a single overestimated row from ruling a state.
     """
 
-    temperature: float = 0.3
-    min_weight: float = changed(0.3, formerly=0.0)
-    max_weight: float = changed(5.0, formerly=100.0)
+    temperature: Positive = 0.3
+    min_weight: float = 0.3
+    max_weight: Positive = 5.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive(temperature=self.temperature, max_weight=self.max_weight)
         check_within(0, self.max_weight, min_weight=self.min_weight)
 
 
 class AWAC(Learner):
     settings_type = AWACSettings
-    _nearer = "raise temperature"
+    remedy = "raise temperature"
 
     def __init__(self, settings: AWACSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)

@@ -7,7 +7,8 @@ least-squares fit to the logged actions.
 from torch import Tensor
 
 from orlbook.fitting import Objective
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.base import Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import Settings
 
@@ -20,7 +21,7 @@ class BC(Learner):
         self.actor = workshop.actor()
 
     def actor_loss(self, batch: Batch) -> Tensor:
-        return -self.actor(batch.state).log_prob(batch.action).mean(-1)
+        return -self.actor(batch.state).log_prob(batch.action)
 
     def objectives(self) -> list[Objective]:
         return [self.objective("actor", self.actor_loss)]

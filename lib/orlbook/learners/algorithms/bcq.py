@@ -13,43 +13,41 @@ policy's z are fixed, so that a state always gets the same action, and a log can
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from orlbook._utils.errors import check_within
 from orlbook.fitting import MLP, Objective
 from orlbook.fitting.networks import frozen_copy, in_chunks
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.base import Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.best_draw import best_of, even_draws
 from orlbook.learners.networks.critics import ContinuousCritic, bellman_loss, best_blend, paired
 from orlbook.learners.networks.heads import Head, sizes_of, weights_of
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings
+from orlbook.learners.settings import Settings, Share, Within
 
 _LATENT_CLIP, _KL_WEIGHT, _LOG_STD_RANGE = 0.5, 0.5, (-4.0, 4.0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BCQSettings(Settings):
-    """
+    """The settings of `bcq` over continuous actions.
+
     Attributes:
-        max_perturbation: Phi, as a share of half the range of actions.
-        n_target_samples: The proposals in a backup.
-        n_deployed_samples: Those among which the trained policy chooses.
-        min_weight: The share of the smaller critic in the target.
+        max_perturbation: Phi, as a share of half the range of actions. The default is the paper's.
+        n_target_samples: The proposals in a backup. The default is the paper's.
+        n_deployed_samples: Those among which the trained policy chooses. It can afford more, as
+            it does so once for each state.
+        min_weight: The share of the smaller critic in the target. The default is the paper's.
     """
 
-    max_perturbation: float = 0.05
+    max_perturbation: Annotated[float, Within(0, 2)] = 0.05
     n_target_samples: int = 10
     n_deployed_samples: int = 100
-    min_weight: float = 0.75
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, 2, max_perturbation=self.max_perturbation)
-        check_within(0, 1, min_weight=self.min_weight)
+    min_weight: Share = 0.75
 
 
 def propose(decoder: MLP, perturbation: MLP, limit: float, state: Tensor, z: Tensor) -> Tensor:
@@ -95,7 +93,7 @@ class _Autoencoder(nn.Module):
 class BCQ(Learner):
     actions = ("continuous",)
     settings_type = BCQSettings
-    _nearer = "lower max_perturbation"
+    remedy = "lower max_perturbation"
 
     def __init__(self, settings: BCQSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -118,7 +116,7 @@ class BCQ(Learner):
         z = mean + log_std.exp() * self.noise.normal(*mean.shape)
         error = (decoder(torch.cat([batch.state, z], -1)).tanh() - batch.action).square()
         kl = (mean.square() + (2 * log_std).exp() - 1) / 2 - log_std
-        return error.mean((-2, -1)) + _KL_WEIGHT * kl.mean((-2, -1))
+        return error.mean(-1) + _KL_WEIGHT * kl.mean(-1)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():
@@ -130,7 +128,7 @@ class BCQ(Learner):
 
     def perturbation_loss(self, batch: Batch) -> Tensor:
         action = self.proposals(self.perturbation, batch.state, 1)[0]
-        return -self.critic.first(batch.state, action).mean(-1)
+        return -self.critic.first(batch.state, action)
 
     def objectives(self) -> list[Objective]:
         return [
@@ -142,7 +140,7 @@ class BCQ(Learner):
     def heads(self, member: int) -> list[Head]:
         return [self._head(member, self.settings.n_deployed_samples)]
 
-    def _deployed(self, state: Tensor) -> Tensor:
+    def deployed_action(self, state: Tensor) -> Tensor:
         """For the curves, the best of as many proposals as a backup has."""
         heads = (self._head(i, self.settings.n_target_samples) for i in range(len(state)))
         return torch.stack(

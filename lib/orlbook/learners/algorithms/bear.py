@@ -20,9 +20,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_positive, check_within
 from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
+from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import (
     AnchoredSettings,
     Kernel,
@@ -30,12 +30,12 @@ from orlbook.learners.constraints import (
     cloning_loss,
     squared_mmd,
 )
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.best_draw import BestDraw, even_draws
 from orlbook.learners.networks.critics import bellman_loss, best_blend
 from orlbook.learners.networks.heads import BestDrawHead, Head
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import changed
+from orlbook.learners.settings import Positive, Share
 
 # The square root has no derivative at zero.
 _UNDER_THE_ROOT = 1e-6
@@ -43,34 +43,36 @@ _UNDER_THE_ROOT = 1e-6
 
 @dataclass(frozen=True, kw_only=True)
 class BEARSettings(AnchoredSettings):
-    """
+    """The settings of `bear`.
+
     Attributes:
-        mmd_threshold: epsilon.
+        mmd_threshold: epsilon. The paper has 0.05, counted from zero. The slack of a looser budget
+            goes to rare states, such as an episode's first.
         above_floor: Whether epsilon is counted from the floor, or from zero as in the paper.
-        min_weight: The share of the smaller critic in the target.
+        kernel: `laplacian` or `gaussian`. The paper tries both.
+        bandwidth: The kernel's, for each action dimension. The default is one of the paper's.
+        n_mmd_samples: The draws from each side. With few, MMD compares supports more than
+            densities, which is the paper's aim.
+        n_target_samples: The draws in a backup, as many as `bcq` takes.
         n_deployed_samples: The trained policy takes the best of this many fixed draws, by Q. More
             than one helps on a broad log, and hurts on a narrow one, where Q cannot rank them.
+        min_weight: The share of the smaller critic in the target. The default is the paper's.
     """
 
-    mmd_threshold: float = changed(0.02, formerly=0.05)
+    mmd_threshold: Positive = 0.02
     kernel: Kernel = "laplacian"
-    bandwidth: float = 20.0
+    bandwidth: Positive = 20.0
     n_mmd_samples: int = 4
     n_target_samples: int = 10
     n_deployed_samples: int = 1
-    min_weight: float = 0.75
-    above_floor: bool = changed(True, formerly=False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive(mmd_threshold=self.mmd_threshold, bandwidth=self.bandwidth)
-        check_within(0, 1, min_weight=self.min_weight)
+    min_weight: Share = 0.75
+    above_floor: bool = True
 
 
 class BEAR(Learner):
     actions = ("continuous",)
     settings_type = BEARSettings
-    _nearer = "lower mmd_threshold"
+    remedy = "lower mmd_threshold"
 
     def __init__(self, settings: BEARSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -80,7 +82,7 @@ class BEAR(Learner):
         self.mmd = Multiplier(100.0, workshop.members)
 
     def behavior_loss(self, batch: Batch) -> Tensor:
-        return -self.behavior(batch.state).log_prob(batch.action).mean(-1)
+        return -self.behavior(batch.state).log_prob(batch.action)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         policy = self.target_actor(batch.next_state)
@@ -98,33 +100,30 @@ class BEAR(Learner):
             theirs = behavior.sample_before_tanh(self.noise, count)
             if settings.above_floor:
                 again = behavior.sample_before_tanh(self.noise, count)
-                allowed = allowed + self.distance(again, theirs)
-        loss = -self.critic(batch.state, ours[0].tanh()).amin(0).mean(-1)
-        loss = loss + settings.cloning_weight * cloning_loss(policy.mode, batch.action)
-        return self.mmd.lagrangian(loss, self.distance(ours, theirs) - allowed)
+                allowed = allowed + batch.mean(self.distance(again, theirs))
+        loss = -self.critic(batch.state, ours[0].tanh()).amin(0)
+        loss = loss + settings.cloning_weight * cloning_loss(policy.mode, batch)
+        return self.mmd.lagrangian(loss, batch.mean(self.distance(ours, theirs)) - allowed)
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
-        """[M], the mean MMD between [n, M, B, d] draws."""
+        """[M, B], the MMD between [n, M, B, d] draws."""
         bandwidth = self.settings.bandwidth * x.shape[-1]
         squared = squared_mmd(x, y, bandwidth=bandwidth, kernel=self.settings.kernel)
-        return (squared + _UNDER_THE_ROOT).sqrt().mean(-1)
+        return (squared + _UNDER_THE_ROOT).sqrt()
 
     def heads(self, member: int) -> list[Head]:
-        chooser = self._chooser()
-        if chooser is None:
-            return super().heads(member)
-        head = BestDrawHead.of(chooser.weights_of(member), layer_norm=self.critic.net.layer_norm)
-        return [*super().heads(member), head]
+        actor, net = super().heads(member), self.critic.net
+        if (count := self.settings.n_deployed_samples) == 1:
+            return actor
+        seeds = net.members // self.critic.copies
+        weights = {f"critic.net.{name}": x[member::seeds] for name, x in net.state_dict().items()}
+        weights["draws"] = even_draws(count, self.replay.units.n_actions)
+        return [*actor, BestDrawHead.of(weights, layer_norm=net.layer_norm)]
 
-    def _deployed(self, state: Tensor) -> Tensor:
-        chooser, policy = self._chooser(), self.actor(state)
-        return chooser(state, policy) if chooser else policy.mode
-
-    def _chooser(self) -> BestDraw | None:
-        if self.settings.n_deployed_samples == 1:
-            return None
-        draws = even_draws(self.settings.n_deployed_samples, self.replay.units.n_actions)
-        return BestDraw(self.critic, draws.to(self.noise.device))
+    def deployed_action(self, state: Tensor) -> Tensor:
+        policy, count = self.actor(state), self.settings.n_deployed_samples
+        draws = even_draws(count, self.replay.units.n_actions).to(state)
+        return BestDraw(self.critic, draws)(state, policy) if count > 1 else policy.mode
 
     def objectives(self) -> list[Objective]:
         return [

@@ -20,19 +20,24 @@ from orlbook._utils.errors import InputError
 from orlbook.learners.algorithms.cql import CQL, CQLSettings
 from orlbook.learners.algorithms.mbpo import MBPO, MBPOSettings
 from orlbook.learners.replay import Batch
+from orlbook.learners.settings import NonNegative, Share
 
 
 @dataclass(frozen=True, kw_only=True)
 class COMBOSettings(CQLSettings, MBPOSettings):
-    """
+    """The settings of `combo`.
+
     Attributes:
         variant: `H` and `rho` push down at every state of a batch, as for CQL. `rollouts` pushes
-            down the imagined pairs themselves, as in the formula.
+            down the imagined pairs themselves, as in the formula, at a third of the cost.
+        alpha: The weight of the penalty. It is lower than CQL's, since the imagined transitions
+            already teach the critic about the policy's actions.
+        real_share: f. The default is one of the paper's two values.
     """
 
     variant: Literal["H", "rho", "rollouts"] = "rollouts"  # type: ignore[assignment]
-    alpha: float = 0.1
-    real_share: float = 0.5
+    alpha: NonNegative = 0.1
+    real_share: Share = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,13 +50,13 @@ class COMBOSettings(CQLSettings, MBPOSettings):
 
 class COMBO(MBPO, CQL):
     settings_type = COMBOSettings
-    _nearer = "raise real_share"
+    remedy = "raise real_share"
 
-    def pushed_up(self, q: Tensor) -> Tensor:
-        return q[..., : self.settings.n_real]
+    def pushed_up(self, q: Tensor, batch: Batch) -> Tensor:
+        return q[..., : self.settings.n_real].mean(-1)
 
     def values_and_penalty(self, batch: Batch) -> tuple[Tensor, Tensor]:
         if self.settings.variant != "rollouts":
             return super().values_and_penalty(batch)
         q = self.critic(batch.state, batch.action)
-        return q, q[..., self.settings.n_real :].mean(-1) - self.pushed_up(q).mean(-1)
+        return q, q[..., self.settings.n_real :].mean(-1) - self.pushed_up(q, batch)

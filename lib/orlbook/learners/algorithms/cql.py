@@ -21,46 +21,50 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_within
 from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
 from orlbook.learners.algorithms.sac import SAC, SACSettings
+from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import Multiplier
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.actors import Actor
 from orlbook.learners.networks.critics import bellman_loss, pick
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings, changed
+from orlbook.learners.settings import NonNegative, Settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class DiscreteCQLSettings(Settings):
-    """
+    """The settings of `cql` over discrete actions.
+
     Attributes:
-        alpha: The weight of the penalty, or its first value when there is a threshold.
-        penalty_threshold: tau. None keeps alpha fixed.
+        alpha: The weight of the penalty, or its first value when there is a threshold. At 1 it
+            counts as much as the Bellman error.
+        variant: `H`, the paper's main form, or `rho`.
+        penalty_threshold: tau. None keeps alpha fixed, since no one threshold suits all logs.
     """
 
-    alpha: float = 1.0
+    alpha: NonNegative = 1.0
     variant: Literal["H", "rho"] = "H"
     penalty_threshold: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, math.inf, alpha=self.alpha)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CQLSettings(DiscreteCQLSettings, SACSettings):
-    """
+    """The settings of `cql` over continuous actions.
+
     Attributes:
-        n_action_samples: Draws from each of three proposals: uniform, pi(.|s) and pi(.|s').
+        n_action_samples: Draws from each of three proposals: uniform, pi(.|s) and pi(.|s'). They
+            are most of a step's cost. The paper takes 10.
+        learn_entropy_weight: Off, so that alpha alone sets how near the log the policy stays.
+        entropy_in_backup: Off, so that Q estimates the return, and can be a lower bound on it.
+        cloning_weight: On, in place of the authors' first steps of pure cloning.
     """
 
     n_action_samples: int = 3
     learn_entropy_weight: bool = False
     entropy_in_backup: bool = False
-    cloning_weight: float = changed(1.0, formerly=0.0)
+    cloning_weight: NonNegative = 1.0
 
 
 def log_integral_exp(q: Tensor, log_density: Tensor | float, *, dim: int = 0) -> Tensor:
@@ -89,7 +93,7 @@ class DiscreteCQL(Learner):
 
     name, actions = "cql", ("discrete",)
     settings_type = DiscreteCQLSettings
-    _nearer = "raise alpha if the values are too high, and lower it if they are too low"
+    remedy = "raise alpha if the values are too high, and lower it if they are too low"
 
     def __init__(self, settings: DiscreteCQLSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -104,19 +108,19 @@ class DiscreteCQL(Learner):
         logged = pick(q, batch.action)
         if self.settings.variant == "rho":
             q = q + self.target_critic.every_action(batch.state).log_softmax(-1)
-        excess = (q.logsumexp(-1) - logged)[0].mean(-1) - (self.settings.penalty_threshold or 0)
+        excess = batch.mean((q.logsumexp(-1) - logged)[0]) - (self.settings.penalty_threshold or 0)
         return self.penalty.charge(excess) + bellman_loss(logged, target)
 
     def objectives(self) -> list[Objective]:
         return [self.objective("critic", self.critic_loss), *self.penalty.objectives("penalty")]
 
-    def _shaping(self) -> float:
+    def reward_shaping(self) -> float:
         return float(self.settings.alpha)
 
 
 class CQL(SAC):
     settings_type: ClassVar[type[SACSettings]] = CQLSettings
-    _nearer = "raise alpha if the values are too high, and lower it if they are too low"
+    remedy = "raise alpha if the values are too high, and lower it if they are too low"
 
     def __init__(self, settings: CQLSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -139,11 +143,11 @@ class CQL(SAC):
         actions, log_density = self.proposals(batch)
         q = self.critic(batch.state, torch.cat([batch.action[None], actions]))
         pushed_down = log_integral_exp(q[:, 1:], log_density, dim=1)
-        return q[:, 0], pushed_down.mean(-1) - self.pushed_up(q[:, 0]).mean(-1)
+        return q[:, 0], batch.mean(pushed_down, copies=True) - self.pushed_up(q[:, 0], batch)
 
-    def pushed_up(self, q: Tensor) -> Tensor:
-        """Those of a batch's values that belong to logged pairs."""
-        return q
+    def pushed_up(self, q: Tensor, batch: Batch) -> Tensor:
+        """[C, M], the mean of a batch's values at logged pairs."""
+        return batch.mean(q, copies=True)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         target = self.target(batch)
@@ -154,5 +158,5 @@ class CQL(SAC):
     def critic_objectives(self) -> list[Objective]:
         return [*super().critic_objectives(), *self.penalty.objectives("penalty")]
 
-    def _shaping(self) -> float:
+    def reward_shaping(self) -> float:
         return float(self.settings.alpha)

@@ -3,7 +3,7 @@
     pi(s) = argmax of Q(s, a) over the actions with G(a|s) >= tau max_b G(b|s)
     y = r + gamma (1 - terminated) Qbar(s', pi(s'))
 
-G is a clone of the logging policy. With tau = 0 this is double Q-learning, and with 1 it is the
+G is a clone of the behavior policy. With tau = 0 this is double Q-learning, and with 1 it is the
 clone's likeliest action. Under masks the maximum is over the allowed actions.
 
 Departures from the paper: the loss is squared, since Huber's would learn something nearer the
@@ -17,30 +17,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_within
 from orlbook.fitting import MLP, Objective
 from orlbook.fitting.networks import frozen_copy
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.base import Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.actors import Actor
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.networks.distributions import FORBIDDEN
 from orlbook.learners.networks.heads import Head, sizes_of, weights_of
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings
+from orlbook.learners.settings import Settings, Share
 
 
 @dataclass(frozen=True, kw_only=True)
 class DiscreteBCQSettings(Settings):
-    """
+    """The settings of `bcq` over discrete actions.
+
     Attributes:
-        threshold: tau.
+        threshold: tau. The default is the paper's.
     """
 
-    threshold: float = 0.3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, 1, threshold=self.threshold)
+    threshold: Share = 0.3
 
 
 def among_likely(q: Tensor, probs: Tensor, threshold: float) -> Tensor:
@@ -71,7 +68,7 @@ class DiscreteBCQ(Learner):
 
     name, actions = "bcq", ("discrete",)
     settings_type = DiscreteBCQSettings
-    _nearer = "raise threshold"
+    remedy = "raise threshold"
 
     def __init__(self, settings: DiscreteBCQSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -79,10 +76,10 @@ class DiscreteBCQ(Learner):
         self.target_critic = frozen_copy(self.critic)
 
     def behavior_loss(self, batch: Batch) -> Tensor:
-        return -self.behavior(batch.state).log_prob(batch.action).mean(-1)
+        return -self.behavior(batch.state).log_prob(batch.action)
 
     def critic_loss(self, batch: Batch) -> Tensor:
-        action = self._deployed(batch.next_state)
+        action = self.deployed_action(batch.next_state)
         target = batch.backup(self.target_critic(batch.next_state, action)[0])
         return bellman_loss(self.critic(batch.state, batch.action), target)
 
@@ -99,6 +96,6 @@ class DiscreteBCQ(Learner):
         return [DiscreteBCQHead.restore(config, weights)]
 
     @torch.no_grad()
-    def _deployed(self, state: Tensor) -> Tensor:
+    def deployed_action(self, state: Tensor) -> Tensor:
         q, probs = self.critic.every_action(state)[0], self.behavior(state).probs
         return among_likely(q, probs, self.settings.threshold).argmax(-1)

@@ -22,20 +22,26 @@ from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_table
 from orlbook.fitting import Objective
 from orlbook.fitting.networks import one_hot
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.base import Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.networks.history import HistoryHead, Past
 from orlbook.learners.networks.transformer import Transformer
 from orlbook.learners.replay import Batch
+from orlbook.learners.samplers import Histories
 from orlbook.learners.settings import Settings
+from orlbook.logs import Log
 
 
 @dataclass(frozen=True, kw_only=True)
 class DTSettings(Settings):
-    """There is a block for each of `hidden_sizes`. A batch has `batch_size` steps, in windows.
+    """The settings of `dt`.
+
+    There is a block for each of `hidden_sizes`. A batch has `batch_size` steps, in windows.
 
     Attributes:
-        context: K, the steps that it looks at. It is never more than the longest episode has.
+        context: K, the steps that it looks at. It is never more than the longest episode has. The
+            paper takes 20 or more, but a longer window leaves a batch fewer of them.
     """
 
     context: int = 4
@@ -70,16 +76,18 @@ class TransformerHead(HistoryHead):
         return self.transformer(cues, past.state[None], real, last=True)
 
 
+def _returns_to_go(log: Log) -> Tensor:
+    earned = log.reward.double().cumsum(0)
+    return earned[log.last][log.episode] - earned + log.reward
+
+
 class DT(Learner):
     settings_type, bootstraps, needs_history = DTSettings, False, True
-    to_go: Tensor
-    t: Tensor
 
     def __init__(self, settings: DTSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
         log, returns = self.replay.log, self.replay.log.returns().double()
-        earned = log.reward.double().cumsum(0)
-        to_go = earned[log.last][log.episode] - earned + log.reward
+        to_go = _returns_to_go(log)
         center, spread = float(to_go.mean()), float(to_go.std(correction=0))
         spread = spread if spread > 1e-9 * abs(center) else 1.0
         self._scales = {"center": center, "spread": spread, "best": float(returns.max())}
@@ -94,25 +102,18 @@ class DT(Learner):
             "masked": bool(self.replay.units.masks),
         }
         self.transformer = Transformer(workshop.rng, members=workshop.members, **self._shape)
-        self.register_buffer("to_go", to_go, persistent=False)
-        self.register_buffer("t", log.t.long(), persistent=False)
+        self.sampler = Histories(self._shape["context"])
 
-    def sample(self) -> Batch:
-        """Windows that end at a uniform row, each with the row before it. Padding repeats t = 0."""
-        length = self._shape["context"]
-        ends = self.replay.sample(max(self.settings.batch_size // length, 1), self.noise).rows
-        back = torch.arange(length, -1, -1, device=ends.device)
-        return self.replay.at(ends[..., None] - back.minimum(self.t[ends][..., None]))
+    def extra_fields(self, log: Log) -> dict[str, Any]:
+        before = self.replay.actions_of(log).roll(1, 0)
+        return {"to_go": _returns_to_go(log), "t": log.t.long(), "previous_action": before}
 
     def transformer_loss(self, batch: Batch) -> Tensor:
-        rows, action, before = batch.rows[:, :, 1:], batch.action[:, :, 1:], batch.action[:, :, :-1]
-        t, first = self.t[rows], self.t[batch.rows[..., -1:]] + 1
-        real = torch.arange(rows.shape[-1], 0, -1, device=rows.device) <= first
+        before = batch.previous_action
         before = before if before.is_floating_point() else one_hot(before, self._shape["n_actions"])
-        cues = cues_of(self.to_go[rows], t, before * (t > 0)[..., None], self._scales)
-        policy = self.transformer(cues, batch.state[:, :, 1:], real)
-        counted = real.flatten(1)
-        return -(policy.log_prob(action.flatten(1, 2)) * counted).sum(-1) / counted.sum(-1)
+        cues = cues_of(batch.to_go, batch.t, before * (batch.t > 0)[..., None], self._scales)
+        policy = self.transformer(cues, batch.state, batch.real)
+        return -policy.log_prob(batch.action.flatten(1, 2)).view_as(batch.reward)
 
     def objectives(self) -> list[Objective]:
         return [self.objective("transformer", self.transformer_loss)]

@@ -9,33 +9,25 @@ tie with g are kept. It cannot join parts of different episodes, and it takes lu
 import math
 from dataclasses import dataclass
 
-from torch import Tensor
-
-from orlbook._utils.errors import check_positive, check_within
 from orlbook.learners.algorithms.bc import BC
-from orlbook.learners.learner import Workshop
-from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings
+from orlbook.learners.base import Workshop
+from orlbook.learners.samplers import Transitions
+from orlbook.learners.settings import PositiveShare, Settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class FilteredBCSettings(Settings):
-    """
+    """The settings of `filtered_bc`.
+
     Attributes:
-        top_share: Of the episodes, rounded up. With 1 this is `bc`.
+        top_share: Of the episodes, rounded up. With 1 this is `bc`. The default is the paper's.
     """
 
-    top_share: float = 0.1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive(top_share=self.top_share)
-        check_within(0, 1, top_share=self.top_share)
+    top_share: PositiveShare = 0.1
 
 
 class FilteredBC(BC):
     name, settings_type = "filtered_bc", FilteredBCSettings
-    kept: Tensor
 
     def __init__(self, settings: FilteredBCSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -45,7 +37,4 @@ class FilteredBC(BC):
         # Equal returns can differ in their last digits, by the order of the sum.
         least = returns.topk(count).values[-1] - 1e-12 * log.max_length * log.reward.abs().max()
         rows = (returns >= least)[log.episode].nonzero()[:, 0]
-        self.register_buffer("kept", rows, persistent=False)
-
-    def sample(self) -> Batch:
-        return self.replay.sample(self.settings.batch_size, self.noise, among=self.kept)
+        self.sampler = Transitions(among=rows.to(self.noise.device))

@@ -1,7 +1,7 @@
 """Flow Q-learning (Park, Li and Levine, 2025, arXiv:2502.02538).
 
     flow:   |v(s, x, t) - (a - z)|^2,  x = (1 - t) z + t a,  z normal, t uniform
-    F(s, z): Euler's method on dx/dt = v from x = z, which draws from the logging policy
+    F(s, z): Euler's method on dx/dt = v from x = z, which draws from the behavior policy
     critic: y = r + gamma (1 - terminated) mean_j Qbar_j(s', f(s', z))
     actor:  alpha |f(s, z) - F(s, z)|^2 - mean_j Q_j(s, f(s, z)) / mean |Q|,  the same z in both
 
@@ -14,44 +14,42 @@ sizes of the other learners; and unless it is asked to sample, the policy takes 
 some fixed draws, so that a state always gets the same action.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_within
 from orlbook.fitting import MLP, Objective
 from orlbook.fitting.networks import frozen_copy
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.base import Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.best_draw import even_draws
 from orlbook.learners.networks.critics import bellman_loss, relative_value
 from orlbook.learners.networks.distributions import Pushforward
 from orlbook.learners.networks.heads import Head, sizes_of, weights_of
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings
+from orlbook.learners.settings import NonNegative, Settings
 
 _N_DRAWS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
 class FQLSettings(Settings):
-    """
+    """The settings of `fql`.
+
     Attributes:
-        alpha: The pull towards the flow's draw. A large one clones the log.
+        alpha: The pull towards the flow's draw. A large one clones the log. The default lies
+            between what suits a narrow log and what suits a broad one.
         relative: Divide Q by its mean size, about the log's own zero of reward. Otherwise Q is in
             units of the rewards' spread, and the best alpha differs widely between logs.
-        flow_steps: Euler steps. With one, the flow gives the mean action.
+        flow_steps: Euler steps. With one, the flow gives the mean action. The default is the
+            paper's.
     """
 
-    alpha: float = 0.25
+    alpha: NonNegative = 0.25
     relative: bool = True
     flow_steps: int = 10
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, math.inf, alpha=self.alpha)
 
 
 def integrate(flow: MLP, state: Tensor, z: Tensor, steps: int) -> Tensor:
@@ -81,7 +79,7 @@ class FlowHead(Head):
 class FQL(Learner):
     actions = ("continuous",)
     settings_type = FQLSettings
-    _nearer = "raise alpha"
+    remedy = "raise alpha"
     zero: Tensor
 
     def __init__(self, settings: FQLSettings, workshop: Workshop) -> None:
@@ -97,7 +95,7 @@ class FQL(Learner):
         z = self.noise.normal(*batch.action.shape)
         t = (self.noise.uniform(*batch.reward.shape, 1) + 1) / 2
         velocity = self.flow(torch.cat([batch.state, z.lerp(batch.action, t), t], -1))
-        return (velocity - (batch.action - z)).square().mean((-2, -1))
+        return (velocity - (batch.action - z)).square().mean(-1)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():
@@ -112,8 +110,8 @@ class FQL(Learner):
             drawn = integrate(self.flow, batch.state, z, self.settings.flow_steps)
         action = self.one_pass(torch.cat([batch.state, z], -1))
         q = self.critic(batch.state, action.clamp(-1, 1)).mean(0)
-        value = relative_value(q, self.zero) if self.settings.relative else q.mean(-1)
-        return self.settings.alpha * (action - drawn).square().mean((-2, -1)) - value
+        value = relative_value(q, self.zero, batch) if self.settings.relative else q
+        return self.settings.alpha * (action - drawn).square().mean(-1) - value
 
     def objectives(self) -> list[Objective]:
         return [
@@ -127,6 +125,6 @@ class FQL(Learner):
         weights["draws"] = even_draws(_N_DRAWS, self.replay.units.n_actions)
         return [FlowHead.restore({"sizes": sizes_of(weights, "net"), "count": _N_DRAWS}, weights)]
 
-    def _deployed(self, state: Tensor) -> Tensor:
+    def deployed_action(self, state: Tensor) -> Tensor:
         draws = even_draws(_N_DRAWS, self.replay.units.n_actions).to(state)
         return Pushforward(self.one_pass, state, draws).mode

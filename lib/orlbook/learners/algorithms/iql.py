@@ -12,44 +12,43 @@ spread, not by the range of the returns. The temperature is the inverse of the p
 """
 
 from dataclasses import dataclass
+from typing import Annotated, ClassVar
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_positive, check_within
 from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
+from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import weighted_cloning_loss
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings
+from orlbook.learners.settings import Positive, Settings, Within
 
 
 @dataclass(frozen=True, kw_only=True)
 class IQLSettings(Settings):
-    """
+    """The settings of `iql`. Both defaults are about the paper's for locomotion.
+
     Attributes:
-        expectile: 0.5 evaluates the logging policy; towards 1 it evaluates its best actions.
+        expectile: 0.5 evaluates the behavior policy; towards 1 it evaluates its best actions.
+        temperature: A high one clones the log; a low one copies only its best actions.
     """
 
-    expectile: float = 0.7
-    temperature: float = 0.3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0.5, 0.999, expectile=self.expectile)
-        check_positive(temperature=self.temperature)
+    expectile: Annotated[float, Within(0.5, 0.999)] = 0.7
+    temperature: Positive = 0.3
 
 
 class IQL(Learner):
-    settings_type = IQLSettings
-    _nearer = "lower expectile"
+    settings_type: ClassVar[type[Settings]] = IQLSettings
+    n_critics = 2
+    remedy = "lower expectile"
 
     def __init__(self, settings: IQLSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
-        self.actor, self.critic = workshop.actor(), workshop.critic()
+        self.actor, self.critic = workshop.actor(), workshop.critic(copies=self.n_critics)
         self.value, self.target_critic = workshop.network(1, values=True), frozen_copy(self.critic)
         self._scored = WeakKeyDictionary[Batch, Tensor]()
 
@@ -59,7 +58,7 @@ class IQL(Learner):
     def value_loss(self, batch: Batch) -> Tensor:
         self._scored[batch] = self._target_q(batch)  # the actor's loss, next, needs the same
         u = self.advantage(batch, self._scored[batch])
-        return ((self.settings.expectile - (u < 0).float()).abs() * u.square()).mean(-1)
+        return (self.settings.expectile - (u < 0).float()).abs() * u.square()
 
     def critic_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():

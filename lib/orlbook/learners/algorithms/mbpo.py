@@ -8,49 +8,62 @@ The model is believed everywhere, so offline this is the learner that exploits i
 the paper: no data arrive, so the model is fitted once.
 """
 
+import hashlib
+from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_positive, check_within
-from orlbook.dynamics.ensemble import Ensemble, Prediction
-from orlbook.dynamics.training import check_members
+from orlbook._utils.errors import InputError
+from orlbook.dynamics.ensemble import Ensemble, Prediction, TerminationRule
+from orlbook.dynamics.training import check_members, fit_ensemble
 from orlbook.fitting import supplied
 from orlbook.learners.algorithms.sac import SAC, SACSettings
-from orlbook.learners.learner import Workshop
+from orlbook.learners.base import Mode, Training, Workshop
 from orlbook.learners.replay import Batch
+from orlbook.learners.settings import Positive, Share
 from orlbook.logs import Log
 
+# The settings that are passed to `fit_ensemble`, each without its prefix.
+MODEL_SETTINGS = {"model_hidden_sizes", "model_steps", "model_learning_rate"}
+MODEL_SETTINGS |= {"n_members", "n_candidates"}
 _ROUNDS_KEPT = 4
 _COLUMNS = ("state", "action", "reward", "next_state", "discount")
 
 
 @dataclass(frozen=True, kw_only=True)
 class MBPOSettings(SACSettings):
-    """
+    """The settings of `mbpo`.
+
     Attributes:
+        rollout_length: Steps in each branched rollout. The model's error compounds along one, so
+            it is short. MOPO's paper takes 1 or 5.
         n_rollouts: Begun in each round. The last four rounds are kept.
-        rollout_every: Updates between rounds.
-        real_share: The share of logged transitions in a batch.
-        model_hidden_sizes, model_steps, model_learning_rate, n_members, n_candidates: Passed to
-            `fit_ensemble`.
+        rollout_every: Updates between rounds. With the defaults, a round imagines about one new
+            transition for every three that are drawn.
+        real_share: The share of logged transitions in a batch. The default is MOPO's.
+        model_hidden_sizes: The ensemble's. They are small, to be quick to fit and to roll out.
+        model_steps: The most updates of the ensemble, which stops once it no longer improves.
+        model_learning_rate: The ensemble's first. It is high because it decays to zero.
+        n_members: The networks that are kept. The default is MOPO's.
+        n_candidates: The networks that are trained. The default is MOPO's.
     """
 
     rollout_length: int = 5
     n_rollouts: int = 4000
     rollout_every: int = 250
-    real_share: float = 0.05
+    real_share: Share = 0.05
     model_hidden_sizes: tuple[int, ...] = (64, 64, 64)
     model_steps: int = 5000
-    model_learning_rate: float = 1e-2
+    model_learning_rate: Positive = 1e-2
     n_members: int = 5
     n_candidates: int = 7
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_within(0, 1, real_share=self.real_share)
-        check_positive(model_learning_rate=self.model_learning_rate)
         check_members(self.n_members, self.n_candidates)
 
     @property
@@ -63,19 +76,60 @@ class MBPO(SAC):
     """SAC with another source of batches. The pessimistic learners change only `judge`."""
 
     settings_type, needs_model = MBPOSettings, True
-    _nearer = "choose a pessimistic learner, such as mopo or combo"
+    remedy = "choose a pessimistic learner, such as mopo or combo"
     imagined: Tensor
     summary: Tensor
 
-    def __init__(self, settings: MBPOSettings, workshop: Workshop, model: Ensemble) -> None:
+    def __init__(
+        self,
+        settings: MBPOSettings,
+        workshop: Workshop,
+        *,
+        model: Ensemble | None = None,
+        terminates: TerminationRule | None = None,
+    ) -> None:
+        self._model_seed = int(workshop.rng.integers(2**63))
         super().__init__(settings, workshop)
-        self.model, self._batches_drawn = model, 0
+        self._given_model, self._ready, self._batches_drawn = model and _digest(model), False, 0
+        self.model = deepcopy(model) or Ensemble(
+            self.replay.log,
+            np.random.default_rng(self._model_seed),
+            n_members=settings.n_members,
+            hidden_sizes=settings.model_hidden_sizes,
+            terminates=terminates,
+        )
+        self.model.requires_grad_(False).check_columns(self.replay.log)
         n_inputs, members = self.replay.units.n_inputs, workshop.members
         self._widths = (n_inputs, workshop.n_actions, 1, n_inputs, 1)
         self._round = settings.n_rollouts * settings.rollout_length
         rows = _ROUNDS_KEPT * self._round
         self.register_buffer("imagined", torch.zeros(members, rows, sum(self._widths)))
         self.register_buffer("summary", torch.zeros(3, members))
+
+    def start_training(self, mode: Mode) -> Training:
+        if mode.cuda_graph:
+            raise InputError("a CUDA graph cannot renew the rollouts: leave cuda_graph off")
+        self._compile = mode.compile
+        return super().start_training(mode)
+
+    def before_training(self, *, progress: bool) -> None:
+        if self._ready:
+            return
+        log = self.replay.log.to(self.noise.device)
+        if self._given_model is None:
+            options = {x.removeprefix("model_"): getattr(self.settings, x) for x in MODEL_SETTINGS}
+            rng, rule = np.random.default_rng(self._model_seed), self.model.terminates
+            self.model = fit_ensemble(
+                log, rng, terminates=rule, progress=progress, compile=self._compile, **options
+            )
+        self.calibrate(log)
+        self._ready = True
+
+    def described_settings(self) -> dict[str, Any]:
+        unused = MODEL_SETTINGS if self._given_model else ()
+        own = {name: x for name, x in super().described_settings().items() if name not in unused}
+        rule = self.model.terminates is not None
+        return own | {"given_model": self._given_model, "termination_rule": rule}
 
     def calibrate(self, log: Log) -> None:
         """Called once, when the model has been fitted."""
@@ -91,7 +145,7 @@ class MBPO(SAC):
         shape = len(self.imagined), self.settings.batch_size - n_real
         rows = supplied(lambda: self._imagined_rows(shape), shape, torch.long, self.noise.device)
         drawn = self.imagined.take_along_dim(rows[..., None], 1).split(self._widths, -1)
-        real = self.replay.sample(n_real, self.noise)
+        real = self.sampler(self.replay, n_real, self.noise)
         columns = (
             torch.cat([logged, x if logged.ndim == 3 else x[..., 0]], 1)
             for logged, x in zip((getattr(real, name) for name in _COLUMNS), drawn, strict=True)
@@ -100,7 +154,7 @@ class MBPO(SAC):
         return Batch(state, action, reward, next_state, discount, torch.cat([real.rows, rows], 1))
 
     def logged(self, batch: Batch) -> Batch:
-        return self.replay.sample(self.settings.batch_size, self.noise)
+        return super().sample()
 
     @torch.no_grad()
     def imagine(self) -> Tensor:
@@ -109,7 +163,7 @@ class MBPO(SAC):
         A rollout that ends begins again from a logged state, so no shape depends on a value.
         """
         size, steps = self.settings.n_rollouts, []
-        state = self.replay.sample(size, self.noise).state
+        state = self.sampler(self.replay, size, self.noise).state
         self.summary.zero_()
         for _ in range(self.settings.rollout_length):
             action = self.actor(state).sample(self.noise)
@@ -117,7 +171,7 @@ class MBPO(SAC):
             discount = self.settings.gamma * (~ends).float()
             reward = self.replay.scaled_reward(reward, discount)
             steps.append(torch.cat([state, action, reward, next_state, discount], -1))
-            state = torch.where(ends, self.replay.sample(size, self.noise).state, next_state)
+            state = torch.where(ends, self.sampler(self.replay, size, self.noise).state, next_state)
         return torch.cat(steps, 1)
 
     def statistics(self) -> dict[str, Tensor]:
@@ -128,11 +182,11 @@ class MBPO(SAC):
         return torch.tensor(self._batches_drawn)
 
     def set_extra_state(self, state: Tensor) -> None:
-        self._batches_drawn = int(state)
+        self._batches_drawn, self._ready = int(state), True
 
-    def _shaping(self) -> float:
+    def reward_shaping(self) -> float:
         taken_off = float(self.statistics()["model_penalty"].abs().max())
-        return super()._shaping() + taken_off / self.replay.scale
+        return super().reward_shaping() + taken_off / self.replay.scale
 
     def _imagined_rows(self, shape: tuple[int, int]) -> Tensor:
         """Draws among the imagined transitions, after a new round of them if one is due."""
@@ -156,3 +210,8 @@ class MBPO(SAC):
             torch.stack([promised, promised - reward, ends]).view(3, *shape[:2]).mean(-1)
         )
         return reward.view(shape), units.pack_states(next_state).view(shape), ends.view(shape)
+
+
+def _digest(model: Ensemble) -> str:
+    contents = (x.cpu().numpy().tobytes() for x in model.state_dict().values())
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:12]

@@ -10,43 +10,41 @@ members' disagreement. The paper's choice, `max_std`, is trained to predict nois
 away from the data (chapter 7). The actor has a weak cloning term.
 """
 
-import math
 from dataclasses import dataclass
+from typing import Annotated, Any
 
 from torch import Tensor
 
-from orlbook._utils.errors import check_within
-from orlbook.dynamics.ensemble import Ensemble, Measure, Prediction
+from orlbook.dynamics.ensemble import Measure, Prediction
 from orlbook.learners.algorithms.mbpo import MBPO, MBPOSettings
-from orlbook.learners.learner import Workshop
-from orlbook.learners.settings import changed
+from orlbook.learners.base import Workshop
+from orlbook.learners.settings import NonNegative, Within
 
 
 @dataclass(frozen=True, kw_only=True)
 class MOPOSettings(MBPOSettings):
-    """
+    """The settings of `mopo`.
+
     Attributes:
         penalty: lambda, in the critic's units. By default one spread of the reward, which is 1 if
             nothing terminates. Endings make the critic's unit far larger, and a penalty that size
             makes it pay to end the episode.
-        uncertainty: Which measure is u. `Prediction.uncertainty` defines them.
+        uncertainty: Which measure of `Prediction.uncertainty` is u. The default is the one that
+            is all epistemic, and so grows away from the data.
+        cloning_weight: On, since the penalty alone does not hold the actor in rare states.
     """
 
-    penalty: float | None = changed(None, formerly=1.0)
+    penalty: Annotated[float | None, Within(0)] = None
     uncertainty: Measure = "disagreement"
-    cloning_weight: float = changed(1.0, formerly=0.0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, math.inf, penalty=self.penalty or 0)
+    cloning_weight: NonNegative = 1.0
 
 
 class MOPO(MBPO):
     settings_type = MOPOSettings
-    _nearer = "raise penalty"
+    remedy = "raise penalty"
 
-    def __init__(self, settings: MOPOSettings, workshop: Workshop, model: Ensemble) -> None:
-        super().__init__(settings, workshop, model)
+    def __init__(self, settings: MOPOSettings, workshop: Workshop, **given: Any) -> None:
+        super().__init__(settings, workshop, **given)
         reward, scale = self.replay.log.reward.double(), self.replay.scale
         # A reward that never varies, such as a cost for each step, is measured by its size.
         spread = max(float(reward.std(correction=0)), 0.1 * float(reward.abs().mean())) or scale

@@ -10,15 +10,16 @@ high quantile of the disagreement on the log; and the actor has a weak cloning t
 
 import math
 from dataclasses import dataclass
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError, check_positive, check_within
+from orlbook._utils.errors import InputError
 from orlbook.dynamics.ensemble import Ensemble, Prediction
 from orlbook.learners.algorithms.mbpo import MBPO, MBPOSettings
-from orlbook.learners.learner import Workshop
-from orlbook.learners.settings import changed
+from orlbook.learners.base import Workshop
+from orlbook.learners.settings import NonNegative, Positive, Within
 from orlbook.logs import Log
 
 _QUANTILE = 0.99
@@ -26,21 +27,22 @@ _QUANTILE = 0.99
 
 @dataclass(frozen=True, kw_only=True)
 class MOReLSettings(MBPOSettings):
-    """
+    """The settings of `morel`.
+
     Attributes:
         threshold: A pair is unknown if its disagreement exceeds this multiple of
-            `usual_disagreement`.
-        halt_cost: kappa, in the log's own units. By default the largest logged |r|.
+            `usual_disagreement`. At 1, one logged pair in a hundred would itself be unknown.
+        halt_cost: kappa, in the log's own units. By default the largest logged |r|, so that
+            halting is never better than going on.
+        cloning_weight: On, as for `mopo`.
     """
 
-    threshold: float = 3.0
-    halt_cost: float | None = None
-    cloning_weight: float = changed(1.0, formerly=0.0)
+    threshold: Positive = 3.0
+    halt_cost: Annotated[float | None, Within(0)] = None
+    cloning_weight: NonNegative = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive(threshold=self.threshold)
-        check_within(0, math.inf, halt_cost=self.halt_cost or 0)
         if self.gamma == 1:
             raise InputError("morel needs gamma below 1, or halting would cost without limit")
 
@@ -64,12 +66,12 @@ def usual_disagreement(model: Ensemble, log: Log) -> Tensor:
 
 class MOReL(MBPO):
     settings_type = MOReLSettings
-    _nearer = "lower threshold"
+    remedy = "lower threshold"
     limit: Tensor
     halt_cost: Tensor
 
-    def __init__(self, settings: MOReLSettings, workshop: Workshop, model: Ensemble) -> None:
-        super().__init__(settings, workshop, model)
+    def __init__(self, settings: MOReLSettings, workshop: Workshop, **given: Any) -> None:
+        super().__init__(settings, workshop, **given)
         self.register_buffer("limit", torch.tensor(0.0))
         self.register_buffer("halt_cost", torch.tensor(0.0, dtype=torch.float64))
 

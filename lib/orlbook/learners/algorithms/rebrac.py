@@ -11,47 +11,42 @@ each; beta_2 is in units of the rewards' spread; an episode's last row has no a'
 and networks and batches have the sizes of the other learners, not three layers and 1,024 rows.
 """
 
-import math
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from orlbook._utils.errors import check_within
 from orlbook.learners.algorithms.td3bc import TD3, TD3Settings
+from orlbook.learners.networks.critics import relative_value
 from orlbook.learners.replay import Batch
+from orlbook.learners.settings import NonNegative
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReBRACSettings(TD3Settings):
-    """
+    """The settings of `rebrac`. The paper tunes both for each log; these are one compromise.
+
     Attributes:
-        actor_penalty: beta_1.
-        critic_penalty: beta_2.
+        actor_penalty: beta_1, the actor's pull towards the logged action.
+        critic_penalty: beta_2, what the backup pays for leaving the logged next action.
     """
 
-    actor_penalty: float = 0.05
-    critic_penalty: float = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, math.inf, actor_penalty=self.actor_penalty)
-        check_within(0, math.inf, critic_penalty=self.critic_penalty)
+    actor_penalty: NonNegative = 0.05
+    critic_penalty: NonNegative = 0.01
 
 
 class ReBRAC(TD3):
     settings_type, looks_ahead = ReBRACSettings, True
-    _nearer = "raise actor_penalty"
+    remedy = "raise actor_penalty"
 
     def next_value(self, batch: Batch, action: Tensor) -> Tensor:
-        assert batch.next_action is not None
         distance = (action - batch.next_action).square().sum(-1).nan_to_num(0)
         return super().next_value(batch, action) - self.settings.critic_penalty * distance
 
     def actor_loss(self, batch: Batch) -> Tensor:
         action = self.actor(batch.state).mode
-        distance = (action - batch.action).square().sum(-1).mean(-1)
-        value = self.relative_value(self.critic(batch.state, action).amin(0))
+        distance = (action - batch.action).square().sum(-1)
+        value = relative_value(self.critic(batch.state, action).amin(0), self.zero, batch)
         return self.settings.actor_penalty * distance - value
 
-    def _shaping(self) -> float:
+    def reward_shaping(self) -> float:
         return float(self.settings.critic_penalty * self.replay.units.n_actions)

@@ -11,67 +11,42 @@ Departures from the paper: beta starts at 0.05, and its logarithm is what is des
 held fixed, and left out of the target, to show that a runaway Q is not the entropy bonus.
 """
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_within
 from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
-from orlbook.fitting.noise import Noise
+from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import AnchoredSettings, Multiplier, cloning_loss
-from orlbook.learners.learner import Learner, Workshop
-from orlbook.learners.networks.actors import Actor
-from orlbook.learners.networks.critics import ContinuousCritic, bellman_loss
+from orlbook.learners.learner import Learner
+from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import changed
+from orlbook.learners.settings import NonNegative
 
 
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(AnchoredSettings):
-    """
+    """The settings of `sac`.
+
     Attributes:
-        entropy_weight: beta, or its first value if `learn_entropy_weight`.
-        entropy_in_backup: Whether the critic's target includes the bonus.
+        entropy_weight: beta, or its first value. It is small beside rewards of unit spread.
+        learn_entropy_weight: Whether beta is learned, as in the paper.
+        entropy_in_backup: Whether the critic's target includes the bonus, as in the paper.
+        cloning_weight: Off, since this is the learner with no constraint.
     """
 
-    entropy_weight: float = 0.05
+    entropy_weight: NonNegative = 0.05
     learn_entropy_weight: bool = True
     entropy_in_backup: bool = True
-    cloning_weight: float = changed(0.0, formerly=0.0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, math.inf, entropy_weight=self.entropy_weight)
-
-
-@torch.no_grad()
-def soft_target(
-    batch: Batch, actor: Actor, target_critic: ContinuousCritic, beta: Tensor | None, noise: Noise
-) -> Tensor:
-    """[M, B] targets y. With `beta` None they hold no entropy bonus."""
-    policy = actor(batch.next_state)
-    if beta is None:
-        return batch.backup(target_critic.expected(batch.next_state, policy, noise))
-    action, log_prob = policy.sample_with_log_prob(noise)
-    return batch.backup(target_critic(batch.next_state, action).amin(0) - beta[:, None] * log_prob)
-
-
-def soft_actor_loss(
-    state: Tensor, actor: Actor, critic: ContinuousCritic, beta: Multiplier, noise: Noise
-) -> Tensor:
-    """[M], beta (least entropy - entropy) - E min_j Q_j, through reparameterized actions."""
-    action, log_prob = actor(state).sample_with_log_prob(noise)
-    least_entropy = -action.shape[-1]
-    return beta.charge(least_entropy + log_prob.mean(-1)) - critic(state, action).amin(0).mean(-1)
+    cloning_weight: NonNegative = 0.0
 
 
 class SAC(Learner):
     actions = ("continuous",)
     settings_type = SACSettings
-    _nearer = "choose a learner that stays near the log, such as iql or cql"
+    remedy = "choose a learner that stays near the log, such as iql or cql"
 
     def __init__(self, settings: SACSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -81,20 +56,28 @@ class SAC(Learner):
             settings.entropy_weight, workshop.members, learned=settings.learn_entropy_weight
         )
 
+    @torch.no_grad()
     def target(self, batch: Batch) -> Tensor:
-        beta = self.entropy.weight if self.settings.entropy_in_backup else None
-        return soft_target(batch, self.actor, self.target_critic, beta, self.noise)
+        state, policy = batch.next_state, self.actor(batch.next_state)
+        if not self.settings.entropy_in_backup:
+            return batch.backup(self.target_critic.expected(state, policy, self.noise))
+        action, log_prob = policy.sample_with_log_prob(self.noise)
+        beta = self.entropy.weight[:, None]
+        return batch.backup(self.target_critic(state, action).amin(0) - beta * log_prob)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         target = self.target(batch)
         return bellman_loss(self.critic(batch.state, batch.action), target)
 
     def actor_loss(self, batch: Batch) -> Tensor:
-        loss = soft_actor_loss(batch.state, self.actor, self.critic, self.entropy, self.noise)
+        action, log_prob = self.actor(batch.state).sample_with_log_prob(self.noise)
+        least_entropy = -action.shape[-1]
+        loss = self.entropy.charge(least_entropy + batch.mean(log_prob))
+        loss = loss - self.critic(batch.state, action).amin(0)
         if not self.settings.cloning_weight:
             return loss
         logged = self.logged(batch)
-        pull = cloning_loss(self.actor(logged.state).mode, logged.action)
+        pull = cloning_loss(self.actor(logged.state).mode, logged)
         return loss + self.settings.cloning_weight * pull
 
     def logged(self, batch: Batch) -> Batch:

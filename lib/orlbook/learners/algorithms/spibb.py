@@ -1,9 +1,9 @@
 """Safe policy improvement with baseline bootstrapping (Laroche et al., 2019, arXiv:1712.06924).
 
     pi(a|s) = pi_b(a|s) on each pair with fewer than N rows; the rest of a state's probability goes
-    to its best other action, by the values of pi itself in the counted model
+    to its best other action, by the values of pi itself in the empirical MDP
 
-So the policy departs from the logger only where the log can vouch for the change.
+So the policy departs from the behavior policy only where the log can vouch for the change.
 
 Departures from the paper: pi_b is the log's own frequencies (Simão, Laroche and Tachet des Combes,
 2020); the fixed point is found by value iteration; and a state in which nothing was decided has
@@ -19,12 +19,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_table
 from orlbook._utils.segments import compact, distinct_rows, ratio, sum_by
 from orlbook.fitting.networks import in_chunks
+from orlbook.learners.base import Workshop
 from orlbook.learners.direct import DirectLearner
-from orlbook.learners.learner import Workshop
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.networks.lookup import LookupHead, keys_of, place_values
 from orlbook.learners.settings import DirectSettings
@@ -43,9 +44,11 @@ _OVERTAKES = 1e-6
 
 @dataclass(frozen=True, kw_only=True)
 class SPIBBSettings(DirectSettings):
-    """
+    """The settings of `spibb`.
+
     Attributes:
-        min_count: N. With 1 the policy is greedy in the counted model, among logged actions.
+        min_count: N. With 1 the policy is greedy in the empirical MDP, among logged actions. The
+            N of the paper's bound is so large that it would free almost no action.
     """
 
     min_count: int = 10
@@ -61,8 +64,8 @@ class SPIBB(DirectLearner):
         if (weights := place_values(self.replay.units)) is None:
             raise InputError(
                 f"spibb counts states, and those of {self.replay.log.source} hold amounts, or too "
-                "many labels. Read a few columns as labels, with kinds={'NAME': 'label'} or "
-                "--kind NAME=label, or train tree or cql."
+                "many labels. Read a few columns as labels, with "
+                f"{option('kinds', {'NAME': 'label'})}, or train tree or cql."
             )
         self._weights, self._free = weights, list[float]()
 
@@ -107,7 +110,7 @@ class SPIBB(DirectLearner):
         states = (log.t * 0, log.t * 0) if log.state is None else log.states()
         masks = (log.allowed, next_masks(log)[0]) if log.masks else (None, None)
         keys = (self._keys(*pair) for pair in zip(states, masks, strict=True))
-        columns = *keys, self.replay._actions(log), log.reward.double(), ~ends.stops.cpu()
+        columns = *keys, self.replay.actions_of(log), log.reward.double(), ~ends.stops.cpu()
         return tuple(x[ends.usable.cpu()] for x in columns)
 
     def _keys(self, state: Tensor, allowed: Tensor | None) -> Tensor:
@@ -133,6 +136,6 @@ def _check_settled(q: Tensor, earlier: Tensor, rare: Tensor, gamma: float) -> No
     best = q.masked_fill(rare, -torch.inf).argmax(-1, keepdim=True)
     if (~rare & (last - last.gather(-1, best) > _OVERTAKES * q.abs().max())).any():
         raise InputError(
-            f"spibb's choices had not settled after {_MOST_BACKUPS:,} backups, since the counted "
-            "model has loops that are all but undiscounted. Lower gamma, to 0.999 or less."
+            f"spibb's choices had not settled after {_MOST_BACKUPS:,} backups, since the empirical "
+            "MDP has loops that are all but undiscounted. Lower gamma, to 0.999 or less."
         )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, suggest
 from orlbook.learners.algorithms.abm import ABM
 from orlbook.learners.algorithms.awac import AWAC
@@ -24,13 +25,13 @@ from orlbook.learners.algorithms.sac import SAC
 from orlbook.learners.algorithms.spibb import SPIBB
 from orlbook.learners.algorithms.td3bc import TD3BC
 from orlbook.learners.algorithms.tree import Tree
-from orlbook.learners.learner import Learner
+from orlbook.learners.base import BaseLearner
 from orlbook.learners.networks.heads import ActorHead, BestDrawHead, Head
 from orlbook.learners.networks.lookup import LookupHead
 from orlbook.learners.trees.head import TreeHead
 from orlbook.logs import Log
 
-LEARNERS: tuple[type[Learner], ...] = (
+LEARNERS: tuple[type[BaseLearner], ...] = (
     *(BC, FilteredBC, SAC, BCQ, DiscreteBCQ, BEAR, ABM, AWAC),
     *(TD3BC, ReBRAC, IQL, CQL, DiscreteCQL, OneStep, DT, FQL, SPIBB),
     *(MBPO, MOPO, MOReL, COMBO, Tree),
@@ -41,9 +42,9 @@ HEADS: tuple[type[Head], ...] = (
 )
 
 
-def learners_called(algorithm: Any) -> list[type[Learner]]:
+def learners_called(algorithm: Any) -> list[type[BaseLearner]]:
     """The classes of that name, one for each kind of action; or the user's own class."""
-    if isinstance(algorithm, type) and issubclass(algorithm, Learner):
+    if isinstance(algorithm, type) and issubclass(algorithm, BaseLearner):
         return [algorithm]
     if found := [
         kind for kind in LEARNERS if isinstance(algorithm, str) and kind.name == algorithm
@@ -53,7 +54,7 @@ def learners_called(algorithm: Any) -> list[type[Learner]]:
     raise InputError(f"there is no algorithm {algorithm!r}. {hint}")
 
 
-def learner_for(algorithm: Any, log: Log) -> type[Learner]:
+def learner_for(algorithm: Any, log: Log) -> type[BaseLearner]:
     kinds, actions = (
         learners_called(algorithm),
         "discrete" if log.discrete_actions else "continuous",
@@ -62,13 +63,9 @@ def learner_for(algorithm: Any, log: Log) -> type[Learner]:
         if actions in kind.actions:
             return kind
     others = ", ".join(kind.name for kind in LEARNERS if actions in kind.actions)
+    meant, kind_of_column = ("amounts", "number") if log.discrete_actions else ("labels", "label")
     raise InputError(
         f"{kinds[0].name} needs {kinds[0].actions[0]} actions, but those of {log.source} are "
-        f"{actions}. Choose from: {others}. If they are "
-        + (
-            "amounts, read them with kinds={'NAME': 'number'} or --kind NAME=number"
-            if log.discrete_actions
-            else "labels, read them with kinds={'NAME': 'label'} or --kind NAME=label"
-        )
-        + ", or kinds= in read_log."
+        f"{actions}. Choose from: {others}. If they are {meant}, read them with "
+        f"{option('kinds', {'NAME': kind_of_column})}."
     )

@@ -10,46 +10,45 @@ Departures from the paper: the target networks move on every step, and actions a
 range of the logged ones.
 """
 
-import math
 from abc import abstractmethod
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_within
 from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
-from orlbook.learners.learner import Learner, Workshop
+from orlbook.learners.base import Workshop
+from orlbook.learners.learner import Learner
 from orlbook.learners.networks.critics import bellman_loss, relative_value
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings
+from orlbook.learners.settings import NonNegative, Settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Settings(Settings):
-    target_noise: float = 0.2
-    target_noise_clip: float = 0.5
-    actor_every: int = 2
+    """The settings that `td3bc` and `rebrac` share. The defaults are TD3's.
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, math.inf, target_noise=self.target_noise)
-        check_within(0, math.inf, target_noise_clip=self.target_noise_clip)
+    Attributes:
+        target_noise: The standard deviation of the noise on the target actor's action.
+        target_noise_clip: The most that this noise moves an action, which spans [-1, 1].
+        actor_every: The actor moves once in this many steps.
+    """
+
+    target_noise: NonNegative = 0.2
+    target_noise_clip: NonNegative = 0.5
+    actor_every: int = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class TD3BCSettings(TD3Settings):
-    """
+    """The settings of `td3bc`.
+
     Attributes:
-        q_weight: The paper's alpha. Zero is cloning.
+        q_weight: The paper's alpha, at its value there. Zero is cloning.
     """
 
-    q_weight: float = 2.5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, math.inf, q_weight=self.q_weight)
+    q_weight: NonNegative = 2.5
 
 
 class TD3(Learner):
@@ -75,9 +74,6 @@ class TD3(Learner):
         target = batch.backup(self.next_value(batch, action.clamp(-1, 1)))
         return bellman_loss(self.critic(batch.state, batch.action), target)
 
-    def relative_value(self, q: Tensor) -> Tensor:
-        return relative_value(q, self.zero)
-
     @abstractmethod
     def actor_loss(self, batch: Batch) -> Tensor: ...
 
@@ -90,9 +86,9 @@ class TD3(Learner):
 
 class TD3BC(TD3):
     settings_type = TD3BCSettings
-    _nearer = "lower q_weight"
+    remedy = "lower q_weight"
 
     def actor_loss(self, batch: Batch) -> Tensor:
         action = self.actor(batch.state).mode
-        value = self.relative_value(self.critic.first(batch.state, action))
-        return (action - batch.action).square().mean((-2, -1)) - self.settings.q_weight * value
+        value = relative_value(self.critic.first(batch.state, action), self.zero, batch)
+        return (action - batch.action).square().mean(-1) - self.settings.q_weight * value

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from orlbook._utils.errors import check_within
 from orlbook.fitting import Encoder
+from orlbook.learners.base import Workshop
 from orlbook.learners.direct import DirectLearner
-from orlbook.learners.learner import Workshop
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.settings import DirectSettings
 from orlbook.learners.trained.units import Units
@@ -105,7 +105,15 @@ class Tree(DirectLearner):
     def statistics(self) -> dict[str, Tensor]:
         return {name: torch.tensor(values) for name, values in self._figures.items()}
 
-    def _units(self, member: int) -> Units:
+    def units_of(self, member: int) -> Units:
+        """How states are put to a tree.
+
+        Args:
+            member: Which seed's, from 0.
+
+        Returns:
+            The units that it was fitted with.
+        """
         return self._own_units[member]
 
 

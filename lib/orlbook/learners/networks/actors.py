@@ -23,6 +23,11 @@ class Actor(nn.Module):
 
     A squashed actor's network gives a mean and a spread for each state. A Gaussian one has a
     single spread: fitted by likelihood, one that varied could give up on the hardest states.
+
+    Args:
+        net: From states to the distribution's parameters.
+        family: `categorical`, `point`, `gaussian` or `squashed`.
+        masked: Whether a state's last inputs say which actions are allowed.
     """
 
     def __init__(self, net: MLP, family: Family, *, masked: bool = False) -> None:
@@ -32,6 +37,15 @@ class Actor(nn.Module):
             self.log_std = nn.Parameter(torch.full_like(net.biases[-1], -1.0))
 
     def forward(self, state: Tensor) -> Any:
+        """The policy in some states.
+
+        Args:
+            state: [M, B, d], as a `Batch` holds them.
+
+        Returns:
+            A distribution with a `mode`. All but a point have `log_prob(action)`, and either
+            `probs` or `sample(noise)`.
+        """
         output = self.net(state)
         match self.family:
             case "categorical":

@@ -42,8 +42,3 @@ class BestDraw(nn.Module):
             return best_of(actions, self.critic(state[:, rows], actions).amin(0))
 
         return in_chunks(best, torch.arange(state.shape[1], device=state.device), dim=1)
-
-    def weights_of(self, member: int) -> dict[str, Tensor]:
-        """One seed's share of the `state_dict`."""
-        members, weights = self.critic.net.members // self.critic.copies, self.state_dict()
-        return {name: x if name == "draws" else x[member::members] for name, x in weights.items()}

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from orlbook.fitting import MLP
 from orlbook.fitting.noise import Noise
 from orlbook.learners.networks.distributions import within_masks
+from orlbook.learners.replay import Batch
 
 
 class _Copies(nn.Module):
@@ -74,11 +75,11 @@ def best_blend(q: Tensor, min_weight: float) -> Tensor:
 
 
 def bellman_loss(q: Tensor, target: Tensor) -> Tensor:
-    """[M], the sum over copies of 1/2 mean (Q - y)^2, from [C, M, B] values and [M, B] targets."""
-    return 0.5 * (q - target).square().mean(-1).sum(0)
+    """[M, B], the sum over copies of 1/2 (Q - y)^2, from [C, M, B] values and [M, B] targets."""
+    return 0.5 * (q - target).square().sum(0)
 
 
-def relative_value(q: Tensor, zero: Tensor) -> Tensor:
-    """[M], mean Q / mean |Q| about the log's own zero, with no gradient through the divisor."""
+def relative_value(q: Tensor, zero: Tensor, batch: Batch) -> Tensor:
+    """[M, B], Q / mean |Q| about the log's own zero, with no gradient through the divisor."""
     q = q - zero
-    return q.mean(-1) / q.detach().abs().mean(-1)
+    return q / batch.mean(q.detach().abs())[:, None]

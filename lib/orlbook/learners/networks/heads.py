@@ -106,7 +106,7 @@ class BestDrawHead(Head):
 
     @classmethod
     def of(cls, weights: Mapping[str, Any], *, layer_norm: bool = False) -> Self:
-        """From `BestDraw.weights_of`."""
+        """From the `state_dict` of a `BestDraw` with one seed."""
         copies, draws = len(weights["critic.net.biases.0"]), list(weights["draws"].shape)
         config = {"sizes": sizes_of(weights, "critic.net"), "copies": copies, "draws": draws}
         config["layer_norm"] = layer_norm

@@ -1,0 +1,87 @@
+"""How a batch is drawn from the replay: one step, n steps, or a history."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from orlbook.fitting.noise import Noise
+from orlbook.learners.replay import Batch, Replay
+
+Sampler = Callable[[Replay, int, Noise], Batch]
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """A sampler of single steps, uniform and with replacement.
+
+    Attributes:
+        among: The rows of the replay to draw from. By default, all of them.
+    """
+
+    among: Tensor | None = None
+
+    def __call__(self, replay: Replay, size: int, noise: Noise) -> Batch:
+        return replay.fetch(replay.draw(size, noise, among=self.among))
+
+
+@dataclass(frozen=True)
+class NSteps:
+    """A sampler of up to n logged steps from a uniform row, folded into one transition.
+
+    Its reward is sum_j gamma^j r_{t+j}, its next state is where the steps end, and its discount is
+    gamma to their number, or zero if the episode terminated. The field `first_step` is the `Batch`
+    of the first steps alone.
+
+    Attributes:
+        length: n. The end of an episode cuts it short.
+    """
+
+    length: int
+
+    def __call__(self, replay: Replay, size: int, noise: Noise) -> Batch:
+        def last_row(rows: Tensor) -> Tensor:
+            return torch.minimum(rows + self.length - 1, replay.last_of(rows))
+
+        def total_reward(rows: Tensor) -> Tensor:
+            steps = torch.arange(self.length, device=rows.device)
+            ahead, last = rows[..., None] + steps, last_row(rows)[..., None]
+            rewards = replay.rewards(torch.minimum(ahead, last))
+            return (replay.gamma**steps * rewards * (ahead <= last)).sum(-1)
+
+        start = replay.draw(size, noise)
+        first, final = replay.fetch(start), replay.fetch(start.then(last_row))
+        return replace(
+            first,
+            reward=start.then(total_reward, dtype=torch.float32).value,
+            next_state=final.next_state,
+            discount=replay.gamma ** (final.rows - first.rows) * final.discount,
+            extra={**first.extra, "first_step": first},
+        )
+
+
+@dataclass(frozen=True)
+class Histories:
+    """A sampler of the K steps that lead up to a uniform row. Each field is [M, B // K, K, ...].
+
+    Before an episode's start its first row is repeated. There the field `real` is false, and
+    `weight` is zero.
+
+    Attributes:
+        length: K.
+    """
+
+    length: int
+
+    def __call__(self, replay: Replay, size: int, noise: Noise) -> Batch:
+        def window(ends: Tensor) -> Tensor:
+            back = torch.arange(self.length - 1, -1, -1, device=ends.device)
+            return torch.maximum(ends[..., None] - back, replay.first_of(ends)[..., None])
+
+        ends = replay.draw(max(size // self.length, 1), noise)
+        batch = replay.fetch(ends.then(window, self.length))
+        real = pad(batch.rows[..., 1:] > batch.rows[..., :-1], (0, 1), value=True)
+        weight = real * batch.extra.get("weight", 1.0)
+        return replace(batch, extra={**batch.extra, "real": real, "weight": weight})
