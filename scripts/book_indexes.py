@@ -7,8 +7,7 @@ from html import escape
 import nbformat
 
 from orlbook.book.chapters import Chapter
-from orlbook.book.outputs import anchor_of, claims_of
-from orlbook.book.showing import rounded
+from orlbook.book.outputs import anchor_of, claims_of, rounded
 
 
 def claims_index(chapters: Sequence[Chapter]) -> str:

@@ -7,7 +7,7 @@ import joblib
 import nbformat
 
 from orlbook.book.chapters import Chapter, choose_chapters, find_book
-from orlbook.book.stored import build
+from orlbook.book.runner.building import build
 
 
 def save_cover(chapter: Chapter) -> None:
