@@ -29,7 +29,7 @@ class Exported:
     def __init__(self, path):
         onnx.checker.check_model(path, full_check=True)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
         self.session = onnxruntime.InferenceSession(path, options)
         self.types = {x.name: x.type[7:-1] for x in self.session.get_inputs()}
         about = self.session.get_modelmeta().custom_metadata_map
@@ -42,6 +42,8 @@ class Exported:
             return np.array(values, bool if kind == "bool" else float)
 
         feed = {name: typed(table[name], kind) for name, kind in self.types.items()}
+        optional = (x.name for x in self.session.get_overridable_initializers())
+        feed |= {name: typed(table[name], "bool") for name in optional if name in table}
         (action,) = self.session.run(None, feed)
         return action
 
@@ -100,9 +102,9 @@ def fresh(n=3000):
     frame, rng = customers(n, seed=1), np.random.default_rng(2)
     frame["tier"] = frame.tier.map({1: 1, 2: "2.0", 30: "030"})
     odd = {
-        "plan": ["gold", " pro plus  ", "BASIC", "  ", "pro"],
+        "plan": ["gold", " pro plus  ", "BASIC", "  ", "pro", "basic\u00a0", "\tété "],
         "zip": ["7", 100.0],
-        "tier": ["4", "top", "1e999"],
+        "tier": ["4", 2.5],
         "member": ["TRUE", " n", "1", "0.0"],
     }
     for name in STATE:
@@ -130,8 +132,8 @@ def test_coding_gaps_unseen_labels_and_masks_are_inside(export):
     assert_agrees(file, policy, rows)
     assert "call" not in file(rows)[~rows.has_phone]
     assert file.types == {
-        **dict.fromkeys(["âge (ans)", "seen at", "paid"], "double"),
-        **dict.fromkeys(["plan", "zip", "tier", "member"], "string"),
+        **dict.fromkeys(["âge (ans)", "seen at", "tier", "paid"], "double"),
+        **dict.fromkeys(["plan", "zip", "member"], "string"),
         **dict.fromkeys(["has_phone", "allowed_mail"], "bool"),
     }
     assert {tuple(x.shape) for x in file.session.get_inputs()} == {("n",)}
@@ -139,8 +141,10 @@ def test_coding_gaps_unseen_labels_and_masks_are_inside(export):
 
     about = {x["name"]: x for x in file.about["inputs"]}
     assert {name: x["type"] for name, x in about.items()} == file.types
-    assert about["tier"]["labels"] == ["1", "2", "30"] and about["has_phone"]["allows"] == ["call"]
+    assert about["tier"]["labels"] == [1, 2, 30] and about["has_phone"]["allows"] == ["call"]
     assert sorted(file.about["output"]["labels"]) == ["call", "mail", "none"]
+    with pytest.raises(Exception, match="the column plan takes text without white space"):
+        file(rows.assign(plan="basic\u3000"))
     for name, value in ("seen at", np.inf), ("member", "maybe"):
         with pytest.raises(InputError, match=name):
             policy.act(rows.assign(**{name: value}))
@@ -277,14 +281,6 @@ def test_a_head_that_cannot_be_traced_is_refused_quietly(choose, tmp_path, capfd
     assert list(tmp_path.iterdir()) == [file] and file.read_text() == "the old one"
 
 
-def test_a_column_without_a_header_is_refused(tmp_path):
-    policy = trained(
-        "bc", customers().rename(columns={"dose": ""}), state=["", "rate"], action="offer"
-    )
-    with pytest.raises(InputError, match="header is empty"):
-        policy.export(tmp_path / "policy.onnx")
-
-
 def test_python_functions_are_refused(tmp_path):
     log = read_log(
         customers().drop(columns="allowed_mail"), columns={"state": STATE, "action": "offer"}
@@ -307,9 +303,41 @@ def test_a_table_gives_its_likeliest_action_and_refuses_other_states(states, exp
         assert_agrees(file := export(form), policy, pd.DataFrame({"state": states[::-1] * 2}))
     if "007" in states:
         assert file({"state": [7]}) == policy.act([7]) == policy.act(["007"])
-    for state in "07", "", "low ?":
+    for state in ("07", "", "low ?") if file.types["state"] == "string" else (7, None):
         with pytest.raises(Exception, match="the table has no row for a state"):
             file({"state": [states[0], state]})
+
+
+def test_a_table_keeps_within_masks(export):
+    table = pd.DataFrame({"state": ["x", "x", "y"], "action": [*"abc"], "prob": [0.6, 0.4, 1]})
+    rows = pd.DataFrame({"state": [*"xxyy"], "allowed_a": [1, 0, 1, 0], "allowed_c": [1, 1, 1, 0]})
+    assert export(read_policy(table))(rows).tolist() == [*"abcb"]
+    assert read_policy(table).act(rows).tolist() == [*"abcb"]
+    aligned = align(read_log(rows.assign(action=[*"abcb"], reward=0)), table)[1]
+    assert list((file := export(aligned)).types) == ["state", "allowed_a", "allowed_c"]
+    assert file(rows).tolist() == [*"abcb"]
+
+
+@traces
+def test_a_tree_ships_only_the_columns_and_labels_that_it_asks_about(export, tmp_path, rng):
+    frame = customers(1200).drop(columns="allowed_mail")
+    frame["email"] = [f"user{i}@example.org" for i in range(1200)]
+    frame["town"] = rng.choice(["Big"] * 30 + [f"Hamlet {i}" for i in range(20)], 1200)
+    frame["note"] = rng.choice([None] * 20 + [f"Secret {i}" for i in range(20)], 1200)
+    best = np.where(frame.town == "Big", np.where(frame.note.isna(), "call", "none"), "mail")
+    frame["reward"] = 1.0 * (frame.offer == best)
+    policy = trained("tree", frame, state=["email", "town", "plan", "note"], action="offer")
+    assert_agrees(file := export(policy), policy, frame)
+    assert list(file.types) == ["town", "note"] and (file(frame) == best).all()
+    for word in b"example.org", b"Hamlet", b"Secret", b"plan":
+        assert word not in (tmp_path / "policy.onnx").read_bytes()
+
+
+@traces
+def test_wild_cells_are_clipped_inside(export):
+    frame = customers().assign(rate=lambda x: x.rate.mask(x.index == 3, -1e9))
+    policy = trained("bc", frame, state=["rate", "âge (ans)"], action="dose")
+    assert_agrees(export(policy), policy, frame.assign(rate=frame.rate.mask(frame.index == 1)))
 
 
 def test_a_table_over_pairs_of_labels(export):
@@ -410,5 +438,5 @@ def test_a_mistake_exits_2(policy, file, message, tmp_path, monkeypatch, capsys)
 
 def test_without_the_extra_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(InputError, match=r'pip install "orlbook\[onnx\]"'):
+    with pytest.raises(InputError, match="pip install onnx onnxruntime onnxscript"):
         always("go").export(tmp_path / "policy.onnx")

@@ -13,7 +13,7 @@ def add_parser(commands: Any) -> None:
         "export",
         help="write a policy as an ONNX file",
         description="Write a policy as one ONNX file, with an input for each column that it reads "
-        'and the output `action`. It needs an extra: pip install "orlbook[onnx]".',
+        "and the output `action`. It needs the packages onnx, onnxruntime and onnxscript.",
     )
     parser.add_argument(
         "policy",
@@ -33,7 +33,8 @@ def _export(args: Namespace) -> int:
     import onnx
 
     about = {x.key: json.loads(x.value) for x in onnx.load(args.file, "protobuf").metadata_props}
-    rows = [("input", x) for x in about["inputs"]] + [("output", about["output"])]
+    rows = [("option" if x.get("optional") else "input", x) for x in about["inputs"]]
+    rows.append(("output", about["output"]))
     print(f"Wrote {args.file}")
     for role, value in rows:
         print(f"  {role:<7} {value['type']:<7} {value['name']}")

@@ -13,6 +13,7 @@ from orlbook._utils.limits import MAX_NETWORK_LABELS, check_table
 from orlbook.fitting.networks import Scaler, one_hot
 from orlbook.logs import Column, Log, Space
 from orlbook.logs.labels import plain
+from orlbook.logs.space import discrete_space
 
 _GAP = -2
 # A cell is wild if it is among the farthest twentieth, beyond a gap of this ratio in distance.
@@ -156,6 +157,27 @@ class Encoder:
             i: x[:, i].isnan() for i in sorted({*gappy} - {*own.numbers[own.gappy].tolist()})
         }
         return {self.space.names[i]: int(rows.sum()) for i, rows in counts.items() if rows.any()}
+
+    def narrowed(self) -> "Encoder":
+        """Forget the columns and the labels that have no input.
+
+        Returns:
+            An encoder that gives the same inputs, from a space that holds no more than it reads.
+        """
+        read, levels = sorted({*self.numbers.tolist(), *self.levels}), {}
+        place, columns = {i: j for j, i in enumerate(read)}, [self.space.columns[i] for i in read]
+        space = self.space
+        for i, codes in self.levels.items():
+            labels = space.labels if space.discrete else space.columns[i].labels
+            if labels is not None:
+                kept = codes[codes >= 0].sort().values
+                codes = torch.where(codes < 0, codes, torch.searchsorted(kept, codes))
+                labels = labels[kept.cpu().numpy()]
+                columns[place[i]] = replace(space.columns[i], labels=labels)
+            levels[place[i]] = codes
+        space = discrete_space(space.columns, labels) if space.discrete else Space(tuple(columns))
+        numbers = self.numbers.new_tensor([place[i] for i in self.numbers.tolist()])
+        return replace(self, space=space, numbers=numbers, levels=levels)
 
     def to(self, device: torch.device) -> "Encoder":
         """A copy on another device.

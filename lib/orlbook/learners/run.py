@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -28,7 +28,6 @@ from orlbook.learners.trained.folder import claim_checkpoint
 from orlbook.learners.trained.policy import TrainedPolicy, assemble
 from orlbook.learners.trained.units import Units
 from orlbook.logs import Log
-from orlbook.logs.conform import actions_in
 
 Score = Callable[[TrainedPolicy], float]
 Callback = Callable[[TrainedPolicy], Mapping[str, float] | None]
@@ -257,10 +256,8 @@ class Run:
         self._own_files.add(_stamp(path))
 
     @cached_property
-    def _trained_on(self) -> np.ndarray:
-        log, actions = self._log, self.learner.units_of(0).actions
-        action = actions_in(actions, log.action_space, log.action, reader="the run")
-        return fingerprint(replace(log, action=action))
+    def _fingerprint(self) -> Callable[[Units], np.ndarray]:
+        return cache(partial(fingerprint, self._log))
 
     def _policy(self, member: int) -> TrainedPolicy:
         heads = [type(x).restore(x.config, x.state_dict()) for x in self.learner.heads(member)]
@@ -268,9 +265,8 @@ class Run:
         if member in self.training.divergences:
             info["diverged"] = self.training.divergences[member]._asdict()
         curves = pd.DataFrame(self._records[member :: self._members])
-        policy = assemble(heads, self.learner.units_of(member), info, curves)
-        policy._trained_on = self._trained_on
-        return policy
+        units = self.learner.units_of(member).narrowed
+        return assemble(heads, units, info, curves, self._fingerprint(units))
 
 
 def as_callbacks(given: Callback | Sequence[Callback], score: Score | None) -> list[Callback]:

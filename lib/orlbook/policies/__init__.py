@@ -2,15 +2,10 @@
 
 from orlbook.policies.alignment import align
 from orlbook.policies.constant import always
+from orlbook.policies.continuous import ContinuousPolicy, GaussianPolicy
 from orlbook.policies.episode import Episode
-from orlbook.policies.policy import (
-    ContinuousPolicy,
-    DiscretePolicy,
-    GaussianPolicy,
-    Policy,
-    TabularPolicy,
-)
-from orlbook.policies.tables import read_policy
+from orlbook.policies.interface import DiscretePolicy, Policy
+from orlbook.policies.tables import TabularPolicy, read_policy
 
 __all__ = [
     "ContinuousPolicy",

@@ -8,26 +8,36 @@ from typing import Any
 from unicodedata import normalize
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.advice import option
+from orlbook._utils.errors import InputError, suggest
 from orlbook._utils.limits import check_actions, check_table
 from orlbook._utils.sampling import check_distributions
 from orlbook._utils.segments import compact, distinct_rows
 from orlbook.fitting.networks import in_chunks
 from orlbook.logs import Log, Space
+from orlbook.logs.frames import as_frame
 from orlbook.logs.labels import positions
-from orlbook.policies.constant import PREFIX, always
-from orlbook.policies.functions import from_function
+from orlbook.policies.constant import PREFIX, Always, always, logged_actions
+from orlbook.policies.continuous import GaussianPolicy
+from orlbook.policies.functions import from_function, from_gaussian
+from orlbook.policies.interface import DiscretePolicy, Greedy, Policy, check_memoryless
 from orlbook.policies.models import from_model, is_model
-from orlbook.policies.policy import DiscretePolicy, Policy, TabularPolicy
-from orlbook.policies.tables import read_array, read_policy
-from orlbook.policies.views import ContinuousView, DiscreteView, states_for, with_masks_in_states
+from orlbook.policies.tables import ArrayPolicy, TabularPolicy, read_array, read_policy
+from orlbook.policies.views import (
+    Aligned,
+    ContinuousView,
+    DiscreteView,
+    TableView,
+    states_for,
+    with_masks_in_states,
+)
 
 # States made of labels alone are counted, not learned, if each has this many rows on average.
 _ROWS_TO_COUNT = 20
+_MOST_NAMED = 3
 
 
 def align(log: Log, policy: Any) -> tuple[Log, Policy]:
@@ -40,7 +50,8 @@ def align(log: Log, policy: Any) -> tuple[Log, Policy]:
         log: Any log.
         policy: An [S, A] array, a table or its path, a function, a scikit-learn-style model, or a
             `Policy`. It must cover every state in which a decision was logged; in one that is
-            only ever arrived at, a table is taken to be uniform.
+            only ever arrived at, a table is taken to be uniform. A function or a model is called
+            once, on all rows, and again only for states that are in none.
 
     Returns:
         The log, with `notes` on what did not fit, and the policy. With discrete states and actions
@@ -48,14 +59,18 @@ def align(log: Log, policy: Any) -> tuple[Log, Policy]:
         `state_labels` tell what they were. So it is for a few often logged combinations of labels.
 
     Raises:
-        InputError: If the policy lacks a state, the log lacks a column, or their actions differ in
-            kind.
+        InputError: If the policy lacks a state, the log lacks a column or a mask that the policy
+            needs, or their actions differ in kind.
     """
-    policy = _coerce(policy, log)._for(log)
+    policy = policy_from(policy, log)
+    advice = "Run it in a simulator, with tasks.control.rollout, or train another learner."
+    check_memoryless(policy, "be evaluated on a log", advice)
+    _check_masks(log, policy)
+    policy = policy.on(log) if isinstance(policy, Always) else policy
     if _already_aligned(log, policy):
         return log, policy
     one_row = isinstance(policy, TabularPolicy) and len(policy.table) == 1
-    if log.state is None and (one_row or not policy._reads_states):
+    if log.state is None and (one_row or not policy.reads_states):
         only = torch.zeros_like(log.terminated, dtype=torch.long)
         log = replace(log, state=only, next_state=only, state_labels=policy.state_labels)
     if isinstance(policy, TabularPolicy) and policy.state_labels is not None:
@@ -71,42 +86,68 @@ def align(log: Log, policy: Any) -> tuple[Log, Policy]:
     return _align_continuous(log, policy)
 
 
+def policy_from(policy: Any, log: Log, *, stochastic: bool = False) -> Policy:
+    """Any form of policy as a `Policy`, which suits this log and any part of it.
+
+    A user's function or model is called here, once. `stochastic` asks a model for probabilities.
+    """
+    if isinstance(policy, Policy):
+        named = log.state_space and log.state_space.is_named
+        if type(policy) is GaussianPolicy and named and _knows_no_columns(policy):
+            return from_gaussian(policy, log)
+        return policy
+    if isinstance(policy, str) and policy.startswith(PREFIX) and not Path(policy).exists():
+        return always(policy.removeprefix(PREFIX))
+    if isinstance(policy, str | PathLike) and Path(policy).suffix == ".npy":
+        return ArrayPolicy(read_array(Path(policy)), str(policy))
+    if is_model(policy):
+        return from_model(policy, log, stochastic=stochastic)
+    if callable(policy):
+        return from_function(policy, log)
+    if isinstance(policy, str | PathLike) or as_frame(policy) is not None:
+        return read_policy(policy)
+    return ArrayPolicy(policy, "the policy array")
+
+
+def as_policy(target: Policy | Tensor, log: Log) -> Policy:
+    """An estimator's target. One that only `align` could fit to the log is refused."""
+    policy = target if isinstance(target, Policy) else TabularPolicy(target)
+    ours, theirs = policy.state_space, log.state_space
+    differ = False
+    if ours and theirs and ours != theirs:
+        differ = ours.labels is not None if ours.discrete else ours.is_named and theirs.is_named
+    if differ or (log.masks and not _is_aligned(policy)):
+        raise InputError(
+            f"{log.source} has masks, or other columns than {policy.source}. "
+            "`log, policy = policies.align(log, policy)` fits one to the other."
+        )
+    return policy
+
+
+def _knows_no_columns(policy: Policy) -> bool:
+    return policy.reads_states and policy.state_space is None and policy.state_labels is None
+
+
+def _is_aligned(policy: Policy) -> bool:
+    return isinstance(policy.policy if isinstance(policy, Greedy) else policy, Aligned)
+
+
 def _already_aligned(log: Log, policy: Policy) -> bool:
-    if not policy._obeys_masks or policy.action_labels is not log.action_labels:
+    if not _is_aligned(policy) or policy.action_labels is not log.action_labels:
         return False
     if policy.state_space is None:
         return policy.state_labels is log.state_labels
     return policy.state_space == log.state_space
 
 
-def _coerce(policy: Any, log: Log) -> Policy:
-    if isinstance(policy, Policy):
-        return policy
-    if isinstance(policy, str) and policy.startswith(PREFIX) and not Path(policy).exists():
-        return always(policy.removeprefix(PREFIX))
-    if isinstance(policy, str | PathLike) and Path(policy).suffix == ".npy":
-        return _ArrayPolicy(read_array(Path(policy)), str(policy))
-    if isinstance(policy, pd.DataFrame | str | PathLike):
-        return read_policy(policy)
-    if is_model(policy):
-        return from_model(policy, log).deterministic()
-    if callable(policy):
-        return from_function(policy, log)
-    return _ArrayPolicy(policy, "the policy array")
-
-
-class _ArrayPolicy(TabularPolicy):
-    """Rows are checked only for the states a log holds: those of terminal states may be empty."""
-
-    def __init__(self, array: Any, source: str) -> None:
-        self.source = source
-        try:
-            table = array.detach() if isinstance(array, Tensor) else np.array(array, float)
-        except (TypeError, ValueError) as error:
-            raise InputError("policy must be an array, a table, a function or a Policy") from error
-        self.table = torch.as_tensor(table, dtype=torch.float64)
-        if self.table.ndim != 2:
-            raise InputError(f"{source} must be [S, A], got {list(self.table.shape)}")
+def _check_masks(log: Log, policy: Policy) -> None:
+    here = {(mask.column, str(mask.action)) for mask in log.masks}
+    if lacking := [x for x in policy.masks if (x.column, str(x.action)) not in here]:
+        columns = option("columns", {f"allowed_{x.action}": x.name for x in lacking})
+        raise InputError(
+            f"{policy.source} was trained with masks that {log.source} lacks. Read them with "
+            f"{columns}, from a column that is all true if the action was always allowed."
+        )
 
 
 def _scalars_as_labels(log: Log) -> Log:
@@ -138,7 +179,7 @@ def _align_continuous(log: Log, policy: Any) -> tuple[Log, Policy]:
     view = ContinuousView(policy, log)
     own = view.own_states(log.states()[0])
     as_it_is = own is log.state and policy.action_space in (None, log.action_space)
-    log = replace(log, notes=(*log.notes, *policy._novelties(own)))
+    log = replace(log, notes=(*log.notes, *policy.novelties(own)))
     return log, policy if as_it_is and policy.state_space in (None, log.state_space) else view
 
 
@@ -172,12 +213,10 @@ def _all_labels(space: Space) -> bool:
 def _notes(log: Log, view: DiscreteView) -> Iterator[str]:
     policy, state = view.policy, log.states()[0]
     if policy.state_space is not None:
-        yield from policy._novelties(view.own_states(state))
-    here = {(mask.column, str(mask.action)) for mask in log.masks}
-    if lacking := [x.name for x in policy.masks if (x.column, str(x.action)) not in here]:
-        yield (
-            f"{policy.source} was trained with masks that {log.source} lacks "
-            f"({', '.join(lacking)}), so those actions count as always allowed."
+        yield from policy.novelties(view.own_states(state))
+    if isinstance(policy, TabularPolicy) and policy.action_labels is not None:
+        yield from _never_logged(
+            log, policy.action_labels[policy.table.any(0).tolist()], view.source
         )
 
     def guessed(rows: Tensor) -> Tensor:
@@ -188,6 +227,14 @@ def _notes(log: Log, view: DiscreteView) -> Iterator[str]:
             f"In {count:,} rows the masks forbid all that {policy.source} would do. There it is "
             "taken to choose evenly among the actions that are allowed."
         )
+
+
+def _never_logged(log: Log, actions: np.ndarray, source: str) -> Iterator[str]:
+    logged = logged_actions(log)
+    for action in actions[positions(actions, logged) < 0].tolist()[:_MOST_NAMED]:
+        if isinstance(action, str):
+            hint = suggest(action, map(str, logged.tolist()))
+            yield f"{source} has the action {action!r}, and {log.source} never does. {hint}"
 
 
 def _tabulate(log: Log, widened: Log, view: DiscreteView) -> tuple[Log, Policy] | None:
@@ -211,8 +258,8 @@ def _tabulate(log: Log, widened: Log, view: DiscreteView) -> tuple[Log, Policy] 
 
     table = rows.new_full((len(labels), width), 1 / width)
     table[decided] = rows / rows.sum(-1, keepdim=True)
-    policy = TabularPolicy(table, state_labels=labels, action_labels=log.action_labels)
-    policy._obeys_masks = True
+    policy = TableView(table, state_labels=labels, action_labels=log.action_labels)
+    policy.policy, policy.masks = view.policy, log.masks
     counted: dict[str, Any] = {"state": state, "next_state": next_state, "state_labels": labels}
     known: dict[str, Any] = {"next_known": widened.next_known, "next_allowed": widened.next_allowed}
     return replace(log, **counted, **known), policy

@@ -1,6 +1,8 @@
 """The policy that takes one action everywhere."""
 
 from copy import copy
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,9 @@ from torch import Tensor
 from orlbook._utils.errors import InputError, suggest
 from orlbook.logs import Log, Mask
 from orlbook.logs.labels import positions
-from orlbook.policies.observations import Observations
-from orlbook.policies.onnx.blueprint import Blueprint
-from orlbook.policies.policy import DiscretePolicy, GaussianPolicy, Policy
+from orlbook.policies.continuous import GaussianPolicy
+from orlbook.policies.interface import DiscretePolicy, Policy, with_masks
+from orlbook.policies.onnx.export import write_onnx
 
 PREFIX = "always:"
 
@@ -32,13 +34,20 @@ def always(action: Any, *, otherwise: Any = None) -> Policy:
 
     Returns:
         A policy for any log that has this action.
+
+    Example:
+        >>> import pandas as pd
+        >>> from orlbook import always
+        >>> people = pd.DataFrame({"allowed_call": [True, False]})
+        >>> always("call", otherwise="none").act(people).tolist()
+        ['call', 'none']
     """
-    return _Always(action, otherwise)
+    return Always(action, otherwise)
 
 
-class _Always(DiscretePolicy):
+class Always(DiscretePolicy):
     action_labels: np.ndarray
-    _reads_states = False
+    columns_used = ()
 
     def __init__(self, action: Any, otherwise: Any) -> None:
         self._wishes = [action] if otherwise is None else [action, otherwise]
@@ -59,20 +68,22 @@ class _Always(DiscretePolicy):
         first = torch.arange(len(self.action_labels), device=state.device) == 0
         return first.double().expand(len(state), -1)
 
-    def _probs_among(self, state: Tensor, permitted: Tensor) -> Tensor:
+    def probs_among(self, state: Tensor, permitted: Tensor) -> Tensor:
         return (permitted & (permitted.cumsum(-1) == 1)).double()
 
-    def _encode(self, observations: Observations) -> Tensor:
-        return torch.zeros(len(observations), dtype=torch.long)
+    def deterministic(self) -> DiscretePolicy:
+        return self
 
-    def _blueprint(self) -> Blueprint:
+    def export(self, path: str | PathLike[str]) -> None:
         """With `otherwise`, it reads the masks that tell the two actions apart."""
         first, last = self.action_labels.reshape(len(self.action_labels), -1)[[0, -1]].tolist()
         pairs = enumerate(zip(first, last, strict=True))
         usual = [Mask(x, f"allowed_{x}", column=i) for i, (x, other) in pairs if x != other]
-        return self._blueprint_over(None, self.masks or usual)
+        ranking = -np.arange(len(self.action_labels), dtype=float)[None]
+        write_onnx(with_masks(self, self.masks or usual), Path(path), table=ranking - ranking.min())
 
-    def _for(self, log: Log) -> Policy:
+    def on(self, log: Log) -> Policy:
+        """In the log's own spelling of the action or, if actions are continuous, its amounts."""
         rows = [self._row(wish, log) for wish in self._wishes]
         if not log.discrete_actions:
             return self._constant(rows[0], log)
@@ -99,7 +110,7 @@ class _Always(DiscretePolicy):
     def _constant(self, row: list[Any], log: Log) -> Policy:
         amounts = log.action_space.from_frame(pd.DataFrame([row]), reader=self.source)
         policy = GaussianPolicy(lambda state: amounts.to(state.device).repeat(len(state), 1), 0.0)
-        policy.source, policy._reads_states = self.source, False
+        policy.source, policy.columns_used = self.source, ()
         return policy
 
 

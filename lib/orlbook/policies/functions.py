@@ -1,7 +1,10 @@
-"""Users' functions as policies. A function takes a batch of states, as the log has them."""
+"""Users' functions as policies. A function takes a table of states, as the log has them."""
 
 from collections.abc import Callable
+from copy import copy
+from functools import partial
 from numbers import Real
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -12,161 +15,163 @@ from torch import Tensor
 from orlbook._utils.errors import InputError, suggest
 from orlbook._utils.sampling import check_distributions
 from orlbook.fitting.networks import one_hot
-from orlbook.logs import Log, Space
+from orlbook.logs import Log
 from orlbook.logs.labels import positions
-from orlbook.logs.space import own_frame
+from orlbook.policies.answers import Answers, Rule
 from orlbook.policies.constant import logged_actions
-from orlbook.policies.policy import DiscretePolicy, GaussianPolicy, Policy
+from orlbook.policies.continuous import GaussianPolicy
+from orlbook.policies.interface import DiscretePolicy, Policy
+from orlbook.policies.observations import Observations, named_tensor, observations_of
 
-Function = Callable[[Any], Any]
-_READER = "the policy function"
 
-
-def from_function(function: Function, log: Log) -> Policy:
+def from_function(function: Callable[[Any], Any], log: Log) -> Policy:
     """For discrete actions it returns probabilities or labels; for continuous ones, the actions."""
     log.states()
-    space = log.state_space
+    space, name = log.state_space, getattr(function, "__name__", "<lambda>")
     assert space is not None
-    return from_rule(lambda state: function(observations_of(state, space)), log)
+    source = "the policy" if name == "<lambda>" else f"the policy {name}"
+    return from_rule(lambda x, cells: function(observations_of(x, space, cells)), log, source)
 
 
-def from_rule(rule: Callable[[Tensor], Any], log: Log) -> Policy:
-    """As `from_function`, for one that takes the log's tensor of states."""
-    state, space = log.states()[0], log.state_space
+def from_gaussian(policy: GaussianPolicy, log: Log) -> Policy:
+    """Its mean gets the log's tensor, which answers to the columns' names too."""
+    assert log.state_space is not None
+    names = log.state_space.names
+
+    def rule(x: Tensor, cells: Any) -> Any:
+        return policy.mean(named_tensor(x, names, cells))
+
+    return _Amounts(rule, log, policy.source, policy.std, by_row=False)
+
+
+def from_rule(
+    rule: Rule, log: Log, source: str, *, by_row: bool = False, labels: np.ndarray | None = None
+) -> Policy:
+    """`labels` are the actions that the rule can take, if they are not just the logged ones."""
     if log.discrete_actions:
-        return _FunctionPolicy(rule, log, rule(state[:2]))
+        return _Choices(rule, log, source, labels, by_row=by_row)
+    return _Amounts(rule, log, source, 0.0, by_row=by_row)
 
-    def actions(state: Tensor) -> Tensor:
-        output = rule(state)
+
+class _Asked(Policy):
+    """A policy that holds the answers of a user's code."""
+
+    answers: Any
+
+    def _ask(self, rule: Rule, read: Callable[[Any], Tensor], log: Log, *, by_row: bool) -> None:
+        self.state_labels, self.state_space = log.state_labels, log.state_space
+        self.answers = Answers(log, rule, read, self.source, by_row=by_row)
+
+    def act(self, observations: Any, **options: Any) -> Any:
+        """Another table gets a call of its own."""
+        twin = copy(self)
+        twin.answers = self.answers.ask
+        return Policy.act(twin, observations, **options)
+
+    def export(self, path: str | PathLike[str]) -> None:
+        raise InputError(f"{self.source} cannot be exported, since it is Python code.")
+
+
+class _Amounts(_Asked, GaussianPolicy):
+    def __init__(self, rule: Rule, log: Log, source: str, std: Any, *, by_row: bool) -> None:
+        self.source = source
+        self._ask(rule, partial(self._read, log), log, by_row=by_row)
+        super().__init__(self.answers, std)
+
+    def mode(self, state: Tensor) -> Tensor:
+        return self.answers(state)
+
+    def _read(self, log: Log, output: Observations) -> Tensor:
         if isinstance(output, pd.DataFrame) and len(log.action_space.columns) > 1:
-            output = log.action_space.from_frame(output, reader=log.source)
-        return _tensor(output, state)
+            output = log.action_space.from_frame(output, reader=log.source).numpy()
+        amounts = _floats(output, self.source).reshape(len(output), -1)
+        if not amounts.isfinite().all():
+            raise InputError(f"{self.source} returned an action that is missing or infinite")
+        return amounts
 
-    policy = GaussianPolicy(actions, 0.0)
-    policy.state_labels, policy.state_space = log.state_labels, space
-    return policy
 
-
-class _FunctionPolicy(DiscretePolicy):
+class _Choices(_Asked, DiscretePolicy):
     """Columns are the action numbers, the log's labels in sorted order, or a DataFrame's own."""
 
-    state_space: Space
-
-    def __init__(self, function: Function, log: Log, probe: Any) -> None:
-        assert log.state_space is not None
-        self._function, self._log_source, self._actions = function, log.source, log.action_space
-        self.state_labels, self.state_space = log.state_labels, log.state_space
-        self.action_labels, self._gives_labels = log.action_labels, self._are_labels(probe, log)
-        if self._gives_labels:
-            self.action_labels = logged_actions(log)
-        elif isinstance(probe, pd.DataFrame):
-            self.action_labels = np.array(
-                probe.columns.tolist(), dtype=probe.columns.to_numpy().dtype
-            )
+    def __init__(
+        self, rule: Rule, log: Log, source: str, labels: np.ndarray | None, *, by_row: bool
+    ) -> None:
+        self.source, self.action_labels, self._log = source, labels, log
+        self._gives_labels: bool | None = None
+        self._ask(rule, self._read, log, by_row=by_row)
 
     def probs(self, state: Tensor) -> Tensor:
-        output, labels = self._function(state), self.action_labels
+        answers, labels = self.answers(state), self.action_labels
+        return (
+            answers
+            if labels is None or answers.ndim > 1
+            else one_hot(answers, len(labels)).double()
+        )
+
+    def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
         if self._gives_labels:
-            return self._chosen(output, state)
-        probs = _tensor(output, state)
+            return (self.answers(state) == action).double().log()
+        return super().log_prob(state, action)
+
+    def _read(self, output: Observations) -> Tensor:
+        """The first output settles what the others are taken for."""
+        if self._gives_labels is None:
+            self._gives_labels = self._are_labels(output)
+            if self.action_labels is None:
+                self.action_labels = self._labels_of(output)
+        return self._chosen(output) if self._gives_labels else self._chances(output)
+
+    def _are_labels(self, output: Observations) -> bool:
+        log, first = self._log, np.asarray(output[:2], object)
+        if first.ndim != 2 or not all(isinstance(x, Real | np.bool_) for x in first.flat):
+            return True
+        if isinstance(output, pd.DataFrame):
+            return set(output.columns) == set(log.action_space.names)
+        actions = logged_actions(log) if self.action_labels is None else self.action_labels
+        return len(log.action_space.columns) == first.shape[1] != len(actions)
+
+    def _labels_of(self, output: Observations) -> np.ndarray | None:
+        if self._gives_labels:
+            return logged_actions(self._log)
+        if isinstance(output, pd.DataFrame):
+            return np.array(output.columns.tolist(), dtype=output.columns.to_numpy().dtype)
+        return self._log.action_labels
+
+    def _chances(self, output: Observations) -> Tensor:
+        probs, labels = _floats(output, self.source), self.action_labels
         if probs.ndim != 2 or (labels is not None and probs.shape[1] != len(labels)):
             columns = "each action" if labels is None else f"each of {labels.tolist()}"
             raise InputError(
-                f"{_READER} must return a column of probabilities for {columns}, "
+                f"{self.source} must return a column of probabilities for {columns}, "
                 f"got the shape {list(probs.shape)}"
             )
-        check_distributions(f"{_READER}'s row ", probs)
+        check_distributions(f"{self.source}: the row ", probs)
         return probs / probs.sum(-1, keepdim=True)
 
-    def _are_labels(self, probe: Any, log: Log) -> bool:
-        rows, width = _array(probe), len(self._actions.columns)
-        if rows.ndim != 2 or not all(isinstance(x, Real | np.bool_) for x in rows.flat):
-            return True
-        if isinstance(probe, pd.DataFrame):
-            return set(probe.columns) == set(self._actions.names)
-        return 1 < width == rows.shape[1] and width != len(logged_actions(log))
-
-    def _chosen(self, output: Any, state: Tensor) -> Tensor:
-        labels = self.action_labels
+    def _chosen(self, output: Observations) -> Tensor:
+        labels, space = self.action_labels, self._log.action_space
         assert labels is not None
         if isinstance(output, pd.DataFrame):
-            output = output.iloc[:, self._actions.find(list(output.columns), reader="an action")]
-        rows = _array(output)
-        _check_rows(rows.shape, state)
-        if rows[:1].size != labels[:1].size:
+            places = space.find(list(output.columns), reader="an action")
+            output = output.iloc[:, places].to_numpy(object)
+        if output[:1].size != labels[:1].size:
             raise InputError(
-                f"{_READER} must return a value for each of {self._actions.names}, or a column of "
-                f"probabilities for each action; got the shape {list(rows.shape)}"
+                f"{self.source} must return a value for each of {space.names}, or a column of "
+                f"probabilities for each action; got the shape {list(output.shape)}"
             )
-        rows = rows.reshape(-1, *labels.shape[1:])
+        rows = output.reshape(-1, *labels.shape[1:])
         if ((codes := positions(rows, labels)) < 0).any():
             wrong = rows[codes < 0].tolist()[0]
             raise InputError(
-                f"{_READER} returned {wrong!r}, and {self._log_source} never has that action. It "
-                "must return actions, or a column of probabilities for each. "
+                f"{self.source} returned {wrong!r}, and {self._log.source} never has that action. "
+                "It must return actions, or a column of probabilities for each. "
                 + suggest(str(wrong), map(str, labels.tolist()))
             )
-        return one_hot(torch.as_tensor(codes, device=state.device), len(labels)).double()
+        return torch.as_tensor(codes).long()
 
 
-def observations_of(x: Tensor, space: Space) -> np.ndarray | pd.DataFrame:
-    """States or actions as a user's function gets them: a DataFrame if no array can hold them."""
-    if space.is_mixed or (space.discrete and len(space.columns) > 1):
-        return own_frame(x, space)
-    values = x.cpu().numpy()
-    values = values.copy() if space.labels is None else space.labels[values]
-    if not space.is_named:
-        return values
-    named = values.view(_NamedArray)
-    named._origin = x, space
-    return named
-
-
-class _NamedArray(np.ndarray):
-    """`x[:, 0]` gives the log's numbers, and `x["age"]` or `x.age` the table's own column."""
-
-    _origin: tuple[Tensor, Space] | None = None
-
-    def __getitem__(self, key: Any) -> Any:
-        names = [key] if isinstance(key, str) else key
-        by_name = isinstance(names, list) and names and all(isinstance(x, str) for x in names)
-        if not (by_name and self._origin):
-            return np.asarray(self)[key]
-        x, space = self._origin
-        for name in set(names) - set(space.names):
-            raise InputError(f"a state has no column {name!r}. {suggest(name, space.names)}")
-        if not space.discrete:
-            places = [space.names.index(name) for name in dict.fromkeys(names)]
-            x, space = x[:, places], Space(tuple(space.columns[i] for i in places))
-        return own_frame(x, space)[key]
-
-    def __getattr__(self, name: str) -> Any:
-        if self._origin and name in self._origin[1].names:
-            return self[name]
-        raise AttributeError(f"the states are a NumPy array, with no attribute or column {name!r}")
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return np.asarray(array)[()] if return_scalar else np.asarray(array)
-
-
-def _array(output: Any) -> np.ndarray:
-    if isinstance(output, Tensor):
-        return output.detach().cpu().numpy()
-    return output if isinstance(output, np.ndarray) else np.asarray(output, object)
-
-
-def _tensor(output: Any, state: Tensor) -> Tensor:
+def _floats(output: Observations, source: str) -> Tensor:
     try:
-        values = output.detach() if isinstance(output, Tensor) else np.array(output, float)
+        return torch.as_tensor(np.array(output, float))
     except (TypeError, ValueError) as error:
-        raise InputError(f"{_READER} must return an array of numbers: {error}") from error
-    _check_rows(values.shape, state)
-    return torch.as_tensor(values).to(state.device, torch.float64)
-
-
-def _check_rows(shape: tuple[int, ...], state: Tensor) -> None:
-    if shape[:1] != (len(state),):
-        raise InputError(
-            f"{_READER} must return one row per state: it was given {len(state)} and "
-            f"returned the shape {list(shape)}"
-        )
+        raise InputError(f"{source} must return an array of numbers: {error}") from error

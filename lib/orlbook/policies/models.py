@@ -1,132 +1,114 @@
 """A fitted scikit-learn-style model as a policy: it predicts the action from the state."""
 
 import math
-from copy import copy
+import re
 from itertools import product
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+import pandas as pd
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_actions
-from orlbook.fitting.networks import one_hot
 from orlbook.logs import Column, Log, Space
 from orlbook.logs.labels import positions
-from orlbook.logs.space import own_frame
 from orlbook.policies.functions import from_rule
-from orlbook.policies.policy import DiscretePolicy, Policy
+from orlbook.policies.interface import Policy
+
+# Where scikit-learn, CatBoost, LightGBM and XGBoost keep the names of a model's columns.
+_NAMES = ("feature_names_in_", "feature_names_", "feature_name_", "feature_names", "feature_name")
 
 
 def is_model(policy: Any) -> bool:
     return not isinstance(policy, Policy | type) and callable(getattr(policy, "predict", None))
 
 
-def from_model(model: Any, log: Log) -> Policy:
-    """A classifier is deployed by `predict`, and sampled by `predict_proba`."""
-    log.states()
-    assert log.state_space is not None
-    if log.discrete_actions and hasattr(model, "classes_"):
-        return _Classifier(model, log.state_space, _classes(model, log))
-    space = log.state_space
-    policy = from_rule(lambda x: model.predict(_inputs(model, x, space)), log)
-    policy.source = _name(model)
-    return policy
+def is_classifier(model: Any, log: Log) -> bool:
+    return log.discrete_actions and hasattr(model, "classes_")
 
 
-def _classes(model: Any, log: Log) -> list[np.ndarray]:
-    """Those of each output. A model has one output for each column of the action, in its order."""
-    space, columns = log.state_space, log.action_space.columns
-    assert space is not None
-    guess = model.predict(_inputs(model, log.states()[0][:1], space))
-    if (width := np.size(guess)) != len(columns):
+def from_model(model: Any, log: Log, *, stochastic: bool = False) -> Policy:
+    """A classifier is deployed by `predict`, and sampled by `predict_proba`.
+
+    Where a mask forbids what it predicts, it takes the likeliest of the other actions.
+    """
+    labels = _actions(model, log) if is_classifier(model, log) else None
+    ranks = bool(log.masks) and not stochastic and hasattr(model, "predict_proba")
+
+    def rule(_: Any, cells: Any) -> Any:
+        inputs = _inputs(model, cells())
+        if labels is None:
+            return model.predict(inputs)
+        if stochastic:
+            return pd.DataFrame(_chances(model, inputs, labels))
+        chosen = np.asarray(model.predict(inputs)).reshape(len(inputs), -1)
+        if not ranks:
+            return pd.DataFrame(chosen, columns=log.action_space.names)
+        scores = _chances(model, inputs, labels) + 1e-12
+        scores[np.arange(len(inputs)), positions(chosen.reshape(-1, *labels.shape[1:]), labels)] = 2
+        return pd.DataFrame(scores / scores.sum(1, keepdims=True))
+
+    policy = from_rule(rule, log, _name(model), by_row=True, labels=labels)
+    return policy.deterministic() if ranks and labels is not None else policy
+
+
+def _actions(model: Any, log: Log) -> np.ndarray:
+    """Every combination of classes. A model has an output for each action column, in its order."""
+    columns, classes = log.action_space.columns, [np.asarray(x) for x in model.classes_]
+    if not classes[0].ndim:  # A multilabel model lists its outputs, each of which is 0 or 1.
+        multilabel = len(columns) > 1 and np.array_equal(classes, range(len(columns)))
+        classes = [np.arange(2)] * len(columns) if multilabel else [np.asarray(model.classes_)]
+    if len(classes) != len(columns):
         raise InputError(
             f"an action of {log.source} has the columns {log.action_space.names}, and "
-            f"{_name(model)} predicts {width}."
+            f"{_name(model)} predicts {len(classes)}."
         )
-    if np.ndim(model.classes_[0]):
-        classes = list(map(np.asarray, model.classes_))
-    else:  # A multilabel model lists its outputs, each of which is 0 or 1.
-        classes = [np.asarray(model.classes_)] if width == 1 else [np.arange(2)] * width
-    if width > 1:
-        for column, own in zip(columns, classes, strict=True):
-            if column.labels is not None and (positions(own, column.labels) < 0).all():
-                raise InputError(
-                    f"{_name(model)} predicts {own.tolist()[:5]} for {column.name!r}, which "
-                    f"{log.source} never has there. Its outputs must be {log.action_space.names}, "
-                    "in that order."
-                )
-        size = math.prod(map(len, classes))
-        check_actions(_name(model), n_actions=size, n_rows=log.n_steps, by_network=True)
-    return classes
+    if len(classes) == 1:
+        return classes[0]
+    for column, own in zip(columns, classes, strict=True):
+        if column.labels is not None and (positions(own, column.labels) < 0).all():
+            raise InputError(
+                f"{_name(model)} predicts {own.tolist()[:5]} for {column.name!r}, which "
+                f"{log.source} never has there. Its outputs must be {log.action_space.names}, "
+                "in that order."
+            )
+    size = math.prod(map(len, classes))
+    check_actions(_name(model), n_actions=size, n_rows=log.n_steps, by_network=True)
+    return np.array([*product(*(x.tolist() for x in classes))], object)
 
 
-class _Classifier(DiscretePolicy):
-    """With several outputs, an action is any combination of classes, each drawn on its own."""
-
-    state_space: Space
-    action_labels: np.ndarray
-    deploys_mode = True
-
-    def __init__(self, model: Any, space: Space, classes: list[np.ndarray]) -> None:
-        self._model, self._greedy, self.source = model, False, _name(model)
-        self.state_space, self.action_labels = space, classes[0]
-        if len(classes) > 1:
-            self.action_labels = np.array([*product(*(x.tolist() for x in classes))], object)
-
-    def probs(self, state: Tensor) -> Tensor:
-        if not self._greedy:
-            return self._chances(state)
-        labels = self.action_labels
-        chosen = np.asarray(self._model.predict(self._inputs(state)))
-        codes = positions(chosen.reshape(-1, *labels.shape[1:]), labels)
-        return one_hot(torch.as_tensor(codes), len(labels)).to(state.device).double()
-
-    def deterministic(self) -> DiscretePolicy:
-        twin = copy(self)
-        twin._greedy = True
-        return twin
-
-    def _inputs(self, state: Tensor) -> Any:
-        return _inputs(self._model, state, self.state_space)
-
-    def _chances(self, state: Tensor) -> Tensor:
-        if not hasattr(self._model, "predict_proba"):
-            raise InputError(f"{self.source} has no predict_proba, so it cannot be sampled")
-        parts = self._model.predict_proba(self._inputs(state))
-        if self.action_labels.ndim == 1 and np.ndim(parts) == 2:
-            parts = [parts]
-        elif not isinstance(parts, list):  # each output's chance of its second class
-            parts = [np.column_stack([1 - p, p]) for p in np.asarray(parts).T]
-        joint = np.ones((len(state), 1))
-        for part in parts:
-            joint = (joint[:, :, None] * np.asarray(part, float)[:, None]).reshape(len(state), -1)
-        if joint.shape[1] != len(self.action_labels):
-            raise InputError(f"{self.source} does not give a probability for each of its classes")
-        return torch.tensor(joint, device=state.device)
-
-    def _probs_among(self, state: Tensor, permitted: Tensor) -> Tensor:
-        """Where its first choice is forbidden, it takes the likeliest of the others."""
-        probs = super()._probs_among(state, permitted)
-        if not (self._greedy and hasattr(self._model, "predict_proba")):
-            return probs
-        best = self._chances(state).masked_fill(~permitted, -1).argmax(-1)
-        return torch.where(probs.any(-1, True), probs, one_hot(best, probs.shape[1]) * permitted)
+def _chances(model: Any, inputs: Any, labels: np.ndarray) -> np.ndarray:
+    """[n, A]. With several outputs, each is drawn on its own."""
+    if not hasattr(model, "predict_proba"):
+        raise InputError(f"{_name(model)} has no predict_proba, so it cannot be sampled")
+    parts = model.predict_proba(inputs)
+    if labels.ndim == 1 and np.ndim(parts) == 2:
+        parts = [parts]
+    elif not isinstance(parts, list):  # each output's chance of its second class
+        parts = [np.column_stack([1 - p, p]) for p in np.asarray(parts).T]
+    joint = np.ones((len(inputs), 1))
+    for part in parts:
+        joint = (joint[:, :, None] * np.asarray(part, float)[:, None]).reshape(len(inputs), -1)
+    if joint.shape[1] != len(labels):
+        raise InputError(f"{_name(model)} does not give a probability for each of its classes")
+    return joint
 
 
-def _inputs(model: Any, state: Tensor, space: Space) -> Any:
-    """The columns that the model was fitted on, if it remembers them, or else an array of all."""
-    frame = own_frame(state, space)
-    if (names := getattr(model, "feature_names_in_", None)) is not None:
-        places = Space(tuple(map(Column, names))).find(space.names, reader=_name(model))
+def _inputs(model: Any, frame: pd.DataFrame) -> Any:
+    """The columns that the model was fitted on, if it remembers them, or else all, in order."""
+    found = next((x for name in _NAMES if (x := getattr(model, name, None)) is not None), ())
+    names = [str(name) for name in (found() if callable(found) else found)]
+    # Fitted on an array, some libraries make names up.
+    numbered = all(re.fullmatch(f"(Column_|f)?{i}", name) for i, name in enumerate(names))
+    if not numbered or (names and set(names) <= set(frame.columns)):
+        places = Space(tuple(map(Column, names))).find(list(frame.columns), reader=_name(model))
         return frame.iloc[:, places].set_axis(names, axis=1)
-    if (width := getattr(model, "n_features_in_", frame.shape[1])) != frame.shape[1]:
+    if (width := len(names) or getattr(model, "n_features_in_", 0)) not in (0, frame.shape[1]):
         raise InputError(
-            f"{_name(model)} takes {width} columns, and a state has {space.names}. Fit it on a "
-            "DataFrame, and they are matched by name."
+            f"{_name(model)} takes {width} columns, and a state has {list(frame.columns)}. Fit it "
+            "on a DataFrame, and they are matched by name."
         )
-    return frame.to_numpy()
+    return frame.set_axis(names, axis=1) if names else frame.to_numpy()
 
 
 def _name(model: Any) -> str:

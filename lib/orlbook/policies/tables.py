@@ -1,26 +1,97 @@
-"""Policies written down as tables with the columns state, action and prob."""
+"""Policies written down as tables: arrays, or the columns state, action and prob."""
 
+from copy import copy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_table
+from orlbook._utils.sampling import check_distributions
+from orlbook.logs.frames import as_frame
 from orlbook.logs.io.tabular_files import from_frame, read_table, reading
 from orlbook.logs.parsing.keys import keys
 from orlbook.logs.parsing.schema import Schema
-from orlbook.policies.policy import TabularPolicy
+from orlbook.logs.space import discrete_space
+from orlbook.policies.interface import DiscretePolicy
+from orlbook.policies.observations import Observations, state_column
+from orlbook.policies.onnx.export import write_onnx
 
 _SCHEMA = Schema(("state", "action", "prob"), ("state", "action", "prob"))
 # Probabilities typed to three decimals, as 0.333 three times, are rescaled to sum to 1.
 _ROUNDING = 2e-3
 
 
+class TabularPolicy(DiscretePolicy):
+    """A table of probabilities.
+
+    Args:
+        table: [S, A], with rows that sum to 1.
+        state_labels: [S], what the rows stand for. By default, their numbers.
+        action_labels: [A], likewise for the columns.
+
+    Raises:
+        InputError: If the table has another shape, or a row is not a distribution.
+    """
+
+    def __init__(
+        self,
+        table: Tensor | np.ndarray,
+        *,
+        state_labels: np.ndarray | None = None,
+        action_labels: np.ndarray | None = None,
+    ) -> None:
+        self.table = table if isinstance(table, Tensor) else torch.tensor(table).double()
+        self.state_labels, self.action_labels = state_labels, action_labels
+        if self.table.ndim != 2:
+            raise InputError(f"a policy's table must be [S, A], got {list(self.table.shape)}")
+        check_distributions("policy", self.table)
+
+    def probs(self, state: Tensor) -> Tensor:
+        return self.table.to(state.device)[state]
+
+    def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
+        return self.table.to(state.device).log()[state, action]
+
+    def encode(self, batch: Observations) -> Tensor:
+        codes = super().encode(state_column(batch, self.source)).double()
+        if (outside := ~((codes >= 0) & (codes < len(self.table))) | (codes.frac() != 0)).any():
+            raise InputError(
+                f"{self.source} has {len(self.table)} rows, so it lacks the state "
+                f"{float(codes[outside][0]):.15g}."
+            )
+        return codes.long()
+
+    def export(self, path: str | PathLike[str]) -> None:
+        labels = np.arange(len(self.table)) if self.state_labels is None else self.state_labels
+        names = ["state"] if labels.ndim == 1 else [f"state_{i}" for i in range(labels.shape[1])]
+        twin = copy(self)
+        twin.state_space = discrete_space(names, labels)
+        write_onnx(twin, Path(path), table=self.table.detach().cpu().numpy())
+
+
+class ArrayPolicy(TabularPolicy):
+    """Rows are checked only for the states a log holds: those of terminal states may be empty."""
+
+    def __init__(self, array: Any, source: str) -> None:
+        self.source = source
+        try:
+            table = array.detach() if isinstance(array, Tensor) else np.array(array, float)
+        except (TypeError, ValueError) as error:
+            raise InputError("policy must be an array, a table, a function or a Policy") from error
+        self.table = torch.as_tensor(table, dtype=torch.float64)
+        if self.table.ndim != 2:
+            raise InputError(f"{source} must be [S, A] probabilities, got {list(self.table.shape)}")
+
+
 def read_policy(
-    source: pd.DataFrame | str | PathLike[str],
+    source: Any,
     *,
     encoding: str = "utf-8-sig",
     decimal: str | None = None,
@@ -28,8 +99,8 @@ def read_policy(
     """A policy from a table with the columns `state`, `action` and `prob`.
 
     Args:
-        source: A DataFrame, or any file of rows that `read_log` opens. A pair that it leaves out
-            has probability zero.
+        source: A pandas, polars or Arrow table, or any file of rows that `read_log` opens. A pair
+            that it leaves out has probability zero.
         encoding: Of a text file.
         decimal: `.` or `,`. By default it is a point, unless a cell such as 0,5 shows otherwise.
 
@@ -41,8 +112,8 @@ def read_policy(
             not sum to 1.
     """
     schema = replace(_SCHEMA, decimal=decimal)
-    if isinstance(source, pd.DataFrame):
-        table = from_frame(source, schema, "the policy table")
+    if (frame := as_frame(source)) is not None:
+        table = from_frame(frame, schema, "the policy table")
     else:
         table = read_table(Path(source), schema, encoding=encoding)
     if several := [name for name, parts in table.columns.items() if len(parts) > 1]:

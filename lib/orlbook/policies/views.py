@@ -10,23 +10,26 @@ from orlbook._utils.segments import compact
 from orlbook.logs import Column, Log, Space
 from orlbook.logs.endings import next_masks
 from orlbook.logs.masks import governed, permitted
-from orlbook.policies.policy import ContinuousPolicy, DiscretePolicy, Policy, TabularPolicy
+from orlbook.policies.continuous import ContinuousPolicy
+from orlbook.policies.interface import Derived, DiscretePolicy, Policy, or_uniform
+from orlbook.policies.observations import states_in
+from orlbook.policies.tables import TabularPolicy
+
+_ENTRIES_AT_ONCE = 2**22
 
 
 def states_for(policy: Policy, space: Space, x: Tensor, *, discrete: bool = False) -> Tensor:
     """A log's states, held as the policy holds them. `discrete`: they were, before the masks."""
-    if not policy._reads_states:
+    if not policy.reads_states:
         return x
     if policy.state_space is not None:
-        return policy.state_space.from_space(space, x, reader=policy.source)
+        return states_in(policy.state_space, policy.columns_used, space, x, policy.source)
     looks_up = policy.state_labels is not None or isinstance(policy, TabularPolicy)
     coded = space.labels is not None or (discrete and not space.discrete)
     if not (looks_up or coded):
         return x
-    values = space.to_frame(x)
-    return policy._encode(values.iloc[:, 0].to_numpy() if values.shape[1] == 1 else values).to(
-        x.device
-    )
+    frame = space.to_frame(x)
+    return policy.encode(frame.iloc[:, 0].to_numpy() if frame.shape[1] == 1 else frame).to(x.device)
 
 
 def with_masks_in_states(log: Log) -> Log:
@@ -57,17 +60,24 @@ def with_masks_in_states(log: Log) -> Log:
     )
 
 
-class DiscreteView(DiscretePolicy):
+class Aligned(Derived):
+    """A discrete policy in one log's numbering of states and actions, and within its masks."""
+
+
+class TableView(Aligned, TabularPolicy):
+    """A row for each of a log's states, or for each combination of a state and its masks."""
+
+
+class DiscreteView(Aligned):
     """Takes the states of `log`, whose last columns are its masks, and gives all its actions."""
 
     state_space: Space
-    _obeys_masks = True
 
     def __init__(
         self, policy: DiscretePolicy, log: Log, n_known: int, width: int, *, discrete: bool
     ) -> None:
         assert log.state_space is not None
-        self.policy, self.source = policy, policy.source
+        self.policy, self.source, self.masks = policy, policy.source, log.masks
         self.state_space, self.action_labels = log.state_space, log.action_labels
         self._n_known, self._width, self._n_masks = n_known, width, len(log.masks)
         columns, self._discrete = log.state_space.columns, discrete
@@ -77,16 +87,21 @@ class DiscreteView(DiscretePolicy):
 
     def probs(self, state: Tensor) -> Tensor:
         probs = self.wishes(state)
-        if not self._n_masks:
-            return probs
-        choices = self.choices(state)
-        return torch.where(probs.any(-1, keepdim=True), probs, choices / choices.sum(-1, True))
+        return or_uniform(probs, self.choices(state)) if self._n_masks else probs
+
+    def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
+        """With no table of all rows by all actions."""
+        if self._n_masks:
+            parts = (x.split(1 + _ENTRIES_AT_ONCE // self._width) for x in (state, action))
+            return torch.cat(list(map(super().log_prob, *parts)))
+        known = self.policy.log_prob(self.own_states(state), action.clamp(max=self._n_known - 1))
+        return known.double().masked_fill(action >= self._n_known, -torch.inf)
 
     def wishes(self, state: Tensor) -> Tensor:
         """As `probs`, but zero in a row where the policy wants nothing that is allowed."""
         own = self.own_states(state)
         if self._n_masks:
-            probs = self.policy._probs_among(own, self.choices(state)[:, : self._n_known])
+            probs = self.policy.probs_among(own, self.choices(state)[:, : self._n_known])
         else:
             probs = self.policy.probs(own)
         return torch.nn.functional.pad(probs.double(), (0, self._width - self._n_known))

@@ -79,6 +79,7 @@ class Tree(DirectLearner):
         settings, log = self.settings, log.to("cpu")
         models = {"behavior_model": settings.behavior_model, "value_model": settings.value_model}
         scores, codes = action_scores(log, rng, gamma=settings.gamma, **models)
+        scores = _differences(scores)
         scores *= log.discounted(torch.ones_like(log.reward), settings.gamma)[:, None]
         units = _units_for(log, codes.numpy())
         allowed = None
@@ -120,8 +121,14 @@ class Tree(DirectLearner):
 def _units_for(log: Log, codes: np.ndarray) -> Units:
     """Actions as the scores have them, and columns and labels as no layout or spelling changes."""
     labels = codes if log.action_labels is None else log.action_labels[codes]
-    encoder = Encoder.fit(log.state_space, log.states()[0]) if log.state_space else None
-    return Units.discrete(encoder, log.action_space.names, labels, tuple(log.masks))
+    units = Units.fit(log, canonical=True)
+    return units.choosing(log.action_space.names, labels, tuple(log.masks))
+
+
+def _differences(scores: Tensor) -> Tensor:
+    """From the first action's, since what all share would swamp their sums. Rounding is none."""
+    gaps = scores - scores[:, :1]
+    return gaps.masked_fill_(gaps.abs() <= 1e-14 * scores.abs(), 0)
 
 
 def _table(log: Log, encoder: Encoder | None) -> Table:

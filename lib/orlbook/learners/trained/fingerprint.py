@@ -1,24 +1,32 @@
-"""Telling whether a log holds episodes that a policy was trained on, without keeping them."""
+"""Telling whether a log holds episodes that a policy was trained on, without keeping them.
+
+Only the columns that the policy reads are hashed, with the actions and the rewards.
+"""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from orlbook.learners.trained.units import Units
 from orlbook.logs import Log
+from orlbook.logs.conform import actions_in
+from orlbook.policies.observations import states_in
 
 _KEPT = 4096
 _LEAST_Z = 4.0
 
 
-def fingerprint(log: Log) -> np.ndarray:
+def fingerprint(log: Log, units: Units) -> np.ndarray:
     """[K, 2]: the least hashes of episodes with their counts, and of decisions with minus theirs.
 
     Any part of a large log has its share of them, so an overlap of a few thousandths still shows.
     A decision is a rounded state and action. It outlasts another unit of reward, or another
     division into episodes, but tells logs apart only if few decisions are alike.
     """
+    log = _as_read(log, units)
     episodes, decisions = (
         np.column_stack(np.unique(hashes(log), return_counts=True))[:_KEPT]
         for hashes in (_of_episodes, _of_decisions)
@@ -27,11 +35,9 @@ def fingerprint(log: Log) -> np.ndarray:
     return np.vstack([episodes, decisions * [1, -1]]) if telling else episodes
 
 
-def overlap(trained_on: np.ndarray, log: Log) -> float:
-    """About what share of the log is in the fingerprint; 0 if chance explains it.
-
-    `log` is in the columns and the codes of the one that was fingerprinted.
-    """
+def overlap(trained_on: np.ndarray, log: Log, units: Units) -> float:
+    """About what share of the log is in the fingerprint; 0 if chance explains it."""
+    log = _as_read(log, units)
     episodes, decisions = trained_on[trained_on[:, 1] > 0], trained_on[trained_on[:, 1] < 0]
     old, new = _counts(episodes, _of_episodes(log))
     identical = (old == new).all() and len(old) > 2 and new.sum() >= 30
@@ -39,6 +45,16 @@ def overlap(trained_on: np.ndarray, log: Log) -> float:
     if len(decisions):
         share = max(share, _share(*_counts(decisions, _of_decisions(log)), certain=False))
     return share
+
+
+def _as_read(log: Log, units: Units) -> Log:
+    """In the columns and the codes of the policy."""
+    reader, state = "the policy", None
+    action = actions_in(units.actions, log.action_space, log.action, reader=reader)
+    if units.encoder and log.state_space:
+        own = units.encoder.space
+        state = states_in(own, units.columns_used, log.state_space, log.states()[0], reader)
+    return replace(log, state=state, next_state=state, action=action)
 
 
 def _counts(kept: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +14,6 @@ from torch.special import ndtr, ndtri
 
 from orlbook._utils import archive
 from orlbook._utils.errors import InputError
-from orlbook._utils.files import replacing
 from orlbook._utils.sampling import normal, uniform
 from orlbook.fitting.networks import one_hot
 from orlbook.learners.divergence import Divergence
@@ -29,48 +27,45 @@ from orlbook.learners.networks.distributions import (
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.networks.history import HistoryHead, Remembering
 from orlbook.learners.trained.fingerprint import overlap
-from orlbook.learners.trained.folder import POLICY_FILE, History, holding_policy_folder, make_room
+from orlbook.learners.trained.folder import saving_policy
 from orlbook.learners.trained.units import Units
 from orlbook.logs import Log
-from orlbook.logs.conform import actions_in
 from orlbook.logs.labels import positions
-from orlbook.policies import ContinuousPolicy, DiscretePolicy, Episode, Policy
-from orlbook.policies.observations import Observations
-from orlbook.policies.onnx.blueprint import Blueprint
-from orlbook.policies.policy import most_likely
+from orlbook.policies.continuous import ContinuousPolicy
+from orlbook.policies.episode import Episode
+from orlbook.policies.interface import DiscretePolicy, Policy, check_memoryless, most_likely
 
 
 class TrainedPolicy(Policy):
     """What training returns. It takes only actions that the log held, or that lie in their range.
 
-    It remembers its columns. A label that its log lacked counts as none of the labels, and a gap in
-    a column that had none as that column's mean.
+    It remembers the columns that it reads. A label that its log lacked counts as none of the
+    labels, and a missing value in a column that had none as that column's mean. `Run.policies` and
+    `load_policy` make one.
 
-    Args:
-        actor: Its first head. `Run.policies` and `load_policy` fill these arguments in.
-        chooser: The heads after it.
-        units: The coding of states and actions.
+    Attributes:
         info: How it was trained: the algorithm, its settings, the seed and the number of steps.
         curves: The losses and values recorded along the way, as `Run.curves` describes.
     """
 
     deploys_mode = True
-    _trained_on: np.ndarray | None = None
 
     def __init__(
         self,
-        actor: Head,
-        chooser: Sequence[Head],
+        heads: Sequence[Head],
         units: Units,
         info: Mapping[str, Any],
         curves: pd.DataFrame,
+        trained_on: np.ndarray | None,
     ) -> None:
-        self._heads, self._units = [actor, *chooser], units
+        self._heads, self._units, self._trained_on = list(heads), units, trained_on
         self._device, self.info, self.curves = torch.device("cpu"), dict(info), curves
         self.state_space = units.encoder.space if units.encoder else None
         self.state_labels = self.state_space.labels if self.state_space else None
         self.action_space, self.action_labels = units.actions, units.actions.labels
-        self.masks, self._reads_states = units.masks, units.encoder is not None
+        self.masks, self.columns_used = units.masks, units.columns_used
+        if (encoder := units.encoder) and not (encoder.space.is_named or encoder.space.is_mixed):
+            self.takes_missing = len(encoder.gappy) > 0
         self.source = f"the trained {info['algorithm']} policy"
         outputs = self._outputs(torch.zeros(2, units.n_inputs))
         shape = (outputs[-1].logits if units.actions.discrete else outputs[-1].mode).shape
@@ -78,7 +73,7 @@ class TrainedPolicy(Policy):
             raise ValueError(f"the last head must give [n, {units.n_actions}], got {shape[1:]}")
         self._greedy = isinstance(outputs[0], Point)
         self.has_density = not isinstance(outputs[0], Point | Pushforward)
-        self.needs_history = isinstance(actor, HistoryHead)
+        self.needs_history = isinstance(heads[0], HistoryHead)
 
     def __repr__(self) -> str:
         after = f" after {steps:,} steps" if (steps := self.info["steps"]) else ""
@@ -145,66 +140,32 @@ class TrainedPolicy(Policy):
         header = {"heads": heads, "units": about_units, "greedy": self._greedy, "info": self.info}
         arrays = archive.nest(**weights, units=units, curves=curves)
         arrays |= {} if self._trained_on is None else {"trained_on": self._trained_on}
-        folder = Path(directory)
-        try:
-            with holding_policy_folder(folder), replacing(folder / POLICY_FILE) as new_file:
-                archive.write(new_file, "policy", header, arrays)
-                make_room(folder, new_file, History(self.info, self.curves))
-        except OSError as error:
-            raise InputError(
-                f"{folder / POLICY_FILE} cannot be written: {error.strerror}"
-            ) from error
-
-    def _encode(self, observations: Observations) -> Tensor:
-        encoder = self._units.encoder
-        if encoder is None:
-            return torch.zeros(len(observations))
-        state = super()._encode(observations)
-        if not self._takes_gaps() and state.isnan().any():
-            raise InputError(f"{self.source} was given a state that is not finite")
-        return state
-
-    def _takes_gaps(self) -> bool:
-        coder = self._units.encoder
-        return not coder or coder.space.is_named or coder.space.is_mixed or len(coder.gappy) > 0
-
-    def _check_memoryless(self, task: str, advice: str) -> None:
-        if self.needs_history:
-            raise InputError(
-                f"{self.source} chooses from an episode's past and the return asked of it, so it "
-                f"cannot {task}. {advice}"
-            )
-
-    def _for(self, log: Log) -> Policy:
-        advice = "Run it in a simulator, with tasks.control.rollout, or train another learner."
-        self._check_memoryless("be evaluated on a log", advice)
-        return self
-
-    def _blueprint(self) -> Blueprint:
-        self._check_memoryless("be exported", "Act through policy.start_episode(), in Python.")
-        return replace(super()._blueprint(), takes_gaps=self._takes_gaps())
+        with saving_policy(Path(directory)) as file:
+            archive.write(file, "policy", header, arrays)
 
     def share_seen(self, log: Log) -> float:
-        if self._trained_on is None:
-            return 0.0
-        action = actions_in(self._units.actions, log.action_space, log.action, reader=self.source)
-        state, ours, theirs = None, self.state_space, log.state_space
-        if ours and theirs:
-            state = ours.from_space(theirs, log.states()[0], reader=self.source)
-        return overlap(self._trained_on, replace(log, state=state, next_state=state, action=action))
+        """Whether a value on this log would be flattered by training.
 
-    def _novelties(self, state: Tensor) -> list[str]:
+        Args:
+            log: The log to evaluate on.
+
+        Returns:
+            The share of its episodes that the policy was trained on, as far as it can tell.
+        """
+        return 0.0 if self._trained_on is None else overlap(self._trained_on, log, self._units)
+
+    def novelties(self, state: Tensor) -> list[str]:
         encoder = self._units.encoder
         numbered = encoder and encoder.space.discrete and self.state_labels is None
         if encoder is None or (numbered and not encoder.space.is_named):
             return []
-        kinds = {column.name: column.kind for column in encoder.space.columns}
+        labelled = {encoder.space.columns[i].name for i in encoder.levels}
         return [
             f"In {count:,} of {len(state):,} rows, {name!r} has "
             + (
                 f"a label that {self.source} never saw. It counts as none of those that it did."
-                if kinds[name] == "label"
-                else f"a gap, and {self.source} saw none. It counts as the mean."
+                if name in labelled
+                else f"a missing value, and {self.source} saw none. It counts as the mean."
             )
             for name, count in encoder.unfamiliar(state).items()
         ]
@@ -212,7 +173,7 @@ class TrainedPolicy(Policy):
     def _inputs(self, state: Tensor, permitted: Tensor | None = None) -> Tensor:
         """The heads follow the states to their device."""
         advice = "Use episode = policy.start_episode(), then episode.act and episode.observe."
-        self._check_memoryless("act on a state alone", advice)
+        check_memoryless(self, "act on a state alone", advice)
         if self._device != state.device:
             self._heads = [deepcopy(head).to(state.device) for head in self._heads]
             self._units, self._device = self._units.to(state.device), state.device
@@ -235,9 +196,9 @@ class TrainedPolicy(Policy):
 
 class _TrainedDiscrete(TrainedPolicy, DiscretePolicy):
     def probs(self, state: Tensor) -> Tensor:
-        return self._probs_among(state, None)
+        return self.probs_among(state, None)
 
-    def _probs_among(self, state: Tensor, permitted: Tensor | None) -> Tensor:
+    def probs_among(self, state: Tensor, permitted: Tensor | None) -> Tensor:
         logits = self._outputs(self._inputs(state, permitted))[-1].logits[0].double()
         logits = logits if permitted is None else logits.masked_fill(~permitted, -torch.inf)
         probs = logits.softmax(-1).nan_to_num(0)
@@ -296,7 +257,12 @@ def _mass_in_range(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def assemble(
-    heads: Sequence[Head], units: Units, info: Mapping[str, Any], curves: pd.DataFrame
+    heads: Sequence[Head],
+    units: Units,
+    info: Mapping[str, Any],
+    curves: pd.DataFrame,
+    trained_on: np.ndarray | None,
 ) -> TrainedPolicy:
+    """`trained_on` is the fingerprint of its log."""
     kind = _TrainedDiscrete if units.actions.discrete else _TrainedContinuous
-    return kind(heads[0], heads[1:], units.to(torch.device("cpu")), info, curves)
+    return kind(heads, units.to(torch.device("cpu")), info, curves, trained_on)

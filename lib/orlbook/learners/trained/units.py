@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ class Units:
 
     Attributes:
         governs: [m, A], the actions that each mask can forbid.
+        columns_used: For each column of the log's state, whether the encoder's space has it.
     """
 
     encoder: Encoder | None
@@ -42,6 +44,7 @@ class Units:
     action_high: Tensor | None = None
     masks: tuple[Mask, ...] = ()
     governs: Tensor | None = None
+    columns_used: tuple[bool, ...] = ()
 
     @classmethod
     def fit(
@@ -59,22 +62,35 @@ class Units:
         encoder = None
         if state is not None and space and not (screen and _only_ids(space, state)):
             encoder = Encoder.fit(space, state, canonical=canonical, screen=screen)
+        units = cls(
+            encoder=encoder,
+            actions=log.action_space,
+            columns_used=(True,) * len(space.columns if space else ()),
+        )
         if not log.discrete_actions:
             low, high = _bounds(log, action_bounds, screen=screen)
-            return cls(encoder=encoder, actions=log.action_space, action_low=low, action_high=high)
+            return replace(units, action_low=low, action_high=high)
         if action_bounds is not None:
             raise InputError(f"action_bounds is for continuous actions; {log.source} has discrete")
         codes = distinct(log.action, by_appearance=canonical).cpu().numpy()
         check_actions(log.source, n_actions=len(codes), n_rows=log.n_steps, by_network=True)
         labels = codes if log.action_labels is None else log.action_labels[codes]
-        return cls.discrete(encoder, log.action_space.names, labels, tuple(log.masks))
+        return units.choosing(log.action_space.names, labels, tuple(log.masks))
 
-    @classmethod
-    def discrete(
-        cls, encoder: Encoder | None, names: list[str], labels: np.ndarray, masks: tuple[Mask, ...]
-    ) -> "Units":
+    def choosing(self, names: list[str], labels: np.ndarray, masks: tuple[Mask, ...]) -> "Units":
+        """The same states, with these discrete actions."""
         actions, governs = discrete_space(names, labels), governed(masks, labels) if masks else None
-        return cls(encoder=encoder, actions=actions, masks=masks, governs=governs)
+        return replace(self, actions=actions, masks=masks, governs=governs)
+
+    @cached_property
+    def narrowed(self) -> "Units":
+        """For a policy, which keeps no column and no label of the log that it does not read."""
+        encoder = self.encoder
+        read = {*encoder.numbers.tolist(), *encoder.levels} if encoder else set()
+        if encoder and encoder.space.discrete:
+            read = set(range(len(self.columns_used)))
+        used = tuple(i in read for i in range(len(self.columns_used)))
+        return replace(self, encoder=encoder and encoder.narrowed(), columns_used=used)
 
     @property
     def n_inputs(self) -> int:
@@ -139,7 +155,8 @@ class Units:
             **archive.nest(encoder=encoder_arrays(self.encoder) if self.encoder else {}),
         }
         present = {name: x for name, x in arrays.items() if x is not None}
-        return header | {"masks": [asdict(mask) for mask in self.masks]}, present
+        masks = [asdict(mask) for mask in self.masks]
+        return header | {"masks": masks, "columns_used": self.columns_used}, present
 
     @classmethod
     def restore(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Units":
@@ -147,11 +164,13 @@ class Units:
         if states is not None:
             space = _space(states, arrays.get("state_labels"))
             encoder = encoder_from(space, archive.section(arrays, "encoder"))
+        used = tuple(header["columns_used"])
+        units = cls(encoder=encoder, actions=Space(()), columns_used=used)
         if "names" in actions:
             masks = tuple(Mask(**mask) for mask in header["masks"])
-            return cls.discrete(encoder, actions["names"], arrays["action_labels"], masks)
+            return units.choosing(actions["names"], arrays["action_labels"], masks)
         low, high = (torch.tensor(arrays[name]) for name in ("action_low", "action_high"))
-        return cls(encoder=encoder, actions=_space(actions, None), action_low=low, action_high=high)
+        return replace(units, actions=_space(actions, None), action_low=low, action_high=high)
 
 
 def _only_ids(space: Space, state: Tensor) -> bool:

@@ -1,20 +1,26 @@
 """A tree as tensors.
 
-Standardized float32 inputs would blur a threshold. So the encoder gets one more input for each,
-the value's distance beyond it, whose sign is exact and which is zero for a gap. Every test then
-asks whether any of some inputs is positive.
+Standardized float32 inputs would blur a threshold. So a tree's encoder has an input for each, the
+value's distance beyond it, whose sign is exact and which is zero if it is missing. Every test
+then asks whether any of some inputs is positive.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from orlbook.fitting.encoder import Encoder
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.trained.units import Units
-from orlbook.learners.trees.nodes import Among, Beyond, Leaf, Node, forks
+from orlbook.learners.trees.nodes import FEW_LABELS, Among, Beyond, Leaf, Node, forks
+from orlbook.logs.cells import GAPS
+from orlbook.logs.labels import spelled, spellings
+from orlbook.logs.space import UNSEEN
 
 # Logits this far apart put all the probability on the first action that is allowed.
 _STEP = 1000.0
@@ -68,30 +74,46 @@ class TreeHead(Head):
 
 
 def _inputs_for(tests: list[Beyond | Among], units: Units) -> tuple[Units, list[list[int]]]:
-    if (old := units.encoder) is None:
-        return units, []
+    """An encoder of nothing but what the tests ask, and the inputs that each looks at."""
+    if (old := units.encoder) is None or not tests:
+        return replace(units, encoder=None), []
     cuts = [test for test in tests if isinstance(test, Beyond)]
-
-    def longer(x: Tensor, more: list[Any]) -> Tensor:
-        return torch.cat([x, x.new_tensor(more)])
-
-    new = replace(
-        old,
-        limits=None,
-        numbers=longer(old.numbers, [x.column for x in cuts]),
-        center=longer(old.center.double(), [x.sign * x.cut for x in cuts]),
-        scale=longer(old.scale.double(), [x.sign for x in cuts]),
+    numbers, gappy = [cut.column for cut in cuts], old.numbers[old.gappy].tolist()
+    asked: dict[int, list[int]] = {}
+    for test in (test for test in tests if isinstance(test, Among)):
+        asked.setdefault(test.column, []).extend(old.levels[test.column][[*test.labels]].tolist())
+    new = Encoder(
+        space=old.space,
+        numbers=old.numbers.new_tensor(numbers),
+        center=torch.tensor([cut.sign * cut.cut for cut in cuts], dtype=torch.float64),
+        scale=torch.tensor([cut.sign for cut in cuts], dtype=torch.float64),
+        gappy=old.gappy.new_tensor([i for i, column in enumerate(numbers) if column in gappy]),
+        levels={column: _levels(old, column, codes) for column, codes in asked.items()},
     )
-    start, first_input = len(new.numbers) + len(new.gappy), {}
-    for column, codes in new.levels.items():
-        first_input[column], start = start, start + len(codes)
+    labelled = [(column, code) for column, codes in new.levels.items() for code in codes.tolist()]
+    input_of = {pair: len(cuts) + len(new.gappy) + i for i, pair in enumerate(labelled)}
     inputs = [
-        [len(old.numbers) + cuts.index(test)]
+        [cuts.index(test)]
         if isinstance(test, Beyond)
-        else [first_input[test.column] + label for label in test.labels]
+        else [input_of[test.column, int(old.levels[test.column][i])] for i in test.labels]
         for test in tests
     ]
     return replace(units, encoder=new), inputs
+
+
+def _levels(encoder: Encoder, column: int, asked: list[int]) -> Tensor:
+    """All of a few labels. Of many, those that are asked about, and one input for any other.
+
+    A label also stays if, once forgotten, it would be read as one of those or as a missing value.
+    """
+    codes, space = encoder.levels[column], encoder.space
+    labels = space.labels if space.discrete else space.columns[column].labels
+    if len(codes) <= FEW_LABELS or labels is None or labels.ndim > 1:
+        return codes
+    kept = [code for code in asked if code >= 0]
+    texts, taken_for = pd.Series(labels).map(spelled), spellings(labels[kept]).index if kept else []
+    alike = np.flatnonzero(texts.isin(taken_for) | texts.str.lower().isin(GAPS))
+    return torch.tensor(sorted({*asked, *alike.tolist(), *codes[codes < 0].tolist(), UNSEEN}))
 
 
 def _ways(node: Node, number: int, way: dict[int, int]) -> Iterator[tuple[Leaf, dict[int, int]]]:

@@ -8,6 +8,8 @@ import numpy as np
 
 # By position in the state: numbers as floats with NaN for a gap, and labels as integers from 0.
 Table: TypeAlias = Mapping[int, np.ndarray]
+# Of a column with more labels, a tree keeps and prints only those that it asks about.
+FEW_LABELS = 12
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from orlbook.learners.trained.units import Units
-from orlbook.learners.trees.nodes import Among, Beyond, Leaf, Node, Table
+from orlbook.learners.trees.nodes import FEW_LABELS, Among, Beyond, Leaf, Node, Table
 from orlbook.logs import Log
 
 _MOST_OTHERS = 6
@@ -23,8 +23,8 @@ class Wording:
 
     def rules(self, tree: Node) -> str:
         masks = [
-            f"# {self._units.actions.names[mask.column]} = {_shown(mask.action)} is allowed where "
-            f"{mask.name} is true."
+            f"# {_header(self._units.actions.names[mask.column])} = {_shown(mask.action)} is "
+            f"allowed where {_header(mask.name)} is true."
             for mask in self._units.masks
         ]
         return "\n".join([*self._lines(tree, np.arange(self._log.n_steps)), *masks])
@@ -48,19 +48,20 @@ class Wording:
             shown.append(_shown(actions.labels[action]))
             if governs is None or not governs[:, action].any():
                 break
-        return f"{', '.join(actions.names)} = {', or if not allowed '.join(shown)}"
+        return f"{_header(*actions.names)} = {', or if not allowed '.join(shown)}"
 
     def _beyond(self, test: Beyond) -> tuple[str, str]:
         assert self._log.state_space is not None
         column = self._log.state_space.columns[test.column]
+        name = _header(column.name)
         if test.cut == -math.inf:
-            return f"{column.name} is not missing", f"{column.name} is missing"
+            return f"{name} is not missing", f"{name} is missing"
         if column.labels is not None:
             no, yes = map(_shown, column.labels[:: test.sign])
-            return f"{column.name} is {yes}", f"{column.name} is {no}, or missing"
+            return f"{name} is {yes}", f"{name} is {no}, or missing"
         passing, failing = (">", "<=") if test.sign > 0 else ("<", ">=")
         cut = repr(test.sign * test.cut + 0.0).removesuffix(".0")
-        return f"{column.name} {passing} {cut}", f"{column.name} {failing} {cut}, or missing"
+        return f"{name} {passing} {cut}", f"{name} {failing} {cut}, or missing"
 
     def _among(self, test: Among, failed: np.ndarray) -> tuple[str, str]:
         space, labels = self._log.state_space, self._table[test.column]
@@ -68,14 +69,18 @@ class Wording:
         examples = torch.as_tensor(np.unique(labels, return_index=True)[1])
         frame = space.to_frame(self._log.states()[0][examples]).astype(object)
         frame = frame if space.discrete else frame.iloc[:, [test.column]]
-        name, values = ", ".join(frame.columns), [_shown(row) for row in frame.to_numpy()]
+        name, values = _header(*frame.columns), [_shown(row) for row in frame.to_numpy()]
         passing = [values[i] for i in test.labels]
         others = [values[i] for i in np.unique(labels[failed]) if values[i] != "missing"]
-        rest = (
-            f"{', '.join(others)} or any other" if 0 < len(others) <= _MOST_OTHERS else "any other"
-        )
+        listed = 0 < len(others) <= _MOST_OTHERS and len(values) <= FEW_LABELS
+        rest = f"{', '.join(others)} or any other" if listed else "any other"
         gaps = "" if space.discrete or "missing" in passing else ", or missing"
         return f"{name} is {' or '.join(passing)}", f"{name} is {rest} label{gaps}"
+
+
+def _header(*names: str) -> str:
+    """One that would break its line is quoted."""
+    return ", ".join(name if name.isprintable() else repr(name) for name in names)
 
 
 def _shown(value: Any) -> str:

@@ -2,20 +2,25 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.files import replacing
-from orlbook.policies.onnx.blueprint import Blueprint
+
+PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 
 
-def write_onnx(blueprint: Blueprint, path: Path) -> None:
-    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
-        raise InputError(f'export needs {", ".join(missing)}: pip install "orlbook[onnx]"')
+def write_onnx(policy: Any, path: Path, *, table: np.ndarray | None = None) -> None:
+    """`policy` is traced, unless a `table` of [S, A] scores, none below zero, ranks its actions."""
+    if not all(map(find_spec, PACKAGES)):
+        raise InputError(f"export needs the ONNX packages: pip install {' '.join(PACKAGES)}")
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'policy.onnx'}.")
     from orlbook.policies.onnx.model import model_of
 
-    content = model_of(blueprint).SerializeToString()
+    content = model_of(policy, table).SerializeToString()
     try:
         with replacing(path) as temporary:
             temporary.write_bytes(content)

@@ -1,24 +1,45 @@
 """A whole policy as one ONNX model: its inputs, its decision, and the action's own labels."""
 
 import json
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
 import torch
 from onnx import helper
+from torch import Tensor
 
 from orlbook._utils.errors import InputError
+from orlbook.logs import Mask, Space
 from orlbook.logs.labels import spelled
 from orlbook.logs.masks import governed
-from orlbook.policies.onnx.blueprint import Blueprint
+from orlbook.policies.masking import other_masks
 from orlbook.policies.onnx.graph import Graph, element_type, model_around, type_name
 from orlbook.policies.onnx.inputs import Inputs
 from orlbook.policies.onnx.tracing import trace
 
+_MOST_OPTIONAL = 100
 
-def model_of(policy: Blueprint) -> onnx.ModelProto:
-    names = [*(policy.space.names if policy.space else ()), *(x.name for x in policy.masks)]
+
+class Exportable(Protocol):
+    """The part of a policy that a file needs. Its `source` may hold a path, so that stays out."""
+
+    source: str
+    state_space: Space | None
+    action_space: Space | None
+    action_labels: np.ndarray | None
+    masks: Sequence[Mask]
+    takes_missing: bool
+
+    def mode(self, state: Tensor) -> Tensor: ...
+
+    def probs_among(self, state: Tensor, permitted: Tensor) -> Tensor: ...
+
+
+def model_of(policy: Exportable, table: np.ndarray | None) -> onnx.ModelProto:
+    space = policy.state_space
+    names = [*(space.names if space else ()), *(x.name for x in policy.masks)]
     if "" in names:
         raise InputError(
             f"{policy.source} cannot be exported: it reads a column whose header is empty, and an "
@@ -28,65 +49,85 @@ def model_of(policy: Blueprint) -> onnx.ModelProto:
     output = "action"
     while output in names:
         output += "_"
-    g = Graph(names)
-    inputs, examples = Inputs(g), _examples(policy)
+    inputs = Inputs(g := Graph(names))
+    state = inputs.state(space, takes_missing=policy.takes_missing) if space else None
     with torch.no_grad():
-        action = policy.decide(*examples).numpy()
-    decision = g.checked(_decision(policy, g, inputs, examples, action[:1]))
-    about: dict[str, Any] = {"columns": policy.action_names} if policy.action_names else {}
+        action = policy.mode(example := _example(space)).numpy()
+        if table is not None:
+            decision = _looked_up(policy, table, g, inputs, state)
+        elif policy.masks:
+            decision = _traced_within_masks(policy, g, inputs, state)
+        elif state is None:
+            decision = g.op("Identity", action[:1])
+        else:
+            decision = g.include(trace(policy.mode, [example], policy.source), [state])
+    decision = g.checked(decision)
+    about: dict[str, Any] = {"columns": policy.action_space.names} if policy.action_space else {}
     if policy.action_labels is not None:
         labels = _typed(policy.action_labels)
         # Column by column: of a row of strings, onnxruntime's Gather copies only the first.
         parts = [g.op("Gather", x, decision) for x in labels.reshape(len(labels), -1).T]
         decision, action = parts[0] if labels.ndim == 1 else g.stack(parts), labels[action]
         about["labels"] = labels.tolist()
-
     shape = ["n" if names else 1, *action.shape[1:]]
     result = helper.make_tensor_value_info(output, element_type(action.dtype), shape)
     g.proto.node.append(helper.make_node("Identity", [decision], [output]))
+    return _described(g, inputs, result, about)
+
+
+def _described(
+    g: Graph, inputs: Inputs, result: onnx.ValueInfoProto, about: dict[str, Any]
+) -> onnx.ModelProto:
     g.proto.output.append(result)
     model = model_around(g.proto, producer_name="orlbook")
-    described = {
-        "inputs": list(inputs.described.values()),
-        "output": {"name": output, "type": type_name(result), **about},
-    }
+    output = {"name": result.name, "type": type_name(result), **about}
+    described = {"inputs": list(inputs.described.values()), "output": output}
     helper.set_model_props(model, {key: _json(x) for key, x in described.items()})
     return model
 
 
-def _examples(policy: Blueprint) -> list[torch.Tensor]:
-    space, rows = policy.space, 3
+def _example(space: Space | None) -> Tensor:
     if space is None or space.discrete:
-        state = torch.zeros(rows, dtype=torch.long)
-    else:
-        state = torch.zeros(rows, len(space.columns), dtype=torch.float64)
-    flags = torch.ones(rows, len(policy.masks), dtype=torch.bool)
-    return [state, flags] if policy.masks else [state]
+        return torch.zeros(3, dtype=torch.long)
+    return torch.zeros(3, len(space.columns), dtype=torch.float64)
 
 
-def _decision(
-    policy: Blueprint, g: Graph, inputs: Inputs, examples: list[torch.Tensor], first: np.ndarray
+def _looked_up(
+    policy: Exportable, table: np.ndarray, g: Graph, inputs: Inputs, state: str | None
 ) -> str:
-    """[n] action numbers, or [n, k] amounts. `first` is the decision for a row of `examples`."""
-    space = policy.space
-    state = inputs.state(space, takes_gaps=policy.takes_gaps) if space else None
-    if policy.is_table:
-        assert space is not None and space.labels is not None and state is not None
+    """A table has no log to tell which actions have masks, so it takes one for any."""
+    labels = np.arange(table.shape[1]) if policy.action_labels is None else policy.action_labels
+    flags = {mask: inputs.mask(mask) for mask in policy.masks}
+    if state is None:
+        scores = g.op("Identity", table)
+    else:
         g.refuse(g.op("Less", state, 0), "the table has no row for a state")
-        if not policy.masks:
-            return g.op("Gather", policy.decide(torch.arange(len(space.labels))).numpy(), state)
-    if not policy.masks:
-        if state is None:
-            return g.op("Identity", first)
-        return g.include(trace(policy.decide, examples, policy.source), [state])
+        scores = g.op("Gather", table.astype(float), state)
+        others = other_masks(policy.masks, labels) if len(labels) <= _MOST_OPTIONAL else ()
+        flags |= {mask: inputs.optional_mask(mask, like=state) for mask in others}
+    if flags:
+        scores = g.op("Where", _permitted(g, flags, labels), scores, -1.0)
+    return g.op("ArgMax", scores, axis=1, keepdims=0)
+
+
+def _traced_within_masks(policy: Exportable, g: Graph, inputs: Inputs, state: str | None) -> str:
+    def decide(state: Tensor, permitted: Tensor) -> Tensor:
+        return policy.probs_among(state, permitted).masked_fill(~permitted, -1).argmax(-1)
 
     assert policy.action_labels is not None
-    columns = [inputs.mask(mask.name, mask.action) for mask in policy.masks]
-    flags, governs = g.stack(columns), governed(policy.masks, policy.action_labels).float().numpy()
-    vetoes = g.op("MatMul", g.cast(g.op("Not", flags), np.float32), governs)
+    flags = {mask: inputs.mask(mask) for mask in policy.masks}
+    state = state or g.op("Expand", 0, g.op("Shape", flags[policy.masks[0]]))
+    examples = _example(policy.state_space), torch.ones(3, len(policy.action_labels)).bool()
+    permitted = _permitted(g, flags, policy.action_labels)
+    return g.include(trace(decide, examples, policy.source), [state, permitted])
+
+
+def _permitted(g: Graph, flags: dict[Mask, str], labels: np.ndarray) -> str:
+    """[n, A] booleans, as `logs.masks.permitted` gives them."""
+    forbids = g.cast(g.op("Not", g.stack(list(flags.values()))), np.float32)
+    vetoes = g.op("MatMul", forbids, governed(list(flags), labels).float().numpy())
     g.refuse(g.cast(g.op("ReduceMin", vetoes, [1], keepdims=0), bool), "no action is allowed")
-    state = state or g.op("Expand", 0, g.op("Shape", columns[0]))
-    return g.include(trace(policy.decide, examples, policy.source), [state, flags])
+    return g.op("Not", g.cast(vetoes, bool))
 
 
 def _typed(labels: np.ndarray) -> np.ndarray:

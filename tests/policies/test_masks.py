@@ -52,10 +52,10 @@ def test_no_learner_takes_a_forbidden_action(algorithm, settings, customers, rea
 def test_a_backup_never_sees_a_forbidden_action(algorithm, settings):
     """Whatever the networks say of `prize` where it is locked, the loss stays the same."""
     _, log = doors(40)
-    learner = Run(algorithm, log, hidden_sizes=(8,), **settings)._learner
+    learner = Run(algorithm, log, hidden_sizes=(8,), **settings).learner
     prize = learner.replay.units.actions.labels.tolist().index("prize")
     rows = (~log.allowed[:, 0] & ~log.allowed[:, 0].roll(-1)).nonzero()[:, 0]
-    batch = learner.replay._batch(rows[None])
+    batch = learner.replay.at(rows[None])
     before = [objective.loss(batch) for objective in learner.objectives()]
     with torch.no_grad():
         for net in {x.net for x in (learner.actor, learner.critic, learner.target_critic)}:
@@ -120,17 +120,45 @@ def test_an_estimator_refuses_a_target_that_ignores_the_masks():
         ope.importance_weights(doors(5)[1], TabularPolicy(np.full((3, 3), 1 / 3)))
 
 
-def test_act_names_a_missing_mask_and_a_row_with_no_choice(customers, read, quick):
+def test_act_names_an_unknown_mask_and_a_row_with_no_choice(customers, read, quick):
     frame = customers()
     policy = quick("cql", read(frame))
-    with pytest.raises(InputError, match="'has_phone'"):
-        policy.act(frame.drop(columns="has_phone"))
     with pytest.raises(InputError, match="no action that is allowed in row 0"):
         policy.act(frame, allowed=dict.fromkeys(["call", "mail", "none"], False))
     with pytest.raises(InputError, match="Did you mean 'call'"):
         policy.act(frame, allowed={"cal": False})
-    with pytest.warns(UserWarning, match="every action counts as allowed"):
-        policy.act([30, "gold", 5, "yes"])
+
+
+def test_each_mask_of_training_must_be_given(customers, read, quick):
+    frame = customers()
+    policy, bare = quick("cql", read(frame)), frame.drop(columns="has_phone")
+    array = bare[["age", "plan", "nps", "urban"]].to_numpy()
+    for states, allowed in (bare, {"mail": True}), (bare, {}), (array, None):
+        with pytest.raises(InputError, match="'has_phone'"):
+            policy.act(states, allowed=allowed)
+    assert (policy.act(array, allowed={"call": frame.has_phone}) == policy.act(frame)).all()
+    with pytest.raises(InputError, match='"allowed_call": "has_phone"'):
+        orlbook.evaluate(read(frame, masked=False), policy, gamma=1)
+
+
+def test_masks_are_matched_by_index_and_a_column_binds_beside_allowed(customers):
+    frame, policy = customers(), orlbook.always("call", otherwise="none")
+    backwards = policy.act(frame, allowed={"call": frame.has_phone[::-1]})
+    assert ((backwards == "call") == frame.has_phone).all()
+    assert "call" not in policy.act(frame.assign(allowed_call=False), allowed={"call": True})
+
+
+def test_an_aligned_table_acts_within_the_masks_that_it_is_given():
+    rows = {
+        "state": np.repeat([0, 1, 2], 2),
+        "action": ["prize", "left"] * 3,
+        "prob": [0.9, 0.1] * 3,
+    }
+    table = align(doors(50)[1], pd.DataFrame(rows))[1]
+    for policy in table, table.deterministic():
+        assert policy.act([1, 1], allowed={"prize": [True, False]}).tolist() == ["prize", "left"]
+        with pytest.raises(InputError, match="allowed_prize"):
+            policy.act([1])
 
 
 def test_a_checkpoint_of_format_1_goes_on_without_the_masks(tmp_path, pytestconfig):
