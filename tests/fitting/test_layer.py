@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 import torch
 
-from orlbook.fitting.compiled import programs, tracing
+from orlbook.fitting.compiled import layer, programs, tracing
 
 COLUMNS = [(1, 1, 1), (5, 3, 1), (32, 304, 1)]
 SHAPES = [*COLUMNS, (6, 20, 32), (13, 257, 33), (300, 520, 70)]
@@ -43,7 +43,7 @@ def test_every_shape_layout_and_ending_gives_torchs_values(compiler, rng, thread
         ]
 
     module = tracing.trace(work).module
-    programs._layer.fuse_layers(module)
+    layer.fuse_layers(module)
     assert module.code.count("orlbook.layer") == len(cases)
     before = torch.get_num_threads()
     request.addfinalizer(lambda: torch.set_num_threads(before))
@@ -70,7 +70,7 @@ def test_layer_norm_and_its_gradient_give_torchs_values(compiler, rng):
         return results
 
     module = tracing.trace(work).module
-    programs._layer.fuse_layers(module)
+    layer.fuse_layers(module)
     assert module.code.count("orlbook.layer_norm") == 2 * len(cases) and "native" not in module.code
     results = list(programs.compiled(work, None)())
     torch.testing.assert_close(results, work(), atol=2e-4, rtol=1e-4)

@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-from orlbook.fitting import MLP, Scaler
-from orlbook.fitting.networks import frozen_copy, in_chunks, use_bfloat16
+from orlbook.fitting.networks import MLP, Scaler, frozen_copy, in_chunks, use_bfloat16
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -67,17 +66,3 @@ def test_layer_norm_bounds_an_output_however_far_off_the_input(k, rng):
             bias.zero_()
         outputs.append(net(torch.tensor([[k]])).item())
     assert outputs == pytest.approx([2 * k, 2], rel=1e-4)
-
-
-@pytest.mark.parametrize("k", [1.0, 1000.0])
-def test_layer_norm_bounds_an_output_by_root_width_times_the_weights_norm(k, rng):
-    outputs = []
-    for normed in False, True:
-        net = MLP((1, 4, 1), rng, layer_norm=normed).requires_grad_(False)
-        net.weights[0][:] = torch.tensor([1.0, -1, 1, -1])
-        net.weights[1][:] = torch.tensor([[1.0], [0], [1], [0]])
-        for bias in net.biases:
-            bias.zero_()
-        outputs.append(net(torch.tensor([[k]])).item())
-    assert outputs == pytest.approx([2 * k, 2], rel=1e-4)
-    assert 2**0.5 < outputs[1] < 2 * 2**0.5

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ MODEL = {"model_hidden_sizes": (8,), "model_steps": 3, "n_rollouts": 10, "rollou
 
 def interpreted(work, untried):
     """The graph that would be compiled, run operation by operation."""
-    step = tracing.trace(work) if untried is None else programs._checked_trace(work, untried)
+    step = tracing.trace(work) if untried is None else tracing.checked_trace(work, untried)
     return torch.no_grad()(lambda: step.module(*step.tensors, *(x() for x in step.sources)))
 
 
@@ -141,6 +142,25 @@ def test_only_the_first_process_needs_the_compiler(compiler):
     assert "InputError: compile needs a C++ compiler" in refused.stderr
     assert in_a_new_process(0).stdout == "2\n"
     assert in_a_new_process(1, CXX="no-such-compiler").stdout == "2\n"
+
+
+@pytest.mark.compiled
+def test_a_process_survives_truncated_files_in_the_cache(compiler, tmp_path):
+    assert in_a_new_process(0).stdout == "2\n"
+    for path in (files := list(tmp_path.glob("cache/compiled/*"))):
+        os.truncate(path, path.stat().st_size // 2)
+    assert len(files) == 2 and in_a_new_process(0).stdout == "2\n"
+
+
+def test_a_damaged_file_in_the_cache_is_built_again(compiler, monkeypatch):
+    def found():
+        return Path(programs._cached(".so", lambda x: builds.append(x.write_bytes(b"whole"))))
+
+    builds = []
+    monkeypatch.setattr(programs, "_check_compiler", lambda: None)
+    assert found() == found() and len(builds) == 1
+    found().write_bytes(b"who")
+    assert found().read_bytes() == b"whole" and len(builds) == 2
 
 
 @pytest.mark.slow

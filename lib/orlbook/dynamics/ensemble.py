@@ -11,8 +11,7 @@ from torch.nn.functional import silu, softplus
 
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, suggest
-from orlbook.fitting import MLP, Scaler
-from orlbook.fitting.networks import in_chunks, one_hot
+from orlbook.fitting.networks import MLP, Scaler, in_chunks, one_hot
 from orlbook.fitting.noise import Noise
 from orlbook.logs import Log, transitions
 
@@ -79,7 +78,7 @@ class Prediction:
         return Prediction(self.mean[chosen], self.log_std[chosen], self.end_logit[chosen])
 
 
-class _SmoothMLP(MLP):
+class SmoothMLP(MLP):
     """SiLU layers, of which the first starts four times as wide as usual.
 
     Networks that start nearly linear fill a gap in the data in the same way, and so agree where
@@ -146,7 +145,7 @@ class Ensemble(nn.Module):
         self.states, self.actions = Scaler.fit(state), Scaler.fit(log.action)
         self.targets = Scaler(*(torch.cat([getattr(f, x) for f in fits]) for x in _MOMENTS))
         sizes = (self.states.size + self.actions.size, *hidden_sizes, 2 * self.targets.size + 1)
-        self.net = _SmoothMLP(sizes, rng, members=n_members).to(log.device)
+        self.net = SmoothMLP(sizes, rng, members=n_members).to(log.device)
         self.register_buffer("varies", torch.cat([x.amax(0) > x.amin(0) for x in parts]))
         self.register_buffer("held_out_loss", state.new_full((n_members,), torch.inf).float())
         self.register_buffer("steps", torch.tensor(0, device=log.device))

@@ -21,6 +21,7 @@ DECLARATIONS = {
     for name in _SCHEMAS
 }
 _RELU = (aten.relu.default, aten.relu_.default)
+_LAYER_NORM_GRADIENT = aten.native_layer_norm_backward.default
 
 
 @torch.library.register_fake("orlbook::layer")
@@ -67,7 +68,8 @@ def _fuse_layer_norm(node: Any) -> None:
     if gain or shift or (value.ndim, len(axes), value.dtype) != (3, 1, torch.float32):
         return
     parts, kernel = {user.args[1]: user for user in node.users}, torch.ops.orlbook.layer_norm
-    for backward in list(parts[1].users) if 1 in parts else ():
+    uses_of_the_mean = parts[1].users if 1 in parts else ()
+    for backward in [x for x in uses_of_the_mean if x.target is _LAYER_NORM_GRADIENT]:
         for user in list(backward.users):
             if user.args[1] == 0:
                 _replace(user, kernel, x, backward.args[0], eps, False)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor, fx, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from orlbook._utils.errors import InputError
 from orlbook.fitting.supply import Source, tracing
 
 
@@ -76,6 +77,12 @@ def trace(work: Callable[[], Any]) -> Trace:
     finally:
         for x, before in reversed(rehearsal.overwritten):
             x.copy_(before)
+    tensors = _lift_to_inputs(module)
+    return Trace(fx.GraphModule({}, module.graph), tensors, sources, [_stand_in(*x) for x in forms])
+
+
+def _lift_to_inputs(module: fx.GraphModule) -> list[Tensor]:
+    """The tensors that the graph held, which are now its first inputs. The stand-ins follow."""
     graph, tensors, inputs = module.graph, list[Tensor](), dict[Any, fx.Node]()
     held = graph.find_nodes(op="get_attr", sort=True)
     drawn = graph.find_nodes(op="call_function", target=torch.ops.orlbook.stand_in.default)
@@ -94,7 +101,33 @@ def trace(work: Callable[[], Any]) -> Trace:
         node.replace_all_uses_with(inputs[places.get(node, node)])
         graph.erase_node(node)
     graph.set_codegen(fx.graph.CodeGen())
-    return Trace(fx.GraphModule({}, graph), tensors, sources, [_stand_in(*x) for x in forms])
+    return tensors
+
+
+def checked_trace(work: Callable[[], Any], model: nn.Module) -> Trace:
+    """Refuses a step that Python's side of it would have changed from one time to the next."""
+
+    def attributes() -> dict[str, object]:
+        parts = ((path, vars(part) | part._buffers) for path, part in model.named_modules())
+        return {f"{path}.{name}".lstrip("."): x for path, xs in parts for name, x in xs.items()}
+
+    def refusal(cause: str) -> InputError:
+        return InputError(
+            f"{type(model).__name__} cannot be compiled: {cause}. Draw with `self.noise`, write "
+            "into a buffer with `copy_`, and pass in what Python computes with "
+            "`orlbook.fitting.supplied`; or leave compile off."
+        )
+
+    before = attributes()
+    try:
+        first, second = trace(work), trace(work)
+    except (RuntimeError, AttributeError) as error:
+        raise refusal(f"its step does more than tensor operations ({error!s:.150})") from error
+    if changed := [name for name, x in attributes().items() if x is not before.get(name)]:
+        raise refusal(f"its step assigns to `{changed[0]}`")
+    if not first.matches(second):
+        raise refusal("Python gives its step other numbers each time")
+    return first
 
 
 def _place(x: Tensor) -> tuple[Any, ...]:
