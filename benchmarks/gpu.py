@@ -12,8 +12,8 @@ import pandas as pd
 import torch
 
 from orlbook import read_log
-from orlbook.fitting import resolve_device
-from orlbook.learners import Run
+from orlbook.fitting.devices import resolve_device
+from orlbook.learners.run import Run
 
 FORMS = {
     "eager": {},

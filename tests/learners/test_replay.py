@@ -187,3 +187,44 @@ def test_a_loss_may_give_one_value_for_each_seed_but_not_one_for_all():
 def test_an_extra_field_that_does_not_fit_is_refused(fields):
     with pytest.raises(InputError, match=next(iter(fields))):
         cloned(type("Misfit", (Cloning,), {"extra_fields": lambda self, log: fields}))
+
+
+def paying(changes, *, usual="noise", length=10):
+    """1,000 rows. Episodes terminate, so row 9 is an ending if they have ten steps."""
+    reward = {"noise": np.random.default_rng(0).normal(size=1000), "nothing": np.zeros(1000)}[usual]
+    reward[list(changes)] = list(changes.values())
+    rows = np.arange(1000)
+    frame = pd.DataFrame({"episode": rows // length, "state_0": rows % 7, "action": rows % 2})
+    return read_log(frame.assign(reward=reward, terminated=rows % length == length - 1))
+
+
+@pytest.mark.parametrize(
+    ("changes", "length"),
+    [
+        ({5: -9999}, 10),
+        ({5: 999999, 70: 999999}, 1),
+        ({9: 2147483647}, 10),
+        (dict.fromkeys(range(30), -3.4e38), 10),
+    ],
+)
+def test_wild_rewards_are_named_unless_the_learner_ignores_their_size(changes, length):
+    log = paying(changes, length=length)
+    with pytest.raises(InputError, match=f"rewards, {len(changes)} lie so far out"):
+        Run("cql", log, hidden_sizes=()).train(1, progress=False)
+    assert len(Run("bc", log, hidden_sizes=()).train(1, progress=False)) == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "usual"),
+    [
+        ({5: 100}, "noise"),
+        ({9: 10_000}, "noise"),
+        (dict.fromkeys(range(0, 1000, 100), 10_000), "noise"),
+        ({5: 1e9}, "nothing"),
+        ({5: 1, 6: 1e-17}, "nothing"),
+    ],
+    ids=["long tail", "goal", "sales", "sparse", "rounding"],
+)
+def test_a_rare_prize_is_not_wild(changes, usual):
+    curves = Run("cql", paying(changes, usual=usual), hidden_sizes=()).train(1, progress=False)
+    assert curves.step.tolist() == [1]

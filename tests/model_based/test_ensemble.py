@@ -124,21 +124,27 @@ def test_training_stops_early_and_keeps_each_members_best(fit, drift, monkeypatc
     torch.testing.assert_close(loss(loss.table[held[1]]).mean(-1), best)
 
 
+@pytest.mark.parametrize("column", ["state", "next_state", "action"])
+def test_a_wild_cell_does_not_set_a_models_scales(column, drift, fit):
+    log = drift(100)
+    cells = getattr(log, column).clone()
+    cells[5, 0] = 2147483647
+    clean, wild = (fit(x, steps=1) for x in (log, replace(log, **{column: cells})))
+    for part in "states", "actions", "targets":
+        assert getattr(wild, part).scale == pytest.approx(getattr(clean, part).scale, rel=0.1)
+
+
 def test_imagined_returns_match_the_closed_form(model, rng):
     """Under a = 0.1 from s = 0, the mean of s_0 is 0.5 (1 - 0.8^t)."""
     t = np.arange(8)
     exact = (0.9**t * (0.5 * (1 - 0.8**t) + 0.1)).sum()
-    returns = mb.model_returns(
-        model, constant(0.1), torch.zeros(2000, 2), rng, gamma=0.9, horizon=8
-    )
+    returns = mb.imagine(model, constant(0.1), torch.zeros(2000, 2), rng, horizon=8).returns(0.9)
     assert returns.mean() == pytest.approx(exact, rel=0.08)
 
 
 def test_an_imagined_log_ends_where_the_model_says(stopping_model):
     arguments = stopping_model, constant(0.25), torch.zeros(50, 2)
     log = mb.imagine(*arguments, np.random.default_rng(0), horizon=8)
-    returns = mb.model_returns(*arguments, np.random.default_rng(0), gamma=0.9, horizon=8)
-    torch.testing.assert_close(log.returns(0.9), returns.flatten())
     assert log.terminated.any() and log.truncated.any()
     assert (log.terminated | log.truncated).nonzero()[:, 0].tolist() == log.last.tolist()
     assert (log.lengths[log.truncated[log.last]] == 8).all()

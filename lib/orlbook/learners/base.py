@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from orlbook._utils.errors import InputError
-from orlbook.fitting import MLP
+from orlbook.fitting.networks import MLP
 from orlbook.fitting.noise import Noise
 from orlbook.learners.divergence import Divergence
 from orlbook.learners.networks.actors import Actor, Family

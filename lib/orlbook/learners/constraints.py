@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from orlbook._utils.errors import InputError, check_positive
-from orlbook.fitting import Objective
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import NonNegative, Settings
 

@@ -12,10 +12,11 @@ from torch import Tensor
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_network
 from orlbook._utils.progress import progress_bar
-from orlbook.fitting import Objective, Trainer
 from orlbook.fitting.compiled.trainer import CompiledTrainer
 from orlbook.fitting.cuda_graphs import GraphTrainer
 from orlbook.fitting.networks import use_bfloat16
+from orlbook.fitting.rewards import check_no_wild_reward
+from orlbook.fitting.trainer import Objective, Trainer
 from orlbook.learners.base import BaseLearner, Mode, Training, Workshop
 from orlbook.learners.constraints import Multiplier
 from orlbook.learners.divergence import Divergence, DivergenceWarning
@@ -47,6 +48,7 @@ class Learner(BaseLearner):
         sampler: Draws the batches: `Transitions()` by default, `NSteps(n)` or `Histories(k)`.
         looks_ahead: True gives batches the field `next_action`: the logged one, or NaN after an
             episode's last row.
+        scales_rewards: False if no loss depends on a reward's size, so that a wild one is harmless.
         remedy: What a `DivergenceWarning` advises.
         actor: From `workshop.actor`. It becomes the trained policy, unless `heads` says otherwise.
     """
@@ -54,6 +56,7 @@ class Learner(BaseLearner):
     settings_type: ClassVar[type[Settings]] = Settings
     bootstraps, takes_steps = True, True
     looks_ahead: ClassVar[bool] = False
+    scales_rewards: ClassVar[bool] = True
     remedy: ClassVar[str] = "keep the policy nearer the log"
     sampler: Sampler = Transitions()
     actor: Actor
@@ -183,11 +186,16 @@ class Descent:
     def step(self) -> int:
         return self._trainer.step
 
+    def prepare(self, *, progress: bool) -> None:
+        if self._learner.scales_rewards and not self.step:
+            check_no_wild_reward(self._learner.replay.log)
+        self._learner.before_training(progress=progress)
+
     def take(self, steps: int) -> None:
         self._stretches.append((steps, self._trainer.run(steps)))
 
     def until_each_report(self, steps: int, every: int, *, progress: bool) -> Iterator[None]:
-        self._learner.before_training(progress=progress)
+        self.prepare(progress=progress)
         end = self.step + steps
         with progress_bar(self._learner.name, self.step, end, show=progress) as reached:
             while self.step < end:

@@ -70,7 +70,7 @@ def fine_tune(
     learner, descent = cast(Learner, run.learner), cast(Descent, run.training)
     streams = [Stream(simulator, rng) for _ in run.policies()]
     callbacks = as_callbacks(callback, score)
-    learner.before_training(progress=progress)
+    descent.prepare(progress=progress)
     learner.replay.reserve(steps)
     with progress_bar(learner.name, start, end, show=progress) as reached:
         while size := min(length, end - run.step):

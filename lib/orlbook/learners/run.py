@@ -140,7 +140,8 @@ class Run:
             All the curves so far.
 
         Raises:
-            InputError: If a count is not a whole number, or the checkpoint cannot be written.
+            InputError: If a count is not a whole number, a few rewards dwarf all the others, or
+                the checkpoint cannot be written.
             FloatingPointError: If a loss stops being finite. The checkpoint is then the last good.
         """
         steps = whole_number("steps", steps, least=0)

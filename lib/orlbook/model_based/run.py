@@ -4,10 +4,10 @@ from typing import Any
 
 from orlbook._utils.errors import InputError, suggest
 from orlbook.dynamics.ensemble import Ensemble, TerminationRule
-from orlbook.learners import Run
 from orlbook.learners.algorithms.mbpo import MBPO, MODEL_SETTINGS
 from orlbook.learners.algorithms.table import LEARNERS
 from orlbook.learners.base import BaseLearner
+from orlbook.learners.run import Run
 from orlbook.logs import Log
 
 

@@ -20,8 +20,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import Multiplier
 from orlbook.learners.learner import Learner

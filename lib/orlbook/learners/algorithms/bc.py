@@ -6,7 +6,7 @@ least-squares fit to the logged actions.
 
 from torch import Tensor
 
-from orlbook.fitting import Objective
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.base import Workshop
 from orlbook.learners.learner import Learner
 from orlbook.learners.replay import Batch
@@ -14,7 +14,7 @@ from orlbook.learners.settings import Settings
 
 
 class BC(Learner):
-    bootstraps = False
+    bootstraps, scales_rewards = False, False
 
     def __init__(self, settings: Settings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)

@@ -19,8 +19,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from orlbook.fitting import MLP, Objective
-from orlbook.fitting.networks import frozen_copy, in_chunks
+from orlbook.fitting.networks import MLP, frozen_copy, in_chunks
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.base import Workshop
 from orlbook.learners.learner import Learner
 from orlbook.learners.networks.best_draw import best_of, even_draws

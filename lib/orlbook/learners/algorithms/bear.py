@@ -20,8 +20,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import (
     AnchoredSettings,
@@ -31,9 +31,9 @@ from orlbook.learners.constraints import (
     squared_mmd,
 )
 from orlbook.learners.learner import Learner
-from orlbook.learners.networks.best_draw import BestDraw, even_draws
+from orlbook.learners.networks.best_draw import BestDraw, BestDrawHead, even_draws
 from orlbook.learners.networks.critics import bellman_loss, best_blend
-from orlbook.learners.networks.heads import BestDrawHead, Head
+from orlbook.learners.networks.heads import Head
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import Positive, Share
 

@@ -21,8 +21,8 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.algorithms.sac import SAC, SACSettings
 from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import Multiplier

@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook.fitting import MLP, Objective
-from orlbook.fitting.networks import frozen_copy
+from orlbook.fitting.networks import MLP, frozen_copy
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.base import Workshop
 from orlbook.learners.learner import Learner
 from orlbook.learners.networks.actors import Actor

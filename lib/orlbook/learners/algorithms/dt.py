@@ -20,8 +20,8 @@ from torch import Tensor
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_table
-from orlbook.fitting import Objective
 from orlbook.fitting.networks import one_hot
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.base import Workshop
 from orlbook.learners.learner import Learner
 from orlbook.learners.networks.heads import Head, weights_of

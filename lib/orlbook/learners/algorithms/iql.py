@@ -18,8 +18,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.base import Workshop
 from orlbook.learners.constraints import weighted_cloning_loss
 from orlbook.learners.learner import Learner

@@ -20,7 +20,7 @@ from torch import Tensor
 from orlbook._utils.errors import InputError
 from orlbook.dynamics.ensemble import Ensemble, Prediction, TerminationRule
 from orlbook.dynamics.training import check_members, fit_ensemble
-from orlbook.fitting import supplied
+from orlbook.fitting.supply import supplied
 from orlbook.learners.algorithms.sac import SAC, SACSettings
 from orlbook.learners.base import Mode, Training, Workshop
 from orlbook.learners.replay import Batch

@@ -26,7 +26,8 @@ from orlbook.learners.algorithms.spibb import SPIBB
 from orlbook.learners.algorithms.td3bc import TD3BC
 from orlbook.learners.algorithms.tree import Tree
 from orlbook.learners.base import BaseLearner
-from orlbook.learners.networks.heads import ActorHead, BestDrawHead, Head
+from orlbook.learners.networks.best_draw import BestDrawHead
+from orlbook.learners.networks.heads import ActorHead, Head
 from orlbook.learners.networks.lookup import LookupHead
 from orlbook.learners.trees.head import TreeHead
 from orlbook.logs import Log

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from orlbook.fitting import Objective
 from orlbook.fitting.networks import frozen_copy
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.base import Workshop
 from orlbook.learners.learner import Learner
 from orlbook.learners.networks.critics import bellman_loss, relative_value

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from orlbook.fitting import MLP
+from orlbook.fitting.networks import MLP
 from orlbook.learners.networks.distributions import (
     Categorical,
     Gaussian,

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from orlbook.fitting import MLP
+from orlbook.fitting.networks import MLP
 from orlbook.fitting.noise import Noise
 from orlbook.learners.networks.distributions import within_masks
 from orlbook.learners.replay import Batch

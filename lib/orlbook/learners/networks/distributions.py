@@ -13,7 +13,7 @@ from torch.nn.functional import softplus
 
 from orlbook.fitting.networks import in_chunks
 from orlbook.fitting.noise import Noise
-from orlbook.policies.policy import gaussian_log_density
+from orlbook.policies.continuous import gaussian_log_density
 
 # Logged actions often sit on a bound, where the inverse of tanh is infinite.
 _EDGE = 0.999

@@ -8,11 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from orlbook.fitting import MLP
+from orlbook.fitting.networks import MLP
 from orlbook.learners.networks.actors import Actor, Family
-from orlbook.learners.networks.best_draw import BestDraw
-from orlbook.learners.networks.critics import ContinuousCritic
-from orlbook.learners.networks.distributions import Point
 
 
 class Head(nn.Module, ABC):
@@ -90,30 +87,6 @@ class ActorHead(Head):
 
     def forward(self, inputs: Tensor, previous: Any) -> Any:
         return self.actor(inputs[None])
-
-
-class BestDrawHead(Head):
-    """The draw from a squashed actor that a critic likes best."""
-
-    kind = "best_draw"
-
-    def __init__(
-        self, *, sizes: list[int], copies: int, draws: list[int], layer_norm: bool = False
-    ) -> None:
-        super().__init__(sizes=sizes, copies=copies, draws=draws, layer_norm=layer_norm)
-        net = MLP(sizes, np.random.default_rng(0), members=copies, layer_norm=layer_norm)
-        self.chooser = BestDraw(ContinuousCritic(net, copies), torch.zeros(draws))
-
-    @classmethod
-    def of(cls, weights: Mapping[str, Any], *, layer_norm: bool = False) -> Self:
-        """From the `state_dict` of a `BestDraw` with one seed."""
-        copies, draws = len(weights["critic.net.biases.0"]), list(weights["draws"].shape)
-        config = {"sizes": sizes_of(weights, "critic.net"), "copies": copies, "draws": draws}
-        config["layer_norm"] = layer_norm
-        return cls.restore(config, {f"chooser.{name}": x for name, x in weights.items()})
-
-    def forward(self, inputs: Tensor, previous: Any) -> Any:
-        return Point(self.chooser(inputs[None], previous))
 
 
 def weights_of(member: int, parts: Mapping[str, nn.Module]) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from orlbook.fitting import MLP
+from orlbook.fitting.networks import MLP
 from orlbook.learners.networks.actors import Actor, Family
 from orlbook.learners.networks.distributions import FORBIDDEN
 
