@@ -74,3 +74,20 @@ def test_a_subgroup_that_the_action_caused_is_not_trusted(rng):
     for by, trusted in ("opened", False), ("old", True):
         table = evaluate(frame, always(1), by=by, estimators=["wis"]).subgroups
         assert (table.verdict == "reliable").tolist() == [trusted] * 2
+
+
+def test_a_rule_with_a_quantile_is_one_policy_in_every_subgroup(frame):
+    """Its median divides `lo` from `hi`. Asked again in each, it would divide them in half."""
+    frame = frame.assign(x=np.arange(80.0), reward=1.0 * frame.action)
+    calls = []
+
+    def upper_half(states):
+        calls.append(len(states))
+        return 1 * (states["x"] > states["x"].median())
+
+    def lower_half(states):
+        return 1 - upper_half(states)
+
+    log = read_log(frame, columns={"state": "x"})
+    table = evaluate(log, upper_half, baseline=lower_half, by="seg", estimators=["wis"]).subgroups
+    assert table.difference.to_dict() == pytest.approx({"hi": 1, "lo": -1}) and calls == [80, 80]

@@ -8,7 +8,8 @@ from scipy import stats
 
 from orlbook import InputError, ope, read_log, tasks
 from orlbook.ope.bounds import lower_bound
-from orlbook.ope.diagnostics.assumptions import history_effect, tail_index, variance_count
+from orlbook.ope.diagnostics.markov import history_effect
+from orlbook.ope.diagnostics.variance import tail_index, variance_count
 
 
 def bandit(rewards, **columns):

@@ -1,43 +1,34 @@
-"""A user's policy, in any of its forms, aligned with a log."""
+"""The policy to be valued, aligned with a log; or the log's own `target_prob` in its place."""
 
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
 from orlbook.evaluation.options import Options
-from orlbook.learners import TrainedPolicy
-from orlbook.learners.trained.loading import load_policy
+from orlbook.learners.trained.target import Target, target_for
 from orlbook.logs import Log, transitions
-from orlbook.policies import ContinuousPolicy, Policy, align
-from orlbook.policies.models import from_model, is_model
+from orlbook.policies import ContinuousPolicy, Policy
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Candidate:
-    """A policy to be valued.
+    """The defaults are those of `target_prob`. `Target` describes the other fields.
 
     Attributes:
-        log: Numbered like `target`.
-        target: None if only the log's `target_prob` is known.
-        name: In words.
-        deployment: As in `Report`.
-        diverged: What went wrong in its training, if anything did.
-        trained_on: The share of the episodes that it is known to have been trained on.
-        is_model: It is a user's fitted model, which keeps no record of its training rows.
         goes_beyond: The value includes steps that the log does not.
+        given: What to pass as the policy on a part of the log.
     """
 
     log: Log
-    target: Policy | None
-    name: str
-    deployment: str
-    diverged: object
-    trained_on: float
-    is_model: bool
     goes_beyond: bool
+    name: str
+    given: Target | None = None
+    target: Policy | None = None
+    deployment: str = "as given"
+    diverged: object = None
+    trained_on: float = 0.0
+    is_model: bool = False
 
     @property
     def is_point_mass(self) -> bool:
@@ -45,48 +36,29 @@ class Candidate:
 
 
 def align_candidate(log: Log, policy: Any, options: Options, name: str | None = None) -> Candidate:
-    if policy is None and (
-        log.target_prob is None or log.behavior_prob is None or options.q is not None
-    ):
-        raise InputError(
-            f"{log.source}: give a policy with {option('policy')}. Without one, the log needs the "
-            "columns 'target_prob' and 'behavior_prob', and q cannot be used."
-        )
-    if isinstance(policy, str | PathLike) and _is_saved_policy(Path(policy)):
-        policy = load_policy(policy)
-    if foreign := is_model(policy):
-        policy = from_model(policy, log)
-    name, deployment = name or _name_of(policy), "as given"
-    diverged = policy.diverged if isinstance(policy, TrainedPolicy) else None
-    if isinstance(policy, Policy) and policy.deploys_mode:
-        deployment = "stochastic" if options.stochastic else "deterministic"
-        policy = policy if options.stochastic else policy.deterministic()
-    aligned, target = (log, None) if policy is None else align(log, policy)
+    infinite = options.horizon == "infinite"
+    if policy is None:
+        if log.target_prob is None or log.behavior_prob is None or options.q is not None:
+            raise InputError(
+                f"{log.source}: give a policy with {option('policy')}. Without one, the log needs "
+                "the columns 'target_prob' and 'behavior_prob', and q cannot be used."
+            )
+        name = name or "the policy of the column 'target_prob'"
+        return Candidate(log, infinite and is_cut(log), name)
+    given = target_for(log, policy, stochastic=options.stochastic)
     return Candidate(
-        log=aligned,
-        target=target,
-        name=name,
-        deployment=deployment,
-        diverged=diverged,
-        trained_on=policy.share_seen(log) if isinstance(policy, Policy) else 0.0,
-        is_model=foreign,
-        goes_beyond=options.horizon == "infinite" and is_cut(aligned),
+        given.log,
+        goes_beyond=infinite and is_cut(given.log),
+        name=name or given.name,
+        given=given,
+        target=given.policy,
+        deployment=given.deployment,
+        diverged=given.diverged,
+        trained_on=given.share_seen,
+        is_model=given.is_fitted_model,
     )
 
 
 def is_cut(log: Log) -> bool:
     """Whether some episode stops short of its end, so that the two horizons differ."""
     return not transitions(log, "infinite", gamma=0).stops[log.last].all()
-
-
-def _name_of(policy: Any) -> str:
-    if policy is None:
-        return "the policy of the column 'target_prob'"
-    if isinstance(policy, Policy | str | PathLike):
-        return policy.source if isinstance(policy, Policy) else str(policy)
-    name = getattr(policy, "__name__", "<lambda>")
-    return "the policy" if name == "<lambda>" else f"the policy {name}"
-
-
-def _is_saved_policy(path: Path) -> bool:
-    return path.is_dir() or path.suffix == ".npz"

@@ -1,7 +1,8 @@
 """What a policy is worth, in one pass: align, fit, estimate, diagnose, judge, word."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -28,7 +29,8 @@ from orlbook.evaluation.report import ROW, Report, row_of
 from orlbook.evaluation.sensitivity import bound
 from orlbook.evaluation.subgroups import subgroups_of
 from orlbook.evaluation.verdict import Assessment, compare, judge, notes_on
-from orlbook.fitting import resolve_device
+from orlbook.fitting.devices import resolve_device
+from orlbook.learners.trained.target import Target, target_for
 from orlbook.logs import Log, read_log
 from orlbook.logs.io.read import LogLike
 from orlbook.ope.bounds import lower_bound
@@ -46,9 +48,9 @@ def evaluate(log: LogLike, policy: Any = None, **options: Any) -> Report:
     Args:
         log: A `Log`, or anything that `read_log` reads under the usual column names.
         policy: An [S, A] array; a table with the columns `state`, `action` and `prob`, or its path;
-            a function from a batch of states to actions or their probabilities; a fitted
-            scikit-learn classifier; or a `Policy`, such as a trained one or `always`. None uses the
-            log's `target_prob`.
+            a function from the states to actions or their probabilities, which is called once on
+            all rows; a fitted model; or a `Policy`, such as a trained one or `always`. None uses
+            the log's `target_prob`.
         gamma: The discount, from 0 to 1. It may be left out if every episode has one step.
         baseline: Another policy, in any of those forms. `difference` is then the paired gap to it,
             and the verdict covers both.
@@ -153,6 +155,15 @@ def sensitivity(
     return replace(found, warnings=[*found.warnings, *own.evidence.notes])
 
 
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Say which of several policies a refusal is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error
+
+
 class Evaluator:
     """Values any number of policies on one log. The options are those of `evaluate`.
 
@@ -171,10 +182,9 @@ class Evaluator:
 
     @cached_property
     def baseline(self) -> Assessment | None:
-        try:
-            return None if self.options.baseline is None else self.assess(self.options.baseline)
-        except InputError as error:
-            raise InputError(f"the baseline: {error}") from error
+        given = self._given_baseline
+        with about("the baseline"):
+            return self.assess(given) if given else None
 
     def assess(self, policy: Any, q: Any = None, name: str | None = None) -> Assessment:
         """Align, fit, estimate, diagnose and judge."""
@@ -216,7 +226,7 @@ class Evaluator:
             ess_by_step=weights.ess_by_step().nan_to_num(0).tolist() if weights else [],
             findings=findings,
             notes=list(dict.fromkeys(notes)),
-            subgroups=self._by_subgroup(policy),
+            subgroups=self._by_subgroup(candidate.given),
             overlap=overlap_of(evidence),
             balance=balance_of(evidence),
             sensitivity=self.bounds(own),
@@ -236,10 +246,18 @@ class Evaluator:
 
     def on(self, episodes: Any, **changes: Any) -> "Evaluator":
         """For a part of the log, with fits of its own and the audit of the whole."""
-        part = self.log.select(episodes)
-        return Evaluator(part, self.nuisance.audit, **vars(self.options) | changes)
+        options = vars(self.options) | {"baseline": self._given_baseline}
+        return Evaluator(self.log.select(episodes), self.nuisance.audit, **options | changes)
 
-    def _by_subgroup(self, policy: Any) -> pd.DataFrame | None:
+    @cached_property
+    def _given_baseline(self) -> Target | None:
+        """Made on the whole log, so that no part calls a user's function again."""
+        if (policy := self.options.baseline) is None:
+            return None
+        with about("the baseline"):
+            return target_for(self.log, policy, stochastic=self.options.stochastic)
+
+    def _by_subgroup(self, policy: Target | None) -> pd.DataFrame | None:
         """Each is evaluated from its own episodes alone, and gets its own verdict."""
         if self.options.by is None:
             return None

@@ -16,7 +16,7 @@ from orlbook.evaluation.ensemble import Simulated, simulate
 from orlbook.evaluation.options import Options
 from orlbook.logs import Log
 from orlbook.ope.adaptive import stabilized
-from orlbook.ope.behavior import BehaviorFit, LoggingPolicy
+from orlbook.ope.behavior import BehaviorFit, BehaviorModel
 from orlbook.ope.critics import FQEResult, model_fqe
 from orlbook.ope.model import ModelFit
 from orlbook.ope.outcomes import Outcomes
@@ -48,7 +48,7 @@ class Nuisance:
 
     def __init__(self, log: Log, options: Options, audit: Audit) -> None:
         self.log, self.options, self.audit = log, options, audit
-        self._behavior: dict[tuple[bool, bool], LoggingPolicy] = {}
+        self._behavior: dict[tuple[bool, bool], BehaviorModel] = {}
         self._outcomes: dict[bool, Outcomes] = {}
 
     def rng(self, purpose: str) -> np.random.Generator:
@@ -64,7 +64,7 @@ class Nuisance:
     def bootstrap(self) -> ope.Bootstrap:
         return ope.Bootstrap(self.log, self.rng("bootstrap"), confidence=self.options.confidence)
 
-    def behavior_model(self, aligned: Log) -> LoggingPolicy:
+    def behavior_model(self, aligned: Log) -> BehaviorModel:
         if not self.can_cross_fit:
             raise InputError(
                 f"{self.log.source} has one episode, or one group, so the behavior policy cannot "
@@ -72,7 +72,7 @@ class Nuisance:
             )
         if (form := (aligned.discrete_states, aligned.discrete_actions)) not in self._behavior:
             rng, model = self.rng("behavior"), self.options.behavior_model
-            self._behavior[form] = LoggingPolicy(
+            self._behavior[form] = BehaviorModel(
                 aligned, rng, model=model, choose=is_small(aligned)
             )
         return self._behavior[form]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orlbook._utils.errors import InputError
-from orlbook.evaluation.evaluate import Evaluator
+from orlbook.evaluation.evaluate import Evaluator, about
 from orlbook.evaluation.report import Report, report_parts, row_of
 from orlbook.logs import Log, read_log
 from orlbook.logs.io.read import LogLike
@@ -69,10 +69,8 @@ def ranked(
         raise InputError("policies must map at least one name to a policy")
     evaluator, reports = Evaluator(log, **options), {}
     for name, policy in policies.items():
-        try:
+        with about(f"while evaluating {name!r}"):
             reports[name] = evaluator.report(policy, str(name))
-        except InputError as error:
-            raise InputError(f"while evaluating {name!r}: {error}") from error
     return _table(evaluator, reports), reports
 
 

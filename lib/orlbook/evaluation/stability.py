@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from orlbook._utils.errors import whole_number
-from orlbook.fitting import resolve_device
+from orlbook.fitting.devices import resolve_device
+from orlbook.learners.trained.target import target_for
 from orlbook.linear import from_log
 from orlbook.linear.stability import Growth, error_growth
 from orlbook.logs import read_log, transitions
 from orlbook.logs.io.read import LogLike
-from orlbook.policies import Policy
 from orlbook.reporting.text import bullet, columns, number, percent, plain
 
 # Noise that grows tenfold takes a hundred times the data to make up for.
@@ -118,8 +118,7 @@ def check_stability(
         'stable'
     """
     log = read_log(log).to(resolve_device(device))
-    if isinstance(policy, Policy) and policy.deploys_mode and not stochastic:
-        policy = policy.deterministic()
+    policy = target_for(log, policy, stochastic=stochastic).given
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
     sample, starts = from_log(log, policy, features, rng)
     growth, (n, d) = error_growth(sample, starts, gamma=gamma, ridge=ridge), sample.features.shape

@@ -19,12 +19,15 @@ from orlbook.logs.masks import governed, permitted
 _MOST_ENTRIES = 200_000_000
 
 
-def check_dense(log: Log, n_actions: int) -> None:
-    """Refuse a fit that needs a number for every action in every row, if those are too many."""
-    if log.n_steps * n_actions > _MOST_ENTRIES:
+def check_dense(log: Log, n_actions: int, *, one_hot: bool = False) -> None:
+    """Refuse a fit that needs a number for every action in every row, if those are too many.
+
+    With `one_hot` inputs, each such number costs more as the actions grow.
+    """
+    if log.n_steps * n_actions > (limit := _MOST_ENTRIES // (1 + one_hot * n_actions // 500)):
         raise TooLargeError(
             f"A model of {n_actions:,} actions in each of the {log.n_steps:,} rows of {log.source} "
-            f"is past the limit of {_MOST_ENTRIES:,} values. Merge actions, or use fewer rows."
+            f"is past the limit of {limit:,} values. Merge actions, or use fewer rows."
         )
 
 

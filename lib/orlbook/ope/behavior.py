@@ -18,7 +18,7 @@ from orlbook.fitting.user_models import Classifier
 from orlbook.logs import Log
 from orlbook.ope.values import target_table
 from orlbook.policies import DiscretePolicy, Policy
-from orlbook.policies.policy import as_policy
+from orlbook.policies.alignment import as_policy
 
 _BINS, _CHECKED_ROWS = 10, 20_000
 _RARE_ACTION, _RARE_DENSITY, _SCARCE = 0.005, 0.005, 0.04
@@ -73,10 +73,10 @@ def estimate_behavior(
         InputError: If the log cannot be split, or the model does not suit it.
     """
     policy = as_policy(target, log)
-    return LoggingPolicy(log, rng, n_folds=n_folds, model=model).against(log, policy, rng)
+    return BehaviorModel(log, rng, n_folds=n_folds, model=model).against(log, policy, rng)
 
 
-class LoggingPolicy:
+class BehaviorModel:
     """The part of `estimate_behavior` that depends on the log alone, and serves every target.
 
     With `choose`, discrete actions in vector states get a linear model or boosted trees.

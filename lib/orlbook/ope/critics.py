@@ -24,7 +24,7 @@ from orlbook.ope.functions import RowFunction, Rows
 from orlbook.ope.horizon import transitions_for
 from orlbook.ope.values import Values, value_beyond
 from orlbook.policies import Policy
-from orlbook.policies.policy import as_policy
+from orlbook.policies.alignment import as_policy
 
 _MOST_BACKUPS = 100
 

@@ -19,7 +19,7 @@ from orlbook.fitting.model_selection import choose_regressor
 from orlbook.fitting.networks import in_chunks, one_hot
 from orlbook.fitting.user_models import Classifier, Regressor, check_model, fitted, predictions
 from orlbook.logs import Log
-from orlbook.ope.behavior import LoggingPolicy
+from orlbook.ope.behavior import BehaviorModel
 from orlbook.ope.critics import FQEResult, returns_to_go
 from orlbook.ope.estimate import Estimate
 from orlbook.ope.values import Values
@@ -42,7 +42,7 @@ class Outcomes:
         self, log: Log, rng: np.random.Generator, *, gamma: float, model: Regressor | None = None
     ) -> None:
         self.data = data = LoggedChoices(log)
-        check_dense(log, data.n_actions)
+        check_dense(log, data.n_actions, one_hot=True)
         self.returns, self.name, repeats = returns_to_go(log, gamma), "your model", 1
         y, rows = self.returns.double().cpu().numpy(), torch.arange(log.n_steps, device=log.device)
         if model is None:
@@ -137,7 +137,7 @@ def action_scores(
     log = with_masks_in_states(log)
     fit, probs = Outcomes(log, rng, gamma=gamma, model=value_model), log.behavior_prob
     if probs is None:
-        probs = LoggingPolicy(log, rng, model=behavior_model, choose=True).probs
+        probs = BehaviorModel(log, rng, model=behavior_model, choose=True).probs
     logged = fit.data.action[:, None]
     residual = fit.returns - fit.q.gather(1, logged)[:, 0]
     weighted = residual / probs.clamp(min=_LEAST_PROB)

@@ -25,7 +25,7 @@ from orlbook.ope.functions import RowFunction, Rows
 from orlbook.ope.horizon import transitions_for
 from orlbook.ope.weights import log_ratios
 from orlbook.policies import Policy
-from orlbook.policies.policy import as_policy
+from orlbook.policies.alignment import as_policy
 
 _Batch = tuple[Tensor, Tensor]  # rows, and the first rows of episodes
 _Loss = Callable[[_Batch], Tensor]

@@ -8,7 +8,7 @@ from torch import Tensor
 from orlbook._utils.errors import InputError
 from orlbook.logs import Log, transitions
 from orlbook.policies import Policy, TabularPolicy
-from orlbook.policies.policy import as_policy
+from orlbook.policies.alignment import as_policy
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from orlbook._utils.errors import InputError, check_positive
 from orlbook._utils.segments import logsumexp_by
 from orlbook.logs import Log
 from orlbook.policies import Policy, TabularPolicy
-from orlbook.policies.policy import as_policy
+from orlbook.policies.alignment import as_policy
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from orlbook._utils.segments import ratio
 from orlbook.logs import Log
-from orlbook.ope.behavior import LoggingPolicy
+from orlbook.ope.behavior import BehaviorModel
 
 LOW_PROB = 0.02
 _MOST_LABELS = 12
 
 
-def overlap_table(log: Log, fit: LoggingPolicy) -> pd.DataFrame:
+def overlap_table(log: Log, fit: BehaviorModel) -> pd.DataFrame:
     """For each logged action: its rows, and its estimated probability wherever it was allowed."""
     data, probs = fit.data, fit.predicted.clone()
     if log.masks:
@@ -47,7 +47,7 @@ def balance_table(log: Log, ratios: Tensor, rows: Tensor) -> pd.DataFrame:
     )
 
 
-def hidden_pattern(log: Log, fit: LoggingPolicy, ratios: Tensor, residuals: Tensor) -> float:
+def hidden_pattern(log: Log, fit: BehaviorModel, ratios: Tensor, residuals: Tensor) -> float:
     """Evidence that the two models miss the same thing, which is what biases a doubly robust value.
 
     It is the z-score of one row's excess of weight, ratio - 1, times the mean residual
