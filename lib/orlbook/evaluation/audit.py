@@ -1,7 +1,7 @@
 """The audit of a log: what it can refute about itself, whatever policy is to be valued.
 
-Each check yields a p-value and a finding for every test that it makes. The checks that apply share
-one budget of false alarms, and each splits its share among its tests, as Bonferroni would.
+Each of `_CHECKS` states its null hypothesis, and yields a p-value and a finding for every test that
+it makes. Those that apply share one budget of false alarms, split as Bonferroni would.
 """
 
 import re
@@ -69,7 +69,7 @@ def audit(log: Log) -> Audit:
     findings += [Reason("broken_links", {"share": broken})] * (broken > _BROKEN_LINKS)
     checks = [tests for check in _CHECKS if (tests := list(check(sample)))]
     for tests in checks:
-        p, reason = min(tests, key=lambda test: (test[0], -test[1].numbers.get("z", 0)))
+        p, reason = min(tests, key=lambda test: test[0])
         if p * len(tests) * len(checks) < FALSE_ALARMS:
             findings.append(reason)
     return Audit(findings, broken, _is_learning(sample), sample.clock.name if sample.clock else "")
@@ -107,11 +107,9 @@ def _actions_by_level(s: Sample) -> _Tests:
     if not any(column.is_sorted(order) for column in s.columns):
         code = "confounded_by_time" if s.prob is None else "propensity_drift"
         yield from ((p, Reason(code, _when(s))) for p in _drift(s, residual))
+    code = "label_as_number" if s.prob is None else "propensity_mismatch"
     for column in (x for x in s.columns if x.may_be_ids and (x.is_number or s.prob is not None)):
-        known, code = (
-            column.codes >= 0,
-            "label_as_number" if s.prob is None else "propensity_mismatch",
-        )
+        known = column.codes >= 0
         for p_value, _ in _shared(residual[known], column.codes[known], column):
             yield p_value, Reason(code, {"column": column.name})
 
@@ -138,10 +136,8 @@ def _changing_gain(s: Sample) -> _Tests:
         gains, variances = gains_by_period(y, weights, cell, period)
         if len(gains) > 1:
             matters = np.ptp(gains) > abs(gains.mean()) / 2
-            yield (
-                cochran_q(gains, variances)[1] if matters else 1,
-                Reason("changing_gain", _when(s)),
-            )
+            p = cochran_q(gains, variances)[1] if matters else 1
+            yield p, Reason("changing_gain", _when(s))
 
 
 def _dependent_rows(s: Sample) -> _Tests:
@@ -197,9 +193,7 @@ def _wild_cells(log: Log) -> Iterator[Reason]:
     if log.state is None or log.discrete_states or (limits := tame_range(log.state)) is None:
         return
     assert log.state_space is not None
-    for column, cells, (low, high) in zip(
-        log.state_space.columns, log.state.T, limits.T, strict=True
-    ):
+    for column, cells, low, high in zip(log.state_space.columns, log.state.T, *limits, strict=True):
         if column.kind == "number" and len(wild := cells[(cells < low) | (cells > high)]):
             numbers = {"column": column.name, "value": float(wild[0]), "count": len(wild)}
             yield Reason("wild_cell", numbers)

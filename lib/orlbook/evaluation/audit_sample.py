@@ -15,7 +15,8 @@ from orlbook.ope.diagnostics.hypotheses import sums
 _ROWS, _CELLS = 30_000, 3_000_000
 _LABELS, _ACTIONS, _LEVELS = 12, 4, 12
 _CLOCK = re.compile(r"date|day|week|month|year|period|timestamp", re.IGNORECASE)
-_DATES = "ISO8601", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y"
+_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d")
+_LAYOUTS = "ISO8601", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y"
 
 
 class Coded:
@@ -48,9 +49,8 @@ class Coded:
     def may_be_ids(self) -> bool:
         """Whether it holds many labels, or whole numbers, of which some recur."""
         many = self.counts.sum() ** 2 > _LEVELS * (self.counts**2).sum() > 0
-        return bool(
-            many and self.counts.max() > 1 and not (self.is_number and any(self.values % 1))
-        )
+        fractions = self.is_number and (self.values % 1).any()
+        return bool(many and self.counts.max() > 1 and not fractions)
 
     def is_sorted(self, rows: np.ndarray) -> bool:
         steps = np.diff(self.codes[rows])
@@ -84,9 +84,8 @@ class Sample:
         self.unit = self.episode if self.group is None else self.group
         outcome = returns_to_go(log, 0.9).double().numpy()
         self.outcome = (outcome - outcome.mean()) / (np.ptp(outcome) or 1)
-        self.prob = (
-            None if log.behavior_prob is None else log.behavior_prob.double().numpy().clip(1e-9)
-        )
+        prob = log.behavior_prob
+        self.prob = None if prob is None else prob.double().numpy().clip(1e-9)
         actions = log.action.numpy() if log.discrete_actions else np.zeros(log.n_steps, int)
         self.action = Coded("action", actions, is_number=False)
         places = np.argsort(-self.action.counts, kind="stable").argsort()
@@ -185,15 +184,13 @@ def coded(cells: pd.Series) -> Coded:
 def times(cells: pd.Series) -> np.ndarray | None:
     """As numbers, if these could be the times of decisions: dates, or numbers named for time."""
     name, numeric = str(cells.name), pd.api.types.is_numeric_dtype(cells)
-    if not (
-        _CLOCK.fullmatch(name) if numeric else re.match(r"\d+[-/.]\d+[-/.]\d", str(cells.iloc[0]))
-    ):
+    if not (_CLOCK.fullmatch(name) if numeric else _DATE.match(str(cells.iloc[0]))):
         return None
     if cells.hasnans or cells.nunique() < 2 or re.search("birth|born|dob", name, re.IGNORECASE):
         return None
     if numeric:
         return cells.to_numpy(float)
-    for layout in _DATES:
+    for layout in _LAYOUTS:
         days = cells if layout == "ISO8601" else cells.astype(str).str.partition(" ")[0]
         dates = pd.to_datetime(days, format=layout, errors="coerce", utc=True)
         if not dates.hasnans:

@@ -30,7 +30,8 @@ _WORDS = {
     ),
     "propensity_drift": (
         "The share of each action changes with {clock}, and the logged propensities do not.",
-        "Log the propensities that held at the time of each decision.",
+        "Log the propensities that held at the time of each decision. If the rows are in no order "
+        "of time, shuffle them.",
     ),
     "reward_in_state": (
         "The state's column {column!r} holds the reward, which was not known at the decision. It "
