@@ -157,8 +157,20 @@ def test_a_gaussian_mean_may_name_its_columns(rng):
     expected = stats.norm(mean, 0.5).logpdf(frame.action)
     np.testing.assert_allclose(target.log_prob(log.state, log.action), expected)
     np.testing.assert_allclose(policy.act(frame)[:, 0], mean)
+    with pytest.raises(InputError, match="NaN"):
+        GaussianPolicy(lambda x: x[:, 0], 0.5).act(frame[["plan"]])
     log, target = align(log_of(frame), GaussianPolicy(lambda x: x[:, 1].tanh(), 0.5))
     np.testing.assert_allclose(target.mode(log.state)[:, 0], np.tanh(frame.age))
+
+
+def test_a_function_may_sort_its_table_in_place():
+    def rule(x):
+        x.sort_values("age", inplace=True)
+        return (x.age > 0).map({True: "mail", False: "none"})
+
+    frame = trial(50).assign(plan=["a", "b"] * 25)
+    target = target_for(log_of(frame, state=["plan", "age"]), rule)
+    assert ((taken(target) == "mail") == (frame.age > 0)).all()
 
 
 def test_one_image_of_integers_is_one_state(quick, rng, monkeypatch):

@@ -322,8 +322,8 @@ def test_a_table_keeps_within_masks(export):
 def test_a_tree_ships_only_the_columns_and_labels_that_it_asks_about(export, tmp_path, rng):
     frame = customers(1200).drop(columns="allowed_mail")
     frame["email"] = [f"user{i}@example.org" for i in range(1200)]
-    frame["town"] = rng.choice(["Big"] * 30 + [f"Hamlet {i}" for i in range(20)], 1200)
-    frame["note"] = rng.choice([None] * 20 + [f"Secret {i}" for i in range(20)], 1200)
+    frame["town"] = rng.choice(["Big"] * 14 + [f"Hamlet {i}" for i in range(20)], 1200)
+    frame["note"] = rng.choice([None] * 14 + [f"Secret {i}" for i in range(20)], 1200)
     best = np.where(frame.town == "Big", np.where(frame.note.isna(), "call", "none"), "mail")
     frame["reward"] = 1.0 * (frame.offer == best)
     policy = trained("tree", frame, state=["email", "town", "plan", "note"], action="offer")

@@ -43,30 +43,14 @@ def _export(args: Namespace) -> int:
 
 def _policy(args: Namespace) -> Any:
     from orlbook.learners.trained.loading import load_policy
-    from orlbook.policies import always, read_policy
-    from orlbook.policies.constant import PREFIX
+    from orlbook.policies.constant import PREFIX, always
+    from orlbook.policies.tables import ArrayPolicy, read_array, read_policy
 
     path = Path(args.policy)
     if args.policy.startswith(PREFIX) and not path.exists():
         return always(args.policy.removeprefix(PREFIX))
     if not path.is_file() or path.suffix == ".npz":
         return load_policy(path)
-    return _array(path) if path.suffix == ".npy" else read_policy(path, encoding=args.encoding)
-
-
-def _array(path: Path) -> Any:
-    """The row of a terminal state may be empty. The file then has no action for it."""
-    import numpy as np
-    import torch
-
-    from orlbook._utils.sampling import check_distributions
-    from orlbook.policies import TabularPolicy
-    from orlbook.policies.tables import read_array
-
-    table = np.asarray(read_array(path))
-    if table.ndim != 2 or table.dtype.kind not in "biuf" or not table.any():
-        raise InputError(f"{path} must hold [S, A] probabilities")
-    table, filled = table.astype(float), table.any(1)
-    table[~filled, 0] = 1
-    check_distributions(str(path), torch.as_tensor(table))
-    return TabularPolicy(table[filled], state_labels=np.flatnonzero(filled))
+    if path.suffix == ".npy":
+        return ArrayPolicy(read_array(path), str(path))
+    return read_policy(path, encoding=args.encoding)

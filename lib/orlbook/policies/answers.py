@@ -43,10 +43,13 @@ class Answers:
         codes, keys = pd.factorize(_keys(state[rows]))
         first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
         self._index, self._values = pd.Index(keys), values[first]
+        self._places = codes if isinstance(rows, slice) else codes[rows.argsort()]
         if not by_row and len(keys) < len(codes):
             self._check_alike(_differ(values, self._values[codes], 1e-4))
 
     def __call__(self, state: Tensor) -> Tensor:
+        if state is self._log.state:
+            return self._values[self._places].to(state.device)
         places = torch.as_tensor(self._index.get_indexer(pd.Index(_keys(state))))
         if (new := places < 0).any() and not self._has_next_states:
             self._add_next_states()
@@ -66,7 +69,7 @@ class Answers:
             frame = cells()
             return frame if frame.index.is_unique else frame.reset_index(drop=True)
 
-        output = self._rule(state, shown)
+        output = self._rule(state, lambda: shown().copy(deep=False))
         if isinstance(output, pd.Series | pd.DataFrame) and shown.cache_info().currsize:
             output = in_row_order(output, shown().index, f"what {self._source} returned")
         frame = as_frame(output)

@@ -201,10 +201,6 @@ class Policy(ABC):
             raise InputError(f"{self.source} was given a state that is not finite")
         return state
 
-    def share_seen(self, log: Any) -> float:
-        """The share of a log's episodes that it was trained on."""
-        return 0.0
-
     def novelties(self, state: Tensor) -> list[str]:
         """What the policy was never shown.
 
@@ -221,7 +217,10 @@ class Policy(ABC):
     ) -> Tensor:
         if allowed:
             raise InputError(f"allowed is for discrete actions, and {self.source} has continuous")
-        return self.mode(state) if rng is None else self.sample(state, rng)
+        actions = self.mode(state) if rng is None else self.sample(state, rng)
+        if actions.isnan().any():
+            raise InputError(f"{self.source} gives NaN. Does a state hold text or a missing value?")
+        return actions
 
 
 class DiscretePolicy(Policy):

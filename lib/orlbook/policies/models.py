@@ -42,6 +42,7 @@ def from_model(model: Any, log: Log, *, stochastic: bool = False) -> Policy:
         if stochastic:
             return pd.DataFrame(_chances(model, inputs, labels))
         chosen = np.asarray(model.predict(inputs)).reshape(len(inputs), -1)
+        _check_outputs(model, log, chosen.shape[1])
         if not ranks:
             return pd.DataFrame(chosen, columns=log.action_space.names)
         scores = _chances(model, inputs, labels) + 1e-12
@@ -58,11 +59,7 @@ def _actions(model: Any, log: Log) -> np.ndarray:
     if not classes[0].ndim:  # A multilabel model lists its outputs, each of which is 0 or 1.
         multilabel = len(columns) > 1 and np.array_equal(classes, range(len(columns)))
         classes = [np.arange(2)] * len(columns) if multilabel else [np.asarray(model.classes_)]
-    if len(classes) != len(columns):
-        raise InputError(
-            f"an action of {log.source} has the columns {log.action_space.names}, and "
-            f"{_name(model)} predicts {len(classes)}."
-        )
+    _check_outputs(model, log, len(classes))
     if len(classes) == 1:
         return classes[0]
     for column, own in zip(columns, classes, strict=True):
@@ -75,6 +72,13 @@ def _actions(model: Any, log: Log) -> np.ndarray:
     size = math.prod(map(len, classes))
     check_actions(_name(model), n_actions=size, n_rows=log.n_steps, by_network=True)
     return np.array([*product(*(x.tolist() for x in classes))], object)
+
+
+def _check_outputs(model: Any, log: Log, count: int) -> None:
+    if count != len(names := log.action_space.names):
+        raise InputError(
+            f"an action of {log.source} is {names}, and {_name(model)} predicts {count} columns."
+        )
 
 
 def _chances(model: Any, inputs: Any, labels: np.ndarray) -> np.ndarray:

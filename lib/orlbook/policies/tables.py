@@ -19,7 +19,7 @@ from orlbook.logs.io.tabular_files import from_frame, read_table, reading
 from orlbook.logs.parsing.keys import keys
 from orlbook.logs.parsing.schema import Schema
 from orlbook.logs.space import discrete_space
-from orlbook.policies.interface import DiscretePolicy
+from orlbook.policies.interface import DiscretePolicy, with_masks
 from orlbook.policies.observations import Observations, state_column
 from orlbook.policies.onnx.export import write_onnx
 
@@ -86,8 +86,16 @@ class ArrayPolicy(TabularPolicy):
         except (TypeError, ValueError) as error:
             raise InputError("policy must be an array, a table, a function or a Policy") from error
         self.table = torch.as_tensor(table, dtype=torch.float64)
-        if self.table.ndim != 2:
+        if self.table.ndim != 2 or not self.table.any():
             raise InputError(f"{source} must be [S, A] probabilities, got {list(self.table.shape)}")
+
+    def export(self, path: str | PathLike[str]) -> None:
+        """The file has no action for an empty row."""
+        filled = self.table.any(1, keepdim=True)
+        check_distributions(self.source, torch.where(filled, self.table, 1 / self.table.shape[1]))
+        rows = filled[:, 0].nonzero()[:, 0]
+        table = TabularPolicy(self.table[rows], state_labels=rows.cpu().numpy())
+        with_masks(table, self.masks).export(path)
 
 
 def read_policy(

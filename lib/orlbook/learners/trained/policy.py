@@ -43,9 +43,12 @@ class TrainedPolicy(Policy):
     labels, and a missing value in a column that had none as that column's mean. `Run.policies` and
     `load_policy` make one.
 
-    Attributes:
+    Args:
+        heads: Its stages, in order.
+        units: The coding of states and actions.
         info: How it was trained: the algorithm, its settings, the seed and the number of steps.
         curves: The losses and values recorded along the way, as `Run.curves` describes.
+        trained_on: The fingerprint of its log.
     """
 
     deploys_mode = True
@@ -263,6 +266,5 @@ def assemble(
     curves: pd.DataFrame,
     trained_on: np.ndarray | None,
 ) -> TrainedPolicy:
-    """`trained_on` is the fingerprint of its log."""
     kind = _TrainedDiscrete if units.actions.discrete else _TrainedContinuous
     return kind(heads, units.to(torch.device("cpu")), info, curves, trained_on)
