@@ -163,6 +163,7 @@ def test_a_gaussian_mean_may_name_its_columns(rng):
     np.testing.assert_allclose(target.mode(log.state)[:, 0], np.tanh(frame.age))
 
 
+@pytest.mark.filterwarnings("ignore:The inplace keyword")
 def test_a_function_may_sort_its_table_in_place():
     def rule(x):
         x.sort_values("age", inplace=True)
@@ -178,7 +179,7 @@ def test_one_image_of_integers_is_one_state(quick, rng, monkeypatch):
     frame = pd.DataFrame(images.reshape(30, -1) / 1).add_prefix("state_")
     policy = quick("bc", read_log(frame.assign(action_0=rng.random(30), reward=0)), steps=2)
     expected = policy.act(frame)
-    monkeypatch.setattr(orlbook.logs.Space, "from_frame", None)
+    monkeypatch.setattr(orlbook.logs.space.Space, "from_frame", None)
     np.testing.assert_array_equal(policy.act(images), expected)
     np.testing.assert_allclose(policy.act(images[3]), expected[3], rtol=1e-5)
 

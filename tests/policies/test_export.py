@@ -340,12 +340,10 @@ def test_wild_cells_are_clipped_inside(export):
     assert_agrees(export(policy), policy, frame.assign(rate=frame.rate.mask(frame.index == 1)))
 
 
-def test_a_table_over_pairs_of_labels(export):
-    pairs = np.array([["b", 2], ["a", 1], ["a", 2], ["c", 1]], object)
-    file = export(TabularPolicy(np.eye(4)[::-1].copy(), state_labels=pairs))
-    assert file({"state_0": pairs[:, 0], "state_1": pairs[:, 1]}).tolist() == [3, 2, 1, 0]
-    with pytest.raises(Exception, match="no row for a state"):
-        file({"state_0": ["b"], "state_1": [1]})
+def test_a_table_over_pairs_of_labels_has_no_columns_to_export(tmp_path):
+    table = TabularPolicy(np.eye(2), state_labels=np.array([["b", 2], ["a", 1]], object))
+    with pytest.raises(InputError, match="cannot be exported"):
+        table.export(tmp_path / "policy.onnx")
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from torch import Tensor
 from orlbook._utils.advice import option
 from orlbook._utils.limits import MAX_NETWORK_LABELS, check_table
 from orlbook.fitting.networks import Scaler, one_hot
-from orlbook.logs import Column, Log, Space
 from orlbook.logs.labels import plain
-from orlbook.logs.space import discrete_space
+from orlbook.logs.log import Log
+from orlbook.logs.space import Column, Space, discrete_space
 
 _GAP = -2
 # A cell is wild if it is among the farthest twentieth, beyond a gap of this ratio in distance.

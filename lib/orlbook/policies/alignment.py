@@ -17,9 +17,10 @@ from orlbook._utils.limits import check_actions, check_table
 from orlbook._utils.sampling import check_distributions
 from orlbook._utils.segments import compact, distinct_rows
 from orlbook.fitting.networks import in_chunks
-from orlbook.logs import Log, Space
 from orlbook.logs.frames import as_frame
 from orlbook.logs.labels import positions
+from orlbook.logs.log import Log
+from orlbook.logs.space import Space
 from orlbook.policies.constant import PREFIX, Always, always, logged_actions
 from orlbook.policies.continuous import GaussianPolicy
 from orlbook.policies.functions import from_function, from_gaussian

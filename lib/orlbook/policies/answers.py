@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError
-from orlbook.logs import Log
 from orlbook.logs.frames import as_frame
+from orlbook.logs.log import Log
 from orlbook.policies.observations import Cells, in_row_order
 
 # From states, and their cells in the user's table, to whatever the user's code returns.

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError, suggest
-from orlbook.logs import Log, Mask
 from orlbook.logs.labels import positions
+from orlbook.logs.log import Log
+from orlbook.logs.masks import Mask
 from orlbook.policies.continuous import GaussianPolicy
 from orlbook.policies.interface import DiscretePolicy, Policy, with_masks
 from orlbook.policies.onnx.export import write_onnx

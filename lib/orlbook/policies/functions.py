@@ -15,8 +15,8 @@ from torch import Tensor
 from orlbook._utils.errors import InputError, suggest
 from orlbook._utils.sampling import check_distributions
 from orlbook.fitting.networks import one_hot
-from orlbook.logs import Log
 from orlbook.logs.labels import positions
+from orlbook.logs.log import Log
 from orlbook.policies.answers import Answers, Rule
 from orlbook.policies.constant import logged_actions
 from orlbook.policies.continuous import GaussianPolicy

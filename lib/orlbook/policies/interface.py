@@ -15,7 +15,8 @@ from torch import Tensor
 from orlbook._utils.errors import InputError
 from orlbook._utils.sampling import choose
 from orlbook._utils.segments import ratio
-from orlbook.logs import Mask, Space
+from orlbook.logs.masks import Mask
+from orlbook.logs.space import Space
 from orlbook.policies.episode import Episode
 from orlbook.policies.masking import permitted_actions
 from orlbook.policies.observations import Observations, as_batch, encode, encode_unnamed

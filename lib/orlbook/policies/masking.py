@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError, suggest
-from orlbook.logs import Mask
 from orlbook.logs.labels import plain, positions
-from orlbook.logs.masks import governed, mask_flags, permitted
+from orlbook.logs.masks import Mask, governed, mask_flags, permitted
 from orlbook.logs.space import find_header
 from orlbook.policies.observations import Observations, in_row_order
 

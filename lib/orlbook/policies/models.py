@@ -10,8 +10,9 @@ import pandas as pd
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_actions
-from orlbook.logs import Column, Log, Space
 from orlbook.logs.labels import positions
+from orlbook.logs.log import Log
+from orlbook.logs.space import Column, Space
 from orlbook.policies.functions import from_rule
 from orlbook.policies.interface import Policy
 

@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError, suggest
-from orlbook.logs import Column, Space
 from orlbook.logs.frames import as_frame, as_series
 from orlbook.logs.labels import plain, positions
-from orlbook.logs.space import find_header
+from orlbook.logs.space import Column, Space, find_header
 
 Observations: TypeAlias = pd.DataFrame | np.ndarray
 # For each column of a policy's training states, whether it reads it. None if it was not trained.

@@ -70,9 +70,8 @@ class TabularPolicy(DiscretePolicy):
 
     def export(self, path: str | PathLike[str]) -> None:
         labels = np.arange(len(self.table)) if self.state_labels is None else self.state_labels
-        names = ["state"] if labels.ndim == 1 else [f"state_{i}" for i in range(labels.shape[1])]
         twin = copy(self)
-        twin.state_space = discrete_space(names, labels)
+        twin.state_space = discrete_space(["state"] * labels[:1].size, labels)
         write_onnx(twin, Path(path), table=self.table.detach().cpu().numpy())
 
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.segments import compact
-from orlbook.logs import Column, Log, Space
 from orlbook.logs.endings import next_masks
+from orlbook.logs.log import Log
 from orlbook.logs.masks import governed, permitted
+from orlbook.logs.space import Column, Space
 from orlbook.policies.continuous import ContinuousPolicy
 from orlbook.policies.interface import Derived, DiscretePolicy, Policy, or_uniform
 from orlbook.policies.observations import states_in

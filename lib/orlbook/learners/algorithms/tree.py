@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import check_within
-from orlbook.fitting import Encoder
+from orlbook.fitting.encoder import Encoder
 from orlbook.learners.base import Workshop
 from orlbook.learners.direct import DirectLearner
 from orlbook.learners.networks.heads import Head
@@ -25,9 +25,9 @@ from orlbook.learners.trees.pruning import finished, pruned
 from orlbook.learners.trees.rankings import Rankings
 from orlbook.learners.trees.rules import Wording
 from orlbook.learners.trees.search import Search
-from orlbook.logs import Log
+from orlbook.logs.log import Log
 from orlbook.logs.masks import permitted
-from orlbook.ope import action_scores
+from orlbook.ope.outcomes import action_scores
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from orlbook.fitting.networks import in_chunks
 from orlbook.learners.networks.distributions import FORBIDDEN
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.trained.units import Units
-from orlbook.logs import Log
+from orlbook.logs.log import Log
 
 _EXACT_IN_A_DOUBLE = 2**53
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from orlbook.learners.trained.units import Units
-from orlbook.logs import Log
 from orlbook.logs.conform import actions_in
+from orlbook.logs.log import Log
 from orlbook.policies.observations import states_in
 
 _KEPT = 4096

@@ -29,8 +29,8 @@ from orlbook.learners.networks.history import HistoryHead, Remembering
 from orlbook.learners.trained.fingerprint import overlap
 from orlbook.learners.trained.folder import saving_policy
 from orlbook.learners.trained.units import Units
-from orlbook.logs import Log
 from orlbook.logs.labels import positions
+from orlbook.logs.log import Log
 from orlbook.policies.continuous import ContinuousPolicy
 from orlbook.policies.episode import Episode
 from orlbook.policies.interface import DiscretePolicy, Policy, check_memoryless, most_likely

@@ -12,8 +12,8 @@ from torch import Tensor
 from orlbook._utils import archive
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_actions
-from orlbook.fitting import Encoder
 from orlbook.fitting.encoder import (
+    Encoder,
     distinct,
     encoder_arrays,
     encoder_from,
@@ -21,9 +21,9 @@ from orlbook.fitting.encoder import (
     is_bare,
     tame_range,
 )
-from orlbook.logs import Log, Mask, Space
-from orlbook.logs.masks import governed
-from orlbook.logs.space import columns_from_json, columns_to_json, discrete_space
+from orlbook.logs.log import Log
+from orlbook.logs.masks import Mask, governed
+from orlbook.logs.space import Space, columns_from_json, columns_to_json, discrete_space
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -10,7 +10,7 @@ import torch
 
 from orlbook.learners.trained.units import Units
 from orlbook.learners.trees.nodes import FEW_LABELS, Among, Beyond, Leaf, Node, Table
-from orlbook.logs import Log
+from orlbook.logs.log import Log
 
 _MOST_OTHERS = 6
 

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from onnx import helper, numpy_helper
 
-from orlbook.logs import Column, Mask, Space
 from orlbook.logs.cells import GAPS
-from orlbook.logs.labels import FLAGS, positions, spelled, spellings
+from orlbook.logs.labels import FLAGS, spelled, spellings
+from orlbook.logs.masks import Mask
+from orlbook.logs.space import Column, Space
 from orlbook.policies.onnx.graph import Graph, element_type, type_name
 
 _EMPTY, _END = np.array("", object), "\x03"
@@ -35,7 +36,7 @@ class Inputs:
         for column in space.columns:
             self._declare_column(column)
         if space.labels is not None:
-            return self._point(space)
+            return self._position(space.names[0], space.labels)
         columns = [self._coded(column, takes_missing=takes_missing) for column in space.columns]
         if not space.discrete:
             return g.stack(columns)
@@ -119,23 +120,6 @@ class Inputs:
             wrong = wrong if takes_missing else g.op("Or", wrong, g.op("IsNaN", number))
             g.refuse(wrong, f"the column {name} takes finite numbers")
         return number
-
-    def _point(self, space: Space) -> str:
-        """[n] places among the labels of a discrete space, or -1."""
-        assert space.labels is not None
-        g = self._graph
-        if space.labels.ndim == 1:
-            return self._position(space.names[0], space.labels)
-        # Combinations are numbered afresh after each column, so that the numbers stay small.
-        point: Any = 0
-        known = np.zeros(len(space.labels), np.int64)
-        for name, labels in zip(space.names, space.labels.T, strict=True):
-            own = pd.unique(labels)
-            pairs = known * (len(own) + 1) + positions(labels, own)
-            keys, first, inverse = np.unique(pairs, return_index=True, return_inverse=True)
-            pair = g.op("Add", g.op("Mul", point, len(own) + 1), self._position(name, own))
-            point, known = g.look_up(pair, keys, first, -1), first[inverse]
-        return point
 
     def _position(self, name: str, labels: np.ndarray) -> str:
         """As `positions` finds a number or text, or the number or date that prints as this text."""

@@ -11,9 +11,9 @@ from onnx import helper
 from torch import Tensor
 
 from orlbook._utils.errors import InputError
-from orlbook.logs import Mask, Space
 from orlbook.logs.labels import spelled
-from orlbook.logs.masks import governed
+from orlbook.logs.masks import Mask, governed
+from orlbook.logs.space import Space
 from orlbook.policies.masking import other_masks
 from orlbook.policies.onnx.graph import Graph, element_type, model_around, type_name
 from orlbook.policies.onnx.inputs import Inputs
@@ -40,11 +40,8 @@ class Exportable(Protocol):
 def model_of(policy: Exportable, table: np.ndarray | None) -> onnx.ModelProto:
     space = policy.state_space
     names = [*(space.names if space else ()), *(x.name for x in policy.masks)]
-    if "" in names:
-        raise InputError(
-            f"{policy.source} cannot be exported: it reads a column whose header is empty, and an "
-            "ONNX input needs a name. Name the column, and train again."
-        )
+    if "" in names or (space and space.discrete and len(space.columns) > 1):
+        raise InputError(f"{policy.source} cannot be exported: each input needs a column's name.")
     # Inputs and outputs share one set of names, and the user's come first.
     output = "action"
     while output in names:
