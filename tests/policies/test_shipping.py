@@ -84,6 +84,14 @@ def test_no_learner_keeps_ids_or_the_labels_of_rows_that_were_held_out(algorithm
     assert orlbook.load_policy(tmp_path).act(frame[:300].drop(columns="email")).shape == (300,)
 
 
+def test_a_label_of_each_episode_is_an_id_too():
+    frame = people().assign(episode=np.arange(400) // 2)
+    frame["email"] = frame.episode.map("u{}@example.org".format)
+    log = read_log(frame, columns={"state": STATE})
+    policy = orlbook.train("bc", log, steps=1, progress=False)
+    assert policy.state_space.names == ["age", "salary", "town"]
+
+
 def test_a_constant_added_to_every_reward_changes_no_tree():
     frame = people()
     assert tree(frame.assign(reward=frame.reward + 1e12)).rules() == tree(frame).rules()

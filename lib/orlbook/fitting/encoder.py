@@ -1,6 +1,6 @@
 """From the points of a `Space` to a network's inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,7 +49,13 @@ class Encoder:
 
     @classmethod
     def fit(
-        cls, space: Space, x: Tensor, *, canonical: bool = True, screen: bool = True
+        cls,
+        space: Space,
+        x: Tensor,
+        *,
+        canonical: bool = True,
+        screen: bool = True,
+        without: Collection[int] = (),
     ) -> "Encoder":
         """An encoder for points like `x`.
 
@@ -59,6 +65,7 @@ class Encoder:
             canonical: Order named columns by name, and labels by first appearance, so that a fit
                 depends neither on the order of columns nor on the spelling of labels.
             screen: Clip wild cells, and leave out ids unless there is nothing else.
+            without: The positions of other columns to leave out.
 
         Returns:
             An encoder on the device of `x`.
@@ -69,6 +76,7 @@ class Encoder:
         order, x = list(range(1 if space.discrete else len(space.columns))), _columns(x)
         if canonical and space.is_named:
             order.sort(key=lambda i: plain(space.names[i]))
+        order = [i for i in order if i not in without]
         if screen:
             order = [i for i in order if not holds_ids(space.columns[i], x[:, i])] or order
         coded = [i for i in order if space.columns[i].kind == "label"]

@@ -23,7 +23,7 @@ from orlbook.fitting.encoder import (
 )
 from orlbook.logs.log import Log
 from orlbook.logs.masks import Mask, governed
-from orlbook.logs.space import Space, columns_from_json, columns_to_json, discrete_space
+from orlbook.logs.space import Column, Space, columns_from_json, columns_to_json, discrete_space
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,14 +59,10 @@ class Units:
         state, space = log.state, log.state_space
         if canonical is None:
             canonical = not all(is_bare(x) for x in (space, log.action_space) if x)
-        encoder = None
-        if state is not None and space and not (screen and _only_ids(space, state)):
-            encoder = Encoder.fit(space, state, canonical=canonical, screen=screen)
-        units = cls(
-            encoder=encoder,
-            actions=log.action_space,
-            columns_used=(True,) * len(space.columns if space else ()),
-        )
+        encoder, width = None, len(space.columns if space else ())
+        if state is not None and space and len(ids := _ids(log, space) if screen else []) < width:
+            encoder = Encoder.fit(space, state, canonical=canonical, screen=screen, without=ids)
+        units = cls(encoder=encoder, actions=log.action_space, columns_used=(True,) * width)
         if not log.discrete_actions:
             low, high = _bounds(log, action_bounds, screen=screen)
             return replace(units, action_low=low, action_high=high)
@@ -173,12 +169,18 @@ class Units:
         return replace(units, actions=_space(actions, None), action_low=low, action_high=high)
 
 
-def _only_ids(space: Space, state: Tensor) -> bool:
-    """Numbered states are no ids, however seldom each is visited."""
+def _ids(log: Log, space: Space) -> list[int]:
+    """The columns with a label for nearly each row, or each episode. State numbers are none."""
     if space.labels is not None and (space.labels.ndim > 1 or space.labels.dtype.kind in "iuf"):
-        return False
-    columns = state.reshape(len(state), -1)
-    return all(holds_ids(column, columns[:, i]) for i, column in enumerate(space.columns))
+        return []
+
+    def is_one(column: Column, codes: Tensor) -> bool:
+        first = codes[log.first]
+        lasts = (first[log.episode] == codes).logical_or_(codes.isnan()).all()
+        return holds_ids(column, first if lasts else codes)
+
+    x = log.states()[0].reshape(log.n_steps, -1)
+    return [i for i, c in enumerate(space.columns) if c.kind == "label" and is_one(c, x[:, i])]
 
 
 def _described(space: Space | None) -> dict[str, Any] | None:
