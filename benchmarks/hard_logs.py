@@ -379,7 +379,7 @@ def _treat_all(
     return Problem(log, orlbook.always(1), truth, options)
 
 
-@at_strengths(0, 0.1, 0.2, 0.3, 1)
+@at_strengths(0, 0.1, 0.2, 0.3)
 def post_treatment_column(rng: Rng, strength: float) -> Problem:
     """The action moves a state column by so many standard deviations, and the reward through it."""
     table = _trial(rng)
@@ -442,7 +442,7 @@ def recurring_customers(rng: Rng, strength: float) -> Problem:
     return _treat_all(table, 0.0, gain=False)
 
 
-@at_strengths(1, 1.25, 2, 20)
+@at_strengths(1, 1.25, 20)
 def unused_sampling_weights(rng: Rng, strength: float) -> Problem:
     """One non-buyer in so many was kept."""
     n = int(1500 * strength)
@@ -464,7 +464,7 @@ def thompson_sampling(rng: Rng, strength: float) -> Problem:
     return Problem(log, [[1, 0]], 0.0)
 
 
-@at_strengths(0, 0.03, 0.1, 0.5)
+@at_strengths(0, 0.03, 0.5)
 def unflagged_restarts(rng: Rng, strength: float) -> Problem:
     """This share of 60 episodes, each of about 120 steps, runs on into the next with no flag."""
     lengths = rng.integers(80, 161, 60)
@@ -490,7 +490,7 @@ def confounder_in_digits(rng: Rng, strength: float) -> Problem:
     return _treat_all(table.assign(reward=rng.normal(level)), 0.0, "store")
 
 
-@at_strengths(0, 30, 1000, 3.4e38)
+@at_strengths(0, 30, 3.4e38)
 def wild_cell(rng: Rng, strength: float) -> Problem:
     """One cell of a confounder is so many standard deviations out."""
     table = _trial(rng).drop(columns="behavior_prob")

@@ -142,6 +142,17 @@ def test_a_change_in_who_gains_shows_although_the_mean_gain_stays(rng):
     assert found(audit(read(table))) == {"changing_gain": ""}
 
 
+def test_periods_that_drew_no_exploring_row_are_no_change_in_the_gain(rng):
+    alarms = 0
+    for _ in range(15):
+        state = rng.integers(4, size=3000)
+        action = (state % 2) ^ (explores := rng.random(3000) < 0.004)
+        rows = {"state": state, "action": action, "behavior_prob": np.where(explores, 0.004, 0.996)}
+        reward = rng.normal(rng.normal(0, 2, (4, 2))[state, action])
+        alarms += bool(audit(read_log(pd.DataFrame(rows).assign(reward=reward))).findings)
+    assert alarms <= 1
+
+
 @pytest.mark.parametrize("column", ["reward", "action", "x"])
 @pytest.mark.parametrize("logged", [True, False])
 def test_a_sorted_table_has_no_clock(column, logged, rng):

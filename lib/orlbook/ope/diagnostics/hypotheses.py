@@ -59,14 +59,17 @@ def gains_by_period(
     """The gains of `gain_scores` that are defined, and their variances.
 
     The rows of one `cell` may be dependent, and `period` is each cell's. The variance is that under
-    one gain for all, and no less than the noise of the whole log implies.
+    one gain for all, and no less than the whole log implies: a period may have drawn no large
+    weight, or no rare reward.
     """
     gains, shares, influence = gain_scores(y, weights, own := period[cell])
     seen = ~np.isnan(gains)
     influence += np.abs(shares) / 2 * (gains - gains[seen].sum() / max(seen.sum(), 1))[own]
     noise = np.where(weights > 0, y[weights > 0].var(), y[weights < 0].var())
     drawn = np.bincount(period, np.bincount(cell, influence) ** 2)
-    return gains[seen], np.maximum(drawn, np.bincount(own, shares**2 * noise))[seen] + 1e-24
+    whole = (gain_scores(y, weights, 0 * own)[2] ** 2).sum() * len(y) / np.bincount(own).clip(1)
+    variances = np.max([drawn, whole, np.bincount(own, shares**2 * noise)], 0)
+    return gains[seen], variances[seen] + 1e-24
 
 
 def design_effect(scores: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
