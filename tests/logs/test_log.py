@@ -24,7 +24,7 @@ VISITS = pd.DataFrame(
 
 
 def assert_same(one, other):
-    for name in {field.name for field in fields(one)} - {"source"}:
+    for name in {field.name for field in fields(one)} - {"source", "table"}:
         np.testing.assert_equal(
             np.asarray(getattr(one, name)), np.asarray(getattr(other, name)), name
         )

@@ -8,7 +8,8 @@ import torch
 import orlbook
 from orlbook import InputError, linear, ope
 from orlbook.dynamics.training import _split
-from orlbook.learners import Run
+from orlbook.fitting.noise import Noise
+from orlbook.learners import NSteps, Run
 from orlbook.logs import transitions
 
 
@@ -27,14 +28,15 @@ def start_values(log, gamma):
         sample.features.T @ (sample.features - gamma * sample.next_features),
         sample.features.T @ sample.rewards,
     )
-    run = Run("cql", log, gamma=gamma)._learner.replay
-    whole = run.segments(run._rows[:, :1], 10)
+    run = Run("cql", log, gamma=gamma).learner.replay
+    folded = NSteps(10)(run, 200, Noise(np.random.default_rng(0), log.device))
+    whole = folded.reward[folded.rows == 0][0]
     return [
         *orlbook.evaluate(log, target, gamma=gamma).to_frame().value,
         float(ope.tabular_fqe(log, target, **options)[-1, 0, 0]),
         float(ope.linear_fqe(log, target, features, **options)[-1, 0, 0]),
         float(starts[0] @ lstd),
-        float(run.offset + run.scale * whole.reward),
+        float(run.offset + run.scale * whole),
     ]
 
 
@@ -95,8 +97,8 @@ def test_the_stationary_rows_are_the_same_for_all(seed, rng):
     sample, _ = linear.from_log(log, target, target[..., None], rng)
     assert sample.rewards.tolist() == used
     assert sample.rewards[sample.next_features[:, 0] > 0].tolist() == onward
-    replay = Run("iql", log, hidden_sizes=(2,))._learner.replay
-    batch = replay._batch(replay._rows)
+    replay = Run("iql", log, hidden_sizes=(2,)).learner.replay
+    batch = replay.whole()
     rewards = (replay.scale * batch.reward + replay.offset * (1 - batch.discount)).round()
     assert rewards[0].tolist() == used and rewards[batch.discount > 0].tolist() == onward
     assert sorted(log.reward[torch.cat(_split(vectors, rng))].tolist()) == used

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
 
 MAX_ROWS = 100_000_000
@@ -10,6 +11,7 @@ MAX_VALUES = 2_000_000_000
 MAX_FILE_BYTES = 16 * 2**30
 MAX_TABLE_ENTRIES = 50_000_000
 MAX_NETWORK_LABELS = MAX_TABLE_ENTRIES // 4096
+MAX_REWARD = 1e30  # Networks work in float32, and a return adds many rewards.
 MAX_WIDTH, MAX_SEEDS = 2**15, 10_000
 _USE_FEATURES = "Describe states by features (state_0, state_1, ...) instead."
 
@@ -37,7 +39,7 @@ def check_actions(source: str, *, n_actions: int, n_rows: int, by_network: bool)
         raise TooLargeError(
             f"{source} has {n_actions:,} different actions in {n_rows:,} rows, and the limit is "
             f"{MAX_NETWORK_LABELS:,}. Is the action column an id? If it is an amount, read it as "
-            "one: --kind NAME=number, or kinds= in read_log."
+            f"one, with {option('kinds', {'action': 'number'})}."
         )
 
 

@@ -11,17 +11,20 @@ import pandas as pd
 from orlbook.logs.labels import FLAGS
 
 TEXT = "string[pyarrow]"
-THOUSANDS = r"[-+]?\d+\.\d\d\d"
 GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?")
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Row i holds `text[codes[i]]`, trimmed, which is `numbers[codes[i]]` or else NaN."""
+    """Row i holds `text[codes[i]]`, trimmed, which is `numbers[codes[i]]` or else NaN.
+
+    `ambiguous` marks the spellings whose point may separate thousands.
+    """
 
     codes: np.ndarray
     text: pd.Series
     numbers: np.ndarray
+    ambiguous: np.ndarray | None = None
 
     @cached_property
     def gaps(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, suggest
 from orlbook._utils.segments import compact, ratio
 from orlbook.logs.log import Log
@@ -118,8 +119,8 @@ def _about_blind_ends(log: Log, count: int) -> str:
     problem = f"{log.source} does not say what was allowed after the last row of {count:,} episodes"
     if log.max_length == 1:
         raise InputError(
-            f'{problem}, and each has one row. Name the episodes (columns={{"episode": "NAME"}}), '
-            f"add {names}, or set gamma to 0."
+            f"{problem}, and each has one row. Name the episodes "
+            f"({option('columns', {'episode': 'NAME'})}), add {names}, or set gamma to 0."
         )
     return f"{problem}, so their last next states are not used. To use them, add {names}."
 

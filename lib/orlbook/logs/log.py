@@ -12,8 +12,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
-from orlbook.logs.io import storage
+from orlbook.logs.io import saved
 from orlbook.logs.layout import Ragged, Rectangular, discounts
 from orlbook.logs.masks import Mask
 from orlbook.logs.source import SourceTable
@@ -194,7 +195,7 @@ class Log:
         if self.state is None or self.next_state is None:
             raise InputError(
                 f"{self.source} has no 'state' column, and this needs one. "
-                'If it has another name, map it: columns={"state": "NAME"}.'
+                f"If it has another name, map it: {option('columns', {'state': 'NAME'})}."
             )
         return self.state, self.next_state
 
@@ -368,7 +369,7 @@ class Log:
             InputError: If it does not.
             OSError: If the file cannot be written.
         """
-        storage.write(Path(path), self._fields())
+        saved.write(Path(path), self._fields())
 
     def _cells(self, name: str, x: Tensor) -> Iterator[tuple[str, str, Any]]:
         """For each column of a field: the header that `read_log` expects, its own, its values."""

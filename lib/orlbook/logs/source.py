@@ -1,17 +1,21 @@
 """The user's own table, which a log keeps beside its tensors."""
 
+import gzip
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
 from orlbook._utils.errors import InputError, suggest
 
-Loader = Callable[[list[int]], pd.DataFrame]
-_HELD_BYTES = 2**25
+# Given the places of some columns, it yields their rows in chunks.
+Loader = Callable[[list[int]], Iterable[pd.DataFrame]]
+_HELD_BYTES, _SAMPLED_ROWS = 2**25, 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,15 +33,15 @@ class SourceTable:
             matched with its rows.
     """
 
-    # `_rows` and `_dropped` count in what `_load` gives. For a saved log that is only some of the
-    # source's rows, which stood at `_places`.
+    # `_rows` and `_dropped` count in what `load` gives. For a saved log that is only some of the
+    # source's rows, which stood at `places`.
     names: Sequence[str]
     used: Mapping[str, Sequence[str]]
     n_rows: int
-    _load: Loader = field(repr=False)
+    load: Loader = field(repr=False)
     _rows: np.ndarray | None = field(default=None, repr=False)
     _dropped: np.ndarray | None = field(default=None, repr=False)
-    _places: np.ndarray | None = field(default=None, repr=False)
+    places: np.ndarray | None = field(default=None, repr=False)
     ordered: bool = True
     _loaded: dict[str, pd.Series] = field(default_factory=dict, repr=False)
 
@@ -55,7 +59,7 @@ class SourceTable:
     @property
     def positions(self) -> np.ndarray:
         """[R], where each row stands in the source, from 0."""
-        return self._taken if self._places is None else self._places[self._taken]
+        return self._taken if self.places is None else self.places[self._taken]
 
     @property
     def index(self) -> pd.Index:
@@ -83,13 +87,12 @@ class SourceTable:
             raise InputError(f"the log has no column {name!r}. {suggest(str(name), self.names)}")
         if not names:
             return pd.DataFrame(index=self.index)
-        if places := [i for i, x in enumerate(self.names) if x in names and x not in self._loaded]:
-            frame = self._load(places)
-            if len(frame) != self._n_loaded:
-                raise InputError("pandas finds other rows in the log's file. Pass a DataFrame.")
-            self._loaded.update({self.names[i]: frame.iloc[:, j] for j, i in enumerate(places)})
-        columns = [self._loaded[name] for name in names]
-        frame = pd.concat(columns, axis=1, ignore_index=True).set_axis(list(names), axis=1)
+        places = [i for i, x in enumerate(self.names) if x in names and x not in self._loaded]
+        if places and self._n_loaded > _SAMPLED_ROWS > 4 * len(self):
+            return self._sample(names)
+        if places:
+            self._loaded.update(pd.concat(self._chunks(places)).items())
+        frame = pd.concat([self._loaded[name] for name in names], axis=1)
         return frame if self._rows is None else frame.iloc[self._rows]
 
     def take(self, rows: np.ndarray | slice) -> "SourceTable":
@@ -104,41 +107,61 @@ class SourceTable:
 
     @property
     def _n_loaded(self) -> int:
-        return self.n_rows if self._places is None else len(self._places)
+        return self.n_rows if self.places is None else len(self.places)
 
     @property
     def _taken(self) -> np.ndarray:
         return np.arange(self._n_loaded) if self._rows is None else self._rows
 
+    def _chunks(self, places: list[int]) -> Iterator[pd.DataFrame]:
+        n_rows = 0
+        for chunk in self.load(places):
+            yield chunk.set_axis([self.names[i] for i in places], axis=1)
+            n_rows += len(chunk)
+        if n_rows != self._n_loaded:
+            raise InputError("pandas finds other rows in the log's file. Pass a DataFrame instead.")
+
+    def _sample(self, names: Sequence[str]) -> pd.DataFrame:
+        """A few rows of a large table, without ever holding the others."""
+        rows, back = np.unique(self._taken, return_inverse=True)
+        start, parts = 0, []
+        for chunk in self._chunks([i for i, x in enumerate(self.names) if x in names]):
+            parts.append(chunk.iloc[rows[(rows >= start) & (rows < start + len(chunk))] - start])
+            start += len(chunk)
+        return pd.concat(parts).iloc[back][list(names)]
+
 
 def frame_loader(frame: pd.DataFrame) -> Loader:
     """From pandas 3 on, a shallow copy keeps its values when the original is written to."""
-    return _FrameLoader(frame.copy(deep=int(pd.__version__.partition(".")[0]) < 3))
+    return partial(_columns_of, frame.copy(deep=int(pd.__version__.partition(".")[0]) < 3))
 
 
-@dataclass(frozen=True, eq=False)
-class _FrameLoader:
-    frame: pd.DataFrame
-
-    def __call__(self, places: list[int]) -> pd.DataFrame:
-        return self.frame.iloc[:, places]
+def _columns_of(frame: pd.DataFrame, places: list[int]) -> list[pd.DataFrame]:
+    return [frame.iloc[:, places]]
 
 
 class Snapshot:
-    """A file or a folder as it is now. A small file is held; anything else must not change."""
+    """A file or a folder as it is now. A small file is `held`; anything else must not change."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path.resolve()
+        self._path, self._packed = path.resolve(), path.suffix.lower() == ".gz"
         self._stamps = self._stamp()
         small = path.is_file() and path.stat().st_size <= _HELD_BYTES
-        self._bytes = path.read_bytes() if small else None
+        self.held = path.read_bytes() if small else None
 
-    def open(self) -> io.BytesIO | Path:
-        if self._bytes is not None:
-            return io.BytesIO(self._bytes)
+    def unchanged(self) -> Path:
         if self._stamp() != self._stamps:
             raise InputError(f"{self._path} has changed or gone since it was read. Read it again.")
         return self._path
+
+    def open(self) -> Any:
+        """Its bytes, unpacked if it is gzipped."""
+        if self.held is None:
+            return (gzip.open if self._packed else open)(self.unchanged(), "rb")
+        return gzip.open(io.BytesIO(self.held)) if self._packed else io.BytesIO(self.held)
+
+    def text(self, encoding: str) -> IO[str]:
+        return io.TextIOWrapper(self.open(), encoding)
 
     def _stamp(self) -> list[tuple[Path, int, int]]:
         files = (x for x in sorted([self._path, *self._path.rglob("*")]) if x.is_file())

@@ -1,6 +1,7 @@
 """What a state or an action is: named columns, and the way between their values and a tensor."""
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -14,10 +15,11 @@ from torch import Tensor
 
 from orlbook._utils.errors import InputError, suggest
 from orlbook.logs.cells import TEXT, Cells, is_numeric, parse
-from orlbook.logs.labels import plain, positions
-from orlbook.logs.written import Written
+from orlbook.logs.labels import moments, plain, positions
 
 UNSEEN = -1
+# The words that `pd.read_csv` takes for a missing value by default, but for the rare ones.
+_LOST = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,6 @@ class Column:
         labels: For a label, what each code stands for; None if codes stand for themselves. For a
             number, None unless it is a flag: then how the table wrote 0 and 1, as in no and yes.
         decimal: The decimal mark of its text, if the table had one. It plays no part in `==`.
-        written: The reader's own record of how the table wrote it. It plays no part in `==`.
     """
 
     name: str
@@ -38,7 +39,6 @@ class Column:
     kind: Literal["number", "label"] = "number"
     labels: np.ndarray | None = None
     decimal: str | None = field(default=None, repr=False)
-    written: Written = field(default_factory=Written, repr=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Column) and self._key == other._key
@@ -62,16 +62,46 @@ class Column:
         return values if known.all() else pd.Series(values, dtype=object).where(known).to_numpy()
 
     def _codes(self, values: pd.Series, reader: str) -> np.ndarray:
-        """Floats: NaN for a gap, and `UNSEEN` for a label that is not among ours."""
-        numbers, gaps = self._read(values)
+        """Floats: NaN for a missing value, and `UNSEEN` for a label that is not among ours."""
+        numbers, gaps = self.read(values)
         if (wrong := ~np.isfinite(numbers) & ~gaps).any():
             raise InputError(
                 f"{reader} takes numbers in the column {self.name!r}, and was given "
                 f"{values[wrong].tolist()[0]!r}, which is text or is not finite."
             )
+        if self.kind == "label" and self.labels is not None and self.labels.dtype == object:
+            self._check_lost(values.infer_objects(), reader)
+            lost = set(_LOST).intersection(self.labels) if values.hasnans else ()
+            if lost and not values.isin(lost).any():
+                warnings.warn(
+                    f"{self.name!r} has missing values, and pandas makes those of its label "
+                    f"{min(lost)!r}. If it did, load the table with keep_default_na=False.",
+                    stacklevel=2,
+                )
         return numbers
 
-    def _read(self, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    def _check_lost(self, values: pd.Series, reader: str) -> None:
+        """Refuse a number or a date whose spelling told which label it is."""
+        labels, given = pd.Series(self.labels), ""
+        if is_numeric(values):
+            numbers = pd.to_numeric(labels, errors="coerce").astype(float)
+            shared = numbers[numbers.duplicated() & numbers.isin(values) & (numbers.abs() < 2**53)]
+            if len(shared):
+                labels, given = (
+                    labels[numbers == shared.iloc[0]],
+                    f"the number {shared.iloc[0]:.15g}",
+                )
+        elif (
+            values.dtype.kind == "M" and values.count() and moments(labels.astype(str)).isna().all()
+        ):
+            given = "dates"
+        if given:
+            raise InputError(
+                f"{reader} was given {given} in {self.name!r}, whose labels are text such as "
+                f"{labels[:3].tolist()}. Load it as text, as with dtype={{{self.name!r}: str}}."
+            )
+
+    def read(self, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         """The codes, with text read as the table's was; and which of the NaNs are gaps."""
         if is_numeric(values):
             return self._read_each(values)
@@ -107,7 +137,7 @@ class Space:
     """The columns of a log's states, or of its actions.
 
     A discrete space is held as [n] integers. Any other is held as [n, d] floats, with a label as
-    its code and a gap as NaN.
+    its code and a missing value as NaN.
 
     Attributes:
         columns: In the order of the tensor.
@@ -152,7 +182,7 @@ class Space:
             x: Points of this space, [n] or [n, d].
 
         Returns:
-            A column for each of `columns`, with gaps as missing values.
+            A column for each of `columns`, with NaN where a value is missing.
         """
         held = x.cpu().numpy()
         if self.discrete:
@@ -258,7 +288,7 @@ class Codebook:
     ) -> None:
         """`held` are the log's values, and `cells` and `later` the table's state and next state."""
         self._column, self._cells, self._later = column, cells, later
-        self._held, self._codes = column._read(held)[0], column._read(cells)[0]
+        self._held, self._codes = column.read(held)[0], column.read(cells)[0]
         # pandas loses some labels, such as None, so only the cells that it kept can disagree.
         kept = self._found(self._codes)
         agree = np.array_equal(self._codes[kept], self._held[kept])
@@ -273,7 +303,7 @@ class Codebook:
                 if cast.astype(float).equals(values.astype(float)):
                     return cast
             return values
-        places = self._book.index.get_indexer(pd.Index(self._column._read(values)[0]))
+        places = self._book.index.get_indexer(pd.Index(self._column.read(values)[0]))
         known = (places >= 0) | values.isna().to_numpy()
         cells = self._book.reset_index(drop=True).reindex(places).set_axis(values.index)
         if known.all() or self._column.labels is None:
@@ -285,22 +315,13 @@ class Codebook:
         """The first cell for each code."""
         book = self._cells.set_axis(self._codes)
         if self._later is not None:
-            codes = self._column._read(self._later)[0]
+            codes = self._column.read(self._later)[0]
             if (new := self._found(codes) & ~np.isin(codes, self._codes)).any():
                 book = pd.concat([book, self._later.set_axis(codes)[new]])
         return book[~book.index.duplicated()]
 
     def _found(self, codes: np.ndarray) -> np.ndarray:
         return np.isfinite(codes) & (self._column.labels is None or codes != UNSEEN)
-
-
-def own_frame(x: Tensor, space: Space) -> pd.DataFrame:
-    """As `Space.to_frame`, but with the cells and the types that the user's table has in pandas."""
-    frame = space.to_frame(x)
-    for i, column in enumerate(space.columns):
-        if column.written.cells is not None:
-            frame.isetitem(i, column.written.restored(frame.iloc[:, i]))
-    return frame
 
 
 def find_header(name: str, headers: Sequence[object], reader: str) -> int | None:
@@ -335,31 +356,18 @@ def discrete_space(names: Sequence[str | Column], labels: np.ndarray | None) -> 
     return Space(tuple(columns), discrete=True, labels=labels)
 
 
-def columns_to_json(
-    columns: Sequence[Column] | None, *, cells: bool = False
-) -> list[dict[str, Any]] | None:
-    if columns is None:
-        return None
-    return [vars(column) | {"written": column.written.to_json(cells=cells)} for column in columns]
+def columns_to_json(columns: Sequence[Column] | None) -> list[dict[str, Any]] | None:
+    return None if columns is None else [dict(vars(column)) for column in columns]
 
 
 def columns_from_json(items: Sequence[Mapping[str, Any]] | None) -> tuple[Column, ...] | None:
-    def column(
-        name: str, kind: Any, labels: list[Any] | None, written: Any = None, decimal: Any = None
-    ) -> Column:
+    def column(labels: list[Any] | None, **others: Any) -> Column:
         known = None if labels is None else pd.Series(labels, dtype=object).infer_objects()
-        own = None if known is None else np.asarray(known)
-        return Column(
-            name,
-            kind=kind,
-            labels=own,
-            written=Written.from_json(written or {}),
-            decimal=decimal or (written or {}).get("decimal"),
-        )
+        return Column(labels=None if known is None else np.asarray(known), **others)
 
     return None if items is None else tuple(column(**item) for item in items)
 
 
 def is_id(n_labels: int, n_rows: int) -> bool:
     """Whether so many rows have a label of their own that the column is no feature."""
-    return n_labels > max(20, n_rows / 2)
+    return n_rows >= 100 and n_labels > 0.9 * n_rows

@@ -30,7 +30,7 @@ def upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
 def upgrade_columns(columns: list[dict[str, Any]] | None) -> None:
     """The columns of a log or a policy of version 2 kept their decimal mark under `written`."""
     for column in columns or ():
-        column.setdefault("decimal", column.get("written", {}).get("decimal"))
+        column.setdefault("decimal", column.pop("written", {}).get("decimal"))
 
 
 def _rebuild_table(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:

@@ -7,39 +7,19 @@ from typing import Any
 import numpy as np
 
 from orlbook._utils.errors import InputError
-from orlbook.logs.io.array_table import check_arrays, from_arrays
+from orlbook.logs.io.arrays import check_arrays, from_arrays
 from orlbook.logs.io.nested import joined
 from orlbook.logs.parsing.schema import Schema
 from orlbook.logs.parsing.table import Table
 
 
 def is_dump(arrays: Mapping[str, Any]) -> bool:
-    """Tell this layout from a flat one.
-
-    Args:
-        arrays: A file's, by name.
-
-    Returns:
-        Whether they are d3rlpy 2's.
-    """
     scalars = {name for name in ("num_episodes", "terminated_0") if name in arrays}
     return "rewards_0" in arrays and any(arrays[name].shape == () for name in scalars)
 
 
 def to_table(arrays: Mapping[str, Any], schema: Schema, source: str) -> Table:
-    """Join the episodes of a dump.
-
-    Args:
-        arrays: The file's, unread.
-        schema: The columns to look for, among the file's names without their numbers.
-        source: The file, for messages.
-
-    Returns:
-        One row per step.
-
-    Raises:
-        InputError: If an episode is incomplete, or the whole is too large.
-    """
+    """Join the episodes. `schema` looks among the file's names without their numbers."""
     n_episodes = sum(name.startswith("rewards_") and name[8:].isdecimal() for name in arrays)
     if "num_episodes" in arrays and (n := np.asarray(arrays["num_episodes"]).item()) != n_episodes:
         raise InputError(f"{source} is damaged: it holds {n_episodes:,} of its {n:,} episodes.")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orlbook.logs.parsing.episodes import links, split_at
 from orlbook.logs.parsing.table import Table
 
 LOG_PROBS = "infos/action_log_probs"
@@ -12,14 +13,7 @@ _OVERRULE = "If that is wrong, add an array 'episode_terminals' that marks each 
 
 
 def number_episodes(table: Table) -> None:
-    """Add the column `episode` from the flags. Rows after the last flag are an episode too.
-
-    Args:
-        table: It is left as it is if it has no flags.
-
-    Raises:
-        InputError: If a flag is neither true nor false.
-    """
+    """Add the column `episode` from the flags, if the table has any."""
     if "episode_end" in table:
         ends = table.flags(table.columns.pop("episode_end")[0])
     elif "terminated" in table and "truncated" in table:
@@ -28,7 +22,7 @@ def number_episodes(table: Table) -> None:
         ends = table.flags(marks[0])
     else:
         return
-    table.columns["episode"] = [pd.Series(ends.cumsum() - ends, name="episode")]
+    split_at(table, ends)
 
 
 def _ends(table: Table) -> np.ndarray:
@@ -72,22 +66,13 @@ def _lingers(terminal: np.ndarray, passed: np.ndarray, *, least: float) -> bool:
 
 def _restarts(table: Table, passed: np.ndarray, unflagged: np.ndarray) -> bool:
     """Whether next states lead on to the following row, but not from a terminal one."""
-    states, next_states = (table.columns.get(name, []) for name in ("state", "next_state"))
-    if not states or len(states) != len(next_states):
+    if (leads_on := links(table)) is None:
         return False
-    leads_on = np.ones(len(passed), bool)
-    for state, after in zip(states, next_states, strict=True):
-        leads_on &= state.to_numpy()[1:] == after.to_numpy()[:-1]
     return bool(leads_on[unflagged].sum() > unflagged.sum() / 2 and not leads_on[passed].all())
 
 
 def add_behavior_prob(table: Table, log_probs: Any) -> None:
-    """Add the column `behavior_prob` from D4RL's logarithms, or a note on why not.
-
-    Args:
-        table: A log that has no such column.
-        log_probs: The array `LOG_PROBS`, unread.
-    """
+    """Add the column `behavior_prob` from the unread array `LOG_PROBS`, or a note on why not."""
     if log_probs.shape not in ((len(table.rows),), (len(table.rows), 1)):
         problem = f"its shape is {list(log_probs.shape)}, not one number for each step"
     elif log_probs.dtype.kind not in "iuf":

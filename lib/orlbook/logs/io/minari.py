@@ -1,10 +1,14 @@
-"""Minari data sets: episodes with one more observation than actions, and their declared spaces."""
+"""Minari data sets: episodes with one more observation than actions, and their declared spaces.
+
+`minari` opens a folder that declares its spaces. Without them it would make the simulator, and so
+run whatever code the metadata name. Those, and lone or gzipped files, are read as plain HDF5.
+"""
 
 import io
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +17,35 @@ import pandas as pd
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_size
-from orlbook.logs.io.array_table import check_arrays, from_arrays
+from orlbook.logs.io.arrays import check_arrays, from_arrays, open_hdf5
 from orlbook.logs.io.nested import action_names, as_columns, in_order, joined
 from orlbook.logs.parsing.schema import Schema
 from orlbook.logs.parsing.table import Table
 
 Episodes = dict[int, dict[str, Any]]
+_FILE = "main_data.hdf5"
+_SPACES = {"observations": "observation_space", "actions": "action_space"}
 _FLAGS = ("terminations", "truncations", "terminals", "timeouts")
 
 
+def data_folder(path: Path) -> Path | None:
+    """Where a data set keeps its episodes, if `path` is one or is that place."""
+    signs = (f"{_FILE}*", "[0-9]*/part-0.arrow", "[0-9]*/metadata.json")
+    return next((x for x in (path / "data", path) for sign in signs if any(x.glob(sign))), None)
+
+
+def metadata_in(folder: Path) -> dict[str, Any]:
+    """The entries of a data folder's `metadata.json`, or none if there is no such file."""
+    if not (path := folder / "metadata.json").is_file():
+        return {}
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
 def episodes_among(arrays: Mapping[str, Any]) -> Episodes:
-    """Sort an HDF5 file's arrays into episodes.
-
-    Args:
-        arrays: By their paths, as in `episode_3/observations/goal`.
-
-    Returns:
-        Each episode's arrays by the rest of their paths. Empty for a file of another layout.
-    """
+    """Arrays with paths such as `episode_3/observations/goal`, by episode and the rest."""
     episodes: Episodes = {}
     for path, array in arrays.items():
         if match := re.fullmatch(r"episode_(\d+)/(.+)", path):
@@ -38,108 +53,142 @@ def episodes_among(arrays: Mapping[str, Any]) -> Episodes:
     return episodes
 
 
-def metadata_in(folder: Path) -> dict[str, Any]:
-    """Read `metadata.json`.
+def read(path: Path, schema: Schema) -> Table:
+    """A data set's folder, or an HDF5 file of episodes."""
+    if path.is_dir():
+        folder = data_folder(path) or path
+        metadata, files = metadata_in(folder), sorted(folder.glob(f"{_FILE}*"))
+        complete = {*_SPACES.values(), "data_format", "total_steps"} <= metadata.keys()
+        if complete and (not files or files[0].name == _FILE):
+            spaces = _declared(metadata, str(path))
+            return _to_table(_through_minari(folder, metadata, spaces), spaces, schema, str(path))
+        if not files:
+            raise InputError(
+                f"{folder}: there is no metadata.json to declare the episodes' spaces."
+            )
+        path = files[0]
+    with open_hdf5(path) as (arrays, attributes):
+        # Other writers use this layout too, and their metadata mean something else.
+        metadata = attributes | metadata_in(path.parent) if path.name.startswith(_FILE) else {}
+        episodes = episodes_among(arrays)
+        if (total := metadata.get("total_episodes", len(episodes))) != len(episodes):
+            raise InputError(
+                f"{path} is damaged: it holds {len(episodes)} of its {total} episodes."
+            )
+        return _to_table(episodes, _declared(metadata, str(path)), schema, str(path))
 
-    Args:
-        folder: A data set's `data`.
 
-    Returns:
-        Its entries, or none if there is no such file.
+def _declared(metadata: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """The Gymnasium space of each part, by its path."""
+    from minari.serialization import deserialize_space
 
-    Raises:
-        InputError: If it is damaged.
-    """
-    if not (path := folder / "metadata.json").is_file():
-        return {}
     try:
-        metadata = dict(json.loads(path.read_bytes()))
-        for name in "observations", "actions":
-            declared(metadata, name)
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
-    return metadata
+        spaces = {
+            x: deserialize_space(metadata[key]) for x, key in _SPACES.items() if key in metadata
+        }
+    except (ValueError, TypeError, LookupError, AssertionError, NotImplementedError) as error:
+        raise InputError(f"{source}: the spaces in its metadata are damaged: {error}") from error
+    return {path: x for name, space in spaces.items() for path, x in _parts(name, space)}
 
 
-def declared(metadata: Mapping[str, Any], name: str) -> dict[str, dict[str, Any]]:
-    """The parts of a declared space.
-
-    Args:
-        metadata: The data set's.
-        name: `observations` or `actions`.
-
-    Returns:
-        Each part's description by its path, which starts with `name`. Empty if none is declared.
-    """
-
-    def parts(path: str, space: dict[str, Any]) -> dict[str, dict[str, Any]]:
-        if (inner := space.get("subspaces")) is None:
-            return {path: space}
-        if space["type"] == "Tuple":
-            inner = {f"_index_{i}": part for i, part in enumerate(inner)}
-        return {k: v for key in inner for k, v in parts(f"{path}/{key}", inner[key]).items()}
-
-    space = metadata.get(f"{name.removesuffix('s')}_space")
-    if space is None:
-        return {}
-    return parts(name, dict(json.loads(space) if isinstance(space, str | bytes) else space))
+def _parts(path: str, whole: Any) -> Iterator[tuple[str, Any]]:
+    """The leaves of a space or of its values, under the paths that the HDF5 storage gives them."""
+    inner = getattr(whole, "spaces", whole)
+    if isinstance(inner, tuple):
+        inner = {f"_index_{i}": part for i, part in enumerate(inner)}
+    if not isinstance(inner, Mapping):
+        yield path, whole
+        return
+    for key, part in inner.items():
+        yield from _parts(f"{path}/{key}", part)
 
 
-def to_table(episodes: Episodes, metadata: Mapping[str, Any], schema: Schema, source: str) -> Table:
-    """Join the episodes of a data set.
+def _through_minari(
+    folder: Path, metadata: Mapping[str, Any], spaces: Mapping[str, Any]
+) -> Episodes:
+    from gymnasium.spaces import Box, Dict, Space, Tuple
+    from minari.dataset.minari_storage import MinariStorage
 
-    Args:
-        episodes: Their arrays, unread.
-        metadata: The data set's. Without it, actions are discrete if they are held as integers.
-        schema: The columns to look for.
-        source: The file, for messages.
+    def undecoded(space: Any) -> Any:
+        """Minari would hand a frame to any of Pillow's decoders, some of which start programs."""
+        if isinstance(space, Dict):
+            return Dict({key: undecoded(part) for key, part in space.items()})
+        if isinstance(space, Tuple):
+            return Tuple(map(undecoded, space))
+        return Space() if isinstance(space, Box) and space.dtype == np.uint8 else space
 
-    Returns:
-        One row per step.
+    # Observations are held twice, as states and as next states.
+    width = sum(
+        math.prod(x.shape or ()) * (1 + path.startswith("obs")) for path, x in spaces.items()
+    )
+    check_size(str(folder), rows=metadata["total_steps"], values=metadata["total_steps"] * width)
+    try:
+        store = MinariStorage.read(folder)
+        store = type(store)(folder, undecoded(store.observation_space), store.action_space)
+        names = (*_SPACES, "rewards", *_FLAGS[:2])
+        return {
+            int(episode["id"]): {
+                path: _array(x, spaces.get(path))
+                for name in names
+                for path, x in _parts(name, episode[name])
+            }
+            for episode in store.get_episodes(range(store.total_episodes))
+        }
+    except AssertionError as error:
+        raise ValueError("its episodes do not have their declared spaces") from error
 
-    Raises:
-        InputError: If an episode is incomplete, or the whole is too large.
-    """
+
+def _array(values: Any, space: Any) -> np.ndarray:
+    """Arrow gives text, and what is not decoded, as lists."""
+    files = isinstance(values, list) and isinstance(values[0], bytes)
+    return (
+        np.array(values, object)
+        if files
+        else np.asarray(
+            values, None if space is None or not isinstance(values, list) else space.dtype
+        )
+    )
+
+
+def _to_table(episodes: Episodes, spaces: Mapping[str, Any], schema: Schema, source: str) -> Table:
+    """Without declared spaces, actions are discrete if they are held as integers."""
     episodes = dict(sorted(episodes.items()))
     paths = in_order({path for episode in episodes.values() for path in episode})
-    states, actions = (
-        [path for path in paths if path.split("/")[0] == name] or [name]
-        for name in ("observations", "actions")
-    )
+    states, actions = ([x for x in paths if x.split("/")[0] == name] or [name] for name in _SPACES)
     others = ["rewards", *(name for name in _FLAGS if name in paths)]
     lengths = _lengths(episodes, states, actions + others, source)
-    arrays, notes = _read(episodes, states, actions + others, int(lengths.sum()), source)
-    if (total := metadata.get("total_episodes", len(episodes))) != len(episodes):
-        notes.append(f"The metadata count {total} episodes, and {len(episodes):,} were found.")
+    stored = {path: [x[path] for x in episodes.values()] for path in states + actions + others}
+    held = [array for path in (*states, *stored) for array in stored[path]]
+    check_arrays(source, held, int(lengths.sum()))
+    arrays = {path: _concatenated(parts, source) for path, parts in stored.items()}
 
     seen = _whole("observations", arrays, states, source)
     now = np.arange(lengths.sum()) + np.repeat(np.arange(len(lengths)), lengths)
-    rows = {name: arrays[name] for name in others}
-    rows["observations"], rows["next_observations"] = _rows(seen, now), _rows(seen, now + 1)
-    rows["episode"] = np.repeat(list(episodes), lengths)
-    spaces = [declared(metadata, "actions").get(path, {}) for path in actions]
-    discrete = [
-        arrays[path].dtype.kind != "f" if not space else space["type"] != "Box"
-        for path, space in zip(actions, spaces, strict=True)
+    rows = {name: arrays[name] for name in others} | {"episode": np.repeat([*episodes], lengths)}
+    rows |= {
+        "observations": seen.take(now, axis=0),
+        "next_observations": seen.take(now + 1, axis=0),
+    }
+    boxes = [spaces[x] for x in actions if hasattr(spaces.get(x), "low")]
+    amounts = [
+        hasattr(spaces[x], "low") if x in spaces else arrays[x].dtype.kind == "f" for x in actions
     ]
-    if all(discrete):
-        rows["actions"] = _choices({path: arrays[path] for path in actions}, source)
-    else:
-        rows["actions"] = _whole("actions", arrays, actions, source)
-        if any(discrete):
-            notes.append("The actions have discrete and continuous parts. All count as continuous.")
+    rows["actions"] = (_whole if any(amounts) else _choices)("actions", arrays, actions, source)
     del arrays, seen
 
     table = from_arrays(rows, schema, source)
-    table.notes += notes
-    if all(discrete):
+    if not any(amounts):
         table.vectors.discard("action")
         if isinstance(rows["actions"], pd.DataFrame):
             table.named.add("action")
         if len(parts := table.columns["action"]) > 1:
             table.kinds |= {str(part.name): "label" for part in parts}
-    elif all(space.get("type") == "Box" for space in spaces):
-        _bound(table, spaces, np.asarray(rows["actions"]).reshape(len(now), -1))
+    elif not all(amounts):
+        table.notes.append(
+            "The actions have discrete and continuous parts. All count as continuous."
+        )
+    elif len(boxes) == len(actions):
+        _bound(table, boxes, np.asarray(rows["actions"]).reshape(len(now), -1))
     return table
 
 
@@ -157,63 +206,52 @@ def _lengths(episodes: Episodes, states: list[str], steps: list[str], source: st
     return lengths
 
 
-def _read(
-    episodes: Episodes, states: list[str], steps: list[str], n_rows: int, source: str
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Each path's values over all episodes, with frames decoded, and notes on that."""
-    stored = {path: [episode[path] for episode in episodes.values()] for path in states + steps}
-    # Observations are held twice, as states and as next states.
-    held = states + states + steps
-    check_arrays(source, [array for path in held for array in stored[path]], n_rows)
-    frames = {path: shape for path in states if (shape := frame_shape(stored[path][0]))}
-    n_frames = n_rows + len(episodes)
-    check_size(source, values=2 * n_frames * sum(map(math.prod, frames.values())))
-    arrays = {
-        path: decoded(parts, n_frames, frames[path])
-        if path in frames
-        else np.concatenate([np.asarray(part) for part in parts if len(part)])
-        for path, parts in stored.items()
-    }
-    notes = [
-        f"{path!r} holds JPEG frames of {' × '.join(map(str, shape))}. Each was decoded into "
-        f"{math.prod(shape):,} numbers of the state."
-        for path, shape in frames.items()
-    ]
-    return arrays, notes
+def _concatenated(parts: list[Any], source: str) -> np.ndarray:
+    """One path's values over all episodes. JPEG files are decoded, each into one row of bytes."""
+    from PIL import Image
+
+    parts = [np.asarray(part) for part in parts if len(part)]
+    first = parts[0][0]
+    if not (
+        isinstance(first, bytes | np.ndarray)
+        and bytes(first).startswith(b"\xff\xd8\xff")
+        and bytes(first).endswith(b"\xff\xd9")
+    ):
+        return np.concatenate(parts)
+    frames, size = [], None
+    try:
+        for i, file in enumerate(file for part in parts for file in part):
+            image = Image.open(io.BytesIO(bytes(file)), formats=["JPEG"])
+            if (size := size or image.size) != image.size:
+                raise ValueError(f"JPEG frame {i} has the size {image.size}, the first {size}")
+            n_values = math.prod(size) * len(image.getbands())
+            check_size(source, values=2 * n_values * sum(map(len, parts)))
+            frames.append(np.asarray(image).ravel())
+    except (Image.UnidentifiedImageError, Image.DecompressionBombError) as error:
+        raise ValueError("a JPEG frame cannot be decoded") from error
+    return np.stack(frames)
 
 
 def _whole(name: str, arrays: Mapping[str, np.ndarray], paths: list[str], source: str) -> Any:
     return arrays[name] if paths == [name] else joined(name, [arrays[x] for x in paths], source)
 
 
-def _rows(values: np.ndarray | pd.DataFrame, rows: np.ndarray) -> Any:
-    if isinstance(values, pd.DataFrame):
-        return values.iloc[rows].reset_index(drop=True)
-    return values[rows]
-
-
-def _choices(parts: Mapping[str, np.ndarray], source: str) -> np.ndarray | pd.DataFrame:
+def _choices(name: str, arrays: Mapping[str, np.ndarray], paths: list[str], source: str) -> Any:
     """Discrete actions, as named columns unless they are one plain column."""
-    columns = {
-        path.partition("/")[2]: as_columns(path, array, source) for path, array in parts.items()
-    }
+    columns = {x[len(name) + 1 :]: as_columns(x, arrays[x], source) for x in paths}
     names = action_names({path: len(own) for path, own in columns.items()})
     flat = [column for own in columns.values() for column in own]
-    if names == ["action_0"]:
-        return flat[0].to_numpy()
-    return pd.concat(flat, axis=1, keys=names)
+    return flat[0].to_numpy() if names == ["action_0"] else pd.concat(flat, axis=1, keys=names)
 
 
-def _bound(table: Table, spaces: list[dict[str, Any]], action: np.ndarray) -> None:
+def _bound(table: Table, boxes: list[Any], action: np.ndarray) -> None:
     """Take the declared bounds of continuous actions, if they are finite and true."""
-    bounds = np.array(
-        [np.concatenate([np.ravel(space[side]) for space in spaces]) for side in ("low", "high")],
-        float,
+    bounds = np.hstack(
+        [np.stack([box.low.ravel(), box.high.ravel()]) for box in boxes], dtype=float
     )
     numbered = len(table.columns["action"]) == 1 and "action" not in table.vectors
     if np.isinf(bounds).all() or (numbered and (action == action.round()).all()):
         return
-    least, greatest = action.min(0), action.max(0)
     if bounds.shape[1] != len(table.columns["action"]):
         problem = f"they are for {bounds.shape[1]} values"
     elif not np.isfinite(bounds).all():
@@ -223,151 +261,8 @@ def _bound(table: Table, spaces: list[dict[str, Any]], action: np.ndarray) -> No
         slack = 1e-6 * np.abs(bounds).max(0)
         outside = ((action < bounds[0] - slack) | (action > bounds[1] + slack)).any(1)
         if not outside.any():
-            table.action_bounds = np.stack(
-                [np.fmin(bounds[0], least), np.fmax(bounds[1], greatest)]
-            )
+            low, high = np.fmin(bounds[0], action.min(0)), np.fmax(bounds[1], action.max(0))
+            table.action_bounds = np.stack([low, high])
             return
         problem = f"{outside.sum():,} of the logged actions lie outside them"
     table.notes.append(f"The declared bounds of the actions were not used: {problem}.")
-
-
-_COLUMNS = ["observations", "actions", "rewards", "terminations", "truncations"]
-
-
-def files_in(folder: Path) -> dict[int, Path]:
-    """Find the episodes' files.
-
-    Args:
-        folder: A data set's `data`.
-
-    Returns:
-        Each by its episode's number. Empty for any other folder.
-    """
-    files = (path for kind in ("arrow", "parquet") for path in folder.glob(f"*/part-0.{kind}"))
-    return {int(path.parent.name): path for path in files if path.parent.name.isdecimal()}
-
-
-def read_episodes(files: Mapping[int, Path], metadata: Mapping[str, Any], source: str) -> Episodes:
-    """Read the episodes.
-
-    Args:
-        files: From `files_in`.
-        metadata: The data set's, which tells a tuple from a dictionary with digits for keys.
-        source: The folder, for messages.
-
-    Returns:
-        Arrays under the paths that the HDF5 storage gives them.
-
-    Raises:
-        InputError: If a file is damaged, or they are too large together.
-    """
-    import pyarrow as pa
-    import pyarrow.dataset
-
-    paths = {
-        path.replace("/_index_", "/"): path
-        for name in ("observations", "actions")
-        for path in declared(metadata, name)
-    }
-    if not paths:
-        raise InputError(f"{source}: there is no metadata.json to declare the episodes' spaces.")
-    rows = values = 0
-    episodes: Episodes = {}
-    try:
-        opened = {}
-        for number, path in files.items():
-            opened[number] = data = pyarrow.dataset.dataset(path, format=path.suffix[1:])
-            rows += (n := data.count_rows())
-            values += n * sum(_width(data.schema.field(name).type) for name in _COLUMNS)
-        check_size(source, rows=rows - len(files), values=values)
-        for number, data in opened.items():
-            path, table = files[number], data.to_table(columns=_COLUMNS)
-            table.validate(full=True)
-            episodes[number] = {
-                paths.get(part, part): array
-                for name in _COLUMNS
-                for part, array in _arrays(name, table[name][: len(table) - (name != _COLUMNS[0])])
-            }
-    except (pa.ArrowException, OSError, KeyError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
-    return episodes
-
-
-def _width(kind: Any) -> int:
-    return getattr(kind, "list_size", 1) * (sum(_width(x.type) for x in _fields(kind)) or 1)
-
-
-def _fields(kind: Any) -> list[Any]:
-    return [kind.field(i) for i in range(kind.num_fields)]
-
-
-def _arrays(path: str, column: Any) -> Iterator[tuple[str, np.ndarray]]:
-    import pyarrow as pa
-
-    if pa.types.is_struct(column.type):
-        for field, part in zip(_fields(column.type), column.flatten(), strict=True):
-            yield from _arrays(f"{path}/{field.name}", part)
-    elif pa.types.is_fixed_size_list(column.type):
-        values = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
-        yield path, values.reshape(len(column), column.type.list_size)
-    else:
-        yield path, column.to_numpy()
-
-
-def frame_shape(stored: Any) -> tuple[int, ...] | None:
-    """Look at the first row of an array, for the header of a JPEG file.
-
-    Args:
-        stored: An episode's array, unread.
-
-    Returns:
-        The shape of a decoded frame, or None if these are not JPEG files.
-
-    Raises:
-        ValueError: If the header is broken, or claims more pixels than Pillow will decode.
-    """
-    as_bytes = stored.dtype == np.uint8 and len(stored.shape) == 2
-    if not stored.size or not (as_bytes or (stored.dtype == object and len(stored.shape) == 1)):
-        return None
-    first = b"" if isinstance(stored[0], str) else bytes(stored[0])
-    if not (first.startswith(b"\xff\xd8\xff") and first.endswith(b"\xff\xd9")):
-        return None
-    return _shape(_opened(first))
-
-
-def decoded(episodes: Iterable[Any], n_frames: int, shape: tuple[int, ...]) -> np.ndarray:
-    """Decode frames.
-
-    Args:
-        episodes: Each one's JPEG files.
-        n_frames: How many there are in all.
-        shape: Of each, from `frame_shape`.
-
-    Returns:
-        [n_frames, values in a frame], as bytes.
-
-    Raises:
-        ValueError: If a frame has another shape.
-        OSError: If one cannot be decoded.
-    """
-    frames = np.empty((n_frames, math.prod(shape)), np.uint8)
-    for i, file in enumerate(file for stored in episodes for file in np.asarray(stored)):
-        if _shape(image := _opened(bytes(file))) != shape:
-            raise ValueError(f"JPEG frame {i} has the shape {_shape(image)}, the first {shape}")
-        frames[i] = np.asarray(image).ravel()
-    return frames
-
-
-def _opened(file: bytes) -> Any:
-    from PIL import Image
-
-    try:
-        return Image.open(io.BytesIO(file), formats=["JPEG"])
-    except Image.UnidentifiedImageError as error:
-        raise ValueError("a JPEG frame cannot be decoded") from error
-    except Image.DecompressionBombError as error:
-        raise ValueError(error) from error
-
-
-def _shape(image: Any) -> tuple[int, ...]:
-    return image.height, image.width, len(image.getbands())

@@ -13,26 +13,14 @@ from orlbook._utils.errors import InputError
 
 
 def in_order(paths: Iterable[str]) -> list[str]:
-    """Put the parts of a space in the order of its columns.
-
-    Args:
-        paths: One for each part.
-
-    Returns:
-        Keys sorted as text, and the parts of a tuple by their numbers.
-    """
+    """The order of a space's columns: keys sorted as text, and a tuple's parts by their numbers."""
     return sorted(paths, key=lambda x: re.sub(r"(?<=_index_)\d+", lambda m: m[0].zfill(9), x))
 
 
 def action_names(widths: Mapping[str, int]) -> list[str]:
-    """Name the columns of a discrete action.
+    """Name a discrete action's columns by a dictionary's keys, or else `action_0` and so on.
 
-    Args:
-        widths: The values in each part, by its path, in order. A space without parts has the path
-            "".
-
-    Returns:
-        A dictionary's keys, or `action_0`, `action_1` and so on if there are none.
+    `widths` counts the values in each part, by its path. A space without parts has the path "".
     """
     if all(re.fullmatch(r"(_index_\d+/?)*", path) for path in widths):
         return [f"action_{i}" for i in range(sum(widths.values()))]
@@ -41,19 +29,7 @@ def action_names(widths: Mapping[str, int]) -> list[str]:
 
 
 def as_columns(name: str, array: np.ndarray, source: str) -> list[pd.Series]:
-    """Split an array into columns.
-
-    Args:
-        name: The array's own.
-        array: [n, ...] numbers or text.
-        source: The file, for messages.
-
-    Returns:
-        One Series called `name`, or several called `name[0]`, `name[1]` and so on.
-
-    Raises:
-        InputError: If it holds anything else, or nothing.
-    """
+    """[n, ...] numbers or text, as one Series called `name`, or several from `name[0]` on."""
     flat = array.reshape(len(array), -1)
     if not flat.size:
         raise InputError(f"{source}: the rows of {name!r} are empty.")
@@ -71,19 +47,7 @@ def as_columns(name: str, array: np.ndarray, source: str) -> list[pd.Series]:
 
 
 def joined(name: str, parts: list[np.ndarray], source: str) -> np.ndarray | pd.DataFrame:
-    """Lay the parts of a space side by side.
-
-    Args:
-        name: Of the whole, such as `observations`.
-        parts: [n, ...] each.
-        source: The file, for messages.
-
-    Returns:
-        [n, d] numbers; or a DataFrame if text stands among them, so that each keeps its type.
-
-    Raises:
-        InputError: If a part holds neither numbers nor text.
-    """
+    """Parts side by side: [n, d] numbers, or a DataFrame if text stands among them."""
     if all(part.dtype.kind in "biuf" for part in parts):
         return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
     columns = [column for part in parts for column in as_columns(name, part, source)]

@@ -1,65 +1,52 @@
-"""From a table of cells to a log: order the rows, find the episodes, link the successors."""
+"""From a table of cells to a log: check its outcomes, order its rows, link the successors."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.advice import option
+from orlbook._utils.errors import InputError, suggest
+from orlbook._utils.limits import MAX_REWARD
+from orlbook.logs.cells import TEXT, is_numeric
 from orlbook.logs.log import Log
 from orlbook.logs.parsing.allowed import next_flags, read_masks
-from orlbook.logs.parsing.keys import combined, keys
-from orlbook.logs.parsing.kinds import code_actions, code_states, next_given
-from orlbook.logs.parsing.originals import state_columns
-from orlbook.logs.parsing.steps import DATE_FORMAT, orders
+from orlbook.logs.parsing.episodes import Episodes, find_episodes, settle_episodes
+from orlbook.logs.parsing.keys import ids
+from orlbook.logs.parsing.kinds import Coded, code_actions, code_states, next_given
+from orlbook.logs.parsing.schema import Schema
 from orlbook.logs.parsing.table import Table
+from orlbook.logs.space import Column
+
+_FINAL_REWARD = (
+    "Each episode has one outcome, so do not leave these rows out: write 0 for the steps before it."
+)
+_MISSING_REWARDS = (
+    "If nothing was earned there, write 0. If outcomes are still to come, end the log at a date by "
+    "which all are in. Leaving these rows out biases the estimate unless they are missing for "
+    "reasons unrelated to the action and its outcome; only then use {}."
+)
 
 
-@dataclass(frozen=True)
-class _Episodes:
-    """`order` puts the table's rows in episode and step order; `last` is in that order."""
-
-    order: np.ndarray | slice
-    offsets: np.ndarray
-    labels: np.ndarray | None = None
-
-    @property
-    def last(self) -> np.ndarray:
-        mask = np.zeros(self.offsets[-1], bool)
-        mask[self.offsets[1:] - 1] = True
-        return mask
-
-    def unsorted(self, values: np.ndarray) -> np.ndarray:
-        """Values that are in episode and step order, back in the table's."""
-        result = np.empty_like(values)
-        result[self.order] = values
-        return result
-
-
-def assemble(
-    table: Table,
-    *,
-    mapped: Collection[str] = (),
-    date_format: str | None = None,
-    drop_missing: bool = False,
-) -> Log:
-    """Columns leave the table as they are converted, so a large log is never held twice.
-
-    `mapped` are the names for which the user chose a column.
-    """
+def assemble(table: Table, schema: Schema, date_format: str | None, drop_missing: bool) -> Log:
+    """Columns leave the table as they are converted, so a large log is never held twice."""
     for name in {"reward", "terminated", "truncated", "behavior_prob", "target_prob"}:
         if len(table.columns.get(name, ())) > 1:
             raise InputError(f"{table.source}: {name!r} must hold one value per row.")
+    table.decimal, mapped = schema.decimal, schema.renamed
+    _settle_kinds(table, schema)
+    settle_episodes(table, mapped)
     _require_rewards(table, drop_missing)
-    episodes = _find_episodes(table, date_format)
+    episodes = find_episodes(table, mapped, date_format)
     actions = code_actions(table, table.columns.pop("action"))
     masks, allowed, next_allowed = read_masks(table, actions, mapped)
-    arrays = {"action": actions.values[0], "reward": table.numbers(table.columns.pop("reward")[0])}
+    arrays = {"action": actions.values[0], "reward": _rewards(table)}
     continuous = arrays["action"].ndim == 2
+    if "behavior_prob" not in table and (value := schema.propensity) is not None:
+        arrays["behavior_prob"] = _constant_propensity(table, value, arrays["action"], bool(masks))
     for name in "behavior_prob", "target_prob":
         if name in table:
             arrays[name] = _probabilities(table, name, densities=continuous)
@@ -92,107 +79,70 @@ def assemble(
     )
 
 
+def _settle_kinds(table: Table, schema: Schema) -> None:
+    used = {name: [str(part.name) for part in parts] for name, parts in table.columns.items()}
+    known = [*(header for headers in used.values() for header in headers), *table.headers, *used]
+    for key, settled in schema.kinds_of(used).items():
+        if not settled and key not in known:
+            hint = suggest(str(key), dict.fromkeys(known))
+            raise InputError(f"{table.source}: there is no column {key!r} to give a kind. {hint}")
+        if not settled:
+            table.notes.append(f"{key!r} was given a kind, but is not in the state or the action.")
+        table.kinds |= settled
+
+
 def _require_rewards(table: Table, drop: bool) -> None:
     """Rows leave before anything is coded, so that nothing is learned from them."""
     (reward,) = table.columns["reward"]
     if not (lacking := table.gaps(reward)).any():
         return
-    first, count = int(lacking.argmax()), f"{lacking.sum():,} of {len(lacking):,}"
-    if not drop:
-        cell = "" if pd.isna(reward.iloc[first]) else str(reward.iloc[first]).strip()
+    count = f"{lacking.sum():,} of {len(lacking):,}"
+    episode = (
+        ids(table, table.columns["episode"])[0] if "episode" in table else np.arange(len(lacking))
+    )
+    lengths, blanks = np.bincount(episode), np.bincount(episode, lacking)
+    final = (blanks >= lengths - 1).all() and ((blanks > 0) & (blanks < lengths)).sum() > 1
+    if final or not drop:
+        cell = "" if pd.isna(first := reward[lacking].iloc[0]) else str(first).strip()
+        problem = f"{cell!r} is not a finite number" if cell else "the value is missing"
+        advice = _FINAL_REWARD if final else _MISSING_REWARDS.format(option("drop_missing", True))
         table.fail(
             reward,
-            first,
-            (f"{cell!r} is not a finite number." if cell else "the value is missing.")
-            + f" Rows that lack the reward: {count}. To leave them out, use --drop-missing or "
-            "drop_missing=True.",
+            int(lacking.argmax()),
+            f"{problem}. Rows that lack the reward: {count}. {advice}",
         )
-    note = f"Rows left out because they lack the reward: {count}."
-    if "episode" in table:
-        episode = _numbered(table, table.columns["episode"])[0]
-        spoiled = np.unique(episode[lacking])
-        if (whole := np.isin(episode, spoiled)).sum() > lacking.sum():
-            note += f" Their episodes went with them: {len(spoiled):,}, of {whole.sum():,} rows."
-        lacking = whole
-    if lacking.all():
+    note, whole = f"Rows left out because they lack the reward: {count}.", (blanks > 0)[episode]
+    if whole.all():
         raise InputError(f"{table.source}: every episode lacks a reward in {reward.name!r}.")
-    table.rows = table.rows[~lacking]
-    table.own = table.own and table.own.drop(lacking)
-    for name, parts in table.columns.items():
-        table.columns[name] = [part[~lacking] for part in parts]
+    if whole.sum() > lacking.sum():
+        note += f" Their episodes went with them: {(blanks > 0).sum():,}, of {whole.sum():,} rows."
+    table.leave_out(whole)
     table.notes.append(
         f"{note} An estimate speaks only for those with an outcome, who may differ from the rest."
     )
 
 
-def _numbered(table: Table, parts: list[pd.Series]) -> tuple[np.ndarray, np.ndarray]:
-    ranked = [keys(table, part, strict=True) for part in parts]
-    if len(ranked) == 1:
-        return ranked[0]
-    codes, distinct = combined(ranked)
-    return codes, np.array(["/".join(map(str, key)) for key in distinct], dtype=object)
+def _rewards(table: Table) -> np.ndarray:
+    values = table.numbers(column := table.columns.pop("reward")[0])
+    if max(values.max(), -values.min()) > MAX_REWARD:
+        problem = f"{{}} is beyond the limit of {MAX_REWARD:g}. Rescale the rewards."
+        table.reject(column, np.abs(values) > MAX_REWARD, problem)
+    return values
 
 
-def _find_episodes(table: Table, date_format: str | None) -> _Episodes:
-    n_rows = len(table.rows)
-    if "episode" not in table:
-        if "t" in table or "terminated" in table or "next_state" in table:
-            table.notes.append(
-                "There is no 'episode' column, so each row is an episode of one step. "
-                'If yours has another name, say so with columns={"episode": "NAME"}.'
-            )
-        return _Episodes(slice(None), np.arange(n_rows + 1))
-    episode, labels = _numbered(table, table.columns.pop("episode"))
-    offsets = np.concatenate([[0], np.bincount(episode).cumsum()])
-    if "t" in table:
-        return _Episodes(_step_order(table, episode, labels, date_format), offsets, labels)
-    if np.count_nonzero(np.diff(episode)) >= len(labels):
-        table.notes.append(
-            "The rows of an episode are not together and there is no 't' column, so steps keep "
-            'the order of the file. If that is wrong, name the step with columns={"t": "NAME"}.'
+def _constant_propensity(
+    table: Table, value: float, action: np.ndarray, masked: bool
+) -> np.ndarray:
+    """Without masks, the propensities of all the logged actions cannot add up to more than 1."""
+    n_actions = 0 if action.ndim == 2 else 1 if masked else len(pd.unique(action))
+    if not value > 0 or value * n_actions > (1.02 if n_actions > 1 else 1):
+        raise InputError(
+            f"{table.source}: behavior_prob is the probability of the action taken, and cannot be "
+            f"{value:g} in every row"
+            + f" of a log with {n_actions:,} actions" * (n_actions > 1)
+            + ". Give a column if it varies."
         )
-    return _Episodes(_sorted(episode), offsets, labels)
-
-
-def _sorted(*keys: np.ndarray) -> np.ndarray | slice:
-    """The stable order by the first key, then the second, and so on."""
-    rising = keys[-1][1:] >= keys[-1][:-1]
-    for key in keys[-2::-1]:
-        rising = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & rising)
-    return slice(None) if rising.all() else np.lexsort(keys[::-1])
-
-
-def _step_order(
-    table: Table, episode: np.ndarray, labels: np.ndarray, date_format: str | None
-) -> np.ndarray | slice:
-    parts = table.columns.pop("t")
-    steps, *others = product(
-        orders(table, parts[0], date_format), *(orders(table, part, None) for part in parts[1:])
-    )
-    order = _sorted(episode, *steps)
-    for other in others:
-        rows = np.arange(len(episode))
-        disputed = np.zeros(len(rows), bool)
-        disputed[order] = rows[order] != rows[_sorted(episode, *other)]
-        problem = "{} could be a number, or a date with the year first, day first or month first, "
-        table.reject(parts[0], disputed, f"{problem}so the order is ambiguous. {DATE_FORMAT}")
-    same = np.diff(episode[order]) == 0
-    moves = [np.diff(step[order]) for step in steps]
-    if (repeated := np.logical_and.reduce([same, *(move == 0 for move in moves)])).any():
-        first, second = np.arange(len(episode))[order][repeated.argmax() :][:2]
-        table.fail(
-            parts[0],
-            second,
-            f"episode {labels[episode[second]]} repeats the step {parts[0].iloc[second]} "
-            f"of row {table.rows[first]}.",
-        )
-    n_gaps = np.count_nonzero(same & (moves[0] > 1))
-    if len(steps) == 1 and 0 < n_gaps < np.count_nonzero(same & (moves[0] == 1)):
-        table.notes.append(
-            f"Places where {parts[0].name!r} skips ahead within an episode: {n_gaps:,}. "
-            "The rows on either side are treated as consecutive steps."
-        )
-    return order
+    return np.full(len(action), value)
 
 
 def _probabilities(table: Table, name: str, *, densities: bool) -> np.ndarray:
@@ -206,7 +156,7 @@ def _probabilities(table: Table, name: str, *, densities: bool) -> np.ndarray:
     return values
 
 
-def _endings(table: Table, episodes: _Episodes) -> dict[str, np.ndarray]:
+def _endings(table: Table, episodes: Episodes) -> dict[str, np.ndarray]:
     last = episodes.last
     flags = {
         name: table.flags(table.columns.pop(name)[0])[episodes.order]
@@ -224,7 +174,7 @@ def _endings(table: Table, episodes: _Episodes) -> dict[str, np.ndarray]:
     return {"terminated": terminated, "truncated": cut & ~terminated}
 
 
-def _states(table: Table, episodes: _Episodes) -> dict[str, Any]:
+def _states(table: Table, episodes: Episodes) -> dict[str, Any]:
     """A row with no next state takes the following row's state, never across an episode's end."""
     parts, last = table.columns.pop("state"), episodes.last
     after, given = table.columns.pop("next_state", []), np.zeros_like(last)
@@ -242,15 +192,30 @@ def _states(table: Table, episodes: _Episodes) -> dict[str, Any]:
     fields = {"state": state, "next_state": next_state}
     if not (known := given | ~last).all():
         fields["next_known"] = known
-    columns = state_columns(table, coded, [parts, after] if after else [parts])
-    return fields | {"state_labels": coded.labels, "state_columns": columns}
+    return fields | {
+        "state_labels": coded.labels,
+        "state_columns": _with_marks(table, coded, parts),
+    }
+
+
+def _with_marks(table: Table, coded: Coded, parts: Sequence[pd.Series]) -> Sequence[Column] | None:
+    """The state's columns with their decimal marks, by which a policy reads text as the log did."""
+    marks = [table.decimal_of(pd.Series(dtype=TEXT) if is_numeric(x) else x) for x in parts]
+    if not any(
+        mark and (coded.columns or not is_numeric(x)) for mark, x in zip(marks, parts, strict=True)
+    ):
+        return coded.columns
+    columns = coded.columns or [Column(str(part.name)) for part in parts]
+    if coded.values[0].ndim == 1:
+        columns = [replace(columns[0], kind="label", labels=coded.labels)]
+    return tuple(replace(x, decimal=mark) for x, mark in zip(columns, marks, strict=True))
 
 
 def _next_allowed(
     table: Table,
     parts: list[pd.Series],
     arrays: dict[str, np.ndarray],
-    episodes: _Episodes,
+    episodes: Episodes,
     known: np.ndarray,
 ) -> np.ndarray:
     """A blank within an episode takes the following row's flag, as a blank next state does."""
@@ -261,9 +226,9 @@ def _next_allowed(
     return flags
 
 
-def _groups(table: Table, episodes: _Episodes) -> np.ndarray:
+def _groups(table: Table, episodes: Episodes) -> np.ndarray:
     parts = table.columns.pop("group")
-    group = _numbered(table, parts)[0][episodes.order]
+    group = ids(table, parts)[0][episodes.order]
     changes = np.concatenate([[False], (np.diff(group) != 0) & ~episodes.last[:-1]])
     table.reject(parts[0], episodes.unsorted(changes), "the group changes to {} within an episode.")
     return group[episodes.offsets[:-1]]

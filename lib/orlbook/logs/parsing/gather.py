@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_size
 from orlbook.logs.cells import (
     TEXT,
-    THOUSANDS,
     as_flags,
     compact,
     is_numeric,
@@ -21,12 +21,23 @@ from orlbook.logs.cells import (
     trimmed,
 )
 from orlbook.logs.labels import plain
-from orlbook.logs.parsing.originals import with_cells_of
 from orlbook.logs.parsing.schema import Schema, mask_name
 from orlbook.logs.parsing.table import Table
-from orlbook.logs.source import Loader, SourceTable
+from orlbook.logs.source import frame_loader
 
-_TOTAL = r"(grand|sub)?(totals?|totaal|totale|sum|summe|gesamt)"
+CHUNK_ROWS = 2**18
+_TOTAL = "totals?|totaal|totale|sum|summe|gesamt"
+_SUBTOTAL = r"(?:sub|grand)\W?totals?|zwischensumme"
+
+
+def from_frame(frame: pd.DataFrame, schema: Schema, source: str) -> Table:
+    """The columns of `schema` in a DataFrame. Named index levels count as columns."""
+    own_names, index = frame.attrs.get("own_names", {}), frame.index
+    if any(name is not None and name not in frame for name in frame.index.names):
+        frame = frame.reset_index()
+    check_size(source, rows=len(frame))
+    table = gather([frame], list(frame.columns), schema, source, own_names=own_names)
+    return table.keep(frame_loader(frame.set_axis(index)))
 
 
 def gather(
@@ -34,54 +45,23 @@ def gather(
     headers: Sequence[object],
     schema: Schema,
     source: str,
-    load: Loader,
     *,
     untyped: bool = False,
-    points: bool = False,
+    shown: str | None = None,
     own_names: Mapping[str, str] | None = None,
 ) -> Table:
     """Keep the columns we use and the rows that are not blank.
 
     In an `untyped` file, such as a CSV, even flags and fractions can only be written as text.
-    `points`: a column that we use shows a decimal point, so the others' commas tell nothing.
+    `shown` is the decimal mark that its first rows show.
     """
     found = schema.match(headers, source)
-    names = _distinct([str((own_names or {}).get(str(x), x)).strip() for x in headers])
-    blanks = []
-    pieces: dict[int, list[pd.Series]] = {i: [] for positions in found.values() for i in positions}
-    rows, n_rows, n_blank, kinds, tail = [], 0, 0, {}, pd.DataFrame()
-    commas_elsewhere, witnesses = False, set() if points else {*range(len(headers))} - {*pieces}
-    witnesses |= set() if untyped else {*found.get("state", ())}
-    states = {*found.get("state", ()), *found.get("next_state", ())}
-    originals: dict[int, pd.Series] = {}
-    for chunk in chunks:
-        if (blank := _blank_rows(chunk, found.get("reward", found["action"])[0])).any():
-            blanks.append(np.flatnonzero(blank) + n_rows + n_blank)
-            chunk, n_blank = chunk[~blank], n_blank + int(blank.sum())
-        n_rows, tail = n_rows + len(chunk), chunk if len(chunk) else tail
-        check_size(source, rows=n_rows, values=n_rows * len(pieces))
-        rows.append(chunk.index)
-        commas_elsewhere = commas_elsewhere or any(_has_commas(chunk.iloc[:, i]) for i in witnesses)
-        for i, parts in pieces.items():
-            parts.append(compact(chunk.iloc[:, i]))
-            if i in states and not untyped and len(chunk):
-                originals[i] = with_cells_of(chunk.iloc[:, i], originals.get(i))
-            if isinstance(chunk.dtypes.iloc[i], pd.CategoricalDtype):
-                kinds[names[i]] = "label"
-    if not n_rows:
-        raise InputError(f"{source}: there is a header but no rows.")
-    table = Table(source, {}, rows[0].append(rows[1:]), kinds=kinds, decimal=schema.decimal)
+    names = [str((own_names or {}).get(str(x), x)).strip() for x in headers]
+    names = _distinct([x or f"Unnamed: {i}" * (own_names is None) for i, x in enumerate(names)])
+    table = Table(source, {}, pd.RangeIndex(0), headers=names, decimal=schema.decimal)
+    table.used = {name: [names[i] for i in own] for name, own in found.items()}
     table.notes = schema.near_misses(headers, found)
-    used = {name: [names[i] for i in own] for name, own in found.items()}
-    table.own = SourceTable(names, used, n_rows + n_blank * (not untyped), load)
-    if n_blank and not untyped:
-        table.own = table.own.take(np.delete(table.own.positions, np.concatenate(blanks)))
-    table.unused = [name for i, name in enumerate(names) if i not in pieces]
-    whole = {i: joined(pieces.pop(i)).rename(names[i]) for i in list(pieces)}
-    table.is_text = untyped
-    table.originals = {
-        names[i]: with_cells_of(whole[i]) if untyped else originals[i] for i in states
-    }
+    whole, totals, sample = _joined(table, chunks, found)
     for name, positions in found.items():
         parts = [as_flags(whole[i]) if untyped else whole[i] for i in positions]
         listed = [_holds_lists(part) and not mask_name(name) for part in parts]
@@ -94,21 +74,56 @@ def gather(
             for part, is_list in zip(parts, listed, strict=True)
             for entry in (_spread(table, part) if is_list else [part])
         ]
-    table.commas = has_decimal_commas(table.columns, untyped=untyped) or (
-        commas_elsewhere and any(_may_group(part, untyped=untyped) for part in whole.values())
-    )
+    marks = {shown, shown_mark(table.columns, untyped=untyped)}
+    table.shown = "," if "," in marks else "." if "." in marks else None
+    if not table.shown and any(_has_commas(cells) for _, cells in sample.items()):
+        table.shown = "," if any(map(_has_points, whole.values())) else None
     if "reward" in found:
-        _reject_totals(table, tail.set_axis(names, axis=1), found, schema)
-    if n_blank:
-        table.notes.append(f"Blank rows skipped: {n_blank:,}.")
+        declared = ChainMap(table.kinds, *schema.kinds_of(table.used).values())
+        for cells in totals:
+            if declared.get(str(cells.name)) != "label":
+                _reject_totals(table, cells)
+    if table.blank.any():
+        table.notes.append(f"Blank rows skipped: {table.blank.sum():,}.")
     return table
 
 
+def _joined(
+    table: Table, chunks: Iterable[pd.DataFrame], found: Mapping[str, list[int]]
+) -> tuple[dict[int, pd.Series], list[pd.Series], pd.DataFrame]:
+    """The used columns; cells that say Total, by their positions; and the first rows."""
+    pieces: dict[int, list[pd.Series]] = {i: [] for own in found.values() for i in own}
+    opening = (*range(len(table.headers))[:2], found["action"][0], *found.get("episode", ()))
+    totals: dict[int, list[pd.Series]] = {i: [] for i in opening}
+    rows, blanks, n_rows, sample = [], [], 0, pd.DataFrame()
+    for chunk in chunks:
+        blanks.append(blank := _blank_rows(chunk, found.get("reward", found["action"])[0]))
+        chunk = chunk[~blank] if blank.any() else chunk
+        check_size(
+            table.source, rows=n_rows + len(chunk), values=(n_rows + len(chunk)) * len(pieces)
+        )
+        rows.append(chunk.index)
+        for i, parts in pieces.items():
+            parts.append(compact(chunk.iloc[:, i]))
+            if isinstance(chunk.dtypes.iloc[i], pd.CategoricalDtype):
+                table.kinds[table.headers[i]] = "label"
+        for i, marks in totals.items():
+            marks.append(_totals(pieces[i][-1] if i in pieces else chunk.iloc[:, i], n_rows))
+        sample, n_rows = sample if n_rows else chunk.iloc[:10_000].copy(), n_rows + len(chunk)
+    if not n_rows:
+        raise InputError(f"{table.source}: there is a header but no rows.")
+    table.rows, table.blank = rows[0].append(rows[1:]), np.concatenate(blanks)
+    whole = {i: joined(pieces.pop(i)).rename(table.headers[i]) for i in list(pieces)}
+    keys = {*found.get("episode", ()), *found.get("group", ()), *found["action"]}
+    sample = sample.iloc[:, [i for i in range(sample.shape[1]) if i not in keys]]
+    return whole, [pd.concat(x).rename(table.headers[i]) for i, x in totals.items()], sample
+
+
 def _distinct(headers: Sequence[str]) -> list[str]:
-    """As pandas names them: `Unnamed: 0` for a blank, and `x.1` for a second `x`."""
+    """As pandas names them: a second `x` is `x.1`."""
     names: dict[str, None] = {}
-    for i, header in enumerate(headers):
-        name, repeats = header or f"Unnamed: {i}", 0
+    for header in headers:
+        name, repeats = header, 0
         while name in names or (repeats and name in headers):
             name = f"{header}.{(repeats := repeats + 1)}"
         names[name] = None
@@ -127,8 +142,12 @@ def _holds_lists(column: pd.Series) -> bool:
     return isinstance(first, list | tuple | np.ndarray) and len(first) > 0
 
 
+def _holds_text(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column) in ("string", "mixed-integer")
+
+
 def _spread(table: Table, column: pd.Series) -> list[pd.Series]:
-    """A column whose cells are lists, as one column per entry. A blank is a gap in each."""
+    """A column whose cells are lists, as one column per entry. A blank is missing in each."""
     column = column.astype(object)
     lists = column.dropna()
     size = len(lists.iloc[0])
@@ -138,52 +157,63 @@ def _spread(table: Table, column: pd.Series) -> list[pd.Series]:
     return [entries[i].rename(f"{column.name}[{i}]") for i in entries]
 
 
-def has_decimal_commas(columns: Mapping[str, list[pd.Series]], *, untyped: bool = True) -> bool:
-    """Where a file can hold fractions as such, the text '1,5' as a lone action is a label."""
-    return any(
-        shows_decimal(part.astype(TEXT), ",")
-        for name, parts in columns.items()
-        if name not in ("episode", "group") and not mask_name(name)
-        if untyped or len(parts) > 1 or not name.endswith(("state", "action"))
-        for part in parts
-        if part.dtype in (TEXT, object)
-    )
+def shown_mark(columns: Mapping[str, list[pd.Series]], *, untyped: bool = True) -> str | None:
+    """The decimal mark that some cell surely shows. Dates such as 31.01 show none.
+
+    Where a file can hold fractions as such, the text '1,5' as a lone action is a label.
+    """
+    for mark, keys in (",", ("episode", "group")), (".", ("episode", "group", "t")):
+        if any(
+            shows_decimal(part.astype(TEXT), mark)
+            for name, parts in columns.items()
+            if name not in keys and not mask_name(name)
+            if untyped or len(parts) > 1 or not name.endswith(("state", "action"))
+            for part in parts
+            if part.dtype in (TEXT, object)
+        ):
+            return mark
+    return None
 
 
 def _has_commas(column: pd.Series) -> bool:
     """Whether it holds numbers with decimal commas, and no list such as 1,2,3."""
-    if pd.api.types.infer_dtype(column) not in ("string", "mixed-integer"):
-        return False
-    if not shows_decimal(text := column.astype(TEXT), ","):
+    if not _holds_text(column) or not shows_decimal(text := column.astype(TEXT), ","):
         return False
     text = trimmed(text).dropna().drop_duplicates()
     return not np.isnan(parse(text[text.str.match(r"\d")], ",")).any()
 
 
-def _may_group(column: pd.Series, *, untyped: bool) -> bool:
-    """Whether a cell may be like 1.200. A CSV's fractions no longer show how they were written."""
-    if is_numeric(column):
-        return untyped and column.dtype.kind == "f"
-    return bool(column.astype(TEXT).str.fullmatch(THOUSANDS).any())
+def _has_points(column: pd.Series) -> bool:
+    return not is_numeric(column) and column.astype(TEXT).str.contains(".", regex=False).any()
 
 
-def _reject_totals(
-    table: Table, tail: pd.DataFrame, found: Mapping[str, list[int]], schema: Schema
-) -> None:
-    """One of the last rows opens with a word such as Total, which no other row has."""
-    used = {name: [tail.columns[j] for j in own] for name, own in found.items()}
-    declared = ChainMap(table.kinds, *schema.kinds_of(used).values())
-    for row, cells in enumerate(tail.iloc[-3:].astype(object).to_numpy(), -min(len(tail), 3)):
-        filled = trimmed(pd.Series(cells, dtype=object)).notna()
-        column, word = tail.iloc[:, i := filled.argmax()], cells[i]
-        label = i in (*found.get("state", ()), *found["action"])
-        if (
-            re.fullmatch(_TOTAL + "|mean|average" * (not label), plain(word))
-            and (column == word).sum() == 1
-            and declared.get(column.name) != "label"
-        ):
-            problem = f"{word!r} seems to open a row of totals, not a decision. Delete the row"
-            problem += f", or keep it with --kind {column.name}=label or kinds=." if label else "."
-            if not filled[j := found["action"][0]]:
-                column, problem = tail.iloc[:, j], f"the value is missing, and {problem}"
-            table.fail(column, row, problem)
+def _totals(column: pd.Series, start: int) -> pd.Series:
+    """The cells with a word such as Total, indexed by their positions from `start`."""
+    if not _holds_text(column):
+        return pd.Series([], pd.RangeIndex(0), TEXT)
+    text = column.astype(TEXT).set_axis(pd.RangeIndex(start, start + len(column)))
+    distinct = text.drop_duplicates()
+    said = distinct.str.contains(rf"(?i)\b(?:{_TOTAL}|{_SUBTOTAL}|mean|average)\b", na=False)
+    return text[text.isin(distinct[said])] if said.any() else text[:0]
+
+
+def _reject_totals(table: Table, cells: pd.Series) -> None:
+    """A row is one of totals if it says Subtotal, adds up its neighbors, or closes the table."""
+    if cells.empty:
+        return
+    label = cells.name in (*table.used.get("state", ()), *table.used["action"])
+    rows, n_rows = cells.index.to_numpy(), len(table.rows)
+    bare = cells.map(plain).str.fullmatch(_TOTAL + "|mean|average" * (not label))
+    closing = bare & (rows >= n_rows - 3) & ~cells.duplicated(keep=False)
+    sure = (closing | cells.str.contains(rf"(?i)\b(?:{_SUBTOTAL})\b")).to_numpy(bool)
+    reward = np.nan_to_num(table.floats(table.columns["reward"][0]))
+    edges, running = np.r_[-1, rows, n_rows], np.r_[0, reward.cumsum()]
+    sums = running[edges[1:]] - running[edges[:-1] + 1]
+    for between, sizes in (sums[:-1], np.diff(edges)[:-1]), (sums[1:], np.diff(edges)[1:]):
+        adds = np.isclose(reward[rows], between, rtol=1e-3)
+        if adds[sizes > 1].all() and (adds & (sizes > 2) & (between != 0)).sum() > 1:
+            sure = sure | adds
+    if sure.any():
+        way_out = f", or keep it with {option('kinds', {cells.name: 'label'})}" * label
+        problem = f"{cells.iloc[sure.argmax()]!r} seems to open a row of totals, not a decision."
+        table.fail(cells, rows[sure.argmax()], f"{problem} Delete the row{way_out}.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from orlbook.logs.cells import Cells, is_numeric
+from orlbook.logs.cells import GAPS, TEXT, Cells, is_numeric
 from orlbook.logs.parsing.table import Table
 
 Ranked = tuple[np.ndarray, np.ndarray]
@@ -22,6 +22,37 @@ def keys(table: Table, column: pd.Series, *, strict: bool = False) -> Ranked:
     codes, distinct = labeled(table, table.filled(column), strict=strict)
     table.reject(column, codes < 0, AMONG_NUMBERS)
     return codes, distinct.astype(np.int64) if distinct.dtype == bool else distinct
+
+
+def ids(table: Table, parts: Sequence[pd.Series]) -> Ranked:
+    """As `keys`, for the columns that name an episode or a group. None may have merged two."""
+    ranked = [keys(table, part, strict=True) for part in parts]
+    for part, (codes, distinct) in zip(parts, ranked, strict=True):
+        if distinct.dtype == object:
+            text = pd.Series(distinct, dtype=TEXT).str.lower()
+            # Among words NA may be a name, as of Namibia. Among p1 and p2 it is not.
+            lacking = text.isin([*GAPS, "none"]) & ((text != "na") | text.str.contains(r"\d").any())
+            table.reject(part, lacking.to_numpy(bool)[codes], "{} is no id: the value is missing.")
+        problem = (
+            "{} is an id that was rounded, so that several may have merged. Export ids as text."
+        )
+        table.reject(part, _rounded(part), problem)
+    if len(ranked) == 1:
+        return ranked[0]
+    codes, distinct = combined(ranked)
+    return codes, np.array(["/".join(map(str, key)) for key in distinct], dtype=object)
+
+
+def _rounded(column: pd.Series) -> np.ndarray:
+    """A spreadsheet shows six digits of an id that has twelve or more, and a float holds 15."""
+    if column.dtype.kind in "biumM":
+        return np.zeros(0, bool)
+    if column.dtype.kind != "f":
+        written = column.astype(TEXT).str.fullmatch(r"\s*\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)\s*")
+        return written.to_numpy(bool)
+    size = np.maximum(np.abs(column.to_numpy(float)), 1)
+    unit = 10 ** (np.floor(np.log10(size)) - 5)
+    return (size >= 2**53) | ((size >= 1e11) & (size % unit == 0).all())
 
 
 def labeled(table: Table, column: pd.Series, *, strict: bool = False) -> Ranked:

@@ -1,19 +1,20 @@
 """Whether a column of a state or an action holds numbers, labels or flags, and its coding."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
 from orlbook.logs.cells import Cells, as_flags, compact, is_numeric, joined, trimmed
 from orlbook.logs.labels import plain
 from orlbook.logs.parsing import keys
 from orlbook.logs.parsing.table import Table
-from orlbook.logs.space import Column
+from orlbook.logs.space import Column, is_id
 
 # With more distinct numbers than this, a column is a measurement however they are spelled.
 MANY = 20
@@ -46,12 +47,18 @@ class _Feature:
     def kind(self) -> str | None:
         return self.table.kinds.get(self.name)
 
+    def by_side(self, rows: np.ndarray) -> Iterator[tuple[pd.Series, np.ndarray]]:
+        return zip(self.sides, np.split(rows, len(self.sides)), strict=True)
+
     def reject(self, bad: np.ndarray, problem: str) -> None:
-        for side, rows in zip(self.sides, np.split(bad, len(self.sides)), strict=True):
+        for side, rows in self.by_side(bad):
             self.table.reject(side, rows, problem)
 
+    def either(self, problem: str) -> str:
+        return f"{{}} {problem}. Say what the column holds: {self.option('label')}, or 'number'."
+
     def option(self, kind: str) -> str:
-        return f"--kind {self.name}={kind} or kinds={{{self.name!r}: {kind!r}}}"
+        return option("kinds", {self.name: kind})
 
 
 def is_continuous(numbers: np.ndarray) -> bool:
@@ -174,19 +181,26 @@ def _lone(feature: _Feature, role: str) -> Coded:
 
 
 def _understood(feature: _Feature, *, lone: bool) -> tuple[np.ndarray, Column]:
-    """Floats, with a label as its code and a gap as NaN; and what they stand for."""
+    """Floats, with a label as its code and a missing value as NaN; and what they stand for."""
     table, column, kind = feature.table, feature.cells, feature.kind
     if (table.gaps(feature.sides[0]) if not lone else trimmed(feature.sides[0]).isna()).all():
         raise InputError(f"{table.source}: the column {feature.name!r} has no value in any row.")
     spellings = np.array([False, True]) if column.dtype.kind == "b" else None
     if kind != "label" and is_numeric(column):
         values = table.floats(column)
+        if column.dtype.kind in "iu" and not kind:
+            feature.reject(
+                np.abs(values) >= 2**53, feature.either("has more digits than a number keeps")
+            )
     elif kind != "label":
         cells = table.cells(column)
         if not lone and cells.words.any() and not np.isnan(cells.flags[~cells.gaps]).any():
             values, spellings = cells.flags[cells.codes], _spellings(cells)
         elif kind == "number" or not _holds_labels(feature, cells, lone=lone):
-            feature.reject(cells.words[cells.codes], table.not_a_number)
+            for side, rows in feature.by_side(cells.words[cells.codes]):
+                table.reject_words(side, rows)
+            for side, codes in feature.by_side(cells.codes):
+                table.check_points(side, replace(cells, codes=codes))
             values = cells.numbers[cells.codes]
         else:
             kind = "label"
@@ -224,12 +238,16 @@ def _holds_labels(feature: _Feature, cells: Cells, *, lone: bool) -> bool:
         )
         if len(numbers) > words.sum() and (many or not lone):
             note(words, "label", "number")
-        elif not lone and words.sum() > max(MANY, len(feature.table.rows) / 2):
+        _reject_dressed_numbers(feature, cells)
+        if not lone and is_id(int(words.sum()), len(feature.table.rows)):
             feature.table.notes.append(
-                f"The column {feature.name!r} is read as {words.sum():,} labels, such as "
-                f"{cells.text[words].iloc[0]!r}. Few rows share one, so it tells a model little."
+                f"The column {feature.name!r} has a label of its own in nearly every row. It is an "
+                "id, and no learner or nuisance model uses it."
             )
         return True
+    if not lone:
+        long = cells.matching(r"[-+]?\d+") & (np.abs(cells.numbers) >= 2**53)
+        feature.reject(long[cells.codes], feature.either("has more digits than a number keeps"))
     if cells.gaps.all() or is_continuous(numbers):
         return bool(cells.gaps.all())
     if lone:
@@ -240,6 +258,25 @@ def _holds_labels(feature: _Feature, cells: Cells, *, lone: bool) -> bool:
     if lost.any():
         note(lost, "label", "number")
     return bool(lost.any() or (lone and not many and cells.matching(keys.DECORATED).any()))
+
+
+def _reject_dressed_numbers(feature: _Feature, cells: Cells) -> None:
+    """Many labels that differ only in their number, as $25,800, 40 kg or [0.1 0.2], are amounts."""
+    words = cells.words
+    if words.sum() <= MANY:
+        return
+    number = r"[-+−]?(?:\d[\d.,]*(?:[eE][-+]?\d+)?)"
+    dressed = cells.matching(rf"(?:[^\w#]|[A-Z]?\$|USD|EUR|GBP)*{number}[^\d@]{{0,12}}") & words
+    if cells.text[dressed].str.replace(rf"{number}|[-−\s]", "", regex=True).nunique() > 3:
+        dressed[:] = False
+    if words.sum() > len(feature.table.rows) / 2:
+        dressed |= cells.matching(r"(?s)(?:array\(|tensor\()?[\[(].*\d\.\d.*[\])]")
+    if dressed.sum() > 0.9 * words.sum():
+        feature.reject(
+            dressed[cells.codes],
+            "{} seems to be an amount with a unit or in brackets. Write plain numbers, one to a "
+            f"column, or say that these are labels with {feature.option('label')}.",
+        )
 
 
 def _note_lookalikes(feature: _Feature, labels: np.ndarray) -> None:

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from fractions import Fraction
 
+from orlbook._utils.advice import option, worded
 from orlbook._utils.errors import InputError, suggest
 from orlbook.logs.labels import plain
 
-ColumnMap = Mapping[str, str | Sequence[str]]
+ColumnMap = Mapping[str, str | Sequence[str] | float | None]
+HEADER_WITHIN = 30
 
 LOG_COLUMNS = (
     "episode",
@@ -24,7 +28,21 @@ LOG_COLUMNS = (
 )
 _VECTORS = ("state", "action", "next_state")
 _KEYS = ("episode", "t", "group")
+# Other people's names for the columns that change an answer by their absence.
+_ALIASES = {
+    "episode": r"(episode|traj|trajectory|rollout)(s|id|idx|index|num|number|no)?",
+    "terminated": r"(is)?(done|terminal|terminated|termination)s?",
+    "truncated": r"(is)?(timeout|truncated|truncation)s?",
+    "behavior_prob": r"(logged|logging|behaviou?r|action|assignment|treatment)?(policy)?"
+    r"(propensity|propensities|pscore|prob|proba|probability)(score)?s?",
+}
 _MASK = re.compile(r"\s*(next[\W_]*)?allowed(?:[\s_]+|[-.:])?+(\S.*?)\s*", re.IGNORECASE)
+
+
+def question(name: str, header: object = "NAME") -> str:
+    """The two answers to a doubt about one of our columns."""
+    none = worded(python=f'columns={{"{name}": None}}', shell=f"--column {name}=none")
+    return f"Name the column with {_mapping(name, header)}, or say that there is none with {none}."
 
 
 def mask_name(header: object) -> str | None:
@@ -38,9 +56,10 @@ class Schema:
     """The columns that a kind of table may have and must have, and what the user says of them.
 
     Attributes:
-        renamed: Our names mapped to the table's.
+        renamed: Our names mapped to the table's, or to None where it has no such column.
         kinds: `label` or `number`, by the table's headers or by our names.
         decimal: The decimal mark. None leaves it to the table.
+        encoding: Of a text file.
     """
 
     names: Sequence[str]
@@ -48,6 +67,7 @@ class Schema:
     renamed: ColumnMap = field(default_factory=dict)
     kinds: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
+    encoding: str = "utf-8-sig"
 
     def __post_init__(self) -> None:
         for name in self.renamed:
@@ -65,6 +85,13 @@ class Schema:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"the decimal mark is '.' or ',', got {self.decimal!r}")
 
+    @property
+    def propensity(self) -> float | None:
+        """The number, such as 0.25 or 1/3, that was given in place of a column."""
+        with suppress(KeyError, ValueError, ZeroDivisionError, OverflowError):
+            return float(Fraction(self._theirs("behavior_prob")[0]))
+        return None
+
     def score(self, headers: Iterable[object]) -> int:
         """How many of the expected names a candidate header row holds."""
         theirs = [header for name in self.renamed for header in self._theirs(name)]
@@ -77,6 +104,7 @@ class Schema:
         found = {
             name: [self._position(theirs, name, headers, source) for theirs in self._theirs(name)]
             for name in self.renamed
+            if self._is_column(name, headers)
         }
         owners = {name for name in found if name not in _KEYS and not mask_name(name)}
         taken = {i for name in owners for i in found[name]}
@@ -100,12 +128,29 @@ class Schema:
                     f"{', '.join(repr(str(header)[:40]) for header in headers[:30])}."
                     + (f" Name yours with {_mapping(name)}." if "reward" in self.names else "")
                 )
+        used = {i for positions in found.values() for i in positions}
+        for name in sorted({*_ALIASES} & {*self.names} - {*found, *self.renamed}):
+            for i, header in enumerate(headers):
+                if i not in used and re.fullmatch(_ALIASES[name], plain(header)):
+                    raise InputError(
+                        f"{source}: {header!r} looks like {name!r}. {question(name, header)}"
+                    )
         return found
+
+    def _is_column(self, name: str, headers: Sequence[object]) -> bool:
+        """False for None, and for a propensity, unless a header is spelled so."""
+        first = self._theirs(name)[0]
+        special = first.lower() == "none" or (
+            name == "behavior_prob" and self.propensity is not None
+        )
+        return not special or (self.renamed[name] is not None and first in map(str, headers))
 
     def near_misses(self, headers: Sequence[object], found: Mapping[str, list[int]]) -> list[str]:
         """Notes on ignored columns that look like a missing one, such as 'behaviour_prob'."""
         used = {i for positions in found.values() for i in positions}
-        missing = {plain(name): name for name in self.names if name not in found and name != "t"}
+        missing = {
+            plain(name): name for name in self.names if name not in {*found, *self.renamed, "t"}
+        }
         return [
             f"The column {header!r} was ignored. If it is {missing[close[0]]!r}, say so with "
             f"{_mapping(missing[close[0]], header)}."
@@ -139,7 +184,7 @@ class Schema:
 
     def _theirs(self, name: str) -> list[str]:
         theirs = self.renamed[name]
-        return list(theirs) if isinstance(theirs, list | tuple) else [str(theirs)]
+        return [*map(str, theirs)] if isinstance(theirs, list | tuple) else [str(theirs)]
 
     def _own_name(self, header: str) -> str | None:
         for name in self.names:
@@ -182,4 +227,4 @@ class Schema:
 
 
 def _mapping(ours: str, theirs: object = "NAME") -> str:
-    return f'columns={{"{ours}": "{theirs}"}}'
+    return option("columns", {ours: theirs})

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
 from orlbook.logs.cells import TEXT, is_numeric
 from orlbook.logs.parsing.keys import narrowed
 from orlbook.logs.parsing.table import Table
 
-DATE_FORMAT = "Give the layout with --date-format or date_format=, as in '%d/%m/%y'."
 _DAYS = ["%d/%m/%y", "%m/%d/%y", "%d-%m-%y", "%m-%d-%y", "%d.%m.%y", "%d %b %y", "%d-%b-%y"]
 _DAYS += ["%d %B %y", "%b %d, %y", "%y/%m/%d", "%y-%m-%d", "%y.%m.%d", ""]
 _TIMES = ("", "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
@@ -21,23 +21,43 @@ _LAYOUTS = {
     f"{day.replace('%y', year)} {time}".strip()
     for day, year, time in product(_DAYS, ("%y", "%Y"), _TIMES)
 } - {""}
-# Dates that are numbers too: by a year of four digits, or by a zero that no number starts with.
+# Dates that are numbers too. A layout is tried if some cell has its shape.
 _YEAR = r"(19|20)\d\d"
 _AS_NUMBERS = {
     "%m.%Y": rf"\d\d?\.{_YEAR}",
     "%Y.%m": rf"{_YEAR}\.\d\d?",
     "%d.%m": r"0\d\.\d\d",
-    "%m%Y": rf"0\d{_YEAR}",
-    "%d%m%Y": rf"0\d\d\d{_YEAR}",
-    "%m%d%Y": rf"0\d\d\d{_YEAR}",
+    "%m%Y": rf"\d\d{_YEAR}",
+    **dict.fromkeys(("%d%m%Y", "%m%d%Y"), rf"\d{{4}}{_YEAR}"),
+    **dict.fromkeys(("%d%m%y", "%m%d%y"), r"\d{6}"),
 }
-SPELLED = "|".join([r"0\d.*", *_AS_NUMBERS.values()])
+SPELLED = r"0\d.*|" + "|".join(shape for layout, shape in _AS_NUMBERS.items() if "." in layout)
+
+
+def date_advice() -> str:
+    return f"Give the layout, as in {option('date_format', '%d/%m/%y')}."
+
+
+def is_time_of_day(column: pd.Series) -> bool:
+    return bool(re.fullmatch(r"(?i)\s*\d\d?:[\d:.]+\s*([ap]m)?\s*", str(column.iloc[0])))
 
 
 def orders(table: Table, column: pd.Series, date_format: str | None) -> list[np.ndarray]:
     """Every likely way to read a column of steps."""
-    if table.filled(column).dtype.kind in "mM":
-        return [column.astype("int64").to_numpy()]
+    if (kind := table.filled(column).dtype.kind) in "mM":
+        moments = pd.to_timedelta(column) if kind == "m" else pd.to_datetime(column, utc=True)
+        return [moments.astype("int64").to_numpy()]
+    if (
+        is_numeric(column)
+        and column.min() > 10_000
+        and column.max() < 32e6
+        and (column % 1 == 0).all()
+    ):
+        # As a number, 01022024 has lost its zero.
+        codes, distinct = pd.factorize(column)
+        text = pd.Series(distinct).astype("int64").astype(TEXT)
+        width = 0 if (date_format or "").startswith("%Y") else 8 if column.max() >= 1e6 else 6
+        column = text.str.zfill(width).iloc[codes].rename(column.name)
     if column.dtype.kind in "iu" and not date_format:
         return [column.to_numpy(np.int64)]
     if is_numeric(column) and not date_format:
@@ -55,7 +75,7 @@ def orders(table: Table, column: pd.Series, date_format: str | None) -> list[np.
         readings |= {layout: _dates(cells.text, layout) for layout in _layouts(cells.text[:1])}
     best = min(readings.values(), key=lambda dates: dates.isna().sum())
     unread = best.isna() if date_format or best.notna().any() else ~np.isfinite(cells.numbers)
-    like = f"like {date_format!r}." if date_format else f"like the others. {DATE_FORMAT}"
+    like = f"like {date_format!r}." if date_format else f"like the others. {date_advice()}"
     table.reject(
         column, np.asarray(unread)[cells.codes], "{} is not a step number or a date " + like
     )

@@ -1,14 +1,18 @@
 """Cells as people type them, turned into arrays, with errors that name the column and the row."""
 
-from dataclasses import dataclass, field
-from typing import NoReturn
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
+from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
-from orlbook.logs.cells import TEXT, THOUSANDS, Cells, is_numeric, parse, shows_decimal, trimmed
-from orlbook.logs.source import SourceTable
+from orlbook.logs.cells import TEXT, Cells, is_numeric, parse, shows_decimal, trimmed
+from orlbook.logs.source import Loader, SourceTable
+
+_THOUSANDS = r"[-+−]?[1-9]\d?\d?\.\d\d\d"
 
 
 @dataclass
@@ -24,11 +28,11 @@ class Table:
         kinds: `label` or `number`, for the Series whose kind is settled, by their names.
         action_bounds: [2, d], the least and greatest continuous action, if the file declares them.
         decimal: The decimal mark, if the user gave one.
-        commas: Whether some cell shows a decimal comma.
-        unused: The file's other headers.
-        originals: The distinct cells of the states' Series, by name, before any was converted.
-        suffix: Of a file of rows. Empty for a DataFrame.
-        is_text: Whether that file can hold nothing but text, as a CSV.
+        shown: The decimal mark that some cell shows.
+        semicolons: Whether they separate the file's values, as where the mark is a comma.
+        headers: All of the file's, and `used` those under each of our names.
+        blank: Which of the file's rows are blank, and so not among `rows`.
+        own: The user's own table, row for row.
     """
 
     source: str
@@ -39,16 +43,34 @@ class Table:
     kinds: dict[str, str] = field(default_factory=dict)
     action_bounds: np.ndarray | None = None
     decimal: str | None = None
-    commas: bool = False
-    unused: list[str] = field(default_factory=list)
-    originals: dict[str, pd.Series] = field(default_factory=dict)
-    suffix: str = ""
-    is_text: bool = False
+    shown: str | None = None
+    semicolons: bool = False
+    headers: list[str] = field(default_factory=list)
+    used: dict[str, list[str]] = field(default_factory=dict)
+    blank: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
     own: SourceTable | None = None
     notes: list[str] = field(default_factory=list)
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns
+
+    def keep(self, load: Loader) -> "Table":
+        """Remember how to load the file's own columns."""
+        own = SourceTable(self.headers, self.used, len(self.blank), load)
+        self.own = own.take(np.flatnonzero(~self.blank)) if self.blank.any() else own
+        return self
+
+    def spare(self, wanted: Callable[[str], Any]) -> list[pd.Series]:
+        """The unused columns and those of the state, whose headers are wanted."""
+        if self.own is None:
+            return []
+        names = [x for x, role in self.own.roles.items() if role in (None, "state") and wanted(x)]
+        return [cells for _, cells in self.own.select(names).items()] if names else []
+
+    def leave_out(self, rows: np.ndarray) -> None:
+        self.rows, self.own = self.rows[~rows], self.own and self.own.drop(rows)
+        for name, parts in self.columns.items():
+            self.columns[name] = [part[~rows] for part in parts]
 
     def fail(self, column: pd.Series, position: int, problem: str) -> NoReturn:
         raise InputError(
@@ -83,18 +105,31 @@ class Table:
             held[:] = [isinstance(cell, float) for cell in distinct]
         written = text.mask(held, "")
         decimal = self.decimal_of(written)
-        if decimal != self.decimal and len(grouped := written[written.str.fullmatch(THOUSANDS)]):
-            self.notes.append(
-                f"The table has decimal commas, so the point in {grouped.iloc[0]!r} "
-                f"(column {column.name!r}) is read as a thousands separator."
-            )
         numbers = parse(written, decimal)
         numbers[held] = distinct[held].tolist()
-        return Cells(codes, text, numbers)
+        cells = Cells(codes, text, numbers)
+        if (
+            self.decimal
+            or self.shown == "."
+            or not (grouped := written.str.fullmatch(_THOUSANDS)).any()
+        ):
+            return cells
+        if decimal:
+            self.notes.append(
+                f"The table has decimal commas, so the point in {written[grouped].iloc[0]!r} "
+                f"(column {column.name!r}) is read as a thousands separator."
+            )
+        doubt = not self.shown and (self.semicolons or cells.matching(r"[-+−]?[1-9]\d\d").any())
+        return replace(cells, ambiguous=grouped.to_numpy(bool)) if doubt else cells
+
+    def check_points(self, column: pd.Series, cells: Cells) -> None:
+        """Where numbers are meant, stop at 1.306 if nothing shows what its point is."""
+        if cells.ambiguous is not None:
+            self.reject(column, cells.ambiguous[cells.codes], f"{{}} is ambiguous. {_marks()}")
 
     def decimal_of(self, column: pd.Series) -> str | None:
         """The mark in a column's text. One that shows only points keeps them among commas."""
-        if self.decimal or not self.commas:
+        if self.decimal or self.shown != ",":
             return self.decimal
         if column.dtype == object:
             column = column[[isinstance(cell, str) for cell in column]]
@@ -114,20 +149,23 @@ class Table:
             return column.to_numpy(float, na_value=np.nan, copy=True)
         cells = self.cells(column)
         flags = flags or not np.isnan(cells.flags[~cells.gaps]).any()
+        self.check_points(column, cells)
         return (cells.flags if flags else cells.numbers)[cells.codes]
 
     def numbers(self, column: pd.Series) -> np.ndarray:
         values = self.floats(self.filled(column))
-        self.reject(column, ~np.isfinite(values), self.not_a_number)
+        self.reject_words(column, ~np.isfinite(values))
         return values
 
-    @property
-    def not_a_number(self) -> str:
-        mark = self.decimal or ("," if self.commas else ".")
-        return (
-            f"{{}} is not a finite number (the decimal mark is read as {mark!r}; "
-            "set it with --decimal or decimal=)."
-        )
+    def reject_words(self, column: pd.Series, bad: np.ndarray) -> None:
+        """Fail at the first row of `bad`, if any, with advice that suits its cell."""
+        if bad.any():
+            cell = str(column.iloc[int(bad.argmax())]).strip()
+            marked = cell.strip("+-−%0123456789., ") == "" and any(x in cell for x in ".,")
+            advice = "Write each value as a plain number, such as 1 for a success and 0 otherwise."
+            self.reject(
+                column, bad, f"{{}} is not a finite number. {_marks() if marked else advice}"
+            )
 
     def flags(self, column: pd.Series) -> np.ndarray:
         if self.filled(column).dtype.kind == "b":
@@ -136,3 +174,7 @@ class Table:
         problem = "{} is neither true nor false. Use true/false, yes/no or 1/0."
         self.reject(column, (values != 0) & (values != 1), problem)
         return values == 1
+
+
+def _marks() -> str:
+    return f"Say which the decimal mark is: {option('decimal', '.')} or {option('decimal', ',')}."

@@ -1,8 +1,12 @@
 """From named arrays with one row per step to a table."""
 
+import gzip
 import math
-from collections.abc import Collection, Mapping
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +14,7 @@ import pandas as pd
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import TooLargeError, check_size
-from orlbook.logs.io import d4rl
+from orlbook.logs.io import d4rl, ogbench
 from orlbook.logs.io.nested import as_columns
 from orlbook.logs.parsing.schema import Schema
 from orlbook.logs.parsing.table import Table
@@ -29,19 +33,30 @@ _SPACES = ("state", "next_state", "action")
 _MAX_WIDTH = 1_000_000
 
 
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Every array of a file by its path, unread; and the file's attributes."""
+    import h5py
+
+    with ExitStack() as stack:
+        data: Any = path
+        if path.suffix.lower() == ".gz":
+            packed = stack.enter_context(gzip.open(path))
+            data = stack.enter_context(tempfile.TemporaryFile())
+            while data.write(packed.read(2**20)):
+                check_size(str(path), n_bytes=data.tell())
+        file, found = stack.enter_context(h5py.File(data, "r")), dict[str, Any]()
+        file.visititems(found.__setitem__)
+        yield (
+            {name: x for name, x in found.items() if isinstance(x, h5py.Dataset)},
+            dict(file.attrs),
+        )
+
+
 def from_arrays(arrays: Mapping[str, Any], schema: Schema, source: str) -> Table:
-    """Pick a log's columns among arrays. Only those that are used are read.
+    """Pick a log's columns among arrays, or DataFrames of named parts. Only those used are read.
 
-    Args:
-        arrays: Whatever has a shape and becomes a NumPy array, or DataFrames of named parts.
-        schema: The columns to look for. The names of D4RL, d3rlpy and Minari stand for ours.
-        source: The file, for messages.
-
-    Returns:
-        One row per step.
-
-    Raises:
-        InputError: If an array is missing, is too large, or has another length than the rewards.
+    The names of D4RL, d3rlpy, Minari and OGBench stand for ours.
     """
     names = [name for name in arrays if arrays[name].shape]
     usual = {
@@ -53,6 +68,10 @@ def from_arrays(arrays: Mapping[str, Any], schema: Schema, source: str) -> Table
     used = {name: [names[i] for i in positions] for name, positions in found.items()}
     if "episode_terminals" in names and "episode" not in used:
         used["episode_end"] = ["episode_terminals"]
+    elif used.get("terminated") == ["terminals"] and not {"episode", "truncated"} & {*used}:
+        used |= {
+            x: [x] for x in ogbench.FLAGS if x in names and math.prod(arrays[x].shape[1:]) == 1
+        }
     needed = {theirs: arrays[theirs] for group in used.values() for theirs in group}
     n_rows = needed[used["reward"][0]].shape[0]
     check_arrays(source, needed.values(), n_rows)
@@ -62,7 +81,7 @@ def from_arrays(arrays: Mapping[str, Any], schema: Schema, source: str) -> Table
         if (length := array.shape[0]) != n_rows:
             raise InputError(f"{source}: {theirs!r} has {length:,} rows, the rewards {n_rows:,}.")
 
-    if used.get("behavior_prob") == [d4rl.LOG_PROBS]:
+    if logarithms := used.get("behavior_prob") == [d4rl.LOG_PROBS]:
         del used["behavior_prob"]
     table = Table(source, {}, pd.RangeIndex(n_rows))
     for name, group in used.items():
@@ -70,24 +89,19 @@ def from_arrays(arrays: Mapping[str, Any], schema: Schema, source: str) -> Table
     if "discrete_action" in arrays:
         discrete = np.asarray(arrays["discrete_action"]).item()
         (table.vectors.discard if discrete else table.vectors.add)("action")
-    if "episode" not in table and (_PLURALS.keys() & names or "episode_end" in table):
+    if ogbench.FLAGS & table.columns.keys():
+        ogbench.number_episodes(table)
+    elif not {"episode"} & {*table.columns, *schema.renamed} and (
+        _PLURALS.keys() & names or "episode_end" in table
+    ):
         d4rl.number_episodes(table)
-    if d4rl.LOG_PROBS in names and "behavior_prob" not in table:
+    if logarithms or (d4rl.LOG_PROBS in names and "behavior_prob" not in {*used, *schema.renamed}):
         d4rl.add_behavior_prob(table, arrays[d4rl.LOG_PROBS])
     return table
 
 
 def check_arrays(source: str, arrays: Collection[Any], n_rows: int) -> None:
-    """Refuse arrays by the sizes that they declare, before they are read.
-
-    Args:
-        source: The file, for messages.
-        arrays: Each has a shape.
-        n_rows: The steps in the log.
-
-    Raises:
-        InputError: If they are beyond a limit.
-    """
+    """Refuse arrays by the sizes that they declare, before they are read."""
     sizes = [(math.prod(x.shape), getattr(x, "dtype", np.dtype(float)).itemsize) for x in arrays]
     n_bytes = sum(size * itemsize for size, itemsize in sizes)
     check_size(source, rows=n_rows, values=sum(size for size, _ in sizes), n_bytes=n_bytes)
@@ -104,7 +118,7 @@ def _add(table: Table, name: str, arrays: list[tuple[str, Any]]) -> None:
     parts = table.columns[name] = []
     for theirs, array in arrays:
         if isinstance(array, pd.DataFrame):
-            parts += [column for _, column in array.items()]
+            parts += [column for _, column in array.reset_index(drop=True).items()]
             continue
         values = np.asarray(array)
         # A log remembers the names of flags, and the bits of an observation have none.

@@ -344,3 +344,22 @@ def test_public_data_sets(outside_data, path, episodes, steps, terminated, mean_
     assert (summary["n_episodes"], summary["n_steps"]) == (episodes, steps)
     assert (summary["n_terminated"], summary["n_truncated"]) == (terminated, episodes - terminated)
     assert summary["mean_return"] == pytest.approx(mean_return, abs=0.005)
+
+
+def test_ogbenchs_terminals_cut_its_masks_end_and_its_valids_skip(tmp_path):
+    step = np.tile(np.arange(4), 2)
+    arrays = flagged("..TT ..TT", valids=step < 3, masks=np.arange(8) != 5)
+    del arrays["timeouts"]
+    log = read_log(write(tmp_path / "compact.npz", arrays))
+    assert log.lengths.tolist() == [3, 2, 1]
+    assert log.terminated[log.last].tolist() == [False, True, False]
+    assert log.next_state[:, 0].tolist() == [1, 2, 3, 5, 6, 7] and log.has_next.all()
+    regular = {name: x[step < 3] for name, x in arrays.items() if name != "valids"}
+    assert read_log(write(tmp_path / "a.npz", regular)).truncated.tolist() == log.truncated.tolist()
+
+
+def test_an_array_of_dones_is_not_passed_over(tmp_path):
+    path = write(tmp_path / "log.npz", STEPS | {"dones": [0, 1, 0, 0, 0, 1]})
+    with pytest.raises(InputError, match="'dones' looks like 'terminated'"):
+        read_log(path)
+    assert read_log(path, columns={"terminated": "dones"}).lengths.tolist() == [2, 4]

@@ -1,11 +1,11 @@
 """The saved log: its tensors, and the used columns of its table."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,12 +20,14 @@ from orlbook.logs.space import columns_from_json, columns_to_json
 _LABELS = ("state_labels", "action_labels", "episode_labels")
 _COLUMNS = ("state_columns", "action_columns")
 
+T = TypeVar("T")
+
 
 def write(path: Path, fields: Mapping[str, Any]) -> None:
     """`fields` are the arguments of `Log`."""
     if path.suffix != ".npz":
         raise InputError(f"{path}: a log is saved as .npz. For other formats use `to_frame()`.")
-    header: dict[str, Any] = {name: columns_to_json(fields[name], cells=True) for name in _COLUMNS}
+    header: dict[str, Any] = {name: columns_to_json(fields[name]) for name in _COLUMNS}
     header |= {"masks": [asdict(mask) for mask in fields["masks"]], "notes": list(fields["notes"])}
     arrays = {name: x for name, x in fields.items() if isinstance(x, torch.Tensor | np.ndarray)}
     if (table := fields["table"]) is not None:
@@ -34,25 +36,29 @@ def write(path: Path, fields: Mapping[str, Any]) -> None:
     archive.write(path, "log", header, arrays, compress=True)
 
 
-def fields(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """The arguments of `Log` that a saved archive holds."""
-    for role in "state", "next_state", "action":
-        labels = arrays.get(f"{role.removeprefix('next_')}_labels")
-        if labels is not None and not 0 <= arrays[role].min() <= arrays[role].max() < len(labels):
-            raise ValueError(f"a {role} has no label")
-    return {
-        **{
-            name: x if name in _LABELS else torch.as_tensor(x)
-            for name, x in arrays.items()
-            if "/" not in name
-        },
-        "table": _opened(header["table"], archive.section(arrays, "table"), len(arrays["reward"]))
-        if "table" in header
-        else None,
-        **{name: columns_from_json(header.get(name)) for name in _COLUMNS},
-        "masks": tuple(Mask(**mask) for mask in header.get("masks", ())),
-        "notes": tuple(header["notes"]),
-    }
+def read(path: Path, make: Callable[..., T]) -> T:
+    """`make` is `Log`, which imports this module."""
+    with archive.reading(path, "log") as (header, arrays):
+        for role in "state", "next_state", "action":
+            labels = arrays.get(f"{role.removeprefix('next_')}_labels")
+            if labels is not None and not 0 <= arrays[role].min() <= arrays[role].max() < len(
+                labels
+            ):
+                raise ValueError(f"a {role} has no label")
+        own = {name: x for name, x in arrays.items() if not name.startswith("table/")}
+        fields: dict[str, Any] = {
+            x: own[x] if x in _LABELS else torch.as_tensor(own[x]) for x in own
+        }
+        fields |= {name: columns_from_json(header[name]) for name in _COLUMNS}
+        if "table" in header:
+            fields["table"] = _opened(
+                header["table"], archive.section(arrays, "table"), len(own["reward"])
+            )
+        masks = tuple(Mask(**mask) for mask in header["masks"])
+        try:
+            return make(**fields, masks=masks, notes=tuple(header["notes"]), source=str(path))
+        except InputError as error:
+            raise ValueError(error) from error
 
 
 def _stored(table: SourceTable) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -96,5 +102,5 @@ def _opened(
     """The rows that were dropped stand after the log's."""
     frame = pd.DataFrame({x: _unpacked(arrays[str(i)]) for i, x in enumerate(about["names"])})
     load = frame_loader(frame.set_axis(pd.Index(arrays["index"])))
-    table = SourceTable(**about, _load=load, _places=arrays["positions"])
+    table = SourceTable(**about, load=load, places=arrays["positions"])
     return table.drop(np.arange(len(table)) >= n_steps) if len(table) > n_steps else table

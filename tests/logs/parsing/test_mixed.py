@@ -12,7 +12,8 @@ from hypothesis import given, strategies as st
 from orlbook import InputError, read_log
 from orlbook.cli import main
 from orlbook.cli.options import show_notes
-from orlbook.logs import Column, Mask, summarize
+from orlbook.logs import Column, summarize
+from orlbook.logs.masks import Mask
 
 NAN = np.nan
 OFFERS = pd.DataFrame(
@@ -38,7 +39,7 @@ def labels(name, *own):
 
 
 def assert_same(one, other):
-    for name in {field.name for field in fields(one)} - {"source", "notes"}:
+    for name in {field.name for field in fields(one)} - {"source", "notes", "table"}:
         a, b = getattr(one, name), getattr(other, name)
         if isinstance(a, torch.Tensor):
             torch.testing.assert_close(a, b, rtol=0, atol=0, equal_nan=True, msg=name)
@@ -75,7 +76,7 @@ def test_digits_are_labels_if_declared_or_categorical():
 def test_padded_digits_in_a_vector_are_numbers_unless_two_would_merge():
     hours = offers({"plan": ["08", "09", "10", "08"]})
     assert hours.state[:, 1].tolist() == [8, 9, 10, 8]
-    assert "--kind plan=label" in hours.notes[0]
+    assert 'kinds={"plan": "label"}' in hours.notes[0]
     codes = offers({"plan": ["08", "8", "10", "08"]})
     assert codes.state_columns[1] == labels("plan", "08", "8", "10")
 
@@ -238,9 +239,7 @@ def test_a_mistake_gets_its_message(options, message):
 def test_rows_without_a_reward_stop_the_read_or_leave_with_their_episodes(stored):
     columns = {"episode": [1, 1, 2, 3], "state": list("abcd"), "action": ["x", "y", "1", "2"]}
     table = stored(**columns, reward=["1", None, "3", "NA"])
-    with pytest.raises(
-        InputError, match="lack the reward: 2 of 4.*--drop-missing or drop_missing="
-    ):
+    with pytest.raises(InputError, match="lack the reward: 2 of 4.*biases.*drop_missing=True"):
         read_log(table)
     log = read_log(table, drop_missing=True)
     assert (log.reward.tolist(), log.episode_labels.tolist()) == ([3], [2])
@@ -317,7 +316,7 @@ def tables(draw):
     kinds = draw(st.lists(st.sampled_from(["whole", "word", "flag", "answer"]), max_size=2))
     action = {"offer": cells("word")} | {f"how {i}": cells(kind) for i, kind in enumerate(kinds)}
     frame = pd.DataFrame(state | action).assign(
-        episode=cells(draw(st.sampled_from(["whole", "word", "code"]))),
+        episode=cells(draw(st.sampled_from(["whole", "answer", "code"]))),
         t=range(n),
         reward=cells("fraction"),
         has_phone=(action["offer"] == "a") | cells("flag").astype(bool),

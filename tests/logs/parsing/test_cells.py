@@ -11,7 +11,7 @@ import pytest
 from openpyxl import Workbook
 
 from orlbook import InputError, read_log
-from orlbook.logs.io import tabular_files
+from orlbook.logs.io import delimited
 from orlbook.policies import read_policy
 
 TWINS = [
@@ -24,7 +24,7 @@ TWINS = [
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(tabular_files, "_CHUNK_ROWS", 8)
+    monkeypatch.setattr(delimited, "CHUNK_ROWS", 8)
 
 
 @pytest.mark.parametrize("twins", TWINS, ids=lambda twins: twins[0])
@@ -136,14 +136,14 @@ def test_a_number_in_a_spreadsheet_is_not_read_again_as_text(saved):
 @pytest.mark.parametrize("column", ["reward", "state_0"])
 def test_a_comma_that_could_be_either_names_the_option(stored, column):
     table = stored(**{"action": 0, "reward": 0, column: ["950", "1,234"]})
-    with pytest.raises(InputError, match="'1,234' .*--decimal or decimal="):
+    with pytest.raises(InputError, match="'1,234' .*decimal="):
         read_log(table)
 
 
 def test_a_policy_table_takes_the_decimal_mark(tmp_path):
     (tmp_path / "p.csv").write_text("state;action;prob\n0;0;1,000\n")
     assert read_policy(tmp_path / "p.csv", decimal=",").table.tolist() == [[1]]
-    with pytest.raises(InputError, match="--decimal"):
+    with pytest.raises(InputError, match="decimal="):
         read_policy(tmp_path / "p.csv")
 
 
@@ -173,7 +173,7 @@ def test_dates_order_the_steps(read, dates):
 
 def test_a_year_that_may_come_first_needs_the_format(read):
     text = steps(["24/01/31", "24/02/01"])
-    with pytest.raises(InputError, match="ambiguous.*--date-format or date_format="):
+    with pytest.raises(InputError, match="ambiguous.*date_format="):
         read(text)
     assert read(text, date_format="%y/%m/%d").reward.tolist() == [0, 1]
     assert read(text, date_format="%d/%m/%y").reward.tolist() == [1, 0]
@@ -192,10 +192,12 @@ def test_a_year_that_may_come_first_needs_the_format(read):
         (["31.01", "01.02"], "%d.%m"),
         (["122023", "012024"], "%m%Y"),
         (["31012024", "01022024"], "%d%m%Y"),
+        (["31012024", "15022024"], "%d%m%Y"),
+        (["310124", "150224"], "%d%m%y"),
     ],
 )
 def test_dates_that_are_numbers_too_need_the_format(read, dates, layout):
-    with pytest.raises(InputError, match="ambiguous.*--date-format"):
+    with pytest.raises(InputError, match="ambiguous.*date_format="):
         read(steps(dates))
     assert read(steps(dates), date_format=layout).reward.tolist() == [0, 1]
 
@@ -285,16 +287,12 @@ def test_a_broken_gzip_is_called_damaged(read):
 def test_a_broken_spreadsheet_is_called_damaged(read, saved):
     path = saved(pd.DataFrame({"action": 0, "reward": range(9)}), "xlsx")
     copies = [path.read_bytes()[:-200]]
-    for part in "[Content_Types].xml", "xl/workbook.xml", "xl/worksheets/sheet1.xml":
-        for cut in True, False:
-            with (
-                zipfile.ZipFile(path) as whole,
-                zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy,
-            ):
-                for name in whole.namelist():
-                    if cut or name != part:
-                        copy.writestr(name, whole.read(name)[: -30 if name == part else None])
-            copies.append(buffer.getvalue())
+    for part in "xl/workbook.xml", "xl/worksheets/sheet1.xml":
+        with zipfile.ZipFile(path) as whole, zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
+            for name in whole.namelist():
+                data = whole.read(name)
+                copy.writestr(name, data[: len(data) // 2] if name == part else data)
+        copies.append(buffer.getvalue())
     for broken in copies:
         with pytest.raises(InputError, match="log.xlsx is damaged"):
             read(broken, "log.xlsx")

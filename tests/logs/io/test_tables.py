@@ -123,7 +123,7 @@ def test_the_next_state_of_a_last_row_may_be_blank_or_a_word(read):
 
 
 def test_without_an_episode_column_each_row_is_one():
-    log = read_log(FRAME.drop(columns="episode"))
+    log = read_log(FRAME.drop(columns=["episode", "t"]))
     assert log.lengths.tolist() == [1] * 5
     assert "no 'episode' column" in log.notes[0]
 
@@ -136,9 +136,8 @@ def test_long_ids_and_words_that_look_missing_survive(read):
 
 
 def test_a_near_miss_in_the_header_is_pointed_out(read):
-    log = read(CLEAN.replace("behavior", "behaviour"))
-    assert log.behavior_prob is None
-    assert 'columns={"behavior_prob": "behaviour_prob"}' in log.notes[0]
+    log = read(CLEAN.replace("next_state", "next_stat"))
+    assert 'columns={"next_state": "next_stat"}' in log.notes[0]
 
 
 MISTAKES = [
@@ -163,10 +162,10 @@ MISTAKES = [
     (CLEAN.replace("2,2,", "2,1,"), "column 't', row 6: episode 2 repeats the step 1 of row 5"),
     (CLEAN.replace("2,2,", "2,x,"), "column 't', row 6: 'x' is not a step number"),
     (CLEAN.replace("2,2,0", "2,2,NaN"), "column 'state', row 6: 'NaN' stands among numbers"),
-    (CLEAN + "Total,,,,2.25,,,\n", "row 7: the value is missing"),
+    (CLEAN + "Total,,,,2.25,,,\n", "row 7: 'Total' seems to open a row of totals"),
     (with_steps("01/02/2024", "02/01/2024", "03/03/2024"), "day first or month first"),
-    ("action,reward\ncafé,1\n".encode("cp1252"), "--encoding"),
-    (CLEAN.encode("utf-16-le"), "--encoding"),
+    ("action,reward\ncafé,1\n".encode("cp1252"), "encoding="),
+    (CLEAN.encode("utf-16-le"), "encoding="),
     ("state_0,state_2,action,reward\n1,1,1,1\n", "state_1 is missing"),
 ]
 
@@ -198,3 +197,34 @@ def test_a_log_beyond_the_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROWS", 4)
     with pytest.raises(InputError, match="the limit is 4"):
         read(CLEAN)
+
+
+def test_a_folder_of_parquet_files_is_one_table(tmp_path):
+    FRAME.to_parquet(tmp_path / "by episode", partition_cols=["episode"])
+    (tmp_path / "by episode/_SUCCESS").touch()
+    assert_clean(log := read_log(tmp_path / "by episode"))
+    assert log.table.select(["episode", "reward"]).reward.tolist() == FRAME.reward.tolist()
+    (folder := tmp_path / "parts").mkdir()
+    FRAME.drop(columns="t")[:3].to_parquet(folder / "part-2.parquet")
+    FRAME.drop(columns="t")[3:].astype({"reward": int}).to_parquet(folder / "part-10.parquet")
+    FRAME.to_csv(folder / "more.csv")
+    assert_clean(log := read_log(folder))
+    assert "more.csv" in log.notes[0]
+
+
+def test_integer_categories_stay_labels_in_parquet(saved):
+    frame = FRAME.assign(store=pd.Categorical([10, 20, 10, 30, 10])).drop(columns="next_state")
+    log = read_log(saved(frame, "parquet"), columns={"state": ["store", "state"]})
+    assert [column.kind for column in log.state_columns] == ["label", "number"]
+
+
+def test_a_distant_cell_does_not_stretch_a_sheet(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "log.xlsx") as book:
+        FRAME.to_excel(book, sheet_name="log", index=False)
+        book.sheets["log"]["XFD1048576"].number_format = "0.0"
+    assert_clean(read_log(path))
+    with pd.ExcelWriter(path) as book:
+        FRAME.to_excel(book, sheet_name="log", index=False)
+        book.sheets["log"]["XFD1048576"] = "x"
+    with pytest.raises(limits.TooLargeError, match="column XFD and row 1,048,576"):
+        read_log(path)
