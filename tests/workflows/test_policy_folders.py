@@ -98,7 +98,7 @@ def test_a_damaged_policy_and_a_searchs_report_are_kept_and_other_files_left_alo
 
 def test_what_a_killed_run_was_writing_is_removed():
     train(out="out")
-    for name in ".12345.checkpoint.npz", ".7.curves.csv", ".2024.notes.txt":
+    for name in ".12345.checkpoint.npz", ".7..7.policy.npz", ".7.curves.csv", ".2024.notes.txt":
         Path("out", name).write_text("half")
     train(out="out", resume=True, steps=3)
     assert names("out") == [".2024.notes.txt", *RUN]

@@ -74,7 +74,7 @@ def setup(chapter: str, namespace: Mapping[str, Any]) -> "torch.device":
         InputError: The device is unknown or not available.
     """
     from orlbook import plots
-    from orlbook.fitting import resolve_device
+    from orlbook.fitting.devices import resolve_device
 
     global _session
     plots.use_theme()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import orlbook
-from orlbook._utils.advice import for_the_shell, in_the_shell
+from orlbook._utils.advice import in_the_shell
 from orlbook.cli import benchmark, chapters, evaluate, export, improve, init, inspect, train
 
 __all__ = ["main"]
@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             return int(args.handler(args))
     except (orlbook.InputError, OSError, FloatingPointError) as error:
-        print(f"orlbook: error: {for_the_shell(str(error))}", file=sys.stderr)
+        print(f"orlbook: error: {error}", file=sys.stderr)
         return 1 if isinstance(error, FloatingPointError) else 2
     except KeyboardInterrupt:
         print("orlbook: interrupted", file=sys.stderr)

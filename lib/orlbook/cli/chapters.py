@@ -135,7 +135,7 @@ def _executor(jobs: Sequence["Job"], args: Namespace) -> AbstractContextManager[
     if args.scheduler:  # only its workers know which devices they have
         return run_on_cluster(scheduler=args.scheduler, timeout=args.timeout)
     for device in {job.parameters.get("device", "cpu") for job in jobs} - {"cpu", "auto"}:
-        from orlbook.fitting import resolve_device
+        from orlbook.fitting.devices import resolve_device
 
         resolve_device(device)
     return run_here(at_once=at_once, timeout=args.timeout)

@@ -164,7 +164,8 @@ class _Bench:
         """Seed by seed, so that a benchmark that is cut short has a whole table."""
         groups: dict[Any, list[_Plan]] = {}
         for plan in sorted(plans, key=lambda plan: plan.row["seed"]):
-            key = plan.problem, plan.row["seed"], plan.kind.needs_model or plan.kind
+            shares_model = plan.kind.needs_model and plan.kind in LEARNERS
+            key = plan.problem, plan.row["seed"], shares_model or plan.kind
             groups.setdefault(key, []).append(plan)
         if jobs == 1:
             for group in groups.values():
@@ -194,7 +195,7 @@ class _Bench:
             if kind.needs_model:
                 if model is None:
                     fitting = -time.process_time()
-                    model = ModelRun(kind.name, log, **how, **settings).model
+                    model = ModelRun(kind, log, **how, **settings).model
                     fitting += time.process_time()
                 settings = {k: x for k, x in settings.items() if k not in MODEL_SETTINGS}
                 settings["model"] = model
@@ -209,8 +210,7 @@ class _Bench:
         try:
             with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
                 resume = (folder / CHECKPOINT_FILE).exists()
-                kind: Any = plan.kind.name if plan.kind in LEARNERS else plan.kind
-                policy = train(kind, log, out=folder, resume=resume, progress=False, **options)
+                policy = train(plan.kind, log, out=folder, resume=resume, progress=False, **options)
         except FloatingPointError:
             policy = None
         seconds = time.process_time() - began

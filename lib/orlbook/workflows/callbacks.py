@@ -1,4 +1,7 @@
-"""What `train` can measure, and record, while a run goes on."""
+"""What `train` can measure, and record, while a run goes on.
+
+Each measure is tried on the untrained policy, so that a mistake shows before the first step.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,10 +13,9 @@ import numpy as np
 from orlbook._utils.errors import InputError
 from orlbook._utils.folders import make_writable
 from orlbook.evaluation.evaluate import Evaluator
-from orlbook.learners import Run, TrainedPolicy
+from orlbook.learners import TrainedPolicy
 from orlbook.learners.run import Callback
-from orlbook.logs import Log, read_log
-from orlbook.logs.io.read import LogLike
+from orlbook.logs import Log
 from orlbook.policies import align
 from orlbook.tasks.control import rollout
 from orlbook.tasks.control.rollouts import Simulator
@@ -21,22 +23,9 @@ from orlbook.tasks.control.rollouts import Simulator
 N_EPISODES = 10
 
 
-def measures_of(
-    run: Run, simulator: Simulator | None, held_out: LogLike | None, *, device: Any
-) -> list[Callback]:
-    """What does not suit the policy is found now, and not after a tenth of the run."""
-    measures = []
-    if simulator is not None:
-        rollout(simulator, run.policies()[0], 1, np.random.default_rng(0), max_steps=1)
-        measures.append(in_simulator(simulator))
-    if held_out is not None:
-        align(log := read_log(held_out), run.policies()[0])
-        measures.append(on_held_out(log, device=device))
-    return measures
-
-
-def in_simulator(simulator: Simulator) -> Callback:
+def in_simulator(simulator: Simulator, untrained: TrainedPolicy) -> Callback:
     """Every report meets the same starts, so that the curve moves only with the policy."""
+    rollout(simulator, untrained, 1, np.random.default_rng(0), max_steps=1)
 
     def measure(policy: TrainedPolicy) -> Mapping[str, float]:
         returns = rollout(simulator, policy, N_EPISODES, np.random.default_rng(0)).returns()
@@ -45,14 +34,13 @@ def in_simulator(simulator: Simulator) -> Callback:
     return measure
 
 
-def on_held_out(log: Log, *, device: Any) -> Callback:
-    """The fits that depend on the log alone are made once."""
-    evaluations: dict[float, Evaluator] = {}
+def on_held_out(log: Log, untrained: TrainedPolicy, *, device: Any) -> Callback:
+    """The audit, and the nuisance models that depend on the log alone, are made once."""
+    evaluator = Evaluator(log, gamma=untrained.info["gamma"], device=device)
+    align(log, untrained)
 
     def measure(policy: TrainedPolicy) -> Mapping[str, float]:
-        gamma = policy.info["gamma"]
-        evaluation = evaluations.setdefault(gamma, Evaluator(log, gamma=gamma, device=device))
-        report = evaluation.report(policy)
+        report = evaluator.report(policy)
         numbers = report.value, *(report.interval or (None, None)), report.verdict == "reliable"
         named = zip(("value", "low", "high", "reliable"), numbers, strict=True)
         return {f"held_out_{name}": np.nan if x is None else x for name, x in named}

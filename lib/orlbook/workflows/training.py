@@ -22,7 +22,7 @@ from orlbook.logs import read_log
 from orlbook.logs.io.read import LogLike
 from orlbook.model_based.run import ModelRun
 from orlbook.tasks.control.rollouts import Simulator
-from orlbook.workflows.callbacks import measures_of, to_tensorboard
+from orlbook.workflows.callbacks import in_simulator, on_held_out, to_tensorboard
 
 
 def train(
@@ -94,10 +94,7 @@ def train(
         ['mail']
     """
     if "n_seeds" in settings:
-        raise InputError(
-            "train returns one policy. For several seeds use orlbook.learners.Run, "
-            "orlbook.model_based.ModelRun, or `orlbook train --n-seeds`."
-        )
+        raise InputError("train returns one policy. For several seeds use orlbook.learners.Run.")
     settings |= {"seed": seed, "device": device, "compile": compile}
     options: dict[str, Any] = {"steps": steps, "out": out, "resume": resume, "progress": progress}
     options |= {"report_every": report_every, "callback": callback, "simulator": simulator}
@@ -130,7 +127,10 @@ def train_seeds(
     run: Run = kind(algorithm, read_log(log), **options)
     for note in run.notes if progress else ():
         notice(note)
-    measures = measures_of(run, simulator, held_out, device=options["device"])
+    measures = [] if simulator is None else [in_simulator(simulator, run.policies()[0])]
+    if held_out is not None:
+        log = read_log(held_out)
+        measures.append(on_held_out(log, run.policies()[0], device=options["device"]))
     if report_every is None:
         report_every = max(steps // 10, 1) if measures else 500
     callbacks = [*measures, *as_callbacks(callback, None)]
@@ -165,7 +165,6 @@ def _training_in(folder: Path, run: Run, steps: int, *, resume: bool) -> Iterato
         if not resume:
             advice = f"Go on with it ({option('resume', True)}), or choose another folder."
             raise InputError(f"{folder} already holds a run. {advice}")
-        discard_partial(checkpoint)
         run.restore(checkpoint)
         if run.step > steps:
             raise InputError(f"the run in {folder} has taken {run.step:,} steps, past {steps:,}.")

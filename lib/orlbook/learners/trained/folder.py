@@ -110,22 +110,3 @@ def _improved(folder: Path) -> bool | None:
         return bool(json.loads((folder / SEARCH_FILES[0]).read_bytes())["improved"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
-
-
-class History(tuple):
-    def __new__(cls, *items: Any) -> "History":
-        return super().__new__(cls, items)
-
-
-def holding_policy_folder(folder: Path) -> Any:
-    return holding(folder, LOCK)
-
-
-def clear_policy_folder(folder: Path, *, for_search: bool = False) -> None:
-    with new_run(folder, writes=SEARCH_FILES if for_search else ()):
-        pass
-
-
-def make_room(folder: Path, new_file: Path, new: Any) -> None:
-    if not ((path := folder / POLICY_FILE).exists() and filecmp.cmp(path, new_file, shallow=False)):
-        set_aside(folder, _displaced(folder, new))
