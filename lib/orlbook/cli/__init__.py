@@ -8,7 +8,7 @@ from typing import Any
 
 import orlbook
 from orlbook._utils.advice import in_the_shell
-from orlbook.cli import benchmark, chapters, evaluate, export, improve, init, inspect, train
+from orlbook.cli import benchmark, chapters, evaluate, export, improve, inspect, train
 
 __all__ = ["main"]
 
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"orlbook {orlbook.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in chapters, init, inspect, evaluate, train, improve, export, benchmark:
+    for module in chapters, inspect, evaluate, train, improve, export, benchmark:
         module.add_parser(commands)
     args = parser.parse_args(argv)
     try:

@@ -189,7 +189,8 @@ class _Bench:
         """The model-based learners would each fit the same ensemble for a seed, so it is shared."""
         log, model, fitting = plans[0].problem.log(), None, 0.0
         for plan in plans:
-            kind, settings = plan.kind, self._own(plan.kind)
+            kind: Any = plan.kind
+            settings = self._own(kind)
             compiled = self.compile and kind.takes_steps
             how: Row = {"seed": plan.row["seed"], "device": self.device, "compile": compiled}
             if kind.needs_model:
