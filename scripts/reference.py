@@ -74,9 +74,10 @@ def _learners() -> str:
 
 
 def _entry(path: str, thing: Any, *, index: bool = True) -> str:
-    if inspect.isclass(thing):
-        return f".. autoclass:: {path}\n   :members:\n" + ("" if index else "   :no-index:\n")
-    return f".. autofunction:: {path}\n"
+    if not inspect.isclass(thing):
+        return f".. autofunction:: {path}\n"
+    options = [":members:", ":inherited-members: Module, tuple, BaseException"]
+    return "\n   ".join([f".. autoclass:: {path}", *options, *[":no-index:"] * (not index)]) + "\n"
 
 
 def _title(text: str, rule: str) -> str:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from orlbook.learners.trained.loading import load_policy
     from orlbook.logs import Log, read_log
     from orlbook.policies.constant import always
+    from orlbook.workflows.benchmarking import benchmark
     from orlbook.workflows.improve import Improvement, improve
     from orlbook.workflows.training import train
 
@@ -39,6 +40,7 @@ _HOMES = {
     "Sensitivity": "confounding.result",
     "Stability": "evaluation.stability",
     "always": "policies.constant",
+    "benchmark": "workflows.benchmarking",
     "check_stability": "evaluation.stability",
     "evaluate": "evaluation.evaluate",
     "improve": "workflows.improve",

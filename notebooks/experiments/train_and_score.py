@@ -33,7 +33,7 @@ import zlib
 import numpy as np
 import pandas as pd
 
-from orlbook import learners, model_based
+from orlbook import learners
 from orlbook.book import record, setup
 from orlbook.tasks import control
 
@@ -45,9 +45,8 @@ log = control.dataset(task, kind, n_steps=n_logged)
 record(logged_return=log.returns().mean(), log_crc32=zlib.crc32(log.state.numpy()), digits=10)
 
 # %%
-make = model_based.ModelRun if algorithm in ("mbpo", "mopo", "morel") else learners.Run
 how = {"seed": seed, "n_seeds": n_seeds, "device": device, "compile": compile}
-run = make(algorithm, log, hidden_sizes=hidden_sizes, **how)
+run = learners.Run(algorithm, log, hidden_sizes=hidden_sizes, **how)
 last = run.train(steps).tail(n_seeds).set_index("member")
 returns = [
     control.rollout(task, policy, n_test_episodes, np.random.default_rng(1)).returns().mean().item()

@@ -14,7 +14,7 @@ from orlbook.linear.sample import Sample
 from orlbook.logs import Log, transitions
 from orlbook.logs.endings import next_masks
 from orlbook.policies import ContinuousPolicy, DiscretePolicy, Policy, align
-from orlbook.policies.functions import observations_of
+from orlbook.policies.observations import observations_of
 
 _ACTION_SAMPLES = 8
 _CHUNK = 8192
@@ -47,7 +47,7 @@ def from_log(
         raise InputError(f"no row of {log.source} terminates or shows its next state.")
     # As a log of decisions in all these states, so that the policy is really asked about each.
     asked, target = align(_decisions(log, kept, onward), policy)
-    phi = _Features(features, asked)
+    phi = _Features(features, asked, log)
     now, after, first = asked.states()[0].split([len(kept), len(onward), log.n_episodes])
     logged = phi(now, asked.action[: len(kept)])
     expected = _expected(phi, target, torch.cat([after, first]), rng)
@@ -101,9 +101,9 @@ def _expected(phi: "_Features", target: Policy, state: Tensor, rng: np.random.Ge
 class _Features:
     """A user's features, on the numbered states and actions of an aligned log."""
 
-    def __init__(self, features: Any, log: Log) -> None:
+    def __init__(self, features: Any, log: Log, as_read: Log) -> None:
         self._function = features if callable(features) else _lookup(features)
-        self._log, self.width = log, 0
+        self._log, self._as_read, self.width = log, as_read, 0
         self.width = self._chunk(log.states()[0][:2], log.action[:2]).shape[1]
         check_size(f"{log.source}, as features,", values=log.n_steps * self.width)
 
@@ -112,14 +112,15 @@ class _Features:
 
     def _chunk(self, state: Tensor, action: Tensor) -> Tensor:
         log = self._log
-        space = log.state_space
-        assert space is not None
+        space, own_space = log.state_space, self._as_read.state_space
+        assert space and own_space
         if log.masks and not space.discrete:
             own = slice(-len(log.masks))
             state, space = state[:, own], replace(space, columns=space.columns[own])
-        found = self._function(
-            observations_of(state, space), observations_of(action, log.action_space)
+        states = observations_of(
+            state, space, lambda: self._as_read.state_frame(own_space.from_space(space, state))
         )
+        found = self._function(states, observations_of(action, log.action_space))
         x = _floats(found).to(log.device)
         if x.ndim != 2 or len(x) != len(state) or x.shape[1] != (self.width or max(x.shape[1], 1)):
             raise InputError(

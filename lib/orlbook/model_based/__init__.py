@@ -5,8 +5,8 @@ Three sizes of the one idea: tabular models with exact bounds; an ensemble for v
 """
 
 from orlbook.dynamics.diagnostics import calibration, one_step_errors, rollout_error
-from orlbook.dynamics.ensemble import Ensemble, Prediction
-from orlbook.dynamics.rollouts import imagine, model_returns
+from orlbook.dynamics.ensemble import Ensemble
+from orlbook.dynamics.rollouts import imagine
 from orlbook.dynamics.training import fit_ensemble
 from orlbook.learners.algorithms.morel import usual_disagreement
 from orlbook.model_based.bounds import (
@@ -26,7 +26,6 @@ __all__ = [
     "Foresight",
     "MBPOBound",
     "ModelRun",
-    "Prediction",
     "VideoPredictor",
     "calibration",
     "count_error",
@@ -37,7 +36,6 @@ __all__ = [
     "fit_predictor",
     "imagine",
     "mbpo_bound",
-    "model_returns",
     "mopo_mdp",
     "morel_bounds",
     "morel_mdp",

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.segments import ratio
-from orlbook.fitting import Encoder, Scaler, least_squares
-from orlbook.fitting.networks import in_chunks, one_hot
+from orlbook.fitting import Encoder, least_squares
+from orlbook.fitting.networks import Scaler, in_chunks, one_hot
 from orlbook.logs import Log
 from orlbook.logs.conform import conform
-from orlbook.policies.policy import positions
+from orlbook.logs.labels import positions
 
 
 class Detector:

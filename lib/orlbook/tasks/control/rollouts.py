@@ -9,7 +9,8 @@ import torch
 
 from orlbook._utils.errors import InputError, check_positive
 from orlbook.logs import Log, Space
-from orlbook.policies import Episode, Policy
+from orlbook.policies import Policy
+from orlbook.policies.episode import Episode
 from orlbook.tasks.control.spaces import Flat
 
 Simulator = str | Callable[[], Any]

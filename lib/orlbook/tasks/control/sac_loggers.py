@@ -19,7 +19,7 @@ from orlbook._utils.errors import InputError
 from orlbook._utils.sampling import normal
 from orlbook.logs import Log
 from orlbook.policies import ContinuousPolicy
-from orlbook.policies.policy import gaussian_log_density
+from orlbook.policies.continuous import gaussian_log_density
 
 TASKS = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 _FOLDER = files(__package__).joinpath("sac")
