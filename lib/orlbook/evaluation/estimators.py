@@ -135,43 +135,35 @@ def _learned(
         return ope.ratio_estimate(log, ratios, gamma=e.gamma, values=None if restart else e.values)
 
     estimand, bias = ("restart", "other_start") if restart else ("infinite", "optimization_bias")
-    return _row(name, function, description, estimand, ("policy", *needs), "model", bias)
+    about = {"estimand": estimand, "needs": ("policy", *needs), "rests_on": "model", "bias": bias}
+    return _built_in(name, function, description, **about)
 
 
-def _row(
-    name: str,
-    function: _Function,
-    description: str,
-    estimand: str = "episode",
-    needs: tuple[str, ...] = ("weights",),
-    rests_on: str = "weights",
-    bias: str | None = None,
-) -> Estimator:
-    about: dict[str, Any] = {"estimand": estimand, "needs": needs, "rests_on": rests_on}
-    return Estimator(name, function, description=description, bias=bias, **about)
+def _built_in(name: str, function: _Function, description: str, **about: Any) -> Estimator:
+    return Estimator(name, function, description=description, **{"bias": None, **about})
 
 
-_POLICY, _PAIR, _ALL = ("policy",), ("policy", "weights"), ("policy", "weights", "critic")
+_DR = {"estimand": "either", "needs": ("policy", "weights", "critic")}
+_MODEL = {"estimand": "either", "needs": ("policy",), "rests_on": "model"}
+_PAIR = ("policy", "weights")
 # In order of preference. Weights need no Markov state; a model, no long products.
 _TABLE = (
-    _row("wdr", _hybrid(ope.weighted_dr), "weighted doubly robust", "either", _ALL),
-    _row("pdwis", _weighted(ope.per_decision_wis), "per-decision, weighted"),
-    _row("dr", _hybrid(ope.doubly_robust), "doubly robust", "either", _ALL),
-    _row("mrdr", _mrdr, "more robust doubly robust", "episode", _PAIR),
-    _row("wis", _weighted(ope.weighted_is), "weighted importance sampling"),
-    _row("pdis", _weighted(ope.per_decision_is), "per-decision importance sampling"),
-    _row("is", _weighted(ope.ordinary_is), "importance sampling"),
-    _row("magic", _magic, "blend of dm and wdr", "either", _ALL, bias="blending_bias"),
-    _row("dm", _direct, "direct method", "either", _POLICY, "model"),
-    _row(
+    _built_in("wdr", _hybrid(ope.weighted_dr), "weighted doubly robust", **_DR),
+    _built_in("pdwis", _weighted(ope.per_decision_wis), "per-decision, weighted"),
+    _built_in("dr", _hybrid(ope.doubly_robust), "doubly robust", **_DR),
+    _built_in("mrdr", _mrdr, "more robust doubly robust", needs=_PAIR),
+    _built_in("wis", _weighted(ope.weighted_is), "weighted importance sampling"),
+    _built_in("pdis", _weighted(ope.per_decision_is), "per-decision importance sampling"),
+    _built_in("is", _weighted(ope.ordinary_is), "importance sampling"),
+    _built_in("magic", _magic, "blend of dm and wdr", bias="blending_bias", **_DR),
+    _built_in("dm", _direct, "direct method", **_MODEL),
+    _built_in(
         "ensemble",
         lambda e: e.simulated.estimate,
         "rollouts in a fitted ensemble",
-        "either",
-        _POLICY,
-        "ensemble",
+        **_MODEL | {"rests_on": "ensemble"},
     ),
-    _row("forward", _forward, "forward equation, solved", "either", _PAIR, "model"),
+    _built_in("forward", _forward, "forward equation, solved", **_MODEL | {"needs": _PAIR}),
     _learned("forward_sampled", ope.sampled_forward, "forward equation, sampled", "weights"),
     _learned("cop_td", ope.cop_td, "discounted COP-TD", "weights", restart=True),
     _learned("dualdice", ope.dual_dice, "DualDICE"),

@@ -113,7 +113,11 @@ class BehaviorModel:
             some = data.some_rows()
             x, y = data.inputs_for(None, some), data.action[some].cpu().numpy()
             self.name, model, repeats = choose_classifier(x, y, data.units(some))
-        splits = [folds, *(Folds(log, n_folds, rng) for _ in range(repeats - 1))]
+        self._fit([folds, *(Folds(log, n_folds, rng) for _ in range(repeats - 1))], model, rng)
+
+    def _fit(self, splits: list[Folds], model: Classifier | None, rng: np.random.Generator) -> None:
+        """Each row's propensity is the mean over the splits."""
+        data, log, checked, repeats = self.data, self.data.log, self.checked, len(splits)
         self._fits: list[Any] = [
             ActionDensity(data, x, rng) if model is None else ActionClassifier(data, x, model)
             for x in splits

@@ -35,7 +35,6 @@ class Outcomes:
 
     Attributes:
         q: [R, A], each row's from fits that never saw its episode, averaged over several splits.
-        name: Of the model that was chosen, if none was given.
     """
 
     def __init__(
@@ -43,13 +42,13 @@ class Outcomes:
     ) -> None:
         self.data = data = LoggedChoices(log)
         check_dense(log, data.n_actions, one_hot=True)
-        self.returns, self.name, repeats = returns_to_go(log, gamma), "your model", 1
+        self.returns, repeats = returns_to_go(log, gamma), 1
         y, rows = self.returns.double().cpu().numpy(), torch.arange(log.n_steps, device=log.device)
         if model is None:
             some, size = data.some_rows(), data.encoder.size
             x, actions = self._inputs(None, some), slice(size, size + data.n_actions)
-            chosen = choose_regressor(x, y[some.cpu().numpy()], data.units(some), actions)
-            self.name, model, repeats = chosen
+            own = y[some.cpu().numpy()]
+            _, model, repeats = choose_regressor(x, own, data.units(some), actions)
         check_model("value_model", model, "fit", "predict")
         self._model = model
         self.q = torch.zeros(log.n_steps, data.n_actions, dtype=torch.float64, device=log.device)

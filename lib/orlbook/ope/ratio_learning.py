@@ -3,9 +3,6 @@
 Each learner returns [fits, R]: the ratio on every row, from several independent fits, ready for
 `ratio_estimate`. Below, (s, a, s') is a logged row, s_0 a logged start, and a' and a_0 the target's
 actions. Terms at s' vanish after a termination. A row whose next state is unknown has ratio zero.
-
-The options are shared. `hidden_sizes=None` means a table, the default for discrete states and
-actions; other logs get two hidden layers of 64.
 """
 
 import math
@@ -91,8 +88,7 @@ def cop_td(
         target: A policy or an [S, A] table.
         rng: For first weights and batches.
         gamma: The discount.
-        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
-            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+        options: As for `sampled_forward`.
 
     Returns:
         [fits, R], the ratio on each row, for `ratio_estimate`.
@@ -135,8 +131,7 @@ def dual_dice(
         target: A policy or an [S, A] table.
         rng: For first weights and batches.
         gamma: The discount.
-        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
-            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+        options: As for `sampled_forward`.
 
     Returns:
         [fits, R], the ratio on each row, for `ratio_estimate`.
@@ -188,8 +183,7 @@ def gen_dice(
         rng: For first weights and batches.
         gamma: The discount.
         penalty: The weight on E[tau] = 1.
-        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
-            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+        options: As for `sampled_forward`.
 
     Returns:
         [fits, R], the ratio on each row, for `ratio_estimate`.
