@@ -1,5 +1,7 @@
 """Users' own nuisance models, and logs that are too large for any."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,3 +95,17 @@ def test_past_the_limit_the_weights_answer_alone_or_the_log_is_refused(rng, monk
         assert report.value == pytest.approx(frame.reward[frame.action == 1].mean())
     with pytest.raises(InputError, match="3 actions in each of the 600 rows"):
         evaluate(frame, always(1))
+
+
+@pytest.mark.parametrize("steps", [None, 20])
+def test_rewards_up_to_the_limit_scale_the_value_and_larger_ones_are_refused(steps, rng):
+    log = replace(read(rng, length=2, n=200), table=None)
+    log = replace(log, behavior_prob=log.reward.new_full((200,), 0.5))
+
+    def value(factor):
+        scaled = replace(log, reward=factor * log.reward)
+        return evaluate(scaled, always("call"), gamma=1, steps=steps).estimates["dr"].value / factor
+
+    assert value(2.0**95) == pytest.approx(value(1), rel=1e-4)
+    with pytest.raises(InputError, match="Rescale the rewards"):
+        value(1e160)

@@ -11,7 +11,8 @@ from orlbook._utils.segments import sum_by
 from orlbook.dynamics.rollouts import imagine
 from orlbook.dynamics.training import fit_ensemble
 from orlbook.learners.algorithms.morel import MOReLSettings, usual_disagreement
-from orlbook.logs import Log, Transitions
+from orlbook.logs import Log
+from orlbook.logs.endings import Transitions
 from orlbook.ope import Estimate
 from orlbook.ope.horizon import backups_needed, transitions_for
 from orlbook.policies import Policy

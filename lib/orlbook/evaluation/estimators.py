@@ -140,7 +140,7 @@ def _learned(
 
 
 def _built_in(name: str, function: _Function, description: str, **about: Any) -> Estimator:
-    return Estimator(name, function, description=description, **{"bias": None, **about})
+    return Estimator(name, function, description=description, bias=about.pop("bias", None), **about)
 
 
 _DR = {"estimand": "either", "needs": ("policy", "weights", "critic")}

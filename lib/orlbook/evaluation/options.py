@@ -10,6 +10,7 @@ import torch
 
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, check_positive, whole_number
+from orlbook._utils.limits import MAX_REWARD
 from orlbook.confounding.bounds import checked_odds
 from orlbook.fitting.user_models import Classifier, Regressor
 from orlbook.logs import Log
@@ -50,6 +51,11 @@ class Options:
                 f"the episodes of {log.source} go on for more than one step, so give a discount "
                 f"with {option('gamma')}. At 1, the value is the plain sum of rewards."
             )
+        if (largest := float(log.reward.norm(torch.inf))) > MAX_REWARD:
+            raise InputError(
+                f"{log.source} has a reward of size {largest:.3g}, and the limit is "
+                f"{MAX_REWARD:g}. Rescale the rewards."
+            )
         check_horizon(self.discount, self.horizon)
         check_positive(**{x: n for x in ("clip", "steps") if (n := getattr(self, x)) is not None})
         whole_number("seed", self.seed, least=0)
@@ -60,7 +66,7 @@ class Options:
         ):
             raise InputError(f"reward_range must be (low, high), got {ends!r}")
         if self.sensitivity is False and self.persistent:
-            raise InputError("persistent is an option of sensitivity: ask for that too")
+            raise InputError(f"{option('persistent', True)} needs {option('sensitivity', True)}")
         odds = self.sensitivity is not False and checked_odds(self.sensitivity, log)
         return replace(self, sensitivity=odds, unconfounded=self.unconfounded or self.markov)
 

@@ -11,6 +11,7 @@ from orlbook.fitting.networks import in_chunks
 from orlbook.fitting.supply import supplied
 from orlbook.logs import Log
 
+N_FOLDS = 5
 _TOO_FEW = "cross-fitting needs usable rows in at least two episodes, or groups"
 
 

@@ -12,7 +12,7 @@ from orlbook._utils.limits import MAX_TABLE_ENTRIES, check_table
 from orlbook._utils.segments import compact, ratio, sum_by
 from orlbook.fitting.choices import ActionClassifier, LoggedChoices, check_dense
 from orlbook.fitting.density import ActionDensity
-from orlbook.fitting.folds import Folds
+from orlbook.fitting.folds import N_FOLDS, Folds
 from orlbook.fitting.model_selection import choose_classifier
 from orlbook.fitting.user_models import Classifier
 from orlbook.logs import Log
@@ -51,7 +51,6 @@ def estimate_behavior(
     target: Policy | Tensor,
     rng: np.random.Generator,
     *,
-    n_folds: int = 5,
     model: Classifier | None = None,
 ) -> BehaviorFit:
     """Cross-fit pi_b(a|s): by counting for discrete states and actions, else with networks.
@@ -63,7 +62,6 @@ def estimate_behavior(
         log: With states, and at least two episodes or groups.
         target: A policy or an [S, A] table, numbered like the log. It only decides `unsupported`.
         rng: For folds and networks.
-        n_folds: Each row's probability comes from a fit outside its own fold.
         model: For discrete actions, a scikit-learn-style classifier to fit instead.
 
     Returns:
@@ -73,7 +71,7 @@ def estimate_behavior(
         InputError: If the log cannot be split, or the model does not suit it.
     """
     policy = as_policy(target, log)
-    return BehaviorModel(log, rng, n_folds=n_folds, model=model).against(log, policy, rng)
+    return BehaviorModel(log, rng, model=model).against(log, policy, rng)
 
 
 class BehaviorModel:
@@ -92,11 +90,10 @@ class BehaviorModel:
         log: Log,
         rng: np.random.Generator,
         *,
-        n_folds: int = 5,
         model: Classifier | None = None,
         choose: bool = False,
     ) -> None:
-        folds, data = Folds(log, n_folds, rng), LoggedChoices(log)
+        folds, data = Folds(log, N_FOLDS, rng), LoggedChoices(log)
         size = min(_CHECKED_ROWS, MAX_TABLE_ENTRIES // max(data.n_actions, 1))
         checked = torch.as_tensor(rng.permutation(log.n_steps)[:size], device=log.device)
         self.data, self.checked, self._counted = data, checked, log.is_tabular and model is None
@@ -113,7 +110,7 @@ class BehaviorModel:
             some = data.some_rows()
             x, y = data.inputs_for(None, some), data.action[some].cpu().numpy()
             self.name, model, repeats = choose_classifier(x, y, data.units(some))
-        self._fit([folds, *(Folds(log, n_folds, rng) for _ in range(repeats - 1))], model, rng)
+        self._fit([folds, *(Folds(log, N_FOLDS, rng) for _ in range(repeats - 1))], model, rng)
 
     def _fit(self, splits: list[Folds], model: Classifier | None, rng: np.random.Generator) -> None:
         """Each row's propensity is the mean over the splits."""

@@ -33,20 +33,8 @@ def lower_bound(
     independent. If rewards can be negative, it also assumes that no episode can be longer than the
     log's longest.
 
-    Args:
-        weights: The target's weights on a log of N episodes, from `importance_weights`.
-        rng: Deals the episodes, or groups, into at most 10,000 blocks.
-        gamma: The discount, in [0, 1].
-        reward_range: The least and the largest reward that one step can pay, known beforehand and
-            not read off the log. The largest may be infinite.
-        confidence: The probability, in (0, 1), with which the bound must hold.
-
-    Returns:
-        A one-sided limit on the expected discounted return, in the units of the rewards.
-
-    Raises:
-        InputError: A logged reward is outside `reward_range`, its lower end is not finite,
-            `confidence` is not strictly between 0 and 1, or `gamma` is outside [0, 1].
+    `reward_range` is that of one step, known beforehand and not read off the log. Its upper end may
+    be infinite.
     """
     log, (low, high) = weights.log, reward_range
     least, most = float(log.reward.min()), float(log.reward.max())
@@ -55,8 +43,6 @@ def lower_bound(
             f"reward_range is [{low:g}, {high:g}], but the rewards of {log.source} run from "
             f"{least:g} to {most:g}."
         )
-    if not 0 < confidence < 1:
-        raise InputError(f"confidence must lie strictly between 0 and 1, got {confidence}")
     floor = min(low, 0.0)  # an episode that has ended pays zero
     discounts = gamma ** torch.arange(log.max_length, device=log.device).to(log.reward)
     after_end = (discounts.sum() - discounts.cumsum(0)).clamp(min=0)[log.lengths - 1]

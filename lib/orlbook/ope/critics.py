@@ -14,7 +14,7 @@ from orlbook._utils.errors import check_positive
 from orlbook.fitting import Objective, Trainer
 from orlbook.fitting.choices import LoggedChoices
 from orlbook.fitting.compiled.trainer import CompiledTrainer
-from orlbook.fitting.folds import Folds
+from orlbook.fitting.folds import N_FOLDS, Folds
 from orlbook.fitting.model_selection import choose_regressor
 from orlbook.fitting.networks import frozen_copy, in_chunks
 from orlbook.fitting.user_models import Regressor, check_model, fitted, model_inputs, predictions
@@ -59,7 +59,7 @@ def neural_fqe(
     hidden_sizes: Sequence[int] = (64, 64),
     batch_size: int = 256,
     learning_rate: float = 3e-3,
-    n_folds: int = 5,
+    n_folds: int = N_FOLDS,
     layer_norm: bool = True,
     compile: bool = False,
 ) -> FQEResult:
@@ -116,7 +116,6 @@ def model_fqe(
     *,
     gamma: float,
     horizon: str = "episode",
-    n_folds: int = 5,
 ) -> FQEResult:
     """FQE in which each regression is a fresh copy of a scikit-learn-style model.
 
@@ -124,7 +123,7 @@ def model_fqe(
     discount, is exhausted, and at most 100 of them.
     With no `model`, a linear one or boosted trees is chosen. The rest is as in `neural_fqe`.
     """
-    critic = _Models(log, as_policy(target, log), rng, gamma, horizon, n_folds)
+    critic = _Models(log, as_policy(target, log), rng, gamma, horizon, N_FOLDS)
     model = critic.choose() if model is None else model
     check_model("value_model", model, "fit", "predict")
     n_backups = math.ceil(min(critic.reach, _MOST_BACKUPS + 1)) - 1

@@ -13,7 +13,7 @@ from torch import Tensor
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_table
 from orlbook.fitting import least_squares
-from orlbook.fitting.folds import Folds
+from orlbook.fitting.folds import N_FOLDS, Folds
 from orlbook.ope.estimate import Estimate
 from orlbook.ope.importance import ByBlock, by_block, normalized_sum, per_decision_is, weighted_sums
 from orlbook.ope.values import Values, target_table
@@ -22,6 +22,7 @@ from orlbook.policies import Policy
 
 _MAGIC_CUTS = 8
 _NORMAL_90 = 1.645
+_RIDGE = 1e-3
 
 
 def direct_method(values: Values) -> Estimate:
@@ -117,7 +118,7 @@ def mrdr(
     *,
     gamma: float,
     features: Tensor | None = None,
-    ridge: float = 1e-3,
+    ridge: float = _RIDGE,
 ) -> Tensor:
     """More robust doubly robust (Farajtabar, Chow and Ghavamzadeh, 2018).
 
@@ -148,14 +149,7 @@ def mrdr(
 
 
 def cross_fit_mrdr(
-    weights: Weights,
-    target: Policy | Tensor,
-    rng: np.random.Generator,
-    *,
-    gamma: float,
-    features: Tensor | None = None,
-    ridge: float = 1e-3,
-    n_folds: int = 5,
+    weights: Weights, target: Policy | Tensor, rng: np.random.Generator, *, gamma: float
 ) -> Values:
     """`mrdr` fitted on the other folds of each row. `doubly_robust` of these values is MRDR.
 
@@ -164,9 +158,6 @@ def cross_fit_mrdr(
         target: A policy or an [S, A] table.
         rng: For the folds.
         gamma: The discount.
-        features: As in `mrdr`.
-        ridge: As in `mrdr`.
-        n_folds: Each row is scored by a fit outside its own fold.
 
     Returns:
         The values on each row.
@@ -174,10 +165,10 @@ def cross_fit_mrdr(
     Raises:
         InputError: If the log is not tabular, or its regression would be too large.
     """
-    log, folds = weights.log, Folds(weights.log, n_folds, rng)
-    features, x, y = _regression(weights, target, gamma, features)
+    log, folds = weights.log, Folds(weights.log, N_FOLDS, rng)
+    features, x, y = _regression(weights, target, gamma, None)
     outside = (folds.of_episode != fold for fold in range(folds.count))
-    q = torch.stack([features @ _slope(x[rest], y[rest], ridge) for rest in outside])
+    q = torch.stack([features @ _slope(x[rest], y[rest], _RIDGE) for rest in outside])
     v, index = (target_table(log, target) * q).sum(-1), (folds.of_row.long(), log.states()[0])
     return Values(log, q[*index, log.action], v[index])
 

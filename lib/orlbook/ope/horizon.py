@@ -3,7 +3,8 @@
 import math
 
 from orlbook._utils.errors import InputError, check_gamma
-from orlbook.logs import Log, Transitions, transitions
+from orlbook.logs import Log, transitions
+from orlbook.logs.endings import Transitions
 
 _STEPS_ALWAYS_SOLVED = 2000
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_table
 from orlbook._utils.segments import compact, ratio, sum_by
-from orlbook.fitting.folds import Folds
+from orlbook.fitting.folds import N_FOLDS, Folds
 from orlbook.logs import Log
 from orlbook.ope.estimate import Estimate
 from orlbook.ope.horizon import backups_needed, transitions_for
@@ -79,7 +79,6 @@ def cross_fit_model(
     *,
     gamma: float,
     horizon: str = "episode",
-    n_folds: int = 5,
     shrinkage: float = 5.0,
 ) -> Values:
     """Q-hat for doubly robust estimators: each fold's comes from a model of the other folds.
@@ -93,7 +92,6 @@ def cross_fit_model(
         rng: For the folds.
         gamma: The discount.
         horizon: `episode` or `infinite`, as in `logs.transitions`.
-        n_folds: Each row is scored by a fit outside its own fold.
         shrinkage: In rows; 0 for none.
 
     Returns:
@@ -104,7 +102,7 @@ def cross_fit_model(
     """
     if shrinkage < 0:
         raise InputError(f"shrinkage must not be negative, got {shrinkage}")
-    edges, folds = _Edges(log, target, gamma, horizon), Folds(log, n_folds, rng)
+    edges, folds = _Edges(log, target, gamma, horizon), Folds(log, N_FOLDS, rng)
     q_rows, v_rows = torch.zeros_like(log.reward), torch.zeros_like(log.reward)
     (state, next_state), next_v = log.states(), log.reward.new_zeros(log.n_episodes)
     whole = edges.tally()

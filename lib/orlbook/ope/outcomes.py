@@ -14,7 +14,7 @@ from torch import Tensor
 
 from orlbook._utils.errors import InputError
 from orlbook.fitting.choices import LoggedChoices, check_dense
-from orlbook.fitting.folds import Folds
+from orlbook.fitting.folds import N_FOLDS, Folds
 from orlbook.fitting.model_selection import choose_regressor
 from orlbook.fitting.networks import in_chunks, one_hot
 from orlbook.fitting.user_models import Classifier, Regressor, check_model, fitted, predictions
@@ -54,7 +54,7 @@ class Outcomes:
         self.q = torch.zeros(log.n_steps, data.n_actions, dtype=torch.float64, device=log.device)
         self._compared, self._by_fold = rows[:: 1 + len(rows) // _COMPARED_ROWS], []
         for repeat in range(repeats):
-            folds = Folds(log, 5, rng)
+            folds = Folds(log, N_FOLDS, rng)
             for fold in range(folds.count):
                 others = folds.outside(fold)
                 others = others[:: 1 + len(others) // _LEARNED_ROWS]
