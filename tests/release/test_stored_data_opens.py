@@ -62,7 +62,9 @@ def test_checkpoints_resume_to_the_policy_that_the_release_reached(release, pin,
 def test_a_report_keeps_its_keys_and_its_arithmetic(release):
     log, old = orlbook.read_log(release.folder / "numbered.npz"), release.report
     new = orlbook.evaluate(log, np.tile([0, 0.4, 0, 0.6], (8, 1)), gamma=0.9).to_dict()
-    assert old.keys() <= new.keys() and old["diagnostics"].keys() <= new["diagnostics"].keys()
+    # Version 2 of a report has the audit's findings in the place of these.
+    assert old["diagnostics"].keys() - new["diagnostics"].keys() <= {"logger_drift", "reward_drift"}
+    assert old.keys() <= new.keys()
     for name in "is", "wis", "pdis", "pdwis":
         assert new["estimates"][name].keys() >= old["estimates"][name].keys()
         assert new["estimates"][name]["value"] == pytest.approx(old["estimates"][name]["value"])

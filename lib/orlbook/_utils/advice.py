@@ -1,6 +1,5 @@
 """Advice names Python's arguments, or the command line's flags, as suits its reader."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -37,18 +36,3 @@ def option(name: str, value: Any = None) -> str:
         return worded(python=f"{name}={value or ''}", shell=flag)
     literal = f'"{value}"' if isinstance(value, str) else value
     return worded(python=f"{name}={literal}", shell=f"{flag} {value}")
-
-
-def for_the_shell(advice: str) -> str:
-    """Advice is written for Python. This is the same for the command line."""
-    advice = re.sub(r'columns=\{"(\w+)": "(.*?)"\}', r"--column \1=\2", advice)
-    keyword = re.compile(
-        r"(?<= )(markov|policy|steps|reward_range|sensitivity|persistent)=(?:True)?(?=[ .,])"
-    )
-    advice = keyword.sub(lambda found: "--" + found[1].replace("_", "-"), advice)
-    return advice.replace("orlbook.improve", "`orlbook improve`")
-
-
-def in_python(note: str) -> str:
-    """The notes of logs that an earlier release saved name flags."""
-    return re.sub(r"--column (\w+)=(.*)\.$", r'columns={"\1": "\2"}.', note)
