@@ -145,7 +145,7 @@ def seen_in(log):
     return column
 
 
-@each_column
+@pytest.mark.parametrize("case", ["yes and no", "zip codes"])
 @pytest.mark.parametrize("state", [["x"], ["x", "age"], ["x", "plan"]], ids=" ".join)
 def test_a_function_sees_the_cells_of_the_table(case, state, csv, tmp_path):
     frame = table_of(case)[0]

@@ -8,6 +8,7 @@ import torch
 import orlbook
 from orlbook import InputError, linear, ope
 from orlbook.learners import Run
+from orlbook.logs.masks import Mask
 from orlbook.policies import TabularPolicy, align
 
 LEARNERS = [("bc", {}), ("awac", {}), ("iql", {}), ("cql", {}), ("cql", {"variant": "rho"})]
@@ -165,7 +166,7 @@ def test_a_checkpoint_of_format_1_goes_on_without_the_masks(tmp_path, pytestconf
     old = pytestconfig.rootpath / "tests/release/3f83026"
     log = orlbook.read_log(old / "named.npz")
     flags = torch.ones(log.n_steps, 1, dtype=torch.bool)
-    masked = replace(log, masks=[orlbook.logs.Mask("low", "allowed_low")], allowed=flags)
+    masked = replace(log, masks=[Mask("low", "allowed_low")], allowed=flags)
     runs = [Run("cql", x, hidden_sizes=(4,), batch_size=8) for x in (log, masked, masked)]
     runs[0].restore(old / "named_cql/checkpoint.npz")
     with pytest.warns(UserWarning, match="without the masks"):

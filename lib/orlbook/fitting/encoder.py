@@ -13,12 +13,11 @@ from orlbook._utils.limits import MAX_NETWORK_LABELS, check_table
 from orlbook.fitting.networks import Scaler, one_hot
 from orlbook.logs.labels import plain
 from orlbook.logs.log import Log
-from orlbook.logs.space import Column, Space, discrete_space
+from orlbook.logs.space import Column, Space, discrete_space, is_id
 
 _GAP = -2
 # A cell is wild if it is among the farthest twentieth, beyond a gap of this ratio in distance.
 _WILD_RATIO, _WILD_SHARE = 50, 0.05
-_ID_ROWS, _ID_SHARE = 100, 0.9
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -206,10 +205,10 @@ def _tensors(encoder: Encoder) -> dict[str, Tensor]:
 
 def holds_ids(column: Column, codes: Tensor) -> bool:
     """Whether nearly every one of [n] rows has a label of its own."""
-    if column.kind != "label" or column.labels is None or len(column.labels) < _ID_ROWS * _ID_SHARE:
+    if column.kind != "label" or column.labels is None:
         return False
     known = codes[codes >= 0]
-    return len(known) >= _ID_ROWS and len(known.unique()) > _ID_SHARE * len(known)
+    return is_id(len(column.labels), len(known)) and is_id(len(known.unique()), len(known))
 
 
 def tame_range(x: Tensor) -> Tensor | None:

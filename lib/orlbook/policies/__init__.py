@@ -3,14 +3,12 @@
 from orlbook.policies.alignment import align
 from orlbook.policies.constant import always
 from orlbook.policies.continuous import ContinuousPolicy, GaussianPolicy
-from orlbook.policies.episode import Episode
 from orlbook.policies.interface import DiscretePolicy, Policy
 from orlbook.policies.tables import TabularPolicy, read_policy
 
 __all__ = [
     "ContinuousPolicy",
     "DiscretePolicy",
-    "Episode",
     "GaussianPolicy",
     "Policy",
     "TabularPolicy",

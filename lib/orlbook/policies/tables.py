@@ -14,8 +14,7 @@ from torch import Tensor
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_table
 from orlbook._utils.sampling import check_distributions
-from orlbook.logs.frames import as_frame
-from orlbook.logs.io.tabular_files import from_frame, read_table, reading
+from orlbook.logs.io.read import read_table, reading
 from orlbook.logs.parsing.keys import keys
 from orlbook.logs.parsing.schema import Schema
 from orlbook.logs.space import discrete_space
@@ -118,11 +117,8 @@ def read_policy(
         InputError: With the row at fault, if a pair is listed twice or a state's probabilities do
             not sum to 1.
     """
-    schema = replace(_SCHEMA, decimal=decimal)
-    if (frame := as_frame(source)) is not None:
-        table = from_frame(frame, schema, "the policy table")
-    else:
-        table = read_table(Path(source), schema, encoding=encoding)
+    schema = replace(_SCHEMA, decimal=decimal, encoding=encoding)
+    table = read_table(source, schema, name="the policy table")
     if several := [name for name, parts in table.columns.items() if len(parts) > 1]:
         raise InputError(
             f"{table.source}: a policy table has one {several[0]!r} column, not several."
