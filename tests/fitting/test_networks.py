@@ -25,7 +25,7 @@ def test_vectors_are_standardized_and_constants_vanish():
 
 
 def test_integers_become_one_hot():
-    scaler = Scaler.fit(torch.tensor([0, 1]), torch.tensor([2]))
+    scaler = Scaler.fit(torch.tensor([0, 2]))
     assert scaler(torch.tensor([2, 0])).tolist() == [[0, 0, 1], [1, 0, 0]]
 
 

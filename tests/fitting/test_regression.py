@@ -4,7 +4,8 @@ import torch
 from torch.testing import assert_close
 
 from orlbook import InputError
-from orlbook.fitting import least_squares, resolve_device
+from orlbook.fitting import least_squares
+from orlbook.fitting.devices import resolve_device
 
 
 def test_batched_ridge_regression_matches_the_augmented_problem(rng):

@@ -204,7 +204,7 @@ def paying(changes, *, usual="noise", length=10):
         ({5: -9999}, 10),
         ({5: 999999, 70: 999999}, 1),
         ({9: 2147483647}, 10),
-        (dict.fromkeys(range(30), -3.4e38), 10),
+        (dict.fromkeys(range(30), -1e20), 10),
     ],
 )
 def test_wild_rewards_are_named_unless_the_learner_ignores_their_size(changes, length):

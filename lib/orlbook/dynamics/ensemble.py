@@ -141,9 +141,9 @@ class Ensemble(nn.Module):
         moved = self.moved(log)
         change = (next_state - state)[moved] if moved.any() else torch.zeros_like(state)
         parts = change.double(), log.reward[usable, None].double()
-        fits = [Scaler.fit(x) for x in parts]
+        centers, scales = zip(*((x.center, x.scale) for x in map(Scaler.fit, parts)), strict=True)
         self.states, self.actions = Scaler.fit(state), Scaler.fit(log.action)
-        self.targets = Scaler(*(torch.cat([getattr(f, x) for f in fits]) for x in _MOMENTS))
+        self.targets = Scaler(torch.cat(centers), torch.cat(scales))
         sizes = (self.states.size + self.actions.size, *hidden_sizes, 2 * self.targets.size + 1)
         self.net = SmoothMLP(sizes, rng, members=n_members).to(log.device)
         self.register_buffer("varies", torch.cat([x.amax(0) > x.amin(0) for x in parts]))
@@ -327,9 +327,6 @@ class Ensemble(nn.Module):
                 f"{list(ends.shape)} of {ends.dtype}"
             )
         return ends.view(shape)
-
-
-_MOMENTS = ("center", "scale")
 
 
 def check_vectors(log: Log) -> None:

@@ -1,8 +1,7 @@
 """What every fitted function shares: devices, regression, networks and the training loop."""
 
-from orlbook.fitting.devices import resolve_device
 from orlbook.fitting.encoder import Encoder
-from orlbook.fitting.networks import MLP, Scaler
+from orlbook.fitting.networks import MLP
 from orlbook.fitting.regression import least_squares
 from orlbook.fitting.supply import supplied
 from orlbook.fitting.trainer import Objective, Trainer
@@ -11,9 +10,7 @@ __all__ = [
     "MLP",
     "Encoder",
     "Objective",
-    "Scaler",
     "Trainer",
     "least_squares",
-    "resolve_device",
     "supplied",
 ]

@@ -144,12 +144,11 @@ class Scaler(nn.Module):
         self.register_buffer("scale", scale)
 
     @classmethod
-    def fit(cls, x: Tensor, *others: Tensor) -> "Scaler":
+    def fit(cls, x: Tensor) -> "Scaler":
         """A scaler for values like `x`.
 
         Args:
             x: [n, d] vectors or [n] integers.
-            others: Integers that `x` may lack.
 
         Returns:
             A scaler on the device of `x`.
@@ -160,7 +159,7 @@ class Scaler(nn.Module):
         if x.is_floating_point():
             std, mean = torch.std_mean(x.double(), 0, correction=0)
             return cls(mean, torch.where(std > 1e-12 * mean.abs(), std, 1))
-        size = max(int(codes.max()) for codes in (x, *others)) + 1
+        size = int(x.max()) + 1
         check_table("A network over numbered states", size * 4096)
         zeros = torch.zeros(size, dtype=torch.float64, device=x.device)
         return cls(zeros, zeros + 1)

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -179,7 +179,7 @@ class Descent:
 
     def __init__(self, learner: Learner, mode: Mode) -> None:
         self._learner, self._trainer = learner, _trainer(learner, mode)
-        self._stretches: list[tuple[int, dict[str, Tensor]]] = []
+        self._losses: dict[str, tuple[Any, int]] = {}  # since the last report: sums and counts
         self.divergences: dict[int, Divergence] = {}
 
     @property
@@ -192,7 +192,9 @@ class Descent:
         self._learner.before_training(progress=progress)
 
     def take(self, steps: int) -> None:
-        self._stretches.append((steps, self._trainer.run(steps)))
+        for name, mean in self._trainer.run(steps).items():
+            total, count = self._losses.get(name, (0, 0))
+            self._losses[name] = total + steps * mean.double(), count + steps
 
     def until_each_report(self, steps: int, every: int, *, progress: bool) -> Iterator[None]:
         self.prepare(progress=progress)
@@ -208,14 +210,13 @@ class Descent:
 
     @torch.no_grad()
     def columns(self) -> dict[str, list[float]]:
-        learner, losses = self._learner, _mean_losses(self._stretches)
-        self._stretches.clear()
+        learner, losses, self._losses = self._learner, self._losses, {}
         if not all(x.isfinite().all() for x in getattr(learner, "actor", learner).parameters()):
             raise FloatingPointError(
                 f"the policy's weights stopped being finite by step {self.step}. "
                 "Lower the learning rate, or look for extreme values in the log."
             )
-        found = {f"{name}_loss": loss for name, loss in losses.items()}
+        found = {f"{name}_loss": total / count for name, (total, count) in losses.items()}
         for name, part in learner.named_children():
             if isinstance(part, Multiplier):
                 found.pop(f"{name}_loss", None)
@@ -273,17 +274,6 @@ def _trainer(learner: Learner, mode: Mode) -> Trainer:
     if learner.noise.device.type != "cuda":
         raise InputError("cuda_graph needs device='cuda'")
     return GraphTrainer(*parts, generators=[learner.noise.generator], **options)
-
-
-def _mean_losses(stretches: Sequence[tuple[int, Mapping[str, Tensor]]]) -> dict[str, Any]:
-    """From some stretches of training, each with its length and its mean losses."""
-    if len(stretches) == 1:
-        return dict(stretches[0][1])
-    means = {}
-    for name in dict.fromkeys(name for _, losses in stretches for name in losses):
-        own = [(length, losses[name]) for length, losses in stretches if name in losses]
-        means[name] = sum(length * x for length, x in own) / sum(length for length, _ in own)
-    return means
 
 
 def _mean_values(learner: Learner) -> dict[str, Tensor]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from orlbook.fitting.noise import Noise
 from orlbook.learners.replay import Batch, Replay
@@ -76,12 +75,12 @@ class Histories:
     length: int
 
     def __call__(self, replay: Replay, size: int, noise: Noise) -> Batch:
-        def window(ends: Tensor) -> Tensor:
+        def rows_and_start(ends: Tensor) -> tuple[Tensor, Tensor]:
             back = torch.arange(self.length - 1, -1, -1, device=ends.device)
-            return torch.maximum(ends[..., None] - back, replay.first_of(ends)[..., None])
+            return ends[..., None] - back, replay.first_of(ends)[..., None]
 
         ends = replay.draw(max(size // self.length, 1), noise)
-        batch = replay.fetch(ends.then(window, self.length))
-        real = pad(batch.rows[..., 1:] > batch.rows[..., :-1], (0, 1), value=True)
-        weight = real * batch.extra.get("weight", 1.0)
-        return replace(batch, extra={**batch.extra, "real": real, "weight": weight})
+        batch = replay.fetch(ends.then(lambda x: torch.maximum(*rows_and_start(x)), self.length))
+        flags = ends.then(lambda x: torch.ge(*rows_and_start(x)), self.length, dtype=torch.bool)
+        weight = flags.value * batch.extra.get("weight", 1.0)
+        return replace(batch, extra={**batch.extra, "real": flags.value, "weight": weight})
