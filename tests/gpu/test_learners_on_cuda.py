@@ -36,10 +36,10 @@ def test_a_learner_agrees_with_the_cpu_given_the_same_draws(make, device, monkey
     class HostNoise(_run.Noise):
         def __init__(self, rng, place):
             super().__init__(rng, torch.device("cpu"))
-            self.place = place
+            self.device = place
 
-        def _draw(self, *args):
-            return super()._draw(*args).to(self.place)
+        def _draw(self, law, shape, dtype=None):
+            return law(shape, generator=self.generator).to(self.device)
 
     monkeypatch.setattr(_run, "Noise", HostNoise)
     here, there = (make(device=name).train(10, **QUIET) for name in ("cpu", device))

@@ -6,6 +6,7 @@ import torch
 import orlbook
 from orlbook import InputError, load_policy, mdp, read_log, shift, tasks
 from orlbook.learners import Run
+from orlbook.shift.safe import spibb_update
 
 
 def spibb(log, **settings):
@@ -18,7 +19,7 @@ def test_it_is_policy_iteration_in_the_counted_model(rng):
     model, logger = shift.empirical_mdp(log, n_states=9, n_actions=3)
     rare, policy = torch.bincount(3 * log.state + log.action, minlength=27).view(9, 3) < 12, logger
     for _ in range(20):
-        policy = shift.spibb_update(mdp.q_values(model, policy, gamma=0.9), logger, rare)
+        policy = spibb_update(mdp.q_values(model, policy, gamma=0.9), logger, rare)
     assert rare[:8].any() and not torch.allclose(policy, logger)
     torch.testing.assert_close(
         spibb(log, gamma=0.9, min_count=12).probs(torch.arange(8)), policy[:8]

@@ -12,6 +12,7 @@ import torch
 import orlbook
 from orlbook import InputError, load_policy, read_log, tasks
 from orlbook.learners import Run, fine_tune
+from orlbook.tasks.collecting import enumerate_episodes
 from orlbook.tasks.control import rollout
 
 FAST = {"hidden_sizes": (32,), "learning_rate": 3e-3, "polyak": 0.1, "gamma": 1, "progress": False}
@@ -116,7 +117,7 @@ def test_conditioning_misses_by_no_more_than_its_bound(rng):
             moves.new_tensor([1, 0, 0]),
         )
         world = orlbook.mdp.MDP(moves, rewards, start, start < 0)
-        log, chances = tasks.enumerate_episodes(
+        log, chances = enumerate_episodes(
             world, tasks.random_policy(world, rng, concentration=5), horizon=3
         )
         to_go = log.reward.view(-1, 3).flip(1).cumsum(1).flip(1).flatten().long()

@@ -32,7 +32,7 @@ from orlbook.learners.settings import DirectSettings
 from orlbook.logs import Log, transitions
 from orlbook.logs.endings import next_masks
 from orlbook.logs.masks import permitted
-from orlbook.shift import spibb_update
+from orlbook.shift.safe import spibb_update
 
 # With no discount at all, a loop that delays the reward for ever would tie with taking it.
 _MOST_GAMMA, _TOLERANCE, _MOST_BACKUPS = 1 - 1e-6, 1e-10, 20_000
