@@ -158,6 +158,10 @@ def test_blank_lines_are_counted_as_pandas_counts_them(read, tmp_path):
     pd.testing.assert_series_equal(log.table.select(["who"]).who, expected)
 
 
+def test_a_last_column_that_no_row_fills_is_missing(read):
+    assert read("action,reward,note\n0,1\n1,2\n").table.select(["note"]).note.isna().all()
+
+
 def test_a_source_that_changes_is_never_read_in_its_new_state(csv, monkeypatch):
     frame = VISITS.dropna()
     logs = [read_log(frame), read_log(csv(frame))]

@@ -64,14 +64,14 @@ def _space(values: Tensor, space: Space | None) -> dict[str, Any]:
 
 
 def _columns(log: Log) -> list[dict[str, Any]]:
-    """A log keeps the headers of its states, actions and masks. The others go by their role."""
-    entries = []
+    """Each column goes by the table's header, or by its role if the log has no table."""
+    entries, used = [], {} if log.table is None else log.table.used
 
     def add(name: str, role: str, facts: dict[str, Any]) -> None:
         entries.append({"name": name, "role": role, "n_gaps": 0} | facts)
 
     if log.episode_labels is not None:
-        add("episode", "episode", _labels(log.episode_labels))
+        add("/".join(used.get("episode", ["episode"])), "episode", _labels(log.episode_labels))
     for role, x, space in (
         ("state", log.state, log.state_space),
         ("action", log.action, log.action_space),
@@ -84,7 +84,7 @@ def _columns(log: Log) -> list[dict[str, Any]]:
         add(mask.name, "mask", _flag(log.allowed[:, i]) | {"action": mask.action})
     for role in "reward", "behavior_prob", "target_prob":
         if (values := getattr(log, role)) is not None:
-            add(role, role, {"kind": "number", "range": _range(values)})
+            add(used.get(role, [role])[0], role, {"kind": "number", "range": _range(values)})
     return entries
 
 

@@ -42,6 +42,7 @@ VARIANTS = {
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "header": CLEAN.replace(HEADER, HEADER.title().replace("_", " ")),
+    "british": CLEAN.replace("behavior", "behaviour"),
     "upper case": CLEAN.upper(),
     "yes and no": CLEAN.replace("true", "Yes").replace("false", "no"),
     "mixed flags": CLEAN.replace("true", "1").replace("false", "FALSE"),

@@ -64,7 +64,7 @@ def test_a_temperature_named_t_orders_nothing():
 
 @pytest.mark.parametrize(
     ("header", "name"),
-    [("done", "terminated"), ("Propensity", "behavior_prob"), ("behaviour_prob", "behavior_prob")],
+    [("done", "terminated"), ("Propensity", "behavior_prob"), ("pscore", "behavior_prob")],
 )
 def test_another_name_for_one_of_our_columns_is_asked_about(header, name):
     frame = TWO_STEPS.assign(**{header: 1})

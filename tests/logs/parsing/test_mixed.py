@@ -254,6 +254,7 @@ def test_heartsteps_reads_with_its_mask(outside_data):
     log = read_log(outside_data / "heartsteps/decisions.csv", columns=columns, group="user")
     assert log.masks == (Mask(1, "available"),)
     assert (log.n_steps, int(log.allowed.sum())) == (7540, 6061)
+    assert log.behavior_prob.unique().tolist() == [0.4, 0.6, 1]
 
 
 def test_the_summary_describes_each_column():
@@ -266,7 +267,7 @@ def test_the_summary_describes_each_column():
         ["vip", "state", 1, "flag", 2 / 3],
         ["offer", "action", 0, "label", 3, ["Free gift", "call", "none"]],
         ["has_phone", "mask", 0, "flag", 0.75, "call"],
-        ["reward", "reward", 0, "number", [1, 4]],
+        ["spend", "reward", 0, "number", [1, 4]],
     ]
 
 

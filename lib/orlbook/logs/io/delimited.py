@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from orlbook._utils.errors import InputError
@@ -30,7 +29,8 @@ def read(path: Path, schema: Schema) -> Table:
     layout = {
         "sep": r"\s+" if separator == " " else separator,
         "encoding": schema.encoding,
-        "skiprows": top + 1,
+        "skiprows": top,
+        "header": 0,
         "names": range(len(headers)),
         "index_col": False,
         "skipinitialspace": True,
@@ -51,7 +51,7 @@ def read(path: Path, schema: Schema) -> Table:
         dtype_backend="numpy_nullable",
         **literal,
     ) as reader:
-        chunks = (_checked(x.set_axis(x.index + top + 2), separator, str(path)) for x in reader)
+        chunks = _chunks(reader, file, top, separator, str(path))
         table = gather(chunks, headers, schema, str(path), untyped=True, shown=mark)
     table.semicolons = separator == ";"
     if table.blank.any():
@@ -110,28 +110,33 @@ def _spelling_matters(
     return text | {i for i in found.get("t", ()) if sample[i].str.fullmatch(SPELLED).any()}
 
 
-def _checked(chunk: pd.DataFrame, separator: str, source: str) -> pd.DataFrame:
-    """Refuse values that have slid into another column, or rows that have slid into a cell."""
-    if separator == " " and len(short := chunk[chunk.iloc[:, -1].isna()].dropna(how="all")):
-        raise InputError(
-            f"{source}, row {short.index[0]}: there are fewer values than columns. "
-            "Where spaces separate values, write a missing one as NA."
-        )
-    edge, per_row = rf"[{re.escape(separator)}\r\n]", chunk.shape[1] - 1
-    for _, cells in chunk.items():
-        if is_numeric(cells) or len(cells := _with_line_breaks(cells)) == 0:
-            continue
-        separators, breaks = cells.str.count(re.escape(separator)), cells.str.count(r"[\r\n]+")
-        wide = (separators >= per_row) & (separators > per_row * (breaks - 1))
-        numbered = cells.str.contains(rf"{edge}\s*[-+]?\d[\d.,%]*\s*(?:{edge}|$)")
-        if len(rows := np.flatnonzero(wide & numbered)):
+def _chunks(
+    reader: Any, file: Snapshot, top: int, separator: str, source: str
+) -> Iterator[pd.DataFrame]:
+    """Rows under their line numbers, none of whose values has slid out of its place."""
+    with file.open() as data:
+        quoted = any(b'"' in block for block in iter(partial(data.read, 2**20), b""))
+    for chunk in reader:
+        chunk.index += top + 2
+        if separator == " " and len(short := chunk[chunk.iloc[:, -1].isna()].dropna(how="all")):
             raise InputError(
-                f"{source}, row {cells.index[rows[0]]}: a quotation mark opens a cell that takes "
-                "in the following rows. Remove it, or quote that cell and double the mark."
+                f"{source}, row {short.index[0]}: there are fewer values than columns. "
+                "Where spaces separate values, write a missing one as NA."
             )
-    return chunk
+        for _, cells in chunk.items():
+            if quoted and len(rows := _swallowing(cells, separator, chunk.shape[1] - 1)):
+                raise InputError(
+                    f"{source}, row {rows[0]}: a quotation mark opens a cell that takes in the "
+                    "following rows. Remove it, or quote that cell and double the mark."
+                )
+        yield chunk
 
 
-def _with_line_breaks(cells: pd.Series) -> pd.Series:
-    text = cells.astype(TEXT)
-    return text[text.str.contains(r"[\r\n]", na=False)]
+def _swallowing(cells: pd.Series, separator: str, per_row: int) -> pd.Index:
+    """The cells of several lines that have a row's separators on each, and a number among them."""
+    text = (cells[:0] if is_numeric(cells) else cells).astype(TEXT)
+    text = text[text.str.contains(r"[\r\n]", na=False)]
+    separators, breaks = text.str.count(re.escape(separator)), text.str.count(r"[\r\n]+")
+    edge = rf"[{re.escape(separator)}\r\n]"
+    numbered = text.str.contains(rf"{edge}\s*[-+]?\d[\d.,%]*\s*(?:{edge}|$)")
+    return text.index[numbered & (separators >= per_row) & (separators > per_row * (breaks - 1))]

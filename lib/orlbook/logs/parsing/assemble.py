@@ -36,13 +36,16 @@ def assemble(table: Table, schema: Schema, date_format: str | None, drop_missing
     for name in {"reward", "terminated", "truncated", "behavior_prob", "target_prob"}:
         if len(table.columns.get(name, ())) > 1:
             raise InputError(f"{table.source}: {name!r} must hold one value per row.")
-    table.decimal, mapped = schema.decimal, schema.renamed
+    table.decimal = schema.decimal
     _settle_kinds(table, schema)
-    settle_episodes(table, mapped)
+    settle_episodes(table, schema.renamed)
     _require_rewards(table, drop_missing)
-    episodes = find_episodes(table, mapped, date_format)
+    return _log(table, schema, find_episodes(table, schema.renamed, date_format))
+
+
+def _log(table: Table, schema: Schema, episodes: Episodes) -> Log:
     actions = code_actions(table, table.columns.pop("action"))
-    masks, allowed, next_allowed = read_masks(table, actions, mapped)
+    masks, allowed, next_allowed = read_masks(table, actions, schema.renamed)
     arrays = {"action": actions.values[0], "reward": _rewards(table)}
     continuous = arrays["action"].ndim == 2
     if "behavior_prob" not in table and (value := schema.propensity) is not None:
@@ -62,9 +65,7 @@ def assemble(table: Table, schema: Schema, date_format: str | None, drop_missing
         arrays["group"] = _groups(table, episodes)
     if continuous and table.action_bounds is not None:
         arrays["action_bounds"] = np.array(table.action_bounds, arrays["action"].dtype)
-    arrays |= {
-        name: fields[name] for name in ("state", "next_state", "next_known") if name in fields
-    }
+    arrays |= {x: fields[x] for x in ("state", "next_state", "next_known") if x in fields}
     fields |= {name: torch.from_numpy(values) for name, values in arrays.items()}
     return Log(
         offsets=torch.from_numpy(episodes.offsets),

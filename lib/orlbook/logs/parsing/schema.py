@@ -42,7 +42,8 @@ _MASK = re.compile(r"\s*(next[\W_]*)?allowed(?:[\s_]+|[-.:])?+(\S.*?)\s*", re.IG
 def question(name: str, header: object = "NAME") -> str:
     """The two answers to a doubt about one of our columns."""
     none = worded(python=f'columns={{"{name}": None}}', shell=f"--column {name}=none")
-    return f"Name the column with {_mapping(name, header)}, or say that there is none with {none}."
+    meant = "If it is the probability of the action taken, name" if "prob" in name else "Name"
+    return f"{meant} the column with {_mapping(name, header)}, or say there is none with {none}."
 
 
 def mask_name(header: object) -> str | None:
@@ -109,7 +110,7 @@ class Schema:
         owners = {name for name in found if name not in _KEYS and not mask_name(name)}
         taken = {i for name in owners for i in found[name]}
         for i, header in enumerate(headers):
-            name = self._own_name(plain(header))
+            name = self._own_name(plain(header).replace("behaviour", "behavior"))
             if name and i not in taken and not {name, re.sub(r"_\d+$", "", name)} & {*self.renamed}:
                 if name in found:
                     raise InputError(
@@ -121,6 +122,13 @@ class Schema:
             self._gather_vector(name, found, source)
         if "reward" in self.names:
             self._add_masks(headers, found)
+        self._check_absent(headers, found, source)
+        return found
+
+    def _check_absent(
+        self, headers: Sequence[object], found: Mapping[str, list[int]], source: str
+    ) -> None:
+        """A column may be absent if it is optional and no unused header is another name for it."""
         for name in self.required:
             if name not in found:
                 raise InputError(
@@ -135,7 +143,6 @@ class Schema:
                     raise InputError(
                         f"{source}: {header!r} looks like {name!r}. {question(name, header)}"
                     )
-        return found
 
     def _is_column(self, name: str, headers: Sequence[object]) -> bool:
         """False for None, and for a propensity, unless a header is spelled so."""
@@ -146,7 +153,7 @@ class Schema:
         return not special or (self.renamed[name] is not None and first in map(str, headers))
 
     def near_misses(self, headers: Sequence[object], found: Mapping[str, list[int]]) -> list[str]:
-        """Notes on ignored columns that look like a missing one, such as 'behaviour_prob'."""
+        """Notes on ignored columns that look like a missing one, such as 'next_stat'."""
         used = {i for positions in found.values() for i in positions}
         missing = {
             plain(name): name for name in self.names if name not in {*found, *self.renamed, "t"}
