@@ -54,10 +54,10 @@ def read(path: Path, schema: Schema) -> Table:
         chunks = _chunks(reader, file, top, separator, str(path))
         table = gather(chunks, headers, schema, str(path), untyped=True, shown=mark)
     table.semicolons = separator == ";"
-    if table.blank.any():
+    if len(table.blank):
         # pandas' index counts a row of nothing but separators, and no empty line.
         action = pd.read_csv(path, usecols=found["action"][:1], dtype=TEXT, **literal).iloc[:, 0]
-        table.blank = action.str.strip().fillna("").eq("").to_numpy(bool)
+        table.blank = np.flatnonzero(action.str.strip().fillna("") == "")
     mark = table.decimal or table.shown or "."
     return table.keep(partial(_load, file, layout | {"decimal": mark}))
 

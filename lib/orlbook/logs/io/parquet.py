@@ -42,8 +42,8 @@ def read(path: Path, schema: Schema) -> Table:
 
 
 def _batches(data: Any, names: list[str]) -> Iterator[Any]:
-    """One at a time, and file after file."""
-    for part in data.get_fragments():
+    """In order. A scan of more than one group of rows would read far ahead."""
+    for part in (x for file in data.get_fragments() for x in file.split_by_row_group()):
         options = {"batch_size": CHUNK_ROWS, "batch_readahead": 0, "use_threads": False}
         yield from part.to_batches(data.schema, columns=names, **options)
 

@@ -83,8 +83,8 @@ def gather(
         for cells in totals:
             if declared.get(str(cells.name)) != "label":
                 _reject_totals(table, cells)
-    if table.blank.any():
-        table.notes.append(f"Blank rows skipped: {table.blank.sum():,}.")
+    if len(table.blank):
+        table.notes.append(f"Blank rows skipped: {len(table.blank):,}.")
     return table
 
 
@@ -95,9 +95,11 @@ def _joined(
     pieces: dict[int, list[pd.Series]] = {i: [] for own in found.values() for i in own}
     opening = (*range(len(table.headers))[:2], found["action"][0], *found.get("episode", ()))
     totals: dict[int, list[pd.Series]] = {i: [] for i in opening}
-    rows, blanks, n_rows, sample = [], [], 0, pd.DataFrame()
+    blanks: list[np.ndarray] = []
+    rows, n_rows, sample = [], 0, pd.DataFrame()
     for chunk in chunks:
-        blanks.append(blank := _blank_rows(chunk, found.get("reward", found["action"])[0]))
+        blank = _blank_rows(chunk, found.get("reward", found["action"])[0])
+        blanks.append(np.flatnonzero(blank) + n_rows + sum(map(len, blanks)))
         chunk = chunk[~blank] if blank.any() else chunk
         check_size(
             table.source, rows=n_rows + len(chunk), values=(n_rows + len(chunk)) * len(pieces)

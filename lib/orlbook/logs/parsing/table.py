@@ -31,7 +31,7 @@ class Table:
         shown: The decimal mark that some cell shows.
         semicolons: Whether they separate the file's values, as where the mark is a comma.
         headers: All of the file's, and `used` those under each of our names.
-        blank: Which of the file's rows are blank, and so not among `rows`.
+        blank: The positions of the file's blank rows, which are not among `rows`.
         own: The user's own table, row for row.
     """
 
@@ -47,7 +47,7 @@ class Table:
     semicolons: bool = False
     headers: list[str] = field(default_factory=list)
     used: dict[str, list[str]] = field(default_factory=dict)
-    blank: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    blank: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     own: SourceTable | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -56,8 +56,8 @@ class Table:
 
     def keep(self, load: Loader) -> "Table":
         """Remember how to load the file's own columns."""
-        own = SourceTable(self.headers, self.used, len(self.blank), load)
-        self.own = own.take(np.flatnonzero(~self.blank)) if self.blank.any() else own
+        own = SourceTable(self.headers, self.used, len(self.rows) + len(self.blank), load)
+        self.own = own.take(np.delete(own.positions, self.blank)) if len(self.blank) else own
         return self
 
     def spare(self, wanted: Callable[[str], Any]) -> list[pd.Series]:
