@@ -17,6 +17,8 @@ from orlbook.logs.source import Snapshot
 
 
 def read(path: Path, schema: Schema) -> Table:
+    import pyarrow as pa
+
     data, skipped = _dataset(file := Snapshot(path))
     names = [x for x in data.schema.names if not x.startswith("__index_level_")]
     check_size(str(path), rows=(n_rows := data.count_rows()), values=n_rows * len(names))
@@ -36,6 +38,7 @@ def read(path: Path, schema: Schema) -> Table:
             row += len(frame)
 
     table = gather(chunks(), names, schema, str(path))
+    pa.default_memory_pool().release_unused()
     if skipped:
         table.notes.append(f"Files that are not Parquet were not read: {', '.join(skipped[:5])}.")
     return table.keep(partial(_load, file, names))

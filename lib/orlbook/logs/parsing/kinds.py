@@ -54,8 +54,15 @@ class _Feature:
         for side, rows in self.by_side(bad):
             self.table.reject(side, rows, problem)
 
-    def either(self, problem: str) -> str:
-        return f"{{}} {problem}. Say what the column holds: {self.option('label')}, or 'number'."
+    def reject_long(self, bad: np.ndarray) -> None:
+        advice = f"Say what the column holds: {self.option('label')}, or 'number'."
+        self.reject(bad, f"{{}} has more digits than a number keeps. {advice}")
+
+    def note(self, cells: pd.Series, read_as: str, other: str) -> None:
+        self.table.notes.append(
+            f"The column {self.name!r} holds {cells.iloc[0]!r}, and is read as {read_as}s. "
+            f"If that is wrong, use {self.option(other)}."
+        )
 
     def option(self, kind: str) -> str:
         return option("kinds", {self.name: kind})
@@ -189,9 +196,7 @@ def _understood(feature: _Feature, *, lone: bool) -> tuple[np.ndarray, Column]:
     if kind != "label" and is_numeric(column):
         values = table.floats(column)
         if column.dtype.kind in "iu" and not kind:
-            feature.reject(
-                np.abs(values) >= 2**53, feature.either("has more digits than a number keeps")
-            )
+            feature.reject_long(np.abs(values) >= 2**53)
     elif kind != "label":
         cells = table.cells(column)
         if not lone and cells.words.any() and not np.isnan(cells.flags[~cells.gaps]).any():
@@ -213,51 +218,48 @@ def _understood(feature: _Feature, *, lone: bool) -> tuple[np.ndarray, Column]:
 
 
 def _holds_labels(feature: _Feature, cells: Cells, *, lone: bool) -> bool:
-    """Words among numbers are labels in 1, 2, end. In 0.5, #DIV/0!, 2.5 they are a fault."""
-    words, numbers = cells.words, pd.unique(cells.numbers[np.isfinite(cells.numbers)])
-    many = len(numbers) > MANY
-
-    def note(cell: np.ndarray, read_as: str, other: str) -> None:
-        feature.table.notes.append(
-            f"The column {feature.name!r} holds {cells.text[cell].iloc[0]!r}, and is read as "
-            f"{read_as}s. If that is wrong, use {feature.option(other)}."
-        )
-
-    if words.any():
-        if (commas := cells.matching(r"[-+−]?\d{1,3},\d\d\d") & words).any() and (
-            not (words & ~commas).any() and (not lone or len(cells.text) > MANY)
-        ):
-            return False
-        measured = not keys.is_whole(numbers).all() or (many and not lone)
-        errors = cells.matching(r"#[A-Z/0]+[!?]|###+")
-        faulty = words if measured and len(numbers) >= words.sum() else errors & (len(numbers) > 0)
-        feature.reject(
-            faulty[cells.codes],
-            "{} stands among numbers. Correct it or, if the column holds labels, say so with "
-            f"{feature.option('label')}.",
-        )
-        if len(numbers) > words.sum() and (many or not lone):
-            note(words, "label", "number")
-        _reject_dressed_numbers(feature, cells)
-        if not lone and is_id(int(words.sum()), len(feature.table.rows)):
-            feature.table.notes.append(
-                f"The column {feature.name!r} has a label of its own in nearly every row. It is an "
-                "id, and no learner or nuisance model uses it."
-            )
-        return True
+    """Whether a column of text is one of labels, or of numbers however they are spelled."""
+    numbers = pd.unique(cells.numbers[np.isfinite(cells.numbers)])
+    if cells.words.any():
+        return _words_are_labels(feature, cells, numbers, lone=lone)
     if not lone:
         long = cells.matching(r"[-+]?\d+") & (np.abs(cells.numbers) >= 2**53)
-        feature.reject(long[cells.codes], feature.either("has more digits than a number keeps"))
+        feature.reject_long(long[cells.codes])
     if cells.gaps.all() or is_continuous(numbers):
         return bool(cells.gaps.all())
     if lone:
         lost = keys.misspelled(cells)
     elif (lost := cells.matching(keys.PADDED)).any() and not (lost & keys.merged(cells)).any():
-        note(lost, "number", "label")
+        feature.note(cells.text[lost], "number", "label")
         return False
     if lost.any():
-        note(lost, "label", "number")
-    return bool(lost.any() or (lone and not many and cells.matching(keys.DECORATED).any()))
+        feature.note(cells.text[lost], "label", "number")
+    few = len(numbers) <= MANY
+    return bool(lost.any() or (lone and few and cells.matching(keys.DECORATED).any()))
+
+
+def _words_are_labels(feature: _Feature, cells: Cells, numbers: np.ndarray, *, lone: bool) -> bool:
+    """Words among numbers are labels in 1, 2, end. In 0.5, #DIV/0!, 2.5 they are a fault."""
+    words, many = cells.words, len(numbers) > MANY
+    if cells.matching(r"[-+−]?\d{1,3},\d\d\d")[words].all() and (not lone or len(words) > MANY):
+        return False
+    measured = not keys.is_whole(numbers).all() or (many and not lone)
+    errors = cells.matching(r"#[A-Z/0]+[!?]|###+")
+    faulty = words if measured and len(numbers) >= words.sum() else errors & (len(numbers) > 0)
+    feature.reject(
+        faulty[cells.codes],
+        "{} stands among numbers. Correct it or, if the column holds labels, say so with "
+        f"{feature.option('label')}.",
+    )
+    _reject_dressed_numbers(feature, cells)
+    if len(numbers) > words.sum() and (many or not lone):
+        feature.note(cells.text[words], "label", "number")
+    elif not lone and is_id(int(words.sum()), len(feature.table.rows)):
+        feature.table.notes.append(
+            f"The column {feature.name!r} has a label of its own in nearly every row. It is an "
+            "id, and no learner or nuisance model uses it."
+        )
+    return True
 
 
 def _reject_dressed_numbers(feature: _Feature, cells: Cells) -> None:

@@ -10,7 +10,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
-from orlbook.logs.cells import TEXT, is_numeric
+from orlbook.logs.cells import TEXT, Cells, is_numeric
 from orlbook.logs.parsing.keys import narrowed
 from orlbook.logs.parsing.table import Table
 
@@ -70,6 +70,12 @@ def orders(table: Table, column: pd.Series, date_format: str | None) -> list[np.
     cells = table.cells(column)
     if not date_format and np.isfinite(cells.numbers).all():
         return [x[cells.codes] for x in (narrowed(cells.numbers), *_lookalikes(cells.text))]
+    return _as_dates(table, column, cells, date_format)
+
+
+def _as_dates(
+    table: Table, column: pd.Series, cells: Cells, date_format: str | None
+) -> list[np.ndarray]:
     readings = {date_format or "ISO8601": _dates(cells.text, date_format or "ISO8601")}
     if not date_format and readings["ISO8601"].hasnans:
         readings |= {layout: _dates(cells.text, layout) for layout in _layouts(cells.text[:1])}
