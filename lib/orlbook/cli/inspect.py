@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orlbook.cli.options import add_log_options, mapped_columns, read_log_option
+from orlbook.cli.options import add_log_options, read_log_option
 
 _EDGE = 50
 
@@ -27,10 +27,6 @@ def _inspect(args: Namespace) -> int:
         {"code": x.code, "numbers": x.numbers, "problem": x.problem, "next_step": x.next_step}
         for x in found.findings
     ]
-    for role, headers in mapped_columns(args).items():
-        for column in summary["columns"]:
-            if column["role"] == role and role not in ("state", "action"):
-                column["name"] = "/".join(headers)
     print(json.dumps(summary, indent=2) if args.json else _text(summary))
     return 0
 

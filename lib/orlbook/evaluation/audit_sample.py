@@ -11,7 +11,7 @@ from orlbook.ope.critics import returns_to_go
 from orlbook.ope.diagnostics.hypotheses import sums
 
 # At most so many cells are read. Discrete states are so quick to evaluate that of those it is a
-# twentieth of the rows, but no fewer than this.
+# hundredth of the rows, but no fewer than this.
 _ROWS, _CELLS = 30_000, 3_000_000
 _LABELS, _ACTIONS, _LEVELS = 12, 4, 12
 _CLOCK = re.compile(r"date|day|week|month|year|period|timestamp", re.IGNORECASE)
@@ -73,7 +73,7 @@ class Sample:
         width = 1 if log.state is None else log.state[0].numel()
         rows = _CELLS // max(width, _LABELS)
         if log.state is None or log.discrete_states:
-            rows = min(rows, max(_ROWS, log.n_steps // 20))
+            rows = min(rows, max(_ROWS, log.n_steps // 100))
         self.share, n = min(rows / log.n_steps, 1), log.n_episodes
         if self.share < 1:
             drawn = np.random.default_rng(0).choice(n, int(self.share * n) or 1, replace=False)
