@@ -7,6 +7,7 @@ from scipy import linalg
 from torch.testing import assert_close
 
 from orlbook import InputError, linear, mdp, ope, tasks
+from orlbook.linear.shift import shift_coefficient
 
 
 def test_lspe_is_the_backward_recursion_with_the_ridge_added_to_the_sum(rng):
@@ -36,7 +37,7 @@ def test_a_sample_that_misses_a_direction_is_an_error(rng):
     with pytest.raises(InputError, match="singular"):
         linear.lspe(linear.hard_instance(8, 2).sample(7, rng))
     with pytest.raises(InputError, match="singular"):
-        linear.shift_coefficient(torch.ones(2, 2), torch.eye(2))
+        shift_coefficient(torch.ones(2, 2), torch.eye(2))
 
 
 def test_the_error_of_fitted_q_iteration_obeys_the_identity(rng):
@@ -113,7 +114,7 @@ def test_the_shift_coefficient_is_the_top_generalised_eigenvalue_or_one(rng):
     a, b = (x @ x.T for x in rng.normal(size=(2, 4, 6)))
     top = linalg.eigh(b, a, eigvals_only=True)[-1]
     both = torch.as_tensor(np.stack([b, b / top / 2]))
-    assert linear.shift_coefficient(torch.as_tensor(a), both).tolist() == pytest.approx([top, 1])
+    assert shift_coefficient(torch.as_tensor(a), both).tolist() == pytest.approx([top, 1])
 
 
 @pytest.mark.parametrize(

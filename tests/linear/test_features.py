@@ -38,8 +38,9 @@ def test_the_design_brings_the_largest_leverage_down_to_d(rng):
     assert linear.leverage(x, x.T @ x / 200).max() > 30
 
 
-def test_a_design_that_cannot_be_found_says_so(rng):
+def test_a_design_that_cannot_be_found_says_so(rng, monkeypatch):
+    monkeypatch.setattr(linear.shift, "_MAX_ROUNDS", 2)
     with pytest.raises(InputError, match="span 1 of 2"):
         linear.optimal_design(torch.ones(5, 2))
     with pytest.raises(RuntimeError, match="converge"):
-        linear.optimal_design(torch.as_tensor(rng.normal(size=(30, 3))), max_iterations=2)
+        linear.optimal_design(torch.as_tensor(rng.normal(size=(30, 3))))

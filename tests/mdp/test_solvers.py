@@ -67,12 +67,13 @@ def test_a_terminal_state_is_worth_zero_whatever_its_rows_hold():
     assert mdp.state_values(world, world.uniform_policy(), gamma=1).tolist() == [2, 0]
 
 
-def test_solvers_say_when_there_is_no_answer():
+def test_solvers_say_when_there_is_no_answer(monkeypatch):
+    monkeypatch.setattr(mdp.solvers, "_MAX_BACKUPS", 50)
     world = tasks.jump_grid()
     with pytest.raises(InputError, match="never terminates"):
         mdp.state_values(world, world.uniform_policy(), gamma=1)
     with pytest.raises(RuntimeError, match="did not converge"):
-        mdp.value_iteration(world, gamma=1, max_iterations=50)
+        mdp.value_iteration(world, gamma=1)
     with pytest.raises(InputError, match=r"policy\[0\] must be non-negative and sum to 1"):
         mdp.state_values(world, 2 * world.uniform_policy(), gamma=0.9)
     with pytest.raises(InputError, match="gamma"):

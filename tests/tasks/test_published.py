@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from orlbook import mdp, ope, tasks
+from orlbook.tasks.collecting import enumerate_episodes
 
 UNIFORM = """3.3 8.8 4.4 5.3 1.5  1.5 3.0 2.3 1.9 0.5  0.1 0.7 0.7 0.4 -0.4
              -1.0 -0.4 -0.4 -0.6 -1.2  -1.9 -1.3 -1.2 -1.4 -2.0"""
@@ -34,7 +35,7 @@ def test_the_second_moment_of_the_infinite_variance_example_diverges():
     task = tasks.infinite_variance()
     assert task.value() == pytest.approx(1)
     for horizon in 1, 10, 30:
-        log, probs = tasks.enumerate_episodes(task.mdp, task.behavior, horizon=horizon)
+        log, probs = enumerate_episodes(task.mdp, task.behavior, horizon=horizon)
         x = ope.ordinary_is(ope.importance_weights(log, task.target), gamma=1).per_episode
         assert probs @ x**2 == pytest.approx(0.2 * sum(1.8**k for k in range(horizon)))
 

@@ -19,8 +19,24 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def check_gamma(gamma: float) -> None:
-    if not 0 <= gamma <= 1:
-        raise InputError(f"gamma must lie in [0, 1], got {gamma}")
+    check_within(0, 1, gamma=gamma)
+
+
+def check_gamma_below_one(gamma: float) -> None:
+    if not 0 <= gamma < 1:
+        raise InputError(f"gamma must lie in [0, 1), got {gamma}")
+
+
+def check_fraction(**values: float) -> None:
+    for name, value in values.items():
+        if not 0 < value < 1:
+            raise InputError(f"{name} must lie strictly between 0 and 1, got {value}")
+
+
+def check_not_negative(**values: Any) -> None:
+    for name, value in values.items():
+        if not value >= 0:
+            raise InputError(f"{name} must not be negative, got {value}")
 
 
 def check_positive(**counts: float) -> None:

@@ -51,12 +51,12 @@ def holding(folder: Path, lock_name: str) -> Iterator[None]:
         lock.release()
 
 
-def set_aside(folder: Path, names: Iterable[str], earlier: Path | None = None) -> Path | None:
-    """Move those of these files that exist to `earlier`, by default a new `earlier_N`."""
+def set_aside(folder: Path, names: Iterable[str]) -> None:
+    """Move those of these files that exist to a new `earlier_N`."""
     if names := [name for name in names if (folder / name).exists()]:
-        move(names, folder, earlier := earlier or new_earlier_folder(folder))
+        earlier = new_earlier_folder(folder)
+        move(names, folder, earlier)
         notice(f"moved {', '.join(names)} to {earlier}.")
-    return earlier
 
 
 def new_earlier_folder(folder: Path) -> Path:

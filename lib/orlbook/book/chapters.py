@@ -58,11 +58,11 @@ class Chapter:
         for key in "jupytext", "papermill", "orlbook":
             notebook.metadata.pop(key, None)
         notebook.nbformat_minor = nbformat.v4.nbformat_minor
-        notebook.cells = [x for x in notebook.cells if _ADDED_BY_PAPERMILL.isdisjoint(_tags(x))]
+        notebook.cells = [x for x in notebook.cells if _ADDED_BY_PAPERMILL.isdisjoint(tags_of(x))]
         for number, cell in enumerate(notebook.cells):
             cell.id = f"cell-{number}"
             cell.metadata = {k: v for k, v in cell.metadata.items() if k in _KEPT}
-            if not _FOLDED.isdisjoint(_tags(cell)):  # JupyterLab does not read these tags
+            if not _FOLDED.isdisjoint(tags_of(cell)):  # JupyterLab does not read these tags
                 cell.metadata["jupyter"] = {"source_hidden": True}
             if cell.cell_type == "code":
                 cell.outputs, cell.execution_count = [], None
@@ -136,8 +136,12 @@ def _as_named(chapter: Chapter, files: Sequence[Path]) -> Chapter:
 
 
 def _cells(chapter: Chapter) -> list[tuple[str, str, list[str]]]:
-    return [(cell.cell_type, cell.source, _tags(cell)) for cell in chapter.read().cells]
+    return [content_of(cell) for cell in chapter.read().cells]
 
 
-def _tags(cell: NotebookNode) -> list[str]:
+def content_of(cell: NotebookNode) -> tuple[str, str, list[str]]:
+    return cell.cell_type, cell.source, tags_of(cell)
+
+
+def tags_of(cell: NotebookNode) -> list[str]:
     return cell.metadata.get("tags", [])

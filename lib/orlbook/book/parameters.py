@@ -21,7 +21,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 from orlbook._utils.errors import InputError, suggest
 from orlbook._utils.folders import notice
-from orlbook.book.chapters import PRESETS, Chapter
+from orlbook.book.chapters import PRESETS, Chapter, tags_of
 
 Declared = dict[str, tuple[str, Any]]
 _UNSTATED = "Any"
@@ -42,7 +42,7 @@ class _Computed(str):
 
 def declared(chapter: Chapter) -> Declared:
     """The type and the default of each name that the cell tagged `parameters` assigns."""
-    cells = [c for c in chapter.read().cells if "parameters" in c.metadata.get("tags", ())]
+    cells = [cell for cell in chapter.read().cells if "parameters" in tags_of(cell)]
     try:
         code = (TransformerManager().transform_cell(cell.source) for cell in cells)
         lines = [line for source in code for line in ast.parse(source).body]

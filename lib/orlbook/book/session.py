@@ -73,11 +73,11 @@ def setup(chapter: str, namespace: Mapping[str, Any]) -> "torch.device":
     Raises:
         InputError: The device is unknown or not available.
     """
-    from orlbook import plots
     from orlbook.fitting.devices import resolve_device
+    from orlbook.plots.theme import use_theme
 
     global _session
-    plots.use_theme()
+    use_theme()
     device = str(namespace.get("device", "cpu"))
     _session = Session(chapter, namespace, {**namespace, "device": device})
     if os.environ.get(CHECKING):

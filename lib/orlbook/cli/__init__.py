@@ -4,40 +4,23 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import orlbook
 from orlbook._utils.advice import in_the_shell
 from orlbook.cli import benchmark, chapters, evaluate, export, improve, inspect, train
 
-__all__ = ["main"]
-
-
-class _Parser(argparse.ArgumentParser):
-    """Flags are spelled in full, so that a new one cannot change what a script means."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, **options)
+# Flags are spelled in full, so that a new one cannot change what a script means.
+_Parser = partial(argparse.ArgumentParser, allow_abbrev=False)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the `orlbook` command. A mistake in the input is printed to stderr, not raised.
-
-    Args:
-        argv: The arguments after the command's name. None reads them from `sys.argv`.
-
-    Returns:
-        The exit status: 0, 1 for a failed run, 2 for a mistake in the input, or 130 after Ctrl-C.
-
-    Raises:
-        SystemExit: With 0 after `--help` or `--version`, with 2 if `argv` cannot be parsed, and
-            with 143 if `run` is sent SIGTERM.
-    """
+    """The exit status: 0, 1 for a failed run, 2 for a mistake in the input, or 130 after Ctrl-C."""
     parser = _Parser(
         prog="orlbook", description="A workbook, and tools, for offline reinforcement learning."
     )
     parser.add_argument("--version", action="version", version=f"orlbook {orlbook.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Parser)
     for module in chapters, inspect, evaluate, train, improve, export, benchmark:
         module.add_parser(commands)
     args = parser.parse_args(argv)

@@ -41,7 +41,9 @@ def add_parser(commands: Any) -> None:
     option("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
     option("--eager", action="store_true", help="do not compile, which needs a C++ compiler")
     option("--reuse-stale", action="store_true", help="keep runs that an older library made")
-    add_settings_option(parser, "for each learner that has it, as in -p hidden_sizes '[64, 64]'")
+    add_settings_option(
+        parser, "a setting, for each learner that has it, as in -p hidden_sizes '[64, 64]'"
+    )
     parser.set_defaults(handler=_benchmark)
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from orlbook._utils.errors import InputError, check_positive
 from orlbook._utils.folders import notice
+from orlbook.cli.options import add_settings_option
 
 if TYPE_CHECKING:
     from orlbook._utils.run_store import StoredRun
@@ -32,33 +33,20 @@ def add_parser(commands: Any) -> None:
     parser.set_defaults(handler=_list)
 
     parser = commands.add_parser("run", help="execute chapters and gather their results")
-    parser.add_argument(
-        "chapters", nargs="*", metavar="CHAPTER", help="name, number or file; default all"
-    )
-    parser.add_argument(
+    option = parser.add_argument
+    option("chapters", nargs="*", metavar="CHAPTER", help="name, number or file; default all")
+    option(
         "--params",
         default="default",
         metavar="PRESET|FILE",
         help="smoke, default, paper, a YAML file of parameters, or a sweep",
     )
-    parser.add_argument(
-        "-p",
-        dest="overrides",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="set a parameter in each chosen chapter that has it",
-    )
-    parser.add_argument("--out", type=Path, default=Path("out"), metavar="DIR", help="default: out")
-    parser.add_argument(
-        "--jobs", type=int, metavar="N", help="notebooks at once; default one a core"
-    )
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
-    parser.add_argument(
-        "--timeout", type=float, metavar="SECONDS", help="fail a notebook that runs for longer"
-    )
-    parser.add_argument(
+    add_settings_option(parser, "set a parameter in each chosen chapter that has it")
+    option("--out", type=Path, default=Path("out"), metavar="DIR", help="default: out")
+    option("--jobs", type=int, metavar="N", help="notebooks at once; default one a core")
+    option("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    option("--timeout", type=float, metavar="SECONDS", help="fail a notebook that runs for longer")
+    option(
         "--reuse-stale",
         action="store_true",
         help="in a sweep, keep finished runs although the library or their data have changed",
@@ -139,13 +127,13 @@ def _jobs(args: Namespace, book: Path) -> tuple[Sequence["Job"], Sequence[str] |
     from orlbook.book.runner.sweeps import is_sweep, read_sweep
 
     if is_sweep(args.params):
-        return read_sweep(Path(args.params), book, args.chapters, dict(args.overrides))
+        return read_sweep(Path(args.params), book, args.chapters, dict(args.settings))
     if args.reuse_stale:
         raise InputError("--reuse-stale is for sweeps: a chapter is always run again")
     chapters = named_chapters(book, args.chapters)
     if not args.chapters:  # a file named after a chapter is for that chapter
         chapters = [c for c in chapters if Path(args.params).name.startswith(c.name)] or chapters
-    pairs = zip(chapters, resolve(chapters, args.params, dict(args.overrides)), strict=True)
+    pairs = zip(chapters, resolve(chapters, args.params, dict(args.settings)), strict=True)
     return [Job(c.name, c.name, c.read(), values) for c, values in pairs], None
 
 

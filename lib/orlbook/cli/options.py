@@ -125,11 +125,9 @@ def policy_option(text: str | None, args: Namespace) -> Any:
     return read_policy(text, encoding=args.encoding, decimal=args.decimal)
 
 
-def add_settings_option(parser: ArgumentParser, example: str) -> None:
+def add_settings_option(parser: ArgumentParser, purpose: str) -> None:
     how: dict[str, Any] = {"nargs": 2, "action": "append", "default": []}
-    parser.add_argument(
-        "-p", dest="settings", metavar=("NAME", "VALUE"), help=f"a setting, {example}", **how
-    )
+    parser.add_argument("-p", dest="settings", metavar=("NAME", "VALUE"), help=purpose, **how)
 
 
 def settings_option(args: Namespace) -> dict[str, Any]:

@@ -15,6 +15,11 @@ from orlbook.cli.options import (
     show_notes,
 )
 
+_PASSED_ON = (
+    *("steps", "seed", "n_seeds", "device", "out", "resume", "compile"),
+    *("report_every", "simulator", "tensorboard"),
+)
+
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
@@ -51,7 +56,9 @@ def add_parser(commands: Any) -> None:
         metavar="N",
         help="steps between reports (default: 500, or a tenth of the run if it is evaluated)",
     )
-    add_settings_option(parser, "as in -p depth 2, -p gamma 0.95 or -p hidden_sizes '[64, 64]'")
+    add_settings_option(
+        parser, "a setting, as in -p depth 2, -p gamma 0.95 or -p hidden_sizes '[64, 64]'"
+    )
     parser.set_defaults(handler=_train)
 
 
@@ -65,23 +72,9 @@ def _train(args: argparse.Namespace) -> int:
         raise InputError(f"{name} is not a setting for -p. See `orlbook train --help`.")
     log = read_log_option(args)
     show_notes(log)
-    policies = train_seeds(
-        args.algorithm,
-        log,
-        steps=args.steps,
-        seed=args.seed,
-        n_seeds=args.n_seeds,
-        device=args.device,
-        out=args.out,
-        resume=args.resume,
-        progress=True,
-        compile=args.compile,
-        report_every=args.report_every,
-        simulator=args.simulator,
-        held_out=args.held_out and read_log_option(args, args.held_out),
-        tensorboard=args.tensorboard,
-        **settings,
-    )
+    options = {name: getattr(args, name) for name in _PASSED_ON}
+    options["held_out"] = args.held_out and read_log_option(args, args.held_out)
+    policies = train_seeds(args.algorithm, log, progress=True, **options, **settings)
     length = f" for {steps:,} steps" if (steps := policies[0].info["steps"]) else ""
     print(f"Trained {args.algorithm}{length} on {log.n_steps:,} rows.")
     several = len(policies) > 1

@@ -4,16 +4,14 @@ A `Sample` holds features, rewards and next features, for any number of repetiti
 comes from a `Problem`, whose answer is known, or from a log by `from_log`.
 """
 
-from orlbook.linear.assumptions import completeness_error, realizability_error
-from orlbook.linear.design import optimal_design
 from orlbook.linear.evaluation import amplification, fitted_q_iteration, lspe, spectral_radius
 from orlbook.linear.examples import gaussian_sample, linear_mdp
 from orlbook.linear.features import fourier_features, network_features
 from orlbook.linear.logs import from_log
 from orlbook.linear.lower_bound import hard_instance, likelihood_ratio_error, samples_needed
-from orlbook.linear.problem import Problem
+from orlbook.linear.problem import Problem, completeness_error, realizability_error
 from orlbook.linear.sample import Sample
-from orlbook.linear.shift import coverage, leverage, shift_coefficient, shift_coefficients
+from orlbook.linear.shift import coverage, leverage, optimal_design, shift_coefficients
 
 __all__ = [
     "Problem",
@@ -34,7 +32,6 @@ __all__ = [
     "optimal_design",
     "realizability_error",
     "samples_needed",
-    "shift_coefficient",
     "shift_coefficients",
     "spectral_radius",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError, check_positive
+from orlbook._utils.errors import InputError, check_fraction, check_positive, check_within
 from orlbook._utils.limits import check_table
 from orlbook.linear.problem import Problem
 from orlbook.mdp import MDP
@@ -54,9 +54,7 @@ def hard_instance(
     stretch = m**0.5 if stretch is None else stretch
     if not 1 <= stretch <= m**0.5 * (1 + 1e-12):
         raise InputError(f"stretch must lie between 1 and sqrt(d / 2), got {stretch}")
-    for name, share in ("value", value), ("starred_share", starred_share):
-        if not 0 <= share <= 1:
-            raise InputError(f"{name} must lie in [0, 1], got {share}")
+    check_within(0, 1, value=value, starred_share=starred_share)
 
     features = torch.zeros(m + 1, 2, d, dtype=torch.float64)
     features[:m] = torch.eye(d).view(2, m, d).transpose(0, 1)
@@ -108,13 +106,12 @@ def likelihood_ratio_error(n: int, *, bias: float) -> float:
     Raises:
         InputError: `n` is not positive, or `bias` is not strictly between 0 and 1.
     """
-    check_positive(n=n)
-    if not 0 < bias < 1:
-        raise InputError(f"bias must lie strictly between 0 and 1, got {bias}")
-    down, up = math.log1p(-bias), math.log1p(bias)
-    heads = math.floor(n * down / (down - up)) + 1  # the fewest that favor the biased coin
     from scipy import special
 
+    check_positive(n=n)
+    check_fraction(bias=bias)
+    down, up = math.log1p(-bias), math.log1p(bias)
+    heads = math.floor(n * down / (down - up)) + 1  # the fewest that favor the biased coin
     fair, biased = (special.betainc(heads, n - heads + 1, p) for p in (0.5, (1 + bias) / 2))
     return float(fair + 1 - biased) / 2
 

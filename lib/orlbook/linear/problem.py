@@ -1,4 +1,4 @@
-"""An evaluation problem with linear features, whose answer is known."""
+"""An evaluation problem with linear features, whose answer is known, and how well they suit it."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError, check_gamma, check_positive
+from orlbook.fitting import least_squares
 from orlbook.linear.sample import Sample
-from orlbook.mdp import MDP, expected_return
+from orlbook.mdp import MDP, expected_return, q_values
+from orlbook.mdp.mdp import on_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,14 +128,7 @@ class Problem:
         Returns:
             A new problem. It shares any tensor that is already there.
         """
-        return replace(
-            self,
-            mdp=self.mdp.to(device),
-            features=self.features.to(device),
-            target=self.target.to(device),
-            data=self.data.to(device),
-            level=None if self.level is None else self.level.to(device),
-        )
+        return on_device(self, device)
 
     @cached_property
     def _levels(self) -> list["_Level"]:
@@ -174,3 +169,54 @@ class _Level:
             means = rng.normal(0, noise / np.sqrt(counts.clip(min=1)), rewards.shape)
             rewards = rewards + torch.as_tensor(means).to(rewards)
         return replace(self.population, rewards=rewards, counts=torch.as_tensor(counts).to(rewards))
+
+
+def realizability_error(problem: Problem) -> Tensor:
+    """The root mean square by which the best linear fit misses the target's Q, at the worst level.
+
+    It is zero exactly when Q = phi^T theta for some theta. It looks at every pair, logged or not,
+    so no log can check it.
+
+    Args:
+        problem: The MDP, features, target and discount. Its `data` are ignored: the fit weighs
+            every pair of a level equally.
+
+    Returns:
+        A scalar, in the units of the rewards.
+
+    Raises:
+        InputError: The features of some level do not span all d directions or are not finite, or
+            gamma is 1 and from some state the target never terminates.
+    """
+    q = q_values(problem.mdp, problem.target, gamma=problem.gamma)
+    return _distance_from_span(problem, q[..., None])
+
+
+def completeness_error(problem: Problem) -> Tensor:
+    """The root mean square by which the best linear fit misses a backup, at the worst level.
+
+    The backup is c r + gamma P^pi phi^T theta, at the worst (c, theta) of length 1. The error
+    is zero exactly when the backup of every linear function is linear: policy completeness. No
+    log can check this either.
+
+    Args:
+        problem: The MDP, features, target and discount. Its `data` are ignored: the fit weighs
+            every pair of a level equally.
+
+    Returns:
+        A scalar. It depends on the scale of both the rewards and the features.
+
+    Raises:
+        InputError: The features of some level do not span all d directions, or are not finite.
+    """
+    ahead = problem.gamma * problem.mdp.transitions @ problem.state_features
+    return _distance_from_span(problem, torch.cat([problem.mdp.mean_rewards[..., None], ahead], -1))
+
+
+def _distance_from_span(problem: Problem, columns: Tensor) -> Tensor:
+    distances = []
+    for states in problem.states_by_level:
+        x, y = problem.features[states].flatten(0, 1), columns[states].flatten(0, 1)
+        residuals = y - x @ least_squares(x, y)
+        distances.append(torch.linalg.matrix_norm(residuals, 2) / len(x) ** 0.5)
+    return torch.stack(distances).max()

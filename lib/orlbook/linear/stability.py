@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError, check_gamma
+from orlbook._utils.errors import InputError, check_gamma, check_not_negative
 from orlbook.fitting.regression import mean_outer
 from orlbook.linear.evaluation import amplification, spectral_radius
 from orlbook.linear.sample import Sample
@@ -46,15 +46,15 @@ class Growth:
 def error_growth(sample: Sample, starts: Tensor, *, gamma: float, ridge: float = 0.0) -> Growth:
     """Measure one sample, with no leading axes, whose value is read at the [k, d] `starts`."""
     check_gamma(gamma)
-    if not ridge >= 0:
-        raise InputError(f"ridge must not be negative, got {ridge}")
+    check_not_negative(ridge=ridge)
     basis, uncovered = _span(sample, torch.cat([sample.next_features, starts]))
     least = float(coverage(sample.covariance)) if basis.shape[0] == basis.shape[1] else 0.0
     found = Growth(rank=basis.shape[1], uncovered=uncovered, coverage=least)
     if not ridge:
         if uncovered.any():
             return found
-        sample = _in_basis(sample, basis)
+        here, ahead = sample.features @ basis, sample.next_features @ basis
+        sample = replace(sample, features=here, next_features=ahead)
     # Once Lambda + ridge I is the identity, the length of an error is its size on the rows.
     w = whitener(sample.covariance, ridge)
     ratios, directions = torch.linalg.eigh(w.T @ sample.next_covariance @ w)
@@ -83,12 +83,6 @@ def _span(sample: Sample, wanted: Tensor) -> tuple[Tensor, Tensor]:
         raise InputError("the features are zero on every logged row")
     outside = (wanted @ vectors[:, ~spanned]).norm(dim=-1) > _OUTSIDE * wanted.norm(dim=-1)
     return vectors[:, spanned] * values[spanned].rsqrt() / scale[:, None], outside
-
-
-def _in_basis(sample: Sample, basis: Tensor) -> Sample:
-    return replace(
-        sample, features=sample.features @ basis, next_features=sample.next_features @ basis
-    )
 
 
 def _peak(step: Tensor) -> float:

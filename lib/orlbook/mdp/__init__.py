@@ -6,10 +6,8 @@ Policies here are plain `[S, A]` tensors of probabilities.
 from orlbook.mdp.mdp import MDP
 from orlbook.mdp.occupancies import occupancy, state_marginals, stationary_distribution, visits
 from orlbook.mdp.solvers import (
-    Solution,
     backup,
     backward_induction,
-    epsilon_greedy,
     expected_return,
     greedy,
     policy_iteration,
@@ -17,15 +15,12 @@ from orlbook.mdp.solvers import (
     state_values,
     value_iteration,
 )
-from orlbook.mdp.td import TDResult, offline_q_learning, q_learning, sarsa
+from orlbook.mdp.td import offline_q_learning, q_learning, sarsa
 
 __all__ = [
     "MDP",
-    "Solution",
-    "TDResult",
     "backup",
     "backward_induction",
-    "epsilon_greedy",
     "expected_return",
     "greedy",
     "occupancy",

@@ -1,7 +1,8 @@
 """The tabular MDP, and stepping many copies of it at once."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -101,8 +102,7 @@ class MDP:
         Returns:
             A new MDP. It shares any tensor that is already there.
         """
-        names = ("transitions", "rewards", "start", "terminal")
-        return replace(self, **{name: getattr(self, name).to(device) for name in names})
+        return on_device(self, device)
 
     def reset(self, n: int, rng: np.random.Generator) -> Tensor:
         """Draw first states from `start`.
@@ -157,3 +157,10 @@ class MDP:
                 f"policy must be [{self.n_states}, {self.n_actions}], got {list(policy.shape)}"
             )
         check_distributions("policy", policy)
+
+
+def on_device(instance: Any, device: torch.device | str) -> Any:
+    """A copy of a dataclass, with its tensors and MDPs on `device`."""
+    parts = {field.name: getattr(instance, field.name) for field in fields(instance)}
+    moved = {name: x.to(device) for name, x in parts.items() if isinstance(x, Tensor | MDP)}
+    return replace(instance, **moved)

@@ -8,6 +8,9 @@ from torch import Tensor
 from orlbook._utils.errors import InputError, check_gamma, check_positive
 from orlbook.mdp.mdp import MDP
 
+_SETTLED = 1e-12
+_MAX_BACKUPS, _MAX_EVALUATIONS = 100_000, 1000
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:
@@ -57,15 +60,7 @@ def greedy(q: Tensor) -> Tensor:
 
 
 def epsilon_greedy(q: Tensor, epsilon: float) -> Tensor:
-    """With probability `epsilon` any action; otherwise a best one, ties shared equally.
-
-    Args:
-        q: [..., A] action values. Only exactly equal values tie.
-        epsilon: The probability, in [0, 1], of a uniformly random action, which may be a best one.
-
-    Returns:
-        [..., A] probabilities.
-    """
+    """With probability `epsilon` any action; otherwise a best one, ties shared equally."""
     best = (q == q.amax(-1, keepdim=True)).to(q)
     return epsilon / q.shape[-1] + (1 - epsilon) * best / best.sum(-1, keepdim=True)
 
@@ -184,10 +179,8 @@ def expected_return(
     return mdp.start @ (policy * (q if horizon is None else q[0])).sum(-1)
 
 
-def value_iteration(
-    mdp: MDP, *, gamma: float, tolerance: float = 1e-12, max_iterations: int = 100_000
-) -> Solution:
-    """Repeat V <- max_a [r + gamma P V] from zero until no value moves by `tolerance`.
+def value_iteration(mdp: MDP, *, gamma: float) -> Solution:
+    """Repeat V <- max_a [r + gamma P V] from zero until no value moves by more than 1e-12.
 
     With gamma = 1 and rewards of zero, a greedy policy may tie with one that never terminates;
     `policy_iteration` always returns one that does.
@@ -195,29 +188,26 @@ def value_iteration(
     Args:
         mdp: The process to solve.
         gamma: The discount, in [0, 1].
-        tolerance: The largest change in a state's value, in one iteration, that counts as settled.
-        max_iterations: The number of backups after which to give up.
 
     Returns:
         The optimal action values, their greedy policy, and the state values after each backup.
 
     Raises:
         InputError: `gamma` is outside [0, 1].
-        RuntimeError: The values still move after `max_iterations`, as they can for ever at gamma =
-            1.
+        RuntimeError: The values still move after 100,000 backups, as they can at gamma = 1.
     """
     check_gamma(gamma)
     v, history = torch.zeros_like(mdp.start), []
-    for _ in range(max_iterations):
+    for _ in range(_MAX_BACKUPS):
         q = backup(mdp, v, gamma=gamma)
         v, previous = q.amax(-1), v
         history.append(v)
-        if (v - previous).abs().max() <= tolerance:
+        if (v - previous).abs().max() <= _SETTLED:
             return Solution(q, greedy(q), torch.stack(history))
-    raise RuntimeError(f"value iteration did not converge in {max_iterations} iterations")
+    raise RuntimeError(f"value iteration did not converge in {_MAX_BACKUPS} iterations")
 
 
-def policy_iteration(mdp: MDP, *, gamma: float, max_iterations: int = 1000) -> Solution:
+def policy_iteration(mdp: MDP, *, gamma: float) -> Solution:
     """Alternate exact evaluation and greedy improvement, from the uniform policy (Howard, 1960).
 
     A state changes its action only for a strict gain, so ties can neither make the iteration
@@ -226,7 +216,6 @@ def policy_iteration(mdp: MDP, *, gamma: float, max_iterations: int = 1000) -> S
     Args:
         mdp: The process to solve.
         gamma: The discount, in [0, 1].
-        max_iterations: The number of evaluations after which to give up.
 
     Returns:
         The optimal action values, an optimal policy, and the state values of each policy tried. The
@@ -235,10 +224,10 @@ def policy_iteration(mdp: MDP, *, gamma: float, max_iterations: int = 1000) -> S
     Raises:
         InputError: `gamma` is outside [0, 1], or is 1 and a policy on the way never terminates:
             some state has no way to an end, or a loop pays more than ending does.
-        RuntimeError: The policy still improves after `max_iterations`.
+        RuntimeError: The policy still improves after 1,000 evaluations.
     """
     policy, history = mdp.uniform_policy(), []
-    for _ in range(max_iterations):
+    for _ in range(_MAX_EVALUATIONS):
         v = state_values(mdp, policy, gamma=gamma)
         q = backup(mdp, v, gamma=gamma)
         history.append(v)
@@ -248,4 +237,4 @@ def policy_iteration(mdp: MDP, *, gamma: float, max_iterations: int = 1000) -> S
             return Solution(q, policy, torch.stack(history))
         nearly_best = q >= q.amax(-1, keepdim=True) - rounding / 2
         policy = torch.where(gains[:, None], greedy(nearly_best.to(q)), policy)
-    raise RuntimeError(f"policy iteration did not converge in {max_iterations} iterations")
+    raise RuntimeError(f"policy iteration did not converge in {_MAX_EVALUATIONS} iterations")

@@ -5,33 +5,28 @@ Three sizes of the one idea: tabular models with exact bounds; an ensemble for v
 """
 
 from orlbook.dynamics.diagnostics import calibration, one_step_errors, rollout_error
-from orlbook.dynamics.ensemble import Ensemble
 from orlbook.dynamics.rollouts import imagine
 from orlbook.dynamics.training import fit_ensemble
 from orlbook.learners.algorithms.morel import usual_disagreement
 from orlbook.model_based.bounds import (
-    MBPOBound,
     error_weight,
     mbpo_bound,
     simulation_bound,
     transition_error,
 )
-from orlbook.model_based.foresight import Foresight, cross_entropy_method, expected_distance
+from orlbook.model_based.foresight import Foresight, cross_entropy_method
 from orlbook.model_based.pessimism import count_error, mopo_mdp, morel_bounds, morel_mdp
 from orlbook.model_based.run import ModelRun
 from orlbook.model_based.video import VideoPredictor, fit_predictor, move_pixels
 
 __all__ = [
-    "Ensemble",
     "Foresight",
-    "MBPOBound",
     "ModelRun",
     "VideoPredictor",
     "calibration",
     "count_error",
     "cross_entropy_method",
     "error_weight",
-    "expected_distance",
     "fit_ensemble",
     "fit_predictor",
     "imagine",

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.errors import InputError, check_gamma_below_one
 from orlbook.mdp import MDP, occupancy, state_marginals
 
 
@@ -49,7 +49,16 @@ def transition_error(mdp: MDP, model: MDP) -> Tensor:
     Raises:
         InputError: `model` differs from `mdp` in more than its transitions.
     """
-    check_comparable(mdp, model)
+    if not (
+        model.transitions.shape == mdp.transitions.shape
+        and torch.equal(model.terminal, mdp.terminal)
+        and torch.allclose(model.start, mdp.start)
+        and torch.allclose(model.mean_rewards, mdp.mean_rewards)
+    ):
+        raise InputError(
+            "model must differ from mdp in its transitions alone. Make it with "
+            "replace(mdp, transitions=..., rewards=mdp.mean_rewards)."
+        )
     error = (model.transitions - mdp.transitions).abs().sum(-1) / 2
     return error.masked_fill(mdp.terminal[:, None], 0)
 
@@ -67,7 +76,7 @@ def error_weight(mdp: MDP, *, gamma: float) -> Tensor:
     Raises:
         InputError: `gamma` is outside [0, 1).
     """
-    check_discount(gamma)
+    check_gamma_below_one(gamma)
     return 2 * gamma * mdp.mean_rewards.abs().max() / (1 - gamma)
 
 
@@ -119,21 +128,3 @@ def mbpo_bound(
     eps_pi = (target - behavior)[~mdp.terminal].abs().sum(-1).max() / 2
     direct = 4 * mdp.mean_rewards.abs().max() * eps_pi / (1 - gamma)
     return MBPOBound(eps_m, eps_pi, weight * (eps_m + 2 * eps_pi) / (1 - gamma), direct)
-
-
-def check_discount(gamma: float) -> None:
-    if not 0 <= gamma < 1:
-        raise InputError(f"gamma must lie in [0, 1), got {gamma}")
-
-
-def check_comparable(mdp: MDP, model: MDP) -> None:
-    if not (
-        model.transitions.shape == mdp.transitions.shape
-        and torch.equal(model.terminal, mdp.terminal)
-        and torch.allclose(model.start, mdp.start)
-        and torch.allclose(model.mean_rewards, mdp.mean_rewards)
-    ):
-        raise InputError(
-            "model must differ from mdp in its transitions alone. Make it with "
-            "replace(mdp, transitions=..., rewards=mdp.mean_rewards)."
-        )

@@ -11,18 +11,11 @@ from orlbook._utils.sampling import normal
 from orlbook.model_based.video import VideoPredictor, pixel_grid
 
 _COLOR_TOLERANCE, _CHANCE_ELSEWHERE = 0.25, 1e-6
+_N_ELITES, _FIRST_SPREAD = 8, 0.8
 
 
-def expected_distance(belief: Tensor, goal: Tensor) -> Tensor:
-    """How far a pixel is expected to be from its goal: sum_x p(x) |x - goal|.
-
-    Args:
-        belief: [..., H, W] non-negative weights on the pixel's place, renormalized to p.
-        goal: [..., 2], the (x, y) of the goal, in pixels.
-
-    Returns:
-        [...], Euclidean distances in pixels. NaN where the weights are all zero.
-    """
+def _expected_distance(belief: Tensor, goal: Tensor) -> Tensor:
+    """[...], sum_x p(x) |x - goal|, for [..., H, W] weights and [..., 2] goals (x, y)."""
     distance = (pixel_grid(belief) - goal[..., None, None]).square().sum(-3).sqrt()
     return (belief * distance).sum((-2, -1)) / belief.sum((-2, -1))
 
@@ -33,38 +26,33 @@ def cross_entropy_method(
     rng: np.random.Generator,
     *,
     n_samples: int = 64,
-    n_elites: int = 8,
     n_iterations: int = 3,
-    std: float = 0.8,
 ) -> Tensor:
-    """Minimize n costs at once over the box [-1, 1]: sample, keep the best, refit a normal, repeat.
+    """Minimize n costs at once over the box [-1, 1]: sample, fit a normal to the best 8, repeat.
 
     The best candidate so far, at first `mean` itself, competes in every round.
 
     Args:
         cost: Maps [n, n_samples, ...] candidates to [n, n_samples] costs.
-        mean: [n, ...], where the search starts, with the spread `std`.
+        mean: [n, ...], where the search starts, with a standard deviation of 0.8.
         rng: The source of every random draw.
-        n_samples: The number of candidates for each problem in each round, at least `n_elites`.
-        n_elites: How many of the cheapest candidates the next normal is fitted to, 2 or more.
+        n_samples: The number of candidates for each problem in each round, at least 8.
         n_iterations: The number of rounds. Each calls `cost` once.
-        std: The standard deviation of the first round's draws, in every coordinate.
 
     Returns:
         [n, ...], the best candidate found for each problem.
 
     Raises:
-        InputError: A count is not a whole number, `n_elites` is below 2 or above `n_samples`, or
-            `n_iterations` is below 1.
+        InputError: A count is not a whole number, `n_samples` is below 8, or `n_iterations` is 0.
     """
-    whole_number("n_samples", n_samples, least=whole_number("n_elites", n_elites, least=2))
+    whole_number("n_samples", n_samples, least=_N_ELITES)
     problems = torch.arange(len(mean), device=mean.device)[:, None]
-    best, spread = mean.clamp(-1, 1), torch.full_like(mean, std)
+    best, spread = mean.clamp(-1, 1), torch.full_like(mean, _FIRST_SPREAD)
     for _ in range(whole_number("n_iterations", n_iterations)):
         draws = normal(rng, mean[:, None].expand(-1, n_samples, *mean.shape[1:]))
         candidates = (mean[:, None] + spread[:, None] * draws).clamp(-1, 1)
         candidates[:, 0] = best
-        elites = candidates[problems, cost(candidates).topk(n_elites, largest=False).indices]
+        elites = candidates[problems, cost(candidates).topk(_N_ELITES, largest=False).indices]
         best, mean, spread = elites[:, 0], elites.mean(1), elites.std(1)
     return best
 
@@ -91,7 +79,6 @@ class Foresight:
         rng: The source of every random draw.
         horizon: The number of actions in a plan.
         n_samples: The number of plans that `cross_entropy_method` tries for each scene in a round.
-        n_elites: How many of the cheapest plans the next round is fitted to, 2 or more.
         n_iterations: The number of rounds of search before each action.
 
     Attributes:
@@ -113,7 +100,6 @@ class Foresight:
         *,
         horizon: int = 5,
         n_samples: int = 64,
-        n_elites: int = 8,
         n_iterations: int = 3,
     ) -> None:
         if frames.ndim != 4 or not pixel.shape == goal.shape == (len(frames), 2):
@@ -124,10 +110,9 @@ class Foresight:
         if not self._color.any(1).all():
             raise InputError("pixel must lie on an object, not on the background or off the frame")
         self._predictor, self._goal, self._rng = predictor, goal.to(frames), rng
-        self._search = {"n_samples": n_samples, "n_elites": n_elites, "n_iterations": n_iterations}
-        self.plan = frames.new_zeros(
-            len(frames), whole_number("horizon", horizon), predictor.action_size
-        )
+        self._search = {"n_samples": n_samples, "n_iterations": n_iterations}
+        horizon = whole_number("horizon", horizon)
+        self.plan = frames.new_zeros(len(frames), horizon, predictor.action_size)
         self._expected = self.belief
 
     @torch.no_grad()
@@ -142,7 +127,7 @@ class Foresight:
 
         Raises:
             InputError: H or W is odd, the frames have too few channels for the predictor, or
-                `cross_entropy_method` refuses `n_samples`, `n_elites` or `n_iterations`.
+                `cross_entropy_method` refuses `n_samples` or `n_iterations`.
         """
         mismatch = (frames - self._color).square().sum(1) / (2 * _COLOR_TOLERANCE**2)
         belief = (self._expected + _CHANCE_ELSEWHERE) * (-mismatch).exp()
@@ -162,4 +147,4 @@ class Foresight:
 
     def _cost(self, scene: Tensor, plans: Tensor, goal: Tensor) -> Tensor:
         beliefs = self._predictor(scene.expand(len(plans), -1, -1, -1), plans)[:, :, -1]
-        return expected_distance(beliefs, goal).sum(-1)
+        return _expected_distance(beliefs, goal).sum(-1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.errors import InputError, check_fraction, check_not_negative
 from orlbook.mdp import MDP, expected_return
 from orlbook.model_based.bounds import error_weight, transition_error
 
@@ -32,8 +32,7 @@ def count_error(counts: Tensor, *, confidence: float = 0.95) -> Tensor:
         InputError: `confidence` is not strictly between 0 and 1, or `counts` is not a table with
             two axes and no negative entry.
     """
-    if not 0 < confidence < 1:
-        raise InputError(f"confidence must lie strictly between 0 and 1, got {confidence}")
+    check_fraction(confidence=confidence)
     if counts.ndim != 2 or (counts < 0).any():
         raise InputError("counts must be an [S, A] table with no negative entry")
     n = counts.double().clamp(min=1)
@@ -59,8 +58,7 @@ def mopo_mdp(model: MDP, error: Tensor, *, weight: float | Tensor) -> MDP:
         InputError: `error` is not [S, A], or `weight` is negative.
     """
     _check_table("error", error, model)
-    if not weight >= 0:
-        raise InputError(f"weight must not be negative, got {weight}")
+    check_not_negative(weight=weight)
     return replace(model, rewards=model.mean_rewards - weight * error)
 
 

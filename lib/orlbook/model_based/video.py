@@ -12,6 +12,8 @@ from orlbook._utils.errors import InputError, check_positive, whole_number
 from orlbook.fitting import Objective, Trainer
 from orlbook.fitting.noise import Noise
 
+_CLIP_LENGTH, _BATCH_SIZE, _LEARNING_RATE = 3, 32, 5e-3
+
 
 def pixel_grid(like: Tensor) -> Tensor:
     """[2, H, W], the (x, y) of each pixel."""
@@ -115,11 +117,11 @@ class VideoPredictor(nn.Module):
         Raises:
             InputError: `images` or `actions` does not have such a shape.
         """
-        _check_frames(images)
-        if images.shape[1] < self.n_channels or actions.shape[::2] != (
-            len(images),
-            self.action_size,
-        ):
+        if images.ndim != 4 or images.shape[2] % 2 or images.shape[3] % 2:
+            shape = list(images.shape)
+            raise InputError(f"images must be [n, C, H, W] with H and W even, got {shape}")
+        n, channels = images.shape[:2]
+        if channels < self.n_channels or actions.shape[::2] != (n, self.action_size):
             raise InputError(
                 f"the predictor takes images [n, {self.n_channels}, H, W] and actions "
                 f"[n, T, {self.action_size}], got {list(images.shape)} and {list(actions.shape)}"
@@ -132,34 +134,26 @@ class VideoPredictor(nn.Module):
 
 
 def fit_predictor(
-    frames: Tensor,
-    actions: Tensor,
-    rng: np.random.Generator,
-    *,
-    steps: int = 2000,
-    length: int = 3,
-    width: int = 24,
-    batch_size: int = 32,
-    learning_rate: float = 5e-3,
+    frames: Tensor, actions: Tensor, rng: np.random.Generator, *, steps: int = 2000, width: int = 24
 ) -> VideoPredictor:
-    """Minimize the squared error of `length` predicted frames, given only the one before them.
+    """Minimize the squared error of three predicted frames, given only the one before them.
+
+    Each step of Adam takes 32 clips, drawn from all videos and times. The step size falls from
+    0.005 to zero along a cosine.
 
     Args:
         frames: [N, T + 1, C, H, W] videos, with H and W even.
         actions: [N, T, d], in [-1, 1]. Action t leads from frame t to frame t + 1.
         rng: The source of every random draw.
         steps: The number of gradient steps.
-        length: The number of frames predicted in a row, from 1 to T.
         width: The number of channels in each hidden layer.
-        batch_size: The number of clips in each step, drawn at random from all videos and times.
-        learning_rate: Adam's first step size. It falls along a cosine to zero.
 
     Returns:
         The trained predictor, on the device of `frames`, with its parameters' gradients turned off.
 
     Raises:
-        InputError: The shapes disagree, H or W is odd, `length` exceeds T, `steps`, `length` or
-            `batch_size` is not a whole number, or a count or `learning_rate` is not positive.
+        InputError: The shapes disagree, H or W is odd, T is below 3, `steps` is not a whole number,
+            or `steps` or `width` is not positive.
         FloatingPointError: The loss stopped being finite.
     """
     if frames.ndim != 5 or actions.ndim != 3 or actions.shape[:2] != frames[:, 1:].shape[:2]:
@@ -167,18 +161,16 @@ def fit_predictor(
             f"frames must be [N, T + 1, C, H, W] and actions [N, T, d], got {list(frames.shape)} "
             f"and {list(actions.shape)}"
         )
-    if whole_number("length", length) > actions.shape[1]:
-        raise InputError(f"length is {length}, but the videos have {actions.shape[1]} steps")
-    steps, batch_size = whole_number("steps", steps), whole_number("batch_size", batch_size)
-    check_positive(learning_rate=learning_rate, width=width)
-    predictor = VideoPredictor(frames.shape[2], actions.shape[2], rng, width=width).to(
-        frames.device
-    )
-    noise, ahead = Noise(rng, frames.device), torch.arange(length + 1, device=frames.device)
+    if (length := actions.shape[1]) < _CLIP_LENGTH:
+        raise InputError(f"the videos have {length} steps, and need at least {_CLIP_LENGTH}")
+    steps, device = whole_number("steps", steps), frames.device
+    check_positive(width=width)
+    predictor = VideoPredictor(frames.shape[2], actions.shape[2], rng, width=width).to(device)
+    noise, ahead = Noise(rng, device), torch.arange(_CLIP_LENGTH + 1, device=device)
 
     def sample() -> tuple[Tensor, Tensor]:
-        video = noise.integers(len(frames), batch_size, 1)
-        t = noise.integers(actions.shape[1] - length + 1, batch_size, 1) + ahead
+        video = noise.integers(len(frames), _BATCH_SIZE, 1)
+        t = noise.integers(length - _CLIP_LENGTH + 1, _BATCH_SIZE, 1) + ahead
         return frames[video, t].float(), actions[video, t[:, :-1]]
 
     def loss(batch: tuple[Tensor, Tensor]) -> Tensor:
@@ -186,7 +178,7 @@ def fit_predictor(
         error = predictor(clips[:, 0], taken) - clips[:, 1:]
         return _squared_at_two_scales(error).mean()
 
-    objective = Objective("video", loss, list(predictor.parameters()), learning_rate)
+    objective = Objective("video", loss, list(predictor.parameters()), _LEARNING_RATE)
     Trainer([objective], sample, decay_steps=steps).run(steps)
     return predictor.requires_grad_(False)
 
@@ -197,8 +189,3 @@ def _squared_at_two_scales(error: Tensor) -> Tensor:
     rows, columns = ((-(z[:, None] - z).square() / 4).softmax(-1) for z in (x, y))
     blurred = rows @ error @ columns.T
     return (error.square() + 10 * blurred.square()).sum((-3, -2, -1))
-
-
-def _check_frames(images: Tensor) -> None:
-    if images.ndim != 4 or images.shape[2] % 2 or images.shape[3] % 2:
-        raise InputError(f"images must be [n, C, H, W] with H and W even, got {list(images.shape)}")

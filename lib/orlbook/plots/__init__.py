@@ -3,7 +3,7 @@
 from orlbook.plots.diagrams import agent_loop, data_regime, method_map
 from orlbook.plots.grids import cliff_path, grid_values
 from orlbook.plots.results import band, intervals
-from orlbook.plots.theme import color, label, style, use_theme
+from orlbook.plots.theme import color, label, style
 
 __all__ = [
     "agent_loop",
@@ -16,5 +16,4 @@ __all__ = [
     "label",
     "method_map",
     "style",
-    "use_theme",
 ]

@@ -1,6 +1,6 @@
 """Distribution shift where it can be computed: bounds, constraints, pessimism and a detector."""
 
-from orlbook.shift.bounds import Bound, kl_bound, trpo_bound, tv_bound
+from orlbook.shift.bounds import kl_bound, kl_divergence, total_variation, trpo_bound, tv_bound
 from orlbook.shift.conservative import (
     conservative_q_learning,
     conservative_step,
@@ -8,20 +8,16 @@ from orlbook.shift.conservative import (
 )
 from orlbook.shift.constraints import tilt
 from orlbook.shift.detector import Detector
-from orlbook.shift.divergences import kl_divergence, total_variation
 from orlbook.shift.empirical import empirical_mdp
 from orlbook.shift.pessimism import (
-    PessimisticPlan,
     concentrability,
     lower_confidence_bounds,
     pessimistic_value_iteration,
 )
-from orlbook.shift.safe import bernstein_bound, spibb_update
+from orlbook.shift.safe import bernstein_bound
 
 __all__ = [
-    "Bound",
     "Detector",
-    "PessimisticPlan",
     "bernstein_bound",
     "concentrability",
     "conservative_q_learning",
@@ -32,7 +28,6 @@ __all__ = [
     "kl_divergence",
     "lower_confidence_bounds",
     "pessimistic_value_iteration",
-    "spibb_update",
     "tilt",
     "total_variation",
     "trpo_bound",

@@ -11,7 +11,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.errors import InputError, check_gamma_below_one
 from orlbook._utils.sampling import check_distributions
 from orlbook.mdp import MDP, q_values
 
@@ -60,7 +60,9 @@ def conservative_values(
             state the target never terminates.
         RuntimeError: Version 3 does not converge, as can happen with `gamma` very near 1.
     """
-    _check(alpha, version, (1, 2, 3))
+    _check_alpha(alpha)
+    if version not in (1, 2, 3):
+        raise InputError(f"version must be one of (1, 2, 3), got {version!r}")
     _check_support("target", target, behavior, mdp)
     if version == 3:
         return _iterate(
@@ -117,7 +119,7 @@ def conservative_step(
             or `prior` misses every logged action of a state.
         RuntimeError: Newton's method does not converge in 1000 steps.
     """
-    _check(alpha)
+    _check_alpha(alpha)
     check_distributions("behavior", behavior)
     logged = behavior > 0
     if prior is not None:
@@ -164,8 +166,7 @@ def _iterate(
     prior: Tensor | None,
 ) -> Tensor:
     """The step is monotone and commutes with constants, so this contracts as the backup does."""
-    if not 0 <= gamma < 1:
-        raise InputError(f"gamma must lie in [0, 1), got {gamma}")
+    check_gamma_below_one(gamma)
     # A model counted from a log is mostly zeros.
     v, moves = torch.zeros_like(mdp.start), mdp.transitions.flatten(0, 1).to_sparse()
     for _ in range(_MAX_BACKUPS):
@@ -178,11 +179,9 @@ def _iterate(
     raise RuntimeError(f"conservative iteration did not converge in {_MAX_BACKUPS} backups")
 
 
-def _check(alpha: float, version: int = 3, versions: tuple[int, ...] = (3,)) -> None:
+def _check_alpha(alpha: float) -> None:
     if not 0 <= alpha < torch.inf:
         raise InputError(f"alpha must be finite and not negative, got {alpha}")
-    if version not in versions:
-        raise InputError(f"version must be one of {versions}, got {version!r}")
 
 
 def _check_support(name: str, policy: Tensor, behavior: Tensor, mdp: MDP) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.errors import InputError, check_fraction
 from orlbook._utils.segments import ratio
 from orlbook.fitting import Encoder, least_squares
 from orlbook.fitting.networks import Scaler, in_chunks, one_hot
@@ -53,8 +53,7 @@ class Detector:
     ) -> None:
         if watch not in _SURPRISES:
             raise InputError(f"watch must be 'states' or 'dynamics', got {watch!r}")
-        if not 0 < false_alarm_rate < 1:
-            raise InputError(f"false_alarm_rate must lie in (0, 1), got {false_alarm_rate}")
+        check_fraction(false_alarm_rate=false_alarm_rate)
         order = rng.permutation(log.n_episodes)
         if log.group is not None:
             order = order[np.sort(np.unique(log.group.cpu().numpy()[order], return_index=True)[1])]
@@ -141,7 +140,7 @@ _NEIGHBOURS, _MAX_REFERENCE_ROWS = 5, 5000
 _FOURIER_FEATURES, _RIDGE = 256, 1e-6
 
 
-def state_surprise(reference: Log, rng: np.random.Generator) -> Surprise:
+def _state_surprise(reference: Log, rng: np.random.Generator) -> Surprise:
     """Mean standardized distance to the nearest logged states; for labels, -log of the count."""
     if reference.discrete_states:
         seen = _codes(reference, reference, "state")
@@ -157,7 +156,7 @@ def state_surprise(reference: Log, rng: np.random.Generator) -> Surprise:
     return lambda log: in_chunks(distance, log.states()[0])
 
 
-def dynamics_surprise(reference: Log, rng: np.random.Generator) -> Surprise:
+def _dynamics_surprise(reference: Log, rng: np.random.Generator) -> Surprise:
     """The error of a model of the next state; for labels, -log of its smoothed frequency.
 
     The model is ridge regression of s' - s on (s, a) and random Fourier features of them.
@@ -232,4 +231,4 @@ def _count(keys: Tensor, seen: Tensor) -> Tensor:
     return counts.double()
 
 
-_SURPRISES = {"states": state_surprise, "dynamics": dynamics_surprise}
+_SURPRISES = {"states": _state_surprise, "dynamics": _dynamics_surprise}

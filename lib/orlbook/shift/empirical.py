@@ -28,21 +28,11 @@ def empirical_mdp(log: Log, *, n_states: int, n_actions: int) -> tuple[MDP, Tens
         InputError: If the log is of another kind, holds a number beyond S or A, or acts in a state
             in which it also terminates.
     """
-    if not log.is_tabular:
-        raise InputError(f"{log.source} must have numbered states and actions")
-    if log.masks:
-        raise InputError(f"{log.source} has masks, and an MDP allows every action in every state")
+    check_numbered(log, n_states, n_actions)
     check_table("An empirical MDP", n_states**2 * n_actions)
     state, next_state = log.states()
-    for name, codes, size in (
-        ("n_states", torch.cat([state, next_state]), n_states),
-        ("n_actions", log.action, n_actions),
-    ):
-        if codes.min() < 0 or codes.max() >= size:
-            raise InputError(f"{name} is {size}, but {log.source} has numbers outside that range")
-    terminal = (
-        torch.bincount(next_state[transitions(log, "stationary").stops], minlength=n_states) > 0
-    )
+    ended_in = next_state[transitions(log, "stationary").stops]
+    terminal = torch.bincount(ended_in, minlength=n_states) > 0
     if not log.has_next.all() or terminal[state].any():
         raise InputError(
             f"{log.source} must give every next state, and must not act in a terminal one"
@@ -58,3 +48,17 @@ def empirical_mdp(log: Log, *, n_states: int, n_actions: int) -> tuple[MDP, Tens
     visits = counts.sum(-1, keepdim=True)
     behavior = torch.where(visits > 0, counts / visits, 1 / n_actions)
     return MDP(probs, rewards, start, terminal), behavior
+
+
+def check_numbered(log: Log, n_states: int, n_actions: int) -> None:
+    """Raise unless an [S, A] table can stand for the log's states and actions."""
+    if not log.is_tabular:
+        raise InputError(f"{log.source} must have numbered states and actions")
+    if log.masks:
+        raise InputError(f"{log.source} has masks, and an MDP allows every action in every state")
+    for name, codes, size in (
+        ("n_states", torch.cat(log.states()), n_states),
+        ("n_actions", log.action, n_actions),
+    ):
+        if codes.min() < 0 or codes.max() >= size:
+            raise InputError(f"{name} is {size}, but {log.source} has numbers outside that range")

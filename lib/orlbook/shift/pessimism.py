@@ -6,11 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError, check_positive
+from orlbook._utils.errors import InputError, check_fraction, check_not_negative, check_positive
 from orlbook._utils.limits import check_table
 from orlbook._utils.segments import ratio, sum_by
 from orlbook.logs import Log, transitions
 from orlbook.mdp import MDP
+from orlbook.shift.empirical import check_numbered
 
 
 class PessimisticPlan(NamedTuple):
@@ -25,11 +26,6 @@ class PessimisticPlan(NamedTuple):
     q: Tensor
     policy: Tensor
     penalty: Tensor
-
-
-def check_delta(delta: float) -> None:
-    if not 0 < delta < 1:
-        raise InputError(f"delta must lie strictly between 0 and 1, got {delta}")
 
 
 def lower_confidence_bounds(means: Tensor, counts: Tensor, *, delta: float) -> Tensor:
@@ -48,7 +44,7 @@ def lower_confidence_bounds(means: Tensor, counts: Tensor, *, delta: float) -> T
     Raises:
         InputError: If delta is not strictly between 0 and 1.
     """
-    check_delta(delta)
+    check_fraction(delta=delta)
     width = (math.log(2 * means.shape[-1] / delta) / (2 * counts.to(means))).sqrt()
     return torch.where(counts > 0, means - width, -1)
 
@@ -78,18 +74,13 @@ def pessimistic_value_iteration(
     Raises:
         InputError: If the log is of another kind, or an argument is out of range.
     """
-    check_delta(delta)
+    check_fraction(delta=delta)
     check_positive(horizon=horizon)
-    if not scale >= 0:
-        raise InputError(f"scale must not be negative, got {scale}")
-    if not log.is_tabular or log.masks or log.reward.min() < 0 or log.reward.max() > 1:
-        raise InputError(
-            f"{log.source} must have numbered states and actions, no masks, and rewards in [0, 1]"
-        )
+    check_not_negative(scale=scale)
+    check_numbered(log, n_states, n_actions)
+    if log.reward.min() < 0 or log.reward.max() > 1:
+        raise InputError(f"{log.source} must have rewards in [0, 1]")
     state, next_state = log.states()
-    for codes, size in (state, n_states), (next_state, n_states), (log.action, n_actions):
-        if codes.min() < 0 or codes.max() >= size:
-            raise InputError(f"{log.source} has numbers outside n_states or n_actions")
     shape, size = (n_states, n_actions), n_states * n_actions
     check_table("Values by step", horizon * size)
     level = (n_states + 1) * math.log(2) + math.log(size * horizon / delta)

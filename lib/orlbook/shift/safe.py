@@ -5,20 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError, check_positive
-from orlbook.shift.pessimism import check_delta
+from orlbook._utils.errors import InputError, check_fraction, check_positive
 
 
 def spibb_update(q: Tensor, behavior: Tensor, rare: Tensor) -> Tensor:
-    """The best policy that equals the logger on rare pairs (Laroche et al., 2019).
+    """The best policy that equals the behavior policy on `rare` pairs (Laroche et al., 2019).
 
-    Args:
-        q: [..., A] action values.
-        behavior: [..., A], the logger's probabilities.
-        rare: [..., A] flags, for the pairs with too few rows to trust.
-
-    Returns:
-        [..., A] probabilities. What the logger gave to the other actions goes to the best of them.
+    All are [..., A]. What it gave to the other actions goes to the best of them.
     """
     kept = behavior * rare
     best = q.masked_fill(rare, -torch.inf).argmax(-1, keepdim=True)
@@ -43,7 +36,7 @@ def bernstein_bound(x: Tensor, *, cap: float, delta: float) -> Tensor:
     Raises:
         InputError: If a draw is negative, there are fewer than two, or an option is out of range.
     """
-    check_delta(delta)
+    check_fraction(delta=delta)
     check_positive(cap=cap)
     if (m := x.shape[-1]) < 2 or not (x >= 0).all():
         raise InputError("x must hold at least two draws, and none that is negative")

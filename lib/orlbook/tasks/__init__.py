@@ -1,11 +1,10 @@
 """Example problems, the bundled real data, and collecting logs from them."""
 
 from orlbook.tasks.benchmarks import graph, gridworld, model_fail, model_win
-from orlbook.tasks.collecting import Task, collect, enumerate_episodes
+from orlbook.tasks.collecting import Task, collect
 from orlbook.tasks.confounded import Confounded, fresh_coin, lasting_coin
-from orlbook.tasks.mazes import Maze, maze
+from orlbook.tasks.mazes import maze
 from orlbook.tasks.real import (
-    Sepsis,
     data_folder,
     icu_sepsis,
     nhefs,
@@ -17,14 +16,11 @@ from orlbook.tasks.textbook import blackjack, cliff_walking, infinite_variance, 
 
 __all__ = [
     "Confounded",
-    "Maze",
-    "Sepsis",
     "Task",
     "blackjack",
     "cliff_walking",
     "collect",
     "data_folder",
-    "enumerate_episodes",
     "fresh_coin",
     "graph",
     "gridworld",

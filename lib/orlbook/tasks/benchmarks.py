@@ -1,8 +1,7 @@
 """The standard test problems of off-policy evaluation.
 
 Graph and Gridworld follow the COBS benchmark (Voloshin, Le, Jiang and Yue, 2019); ModelWin and
-ModelFail are due to Thomas and Brunskill (2016). In all but Gridworld, `behavior` and `target` are
-the probabilities of action 0.
+ModelFail are due to Thomas and Brunskill (2016).
 """
 
 from collections.abc import Iterator
@@ -11,7 +10,8 @@ from itertools import product
 import torch
 
 from orlbook._utils.errors import InputError
-from orlbook.mdp import epsilon_greedy, policy_iteration
+from orlbook.mdp import policy_iteration
+from orlbook.mdp.solvers import epsilon_greedy
 from orlbook.tasks.build import Outcome, build_mdp, coin_policy, step_on_grid
 from orlbook.tasks.collecting import Task
 
@@ -76,23 +76,14 @@ def graph(
     return Task(mdp, *policies, gamma=gamma, horizon=horizon, observation=observation)
 
 
-def gridworld(
-    *,
-    horizon: int | None = 25,
-    behavior_epsilon: float = 0.6,
-    target_epsilon: float = 0.1,
-    gamma: float = 0.98,
-    slip: float = 0.0,
-) -> Task:
+def gridworld(*, horizon: int | None = 25, gamma: float = 0.98, slip: float = 0.0) -> Task:
     """An 8 x 8 field with holes, from the top or left edge to the far corner, which pays 1.
 
-    Entering a cell costs 0.01, a hole 0.5, and a few cells 0.005. With probability `slip` the
-    action is replaced by a random one. Both policies are epsilon-greedy for the optimal values.
+    Entering a cell costs 0.01, a hole 0.5, and a few cells 0.005. Both policies are epsilon-greedy
+    for the optimal values: the behavior policy with epsilon 0.6, and the target with 0.1.
 
     Args:
         horizon: The most steps in an episode. None sets no limit.
-        behavior_epsilon: The behavior policy's probability of a uniformly random action.
-        target_epsilon: The target's probability of a uniformly random action.
         gamma: The discount, in [0, 1], of both the task and the optimal values.
         slip: The probability, in [0, 1], that the action is replaced by a uniformly random one.
 
@@ -114,20 +105,18 @@ def gridworld(
     mdp = build_mdp(outcomes(), start=[*range(8), *range(8, 64, 8)], terminal=[63])
     # Rounding makes equally good paths tie exactly, on every processor.
     q = policy_iteration(mdp, gamma=gamma).q.round(decimals=9)
-    policies = epsilon_greedy(q, behavior_epsilon), epsilon_greedy(q, target_epsilon)
+    policies = epsilon_greedy(q, 0.6), epsilon_greedy(q, 0.1)
     return Task(mdp, *policies, gamma=gamma, horizon=horizon)
 
 
-def model_win(*, horizon: int = 20, behavior: float = 0.73, target: float = 0.27) -> Task:
+def model_win(*, target: float = 0.27) -> Task:
     """Three fully observed states, revisited again and again: a fitted model is soon right.
 
     From the start, action 0 reaches the good state (+1) with probability 0.4 and otherwise the bad
-    one (-1); action 1 swaps the odds. Both lead back to the start.
+    one (-1); action 1 swaps the odds. Both lead back to the start. An episode has 20 steps, and
+    the behavior policy takes action 0 with probability 0.73.
 
     Args:
-        horizon: The number of steps in every episode. Every second one pays, starting with the
-            first.
-        behavior: The behavior policy's probability of action 0, in every state.
         target: The target's probability of action 0, in every state.
 
     Returns:
@@ -140,27 +129,20 @@ def model_win(*, horizon: int = 20, behavior: float = 0.73, target: float = 0.27
         (0, 1, 2, 0.4, -1.0),
     ]
     outcomes += [(state, action, 0, 1.0, 0.0) for state, action in product((1, 2), (0, 1))]
-    policies = coin_policy(behavior, 3), coin_policy(target, 3)
-    return Task(build_mdp(outcomes), *policies, horizon=horizon)
+    policies = coin_policy(0.73, 3), coin_policy(target, 3)
+    return Task(build_mdp(outcomes), *policies, horizon=20)
 
 
-def model_fail(*, behavior: float = 0.88, target: float = 0.12) -> Task:
+def model_fail() -> Task:
     """Two steps in states that all look alike. The first action decides the second reward.
 
-    Args:
-        behavior: The behavior policy's probability of action 0, at both steps.
-        target: The target's probability of action 0, at both steps.
+    The behavior policy takes action 0 with probability 0.88, and the target with 0.12.
 
     Returns:
         An undiscounted task with four states and one observation. An episode pays +1 if its first
-        action is 0, and -1 otherwise, so the target is worth 2 `target` - 1.
+        action is 0, and -1 otherwise, so the target is worth -0.76.
     """
     outcomes = [(0, action, 1 + action, 1.0, 0.0) for action in (0, 1)]
     outcomes += [(s, action, 3, 1.0, 3.0 - 2 * s) for s, action in product((1, 2), (0, 1))]
-    return Task(
-        build_mdp(outcomes, terminal=[3]),
-        coin_policy(behavior, 1),
-        coin_policy(target, 1),
-        horizon=2,
-        observation=torch.zeros(4, dtype=torch.long),
-    )
+    mdp, policies = build_mdp(outcomes, terminal=[3]), (coin_policy(0.88, 1), coin_policy(0.12, 1))
+    return Task(mdp, *policies, horizon=2, observation=torch.zeros(4, dtype=torch.long))

@@ -1,6 +1,8 @@
 """Logs from tabular MDPs: sampled, with all episodes stepping together, or listed in full."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from orlbook._utils.errors import InputError, check_positive
 from orlbook._utils.sampling import RowSampler
 from orlbook.logs import Log
 from orlbook.mdp import MDP, expected_return
+from orlbook.mdp.mdp import on_device
 from orlbook.mdp.solvers import check_termination
 
 _MAX_LISTED = 1_000_000
@@ -63,24 +66,7 @@ def collect(
 
 
 def enumerate_episodes(mdp: MDP, policy: Tensor, *, horizon: int) -> tuple[Log, Tensor]:
-    """Every possible episode once, and its probability: exact expectations with no sampling.
-
-    Rewards are their means, so `reward_noise` is left out.
-
-    Args:
-        mdp: The process that the policy acts in.
-        policy: [S, A], the probability of each action in each state.
-        horizon: The most steps in an episode. The number of episodes can grow geometrically with
-            it.
-
-    Returns:
-        A log of the N episodes that have a positive probability, and [N] probabilities that sum to
-        1. Weight by them: a plain mean over this log is not an expectation.
-
-    Raises:
-        InputError: `horizon` is not positive, `policy` is not [S, A] probabilities, or more than a
-            million episodes reach some step.
-    """
+    """A log of every possible episode once, without reward noise, and their [N] probabilities."""
     check_positive(horizon=horizon)
     mdp.check_policy(policy)
     # A path is s_0, a_0, s_1, a_1, ..., s_t.
@@ -108,20 +94,32 @@ def enumerate_episodes(mdp: MDP, policy: Tensor, *, horizon: int) -> tuple[Log, 
 
 
 def _log(mdp: MDP, policy: Tensor, lengths: Tensor, *columns: Tensor) -> Log:
-    state, action, reward, next_state = columns
+    state, action, _, next_state = columns
+    terminated, probs = mdp.terminal[next_state], policy[state, action]
+    return episodes_log(lengths, columns, terminated, behavior_prob=probs)
+
+
+def episodes_log(
+    lengths: Tensor, columns: Iterable[Tensor], terminated: Tensor, **fields: Any
+) -> Log:
+    """Whole episodes, of which each that does not terminate is truncated.
+
+    Args:
+        columns: The states, actions, rewards and next states, episode after episode.
+        fields: Any others of the log's.
+    """
     offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
-    terminated = mdp.terminal[next_state]
     last = torch.zeros_like(terminated).index_fill_(0, offsets[1:] - 1, True)
-    return Log(
-        offsets=offsets,
-        state=state,
-        action=action,
-        reward=reward,
-        next_state=next_state,
-        terminated=terminated,
-        truncated=last & ~terminated,
-        behavior_prob=policy[state, action],
-    )
+    fields |= zip(("state", "action", "reward", "next_state"), columns, strict=True)
+    return Log(offsets=offsets, terminated=terminated, truncated=last & ~terminated, **fields)
+
+
+def observed(log: Log, observation: Tensor | None) -> Log:
+    """The log as it looks if each state shows only as its entry in `observation`."""
+    if observation is None:
+        return log
+    state, next_state = (observation[x] for x in log.states())
+    return replace(log, state=state, next_state=next_state)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,14 +173,16 @@ class Task:
                 policy never terminates.
         """
         behavior = self._on_states(self.behavior)
-        return self._observed(collect(self.mdp, behavior, n_episodes, rng, horizon=self.horizon))
+        log = collect(self.mdp, behavior, n_episodes, rng, horizon=self.horizon)
+        return observed(log, self.observation)
 
     def enumerate(self) -> tuple[Log, Tensor]:
         """Every episode that the behavior policy can write, and its probability.
 
         Returns:
             A log of N episodes, with observations as in `collect` and no reward noise, and [N]
-            probabilities that sum to 1.
+            probabilities that sum to 1. Weight by them: a plain mean over this log is not an
+            expectation.
 
         Raises:
             InputError: The task has no positive horizon, the behavior policy's rows are not
@@ -192,7 +192,7 @@ class Task:
             raise InputError("listing every episode needs a horizon")
         behavior = self._on_states(self.behavior)
         log, probs = enumerate_episodes(self.mdp, behavior, horizon=self.horizon)
-        return self._observed(log), probs
+        return observed(log, self.observation), probs
 
     def to(self, device: torch.device | str) -> "Task":
         """The same task on another device.
@@ -203,19 +203,7 @@ class Task:
         Returns:
             A new task. It shares any tensor that is already there.
         """
-        return replace(
-            self,
-            mdp=self.mdp.to(device),
-            behavior=self.behavior.to(device),
-            target=self.target.to(device),
-            observation=None if self.observation is None else self.observation.to(device),
-        )
+        return on_device(self, device)
 
     def _on_states(self, policy: Tensor) -> Tensor:
         return policy if self.observation is None else policy[self.observation]
-
-    def _observed(self, log: Log) -> Log:
-        if self.observation is None:
-            return log
-        state, next_state = (self.observation[x] for x in log.states())
-        return replace(log, state=state, next_state=next_state)

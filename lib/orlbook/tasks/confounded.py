@@ -1,4 +1,4 @@
-"""Problems whose logger sees more of the state than its log shows."""
+"""Problems whose behavior policy sees more of the state than its log shows."""
 
 from dataclasses import dataclass, replace
 from itertools import product
@@ -10,16 +10,16 @@ from torch import Tensor
 from orlbook.logs import Log
 from orlbook.mdp import MDP, expected_return
 from orlbook.tasks.build import build_mdp
-from orlbook.tasks.collecting import collect, enumerate_episodes
+from orlbook.tasks.collecting import collect, enumerate_episodes, observed
 
 
 @dataclass(frozen=True, eq=False)
 class Confounded:
-    """A process, a logger that sees its true state, and what the log shows of that.
+    """A process, a behavior policy that sees its true state, and what the log shows of that.
 
     Attributes:
         mdp: Over the S true states.
-        behavior: [S, A], the logger.
+        behavior: [S, A], the behavior policy.
         observation: [S], the state as it is logged.
         horizon: The most steps in an episode. Nothing is discounted.
     """
@@ -41,7 +41,7 @@ class Confounded:
         return expected_return(self.mdp, target[self.observation], gamma=1, horizon=self.horizon)
 
     def collect(self, n_episodes: int, rng: np.random.Generator, *, probs: bool = False) -> Log:
-        """Run the logger.
+        """Run the behavior policy.
 
         Args:
             n_episodes: How many.
@@ -67,17 +67,17 @@ class Confounded:
         return self._shown(log, probs), chances
 
     def _shown(self, log: Log, probs: bool) -> Log:
-        state, next_state = (self.observation[x] for x in log.states())
-        kept = log.behavior_prob if probs else None
-        return replace(log, state=state, next_state=next_state, behavior_prob=kept)
+        log = observed(log, self.observation)
+        return log if probs else replace(log, behavior_prob=None)
 
 
 def fresh_coin(horizon: int = 1) -> Confounded:
-    """Action 1 is always worse, and looks better: the logger likes it when a hidden coin is lucky.
+    """Action 1 is always worse, and looks better: it is taken more often when a coin is lucky.
 
-    The coin U is fair, and is tossed anew at each step. The logger takes action 1 with probability
-    0.2 or 0.8, so the true odds are 4. The reward is 1 with probability 0.2 + 0.7 U + 0.1 (s - a),
-    and otherwise 0. It is also the next logged state s, which starts at 0.
+    The coin U, an unobserved confounder, is fair and is tossed anew at each step. The behavior
+    policy takes action 1 with probability 0.2 or 0.8, so the true odds are 4. The reward is 1 with
+    probability 0.2 + 0.7 U + 0.1 (s - a), and otherwise 0. It is also the next logged state s,
+    which starts at 0.
 
     Args:
         horizon: The steps in an episode.
@@ -94,11 +94,11 @@ def fresh_coin(horizon: int = 1) -> Confounded:
 
 
 def lasting_coin() -> Confounded:
-    """Two steps in which actions do not matter, and a hidden coin that lasts for both.
+    """Two steps in which actions do not matter, and an unobserved coin that lasts for both.
 
-    The logger first takes action 1 with probability 0.2 or 0.8, by the coin U. The next logged
-    state is 1 plus that action, which it then repeats with probability 0.9. The only reward is U,
-    at the end. So every policy earns 0.5, and the true odds are 4.
+    The behavior policy first takes action 1 with probability 0.2 or 0.8, by the coin U. The next
+    logged state is 1 plus that action, which it then repeats with probability 0.9. The only reward
+    is U, at the end. So every policy earns 0.5, and the true odds are 4.
 
     Returns:
         The problem. True state 2 s + U is logged as s.

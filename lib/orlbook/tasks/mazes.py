@@ -12,6 +12,7 @@ from orlbook.logs import Log
 from orlbook.mdp import MDP
 from orlbook.policies import Policy
 from orlbook.tasks.build import MOVES, build_mdp
+from orlbook.tasks.collecting import episodes_log
 
 _LAYOUT = """
 ...#.....
@@ -22,6 +23,7 @@ _LAYOUT = """
 ##.#...#.
 ...#.#.#.
 """
+_LONGEST_TRIP, _LONGEST_WALK = 6, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,23 +46,22 @@ class Maze:
     start: int
     goal: int
 
-    def trips(self, n_episodes: int, rng: np.random.Generator, *, longest: int = 6) -> Log:
-        """Errands: each goes by a shortest way from a random cell to a random one nearby.
+    def trips(self, n_episodes: int, rng: np.random.Generator) -> Log:
+        """Errands: each goes by a shortest way from a random cell to another within six steps.
 
         Args:
             n_episodes: How many.
             rng: The source of every random draw.
-            longest: The most steps in a trip.
 
         Returns:
             Their log, without the destinations. A trip that ends short of the goal is truncated.
 
         Raises:
-            InputError: If a count is not positive.
+            InputError: If `n_episodes` is not positive.
         """
-        check_positive(n_episodes=n_episodes, longest=longest)
-        near = (self.distances > 0) & (self.distances <= longest) & ~self.mdp.terminal[:, None]
-        pairs, episodes = near.nonzero(), []
+        check_positive(n_episodes=n_episodes)
+        near = (self.distances > 0) & (self.distances <= _LONGEST_TRIP)
+        pairs, episodes = (near & ~self.mdp.terminal[:, None]).nonzero(), []
         for state, end in pairs[rng.integers(len(pairs), size=n_episodes)].tolist():
             steps = []
             while state not in (end, self.goal):
@@ -70,14 +71,12 @@ class Maze:
             episodes.append(steps)
         return self._log(episodes)
 
-    def walk(self, policy: Policy, starts: Any, *, horizon: int = 40, **options: Any) -> Log:
-        """Run a policy, with no sampling.
+    def walk(self, policy: Policy, starts: Any) -> Log:
+        """Run a policy, with no sampling, for at most 40 steps.
 
         Args:
             policy: Any over the states and the four actions, one with a memory included.
             starts: The first state of each episode.
-            horizon: The most steps in one.
-            options: For `policy.start_episode`.
 
         Returns:
             The episodes, in the order of `starts`.
@@ -85,14 +84,13 @@ class Maze:
         Raises:
             InputError: If a start is the goal or is no state, or the policy does not fit.
         """
-        check_positive(horizon=horizon)
         state = torch.as_tensor(starts).cpu().reshape(-1)
         cells = {*range(len(self.cells))} - {self.goal}
         if not len(state) or state.is_floating_point() or not {*state.tolist()} <= cells:
             raise InputError(f"starts must be states of the maze other than its goal, {self.goal}")
-        live, episode = torch.arange(len(state)), policy.start_episode(**options)
+        live, episode = torch.arange(len(state)), policy.start_episode()
         episodes: list[list[tuple[int, int]]] = [[] for _ in state]
-        for _ in range(horizon):
+        for _ in range(_LONGEST_WALK):
             action = torch.as_tensor(episode.act(state.numpy()))
             for i, s, a in torch.stack([live, state, action], 1).tolist():
                 episodes[i].append((s, a))
@@ -105,18 +103,9 @@ class Maze:
 
     def _log(self, episodes: list[list[tuple[int, int]]]) -> Log:
         state, action = torch.tensor([step for steps in episodes for step in steps]).T.contiguous()
-        offsets = torch.tensor([0, *map(len, episodes)]).cumsum(0)
-        arrived = (next_state := self.moves[state, action]) == self.goal
-        last = torch.zeros_like(arrived).index_fill_(0, offsets[1:] - 1, True)
-        return Log(
-            offsets=offsets,
-            state=state,
-            action=action,
-            reward=arrived.double(),
-            next_state=next_state,
-            terminated=arrived,
-            truncated=last & ~arrived,
-        )
+        lengths, next_state = torch.tensor(list(map(len, episodes))), self.moves[state, action]
+        arrived = next_state == self.goal
+        return episodes_log(lengths, (state, action, arrived.double(), next_state), arrived)
 
 
 def maze(*, goal: tuple[int, int] = (6, 8)) -> Maze:

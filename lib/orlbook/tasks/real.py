@@ -68,11 +68,11 @@ def icu_sepsis(*, device: torch.device | str = "cpu") -> Sepsis:
     return Sepsis(mdp, clinicians, data["admissible"], data["features"], data["sofa"])
 
 
-def open_bandit(logger: str) -> Log:
+def open_bandit(name: str) -> Log:
     """10,000 real recommendations from the Open Bandit Dataset (Saito et al., 2020).
 
     Args:
-        logger: The policy that made them: `random`, or `bts` for Bernoulli Thompson sampling.
+        name: The policy that made them: `random`, or `bts` for Bernoulli Thompson sampling.
 
     Returns:
         A log in which each row is an episode: the state is the position on the page (1 to 3), the
@@ -81,14 +81,14 @@ def open_bandit(logger: str) -> Log:
     Raises:
         InputError: If there is no such policy.
     """
-    _check_name(logger)
+    _check_name(name)
     columns = {
         "state": "position",
         "action": "item_id",
         "reward": "click",
         "behavior_prob": "propensity_score",
     }
-    return read_log(data_folder() / f"open_bandit_{logger}.csv.gz", columns=columns)
+    return read_log(data_folder() / f"open_bandit_{name}.csv.gz", columns=columns)
 
 
 def open_bandit_policy(name: str) -> Tensor:

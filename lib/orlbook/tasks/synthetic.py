@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError, check_positive
+from orlbook._utils.errors import check_positive, check_within
 from orlbook.mdp import MDP
 from orlbook.tasks.build import build_mdp, coin_policy
 from orlbook.tasks.collecting import Task
@@ -18,7 +18,6 @@ def one_state(
     horizon: int = 1,
     behavior: float = 0.5,
     target: float = 0.75,
-    gamma: float = 1.0,
 ) -> Task:
     """One state and two actions: a bandit, played `horizon` times in an episode.
 
@@ -27,13 +26,12 @@ def one_state(
         horizon: The number of steps in every episode.
         behavior: The behavior policy's probability of action 0.
         target: The target's probability of action 0.
-        gamma: The discount, in [0, 1].
 
     Returns:
-        A task with [1, 2] policies, whose episodes are truncated and never terminate.
+        An undiscounted task with [1, 2] policies, whose episodes are all truncated.
     """
     mdp = build_mdp((0, action, 0, 1.0, reward) for action, reward in enumerate(rewards))
-    return Task(mdp, coin_policy(behavior, 1), coin_policy(target, 1), gamma=gamma, horizon=horizon)
+    return Task(mdp, coin_policy(behavior, 1), coin_policy(target, 1), horizon=horizon)
 
 
 def random_mdp(
@@ -65,8 +63,7 @@ def random_mdp(
             [0, 0.5].
     """
     check_positive(n_states=n_states, n_actions=n_actions, concentration=concentration)
-    if not 0 <= stop <= 0.5:
-        raise InputError(f"stop must lie in [0, 0.5], got {stop}")
+    check_within(0, 0.5, stop=stop)
     transitions = rng.dirichlet(np.full(n_states, concentration), (n_states, n_actions))
     rewards, start = rng.random((n_states, n_actions)), rng.dirichlet(np.ones(n_states))
     if stop:

@@ -91,12 +91,9 @@ def summary(runs: pd.DataFrame) -> pd.DataFrame:
         return values.groupby([runs.algorithm, runs.log]).agg(how).unstack().reindex(**order)
 
     means, errors = by_cell(runs.value, "mean"), by_cell(runs.value, "sem")
-    marks = {
-        "†": by_cell(runs.status == "diverged", "sum"),
-        "‡": by_cell(runs.status == "failed", "sum"),
-    }
     table = means.map(_number) + errors.map(lambda x: "" if np.isnan(x) else f" ± {_number(x)}")
-    for sign, counts in marks.items():
+    for status, sign in ("diverged", "†"), ("failed", "‡"):
+        counts = by_cell(runs.status == status, "sum")
         table += counts.fillna(0).astype(int).map(sign.__mul__)
     logged = runs.groupby("log")[f"logged_{measure}"].mean()
     table.loc["the log"] = logged.map(_number)
@@ -106,25 +103,26 @@ def summary(runs: pd.DataFrame) -> pd.DataFrame:
         overall["the log"] = logged.mean()
         table["mean"] = overall.map(_number)
         if overall.get("bc", 0) > 0:
-            table["× bc"] = (overall / overall["bc"]).map(
-                lambda x: "" if np.isnan(x) else f"{x:.2f}"
-            )
+            table["× bc"] = (overall / overall["bc"]).map(_number, decimals=2)
     return table.rename_axis(index=measure, columns=None)
 
 
 def legend(runs: pd.DataFrame) -> str:
     scored = runs.logged_score.notna().all()
     lines = ["The last policy's mean over seeds, with its standard error."]
-    lines += ["A score of 0 is a random policy's return, and 100 an expert's."] * bool(scored)
-    lines += ["For scores in place of returns, give --reference LOW HIGH."] * (not scored)
-    lines += ["† A seed whose critic diverged."] * bool((runs.status == "diverged").any())
+    if scored:
+        lines.append("A score of 0 is a random policy's return, and 100 an expert's.")
+    else:
+        lines.append("For scores in place of returns, give --reference LOW HIGH.")
+    if (runs.status == "diverged").any():
+        lines.append("† A seed whose critic diverged.")
     if (runs.status == "failed").any():
         lines.append(f"‡ A seed that failed, and {'scores 0' if scored else 'has no return'}.")
     return "\n".join(lines)
 
 
-def _number(x: float) -> str:
-    return "" if np.isnan(x) else f"{x:,.1f}"
+def _number(x: float, decimals: int = 1) -> str:
+    return "" if np.isnan(x) else f"{x:,.{decimals}f}"
 
 
 def _shortened(names: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from orlbook import mdp
 from orlbook.book.exercises.exercise import Exercise, Function, distribution, normal
+from orlbook.mdp.solvers import epsilon_greedy
 
 
 def _world(transitions: Tensor, rewards: Tensor) -> mdp.MDP:
@@ -46,13 +47,13 @@ EXERCISES = {
     ),
     "exploring_policy": Exercise(
         trial=lambda f, rng: f(normal(rng, 5, 3), rng.uniform(0.1, 0.5)),
-        right=mdp.epsilon_greedy,
+        right=epsilon_greedy,
         mistakes={
             "A random action can also be the greedy one.": (
-                lambda q, epsilon: mdp.epsilon_greedy(q, 1.5 * epsilon)
+                lambda q, epsilon: epsilon_greedy(q, 1.5 * epsilon)
             ),
             "Epsilon is the chance of exploring, not of being greedy.": (
-                lambda q, epsilon: mdp.epsilon_greedy(q, 1 - epsilon)
+                lambda q, epsilon: epsilon_greedy(q, 1 - epsilon)
             ),
         },
         hint="Each row must sum to 1.",

@@ -9,7 +9,7 @@ from nbclient import NotebookClient
 from nbformat import NotebookNode
 
 from orlbook._utils.files import write_text
-from orlbook.book.chapters import Chapter
+from orlbook.book.chapters import Chapter, content_of, tags_of
 from orlbook.book.kernel import KERNEL_OPTIONS
 from orlbook.book.outputs import KEY, claims_of, entries_of, repeated_names
 
@@ -32,7 +32,7 @@ def remove_solutions(chapter: Chapter) -> None:
     """Drop the cells that are tagged `solution` from both of the chapter's files."""
     for path in chapter.source, chapter.stored:
         notebook = jupytext.read(path)
-        notebook.cells = [x for x in notebook.cells if "solution" not in x.metadata.get("tags", ())]
+        notebook.cells = [x for x in notebook.cells if "solution" not in tags_of(x)]
         if path == chapter.stored:
             write_text(path, nbformat.writes(notebook) + "\n")
         else:
@@ -43,7 +43,7 @@ def problems(chapter: Chapter) -> Iterator[str]:
     """What is wrong with the stored notebook, among the things that nbval would let through."""
     stored = nbformat.read(chapter.stored, as_version=4)
     for number, (ours, theirs) in enumerate(zip_longest(chapter.read().cells, stored.cells)):
-        if ours is None or theirs is None or _content(ours) != _content(theirs):
+        if ours is None or theirs is None or content_of(ours) != content_of(theirs):
             yield f"cell {number} differs between the .py and the .ipynb"
             return
         if theirs.cell_type == "code":
@@ -54,12 +54,8 @@ def problems(chapter: Chapter) -> Iterator[str]:
             yield f"a stored claim does not hold: {row['claim']}"
 
 
-def _content(cell: NotebookNode) -> tuple[str, str, list[str]]:
-    return cell.cell_type, cell.source, cell.metadata.get("tags", [])
-
-
 def _cell_problems(cell: NotebookNode) -> Iterator[str]:
-    tags = cell.metadata.get("tags", ())
+    tags = tags_of(cell)
     if cell.execution_count is None:
         yield "was never executed"
     if any(out.output_type == "error" or out.get("name") == "stderr" for out in cell.outputs):
@@ -69,7 +65,6 @@ def _cell_problems(cell: NotebookNode) -> Iterator[str]:
     for check in entries_of(cell, "check"):
         if check["outcome"] != ("right" if "solution" in tags else "not started"):
             yield f"has a check of {check['name']} whose outcome is {check['outcome']!r}"
-    if "nbval-ignore-output" in tags and not any(
-        KEY in o.get("metadata", {}) for o in cell.outputs
-    ):
+    records = any(KEY in out.get("metadata", {}) for out in cell.outputs)
+    if "nbval-ignore-output" in tags and not records:
         yield "has its output ignored, yet records no result and no claim"

@@ -11,6 +11,7 @@ from orlbook._utils.errors import check_positive
 from orlbook._utils.sampling import normal
 from orlbook.logs import Log
 from orlbook.policies import ContinuousPolicy, GaussianPolicy, Policy
+from orlbook.tasks.collecting import episodes_log
 
 _RADIUS, _START_ANGLE, _GOAL_ANGLE = 1.0, 5 * math.pi / 6, math.pi / 6
 _STRIDE, _WIND, _JITTER = 0.2, 0.04, 0.003
@@ -83,7 +84,7 @@ class Causeway:
         return reward, state + self.firmness(state)[..., None] * move
 
     def guide(self) -> ContinuousPolicy:
-        """The logging policy. It ambles along the causeway, and lingers at the goal.
+        """The behavior policy. It ambles along the causeway, and lingers at the goal.
 
         Returns:
             A Gaussian policy with a standard deviation of 0.6. Its actions are not clipped.
@@ -114,20 +115,10 @@ class Causeway:
             reward, next_state = self.step(state, action, rng)
             steps.append((state, action, reward, next_state))
             state = next_state
-        state, action, reward, next_state = (
-            torch.stack(column, 1).flatten(0, 1) for column in zip(*steps, strict=True)
-        )
-        last = torch.arange(len(state)) % self.horizon == self.horizon - 1
-        return Log(
-            offsets=self.horizon * torch.arange(n_episodes + 1),
-            state=state,
-            action=action,
-            reward=reward,
-            next_state=next_state,
-            terminated=torch.zeros_like(last),
-            truncated=last,
-            source="the causeway log",
-        )
+        columns = (torch.stack(column, 1).flatten(0, 1) for column in zip(*steps, strict=True))
+        lengths = torch.full((n_episodes,), self.horizon)
+        never = torch.zeros(n_episodes * self.horizon, dtype=torch.bool)
+        return episodes_log(lengths, columns, never, source="the causeway log")
 
     def _along(self, state: Tensor) -> Tensor:
         x, y = state.unbind(-1)

@@ -1,9 +1,9 @@
 """The policies that write the workbook's logs."""
 
 import json
-from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,17 +12,16 @@ from torch import Tensor
 from orlbook._utils.errors import InputError, suggest
 from orlbook._utils.sampling import uniform
 from orlbook.policies import ContinuousPolicy, GaussianPolicy
-from orlbook.tasks.control.sac_loggers import TASKS as SAC_TASKS, SACLogger
+from orlbook.tasks.control.sac_loggers import TASKS as SAC_TASKS, SACPolicy
 
 
-@dataclass(frozen=True)
-class Task:
+class _Sizes(NamedTuple):
     episode_length: int
     action_size: int
     action_bound: float
 
 
-TASKS = {"Pendulum-v1": Task(200, 1, 2.0), "HalfCheetah-v5": Task(1000, 6, 1.0)}
+TASKS = {"Pendulum-v1": _Sizes(200, 1, 2.0), "HalfCheetah-v5": _Sizes(1000, 6, 1.0)}
 _SKILLS = ("expert", "medium", "random", "sac-medium")
 
 
@@ -59,7 +58,7 @@ def logging_policy(task: str, skill: str) -> ContinuousPolicy:
         raise InputError(f"there is no logging policy {skill!r}. {suggest(skill, _SKILLS)}")
     check_task(task, by_sac=skill == "sac-medium")
     if skill == "sac-medium":
-        return SACLogger(task)
+        return SACPolicy(task)
     if skill == "random":
         return _Uniform(TASKS[task].action_size, TASKS[task].action_bound)
     if task == "Pendulum-v1":

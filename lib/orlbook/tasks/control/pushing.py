@@ -10,6 +10,7 @@ from torch import Tensor
 from orlbook._utils.errors import InputError, check_positive
 
 _SIZE, _RADIUS, _STRIDE, _SUBSTEPS = 16, 1.5, 2.5, 5
+_VIDEO_LENGTH = 6
 
 
 @dataclass(frozen=True)
@@ -82,25 +83,22 @@ class Pushing:
         x, y = state[..., None, None].unbind(-3)
         return (_RADIUS + 0.5 - torch.hypot(pixels - x, pixels[:, None] - y)).clamp(0, 1)
 
-    def film(
-        self, n_videos: int, rng: np.random.Generator, *, length: int = 6
-    ) -> tuple[Tensor, Tensor]:
-        """Record videos of uniformly random actions, to train a predictor on.
+    def film(self, n_videos: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Record videos of six uniformly random actions, to train a predictor on.
 
         Args:
             n_videos: n, the number of videos, each from its own `reset`.
             rng: The source of every random draw.
-            length: The number of actions in each video.
 
         Returns:
-            [n, length + 1, 2, 16, 16] frames, and the [n, length, 2] actions behind them.
+            [n, 7, 2, 16, 16] frames, and the [n, 6, 2] actions behind them.
 
         Raises:
-            InputError: `n_videos` or `length` is not positive.
+            InputError: `n_videos` is not positive.
         """
-        check_positive(n_videos=n_videos, length=length)
+        check_positive(n_videos=n_videos)
         states = [self.reset(n_videos, rng)]
-        actions = torch.as_tensor(rng.uniform(-1, 1, (n_videos, length, 2)), dtype=torch.float32)
+        actions = torch.as_tensor(rng.uniform(-1, 1, (n_videos, _VIDEO_LENGTH, 2))).float()
         for action in actions.unbind(1):
             states.append(self.step(states[-1], action))
         return self.render(torch.stack(states, 1)), actions

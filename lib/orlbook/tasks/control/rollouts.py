@@ -25,6 +25,10 @@ class _Step(NamedTuple):
     terminated: bool
     truncated: bool
 
+    @property
+    def ends(self) -> bool:
+        return self.terminated or self.truncated
+
 
 class _Env:
     """An environment whose states and actions are flat, as a policy's are."""
@@ -109,64 +113,34 @@ def rollout(
             for (env, _, steps), state, action in zip(live, states, actions, strict=True):
                 steps.append(env.step(state, action, cut=len(steps) + 1 == max_steps))
             latest = [steps[-1] for *_, steps in live]
-            actor.observe([x.reward for x in latest], done=list(map(_ends, latest)))
-            live = [(env, s[-1].next_state, s) for env, _, s in live if not _ends(s[-1])]
+            actor.observe([x.reward for x in latest], done=[x.ends for x in latest])
+            live = [(env, s[-1].next_state, s) for env, _, s in live if not s[-1].ends]
     for env in envs:
         env.inner.close()
     return envs[0].log([step for steps in episodes for step in steps])
 
 
 class Stream:
-    """One environment that goes on from where it was left, for learning online.
-
-    Args:
-        simulator: A Gymnasium id, or a function that makes an environment.
-        rng: Draws the first seed, and the actions.
-
-    Raises:
-        InputError: If the simulator cannot be made, or its spaces hold more than numbers.
-    """
+    """One environment that goes on from where it was left, for learning online."""
 
     def __init__(self, simulator: Simulator, rng: np.random.Generator) -> None:
         self._env, self._rng = _Env(simulator), rng
         self._state = self._env.reset(seed=int(rng.integers(2**31)))
 
     def take(self, policy: Policy, n_steps: int) -> Log:
-        """Go on, with sampled actions.
-
-        Args:
-            policy: Chooses the actions, as in `rollout`.
-            n_steps: How many steps to take.
-
-        Returns:
-            Those steps. The last is marked as truncated, unless it terminated.
-
-        Raises:
-            InputError: If the policy's actions do not fit the simulator.
-        """
+        """Go on, with sampled actions. The last step is truncated, unless it terminated."""
         steps = []
         for t in range(n_steps):
             states = np.array([self._state])
             (action,) = self._env.flat(policy, policy.act(states, sample=True, seed=self._rng))
             step = self._env.step(states[0], action)
-            self._state = self._env.reset() if _ends(step) else step.next_state
+            self._state = self._env.reset() if step.ends else step.next_state
             steps.append(step._replace(truncated=not step.terminated) if t + 1 == n_steps else step)
         return self._env.log(steps)
 
 
 def make(simulator: Simulator, **options: Any) -> Any:
-    """Make an environment.
-
-    Args:
-        simulator: A Gymnasium id, which may be `module:Id`, or a function that makes one.
-        options: For `gymnasium.make`, with an id.
-
-    Returns:
-        The environment, not yet reset.
-
-    Raises:
-        InputError: If Gymnasium does not know the id, or lacks a package for it.
-    """
+    """An environment, not yet reset. An id may be `module:Id`, and takes Gymnasium's `options`."""
     if not isinstance(simulator, str):
         return simulator()
     import gymnasium
@@ -189,7 +163,3 @@ def _quiet_mujoco() -> Iterator[None]:
         yield
     finally:
         mujoco.set_mju_user_warning(handler)
-
-
-def _ends(step: _Step) -> bool:
-    return step.terminated or step.truncated

@@ -13,13 +13,14 @@ from importlib.resources import files
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, softplus
+from torch.nn.functional import softplus
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.sampling import normal
 from orlbook.logs import Log
 from orlbook.policies import ContinuousPolicy
 from orlbook.policies.continuous import gaussian_log_density
+from orlbook.tasks.collecting import episodes_log
 
 TASKS = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 _FOLDER = files(__package__).joinpath("sac")
@@ -38,7 +39,7 @@ def _arrays(task: str) -> dict[str, np.ndarray]:
     return dict(np.load(io.BytesIO(contents)))
 
 
-class SACLogger(ContinuousPolicy):
+class SACPolicy(ContinuousPolicy):
     """a = tanh(u), with u normal and its moments given by a ReLU network."""
 
     def __init__(self, task: str) -> None:
@@ -80,17 +81,9 @@ def replay_buffer(task: str) -> Log:
         return torch.tensor(counts * arrays[f"{name}_step"])
 
     frames, lengths = decoded("frames").float(), torch.tensor(arrays["lengths"])
-    offsets = pad(lengths.cumsum(0), (1, 0))
-    rows = torch.arange(int(offsets[-1])) + torch.repeat_interleave(lengths)
-    terminated, truncated = torch.zeros(2, len(rows), dtype=torch.bool)
-    terminated[offsets[1:] - 1] = torch.tensor(arrays["terminated"])
-    truncated[offsets[1:] - 1] = ~torch.tensor(arrays["terminated"])
-    return Log(
-        offsets=offsets,
-        state=frames[rows],
-        action=decoded("action"),
-        reward=decoded("reward")[:, 0],
-        next_state=frames[rows + 1],
-        terminated=terminated,
-        truncated=truncated,
-    )
+    ends = lengths.cumsum(0)
+    rows = torch.arange(int(ends[-1])) + torch.repeat_interleave(lengths)
+    terminated = torch.zeros(len(rows), dtype=torch.bool)
+    terminated[ends - 1] = torch.tensor(arrays["terminated"])
+    columns = frames[rows], decoded("action"), decoded("reward")[:, 0], frames[rows + 1]
+    return episodes_log(lengths, columns, terminated)

@@ -17,12 +17,6 @@ class Flat:
     """A Gymnasium space, with its parts side by side in the order that `read_log` gives Minari's.
 
     A Box or a Discrete that is the whole space is `plain`, and its values stay as they are.
-
-    Args:
-        space: Of observations or of actions.
-
-    Raises:
-        InputError: If a part has no fixed count of numbers, as text or a graph.
     """
 
     def __init__(self, space: Any) -> None:
@@ -42,15 +36,12 @@ class Flat:
                     f"{where}. Wrap it to encode that, or to leave it out."
                 )
 
+    @property
+    def _widths(self) -> dict[str, int]:
+        return {path: math.prod(part.shape) for path, part in self._parts.items()}
+
     def row(self, value: Any) -> np.ndarray:
-        """Lay a value flat.
-
-        Args:
-            value: As the simulator gives it.
-
-        Returns:
-            A copy: a vector, or one integer if that is all there is.
-        """
+        """A flat copy of the simulator's value: a vector, or one integer if that is all."""
         if self.plain:
             return np.array(value)
         found = _parts(self._space, value)
@@ -58,17 +49,9 @@ class Flat:
         return row[0].astype(np.int64) if self._discrete == [True] and len(row) == 1 else row
 
     def rows(self, actions: np.ndarray, names: Sequence[str] = ()) -> np.ndarray:
-        """Fit a policy's actions to this space.
+        """A policy's [n, ...] actions, clipped to their bounds or, if discrete, as integers.
 
-        Args:
-            actions: [n, ...], from `act`.
-            names: Of their columns. If they are this space's, they settle the order.
-
-        Returns:
-            Continuous actions clipped to their bounds, and discrete ones as integers.
-
-        Raises:
-            InputError: If they have another shape, or the space has no such action.
+        If the `names` of their columns are this space's, they settle the order.
         """
         space = self._space
         shape = space.shape if self.plain else (sum(self._widths.values()),)
@@ -91,14 +74,7 @@ class Flat:
         return rows.clip(low, high).astype(low.dtype)
 
     def value(self, row: Any) -> Any:
-        """Build an action up.
-
-        Args:
-            row: One of `rows`.
-
-        Returns:
-            The action as the simulator takes it.
-        """
+        """One of `rows`, as the simulator takes it."""
         if self.plain:
             return row
         pieces = np.split(row, np.cumsum(list(self._widths.values()))[:-1])
@@ -109,43 +85,24 @@ class Flat:
         return _built(self._space, found)
 
     def logged_states(self, rows: np.ndarray) -> torch.Tensor:
-        """States as a log holds them.
-
-        Args:
-            rows: Each from `row`.
-
-        Returns:
-            A tensor in which vectors of whole numbers have become floats.
-        """
+        """States, each from `row`, as a log holds them: vectors of whole numbers become floats."""
         whole = not self.plain and rows.ndim > 1 and rows.dtype.kind != "f"
         return torch.from_numpy(rows.astype(float) if whole else rows)
 
     def logged_actions(self, rows: np.ndarray) -> dict[str, Any]:
-        """Actions as a log holds them.
-
-        Args:
-            rows: Each one of `rows`.
-
-        Returns:
-            Arguments of `Log`. Several discrete columns make one code for each combination taken.
-        """
+        """As arguments of `Log`. Several discrete columns make one code for each combination."""
         if self.plain or not any(self._discrete):
             return {"action": torch.from_numpy(rows)}
         names = action_names(self._widths)
         fields = {"action_columns": tuple(Column(name, kind="label") for name in names)}
         if len(names) == 1:
-            return {"action": torch.from_numpy(rows[:, 0])} | (
-                fields if names != ["action_0"] else {}
-            )
+            action = {"action": torch.from_numpy(rows[:, 0])}
+            return action if names == ["action_0"] else action | fields
         labels, codes = np.unique(rows, axis=0, return_inverse=True)
         return fields | {
             "action": torch.from_numpy(codes.ravel()),
             "action_labels": labels.astype(object),
         }
-
-    @property
-    def _widths(self) -> dict[str, int]:
-        return {path: math.prod(part.shape) for path, part in self._parts.items()}
 
     def _choices(self, rows: np.ndarray) -> np.ndarray:
         if not all(self._discrete):
