@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError
+from orlbook._utils.segments import take
 from orlbook.logs.frames import as_frame
 from orlbook.logs.log import Log
 from orlbook.policies.observations import Cells, in_row_order
@@ -35,21 +36,26 @@ class Answers:
     ) -> None:
         self._log, self._rule, self._read, self._source = log, rule, read, source
         self._by_row, self._has_next_states = by_row, False
-        state, table = log.states()[0], log.table
+        state = log.states()[0]
+        # The rule sees the rows in the order of the user's table. `places` leads back to the log's.
         rows: Any = slice(None)
-        if table is not None and (np.diff(table.positions) < 0).any():
-            rows = table.positions.argsort()
+        places = np.arange(len(state))
+        if log.table is not None and (np.diff(log.table.positions) < 0).any():
+            rows = log.table.positions.argsort()
+            places = rows.argsort()
         values = self._call(state[rows], lambda: log.state_frame().iloc[rows])
-        codes, keys = pd.factorize(_keys(state[rows]))
-        first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-        self._index, self._values = pd.Index(keys), values[first]
-        self._places = codes if isinstance(rows, slice) else codes[rows.argsort()]
-        if not by_row and len(keys) < len(codes):
-            self._check_alike(_differ(values, self._values[codes], 1e-4))
+        keys = pd.Index(_keys(state[rows]))
+        if log.discrete_states or not keys.is_unique:  # Equal states share the first one's answer.
+            codes, keys = keys.factorize()
+            first = np.maximum.accumulate(codes).searchsorted(np.arange(len(keys)))
+            if not by_row:
+                self._check_alike(values, take(values[first], torch.as_tensor(codes)))
+            values, places = values[first], codes[places]
+        self._index, self._values, self._places = keys, values, torch.as_tensor(places)
 
     def __call__(self, state: Tensor) -> Tensor:
-        if state is self._log.state:
-            return self._values[self._places].to(state.device)
+        if (rows := _slice_of(self._log.states()[0], state)) is not None:
+            return take(self._values, self._places[rows]).to(state.device)
         places = torch.as_tensor(self._index.get_indexer(pd.Index(_keys(state))))
         if (new := places < 0).any() and not self._has_next_states:
             self._add_next_states()
@@ -84,8 +90,8 @@ class Answers:
             )
         return self._read(output)
 
-    def _check_alike(self, differ: Tensor) -> None:
-        if count := int(differ.sum()):
+    def _check_alike(self, values: Tensor, firsts: Tensor) -> None:
+        if not values.equal(firsts) and (count := int(_differ(values, firsts, 1e-4).sum())):
             raise InputError(
                 f"{self._source} treats {count:,} rows otherwise than earlier rows with the same "
                 "state. Add what it goes by to the state, break no ties by position, and return "
@@ -129,13 +135,23 @@ def _differ(old: Tensor, new: Tensor, share: float) -> Tensor:
     return ((old - new).abs() > share * old.std(0, correction=0) + 1e-6 * old.abs()).any(-1)
 
 
+def _slice_of(whole: Tensor, part: Tensor) -> slice | None:
+    """The rows of `whole` that `part` is a view of, if any. They are known without a look-up."""
+    alike = part.shape[1:] == whole.shape[1:] and part.stride() == whole.stride()
+    if not (alike and part.device == whole.device and whole.stride(0)):
+        return None
+    start, rest = divmod(part.data_ptr() - whole.data_ptr(), whole.stride(0) * whole.itemsize)
+    inside = rest == 0 and 0 <= start <= len(whole) - len(part)
+    return slice(start, start + len(part)) if inside else None
+
+
 def _keys(state: Tensor) -> np.ndarray:
     """[n] 64-bit hashes of whole states."""
     if not state.is_floating_point():
         return state.cpu().long().numpy()
     columns = pd.util.hash_array(np.arange(1, state.shape[1] + 1))
     keys = []
-    for part in state.detach().cpu().split(1 + 2**20 // state.shape[1]):
+    for part in state.detach().cpu().split(1 + 2**15 // state.shape[1]):
         bits = (part.double() + 0.0).nan_to_num(torch.inf).numpy().view(np.uint64) ^ columns
         keys.append(pd.util.hash_array(bits.ravel()).reshape(bits.shape).sum(1))
     return np.concatenate(keys).view(np.int64)

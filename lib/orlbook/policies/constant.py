@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError, suggest
+from orlbook._utils.segments import compact
 from orlbook.logs.labels import positions
 from orlbook.logs.log import Log
 from orlbook.logs.masks import Mask
@@ -124,5 +125,5 @@ def _row(wish: Any, *, split: bool) -> list[Any]:
 
 def logged_actions(log: Log) -> np.ndarray:
     """The own values of the discrete actions that occur."""
-    codes = log.action.unique().cpu().numpy()
+    codes = compact(log.action)[0].cpu().numpy()
     return codes if log.action_labels is None else log.action_labels[codes]

@@ -1,8 +1,8 @@
 """Users' functions as policies. A function takes a table of states, as the log has them."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy
-from functools import partial
 from numbers import Real
 from os import PathLike
 from typing import Any
@@ -41,7 +41,7 @@ def from_gaussian(policy: GaussianPolicy, log: Log) -> Policy:
     def rule(x: Tensor, cells: Any) -> Any:
         return policy.mean(named_tensor(x, names, cells))
 
-    return _Amounts(rule, log, policy.source, policy.std, by_row=False)
+    return _Amounts(rule, log, policy.source, by_row=False, std=policy.std)
 
 
 def from_rule(
@@ -49,18 +49,21 @@ def from_rule(
 ) -> Policy:
     """`labels` are the actions that the rule can take, if they are not just the logged ones."""
     if log.discrete_actions:
-        return _Choices(rule, log, source, labels, by_row=by_row)
-    return _Amounts(rule, log, source, 0.0, by_row=by_row)
+        return _Choices(rule, log, source, by_row=by_row, labels=labels)
+    return _Amounts(rule, log, source, by_row=by_row, std=0.0)
 
 
 class _Asked(Policy):
     """A policy that holds the answers of a user's code."""
 
-    answers: Any
-
-    def _ask(self, rule: Rule, read: Callable[[Any], Tensor], log: Log, *, by_row: bool) -> None:
+    def __init__(self, rule: Rule, log: Log, source: str, *, by_row: bool) -> None:
+        self.source, self._log = source, log
         self.state_labels, self.state_space = log.state_labels, log.state_space
-        self.answers = Answers(log, rule, read, self.source, by_row=by_row)
+        self.answers: Any = Answers(log, rule, self._read, source, by_row=by_row)
+
+    @abstractmethod
+    def _read(self, output: Observations) -> Tensor:
+        """What the code returned, as [n] action numbers or [n, k] floats."""
 
     def act(self, observations: Any, **options: Any) -> Any:
         """Another table gets a call of its own."""
@@ -73,17 +76,17 @@ class _Asked(Policy):
 
 
 class _Amounts(_Asked, GaussianPolicy):
-    def __init__(self, rule: Rule, log: Log, source: str, std: Any, *, by_row: bool) -> None:
-        self.source = source
-        self._ask(rule, partial(self._read, log), log, by_row=by_row)
-        super().__init__(self.answers, std)
+    def __init__(self, rule: Rule, log: Log, source: str, *, by_row: bool, std: Any) -> None:
+        _Asked.__init__(self, rule, log, source, by_row=by_row)
+        GaussianPolicy.__init__(self, self.answers, std)
 
     def mode(self, state: Tensor) -> Tensor:
         return self.answers(state)
 
-    def _read(self, log: Log, output: Observations) -> Tensor:
-        if isinstance(output, pd.DataFrame) and len(log.action_space.columns) > 1:
-            output = log.action_space.from_frame(output, reader=log.source).numpy()
+    def _read(self, output: Observations) -> Tensor:
+        space = self._log.action_space
+        if isinstance(output, pd.DataFrame) and len(space.columns) > 1:
+            output = space.from_frame(output, reader=self._log.source).numpy()
         amounts = _floats(output, self.source).reshape(len(output), -1)
         if not amounts.isfinite().all():
             raise InputError(f"{self.source} returned an action that is missing or infinite")
@@ -94,19 +97,16 @@ class _Choices(_Asked, DiscretePolicy):
     """Columns are the action numbers, the log's labels in sorted order, or a DataFrame's own."""
 
     def __init__(
-        self, rule: Rule, log: Log, source: str, labels: np.ndarray | None, *, by_row: bool
+        self, rule: Rule, log: Log, source: str, *, by_row: bool, labels: np.ndarray | None
     ) -> None:
-        self.source, self.action_labels, self._log = source, labels, log
+        self.action_labels = labels
         self._gives_labels: bool | None = None
-        self._ask(rule, self._read, log, by_row=by_row)
+        super().__init__(rule, log, source, by_row=by_row)
 
     def probs(self, state: Tensor) -> Tensor:
-        answers, labels = self.answers(state), self.action_labels
-        return (
-            answers
-            if labels is None or answers.ndim > 1
-            else one_hot(answers, len(labels)).double()
-        )
+        if self._gives_labels and self.action_labels is not None:
+            return one_hot(self.answers(state), len(self.action_labels)).double()
+        return self.answers(state)
 
     def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
         if self._gives_labels:
