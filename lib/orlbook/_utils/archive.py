@@ -18,9 +18,8 @@ from torch import Tensor
 from orlbook._utils.errors import InputError
 from orlbook._utils.files import replacing
 from orlbook._utils.limits import check_size
-from orlbook._utils.migrations import checkpoints, logs, policies, upgrade
+from orlbook._utils.migrations import VERSIONS, upgrade
 
-VERSIONS = {"log": logs.VERSION, "policy": policies.VERSION, "checkpoint": checkpoints.VERSION}
 _DAMAGE = (
     *(LookupError, ValueError, TypeError, AttributeError, RuntimeError),
     *(EOFError, zipfile.BadZipFile, zlib.error),

@@ -15,7 +15,7 @@ import torch
 from orlbook._utils import archive
 from orlbook._utils.errors import InputError, check_within, whole_number
 from orlbook._utils.limits import MAX_SEEDS
-from orlbook._utils.migrations.checkpoints import log_as_first_read
+from orlbook._utils.migrations import log_as_first_read
 from orlbook.fitting.devices import resolve_device
 from orlbook.fitting.noise import Noise
 from orlbook.learners.algorithms.table import learner_for

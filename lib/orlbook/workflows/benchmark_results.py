@@ -9,7 +9,7 @@ import pandas as pd
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.files import inert, write_csv
-from orlbook._utils.migrations.runs import BENCHMARK_VERSION, upgrade_benchmark_row
+from orlbook._utils.migrations import BENCHMARK_VERSION, upgrade_benchmark_row
 from orlbook._utils.run_store import RUNS, RunStore, StoredRun, hash_of
 
 RESULTS_FILE = "results.csv"

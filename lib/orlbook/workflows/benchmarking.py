@@ -20,7 +20,7 @@ import pandas as pd
 
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, whole_number
-from orlbook._utils.migrations.runs import BENCHMARK_VERSION
+from orlbook._utils.migrations import BENCHMARK_VERSION
 from orlbook._utils.processes import WORKER_DIED, in_workers
 from orlbook._utils.run_store import RUNS, hash_of, hash_of_file, sources_hash
 from orlbook.learners import DivergenceWarning

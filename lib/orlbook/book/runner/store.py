@@ -16,7 +16,7 @@ from nbformat import NotebookNode
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.folders import notice, set_aside
-from orlbook._utils.migrations.runs import upgrade_notebook_record
+from orlbook._utils.migrations import upgrade_notebook_record
 from orlbook._utils.run_store import RUNS, RunStore, StoredRun, hash_of
 from orlbook.book.chapters import code_of
 from orlbook.book.outputs import FORMAT_VERSION, KEY, FalseClaimError, claims_of, results_of
