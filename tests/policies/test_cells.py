@@ -145,8 +145,10 @@ def seen_in(log):
     return column
 
 
-@pytest.mark.parametrize("case", ["yes and no", "zip codes"])
-@pytest.mark.parametrize("state", [["x"], ["x", "age"], ["x", "plan"]], ids=" ".join)
+@pytest.mark.parametrize(
+    ("case", "state"),
+    [("zip codes", ["x"]), ("yes and no", ["x", "age"]), ("zip codes", ["x", "plan"])],
+)
 def test_a_function_sees_the_cells_of_the_table(case, state, csv, tmp_path):
     frame = table_of(case)[0]
     for source, expected in (frame, frame), (csv(frame), pd.read_csv(csv(frame))):

@@ -89,6 +89,7 @@ def test_a_bad_policy_gets_a_message(policy, message):
     ("policy", "message"),
     [
         (np.eye(2), "lacks the state 2"),
+        (TabularPolicy(np.eye(2)).deterministic(), "lacks the state 2"),
         (np.ones((3, 1)), "has the action 1"),
         (np.ones((3, 2)), "the row of state 0 .* sum is 2"),
         (GaussianPolicy(lambda s: s, 1.0), "discrete actions"),
@@ -97,6 +98,24 @@ def test_a_bad_policy_gets_a_message(policy, message):
 def test_an_array_must_fit_the_log(policy, message):
     with pytest.raises(InputError, match=message):
         logged_probs(pd.DataFrame({"state": [0, 2], "action": [0, 1]}), policy)
+
+
+def test_a_deterministic_table_is_still_a_table():
+    greedy = TabularPolicy(np.eye(2)).deterministic()
+    with pytest.raises(InputError, match="lacks the state -1"):
+        logged_probs(pd.DataFrame({"state": [0, -1], "action": [0, 1]}), greedy)
+    doses = pd.DataFrame({"state": [0.5, 1.5], "action": [0.25, 0.75]})
+    assert logged_probs(doses, read_policy(doses.assign(prob=1)).deterministic()) == [1, 1]
+
+
+def test_any_part_of_a_logs_states_gets_its_own_answers(rng):
+    frame = pd.DataFrame(rng.integers(5, size=(60, 2)) / 2, columns=["state_0", "state_1"])
+    frame = frame.assign(episode=np.arange(60) % 6, t=np.arange(60) // 6, action=0.5, reward=0)
+    log, policy = align(read_log(frame), lambda x: x[:, 0] - 3 * x[:, 1])
+    state = log.state
+    shifted = state.flatten()[1:-1].view(-1, 2)  # the same memory, but other rows
+    for x in state, state[7:19], state[::2], state[59:], state.flip(0), shifted:
+        assert policy.mode(x)[:, 0].equal(x[:, 0] - 3 * x[:, 1])
 
 
 def test_a_dense_table_over_too_many_states_is_refused(monkeypatch):

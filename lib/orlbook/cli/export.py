@@ -43,14 +43,11 @@ def _export(args: Namespace) -> int:
 
 def _policy(args: Namespace) -> Any:
     from orlbook.learners.trained.loading import load_policy
-    from orlbook.policies.constant import PREFIX, always
-    from orlbook.policies.tables import ArrayPolicy, read_array, read_policy
+    from orlbook.policies.alignment import written_policy
+    from orlbook.policies.constant import PREFIX
 
     path = Path(args.policy)
-    if args.policy.startswith(PREFIX) and not path.exists():
-        return always(args.policy.removeprefix(PREFIX))
-    if not path.is_file() or path.suffix == ".npz":
-        return load_policy(path)
-    if path.suffix == ".npy":
-        return ArrayPolicy(read_array(path), str(path))
-    return read_policy(path, encoding=args.encoding)
+    is_always = args.policy.startswith(PREFIX) and not path.exists()
+    if is_always or (path.is_file() and path.suffix != ".npz"):
+        return written_policy(args.policy, encoding=args.encoding)
+    return load_policy(path)

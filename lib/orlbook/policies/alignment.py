@@ -24,7 +24,7 @@ from orlbook.logs.space import Space
 from orlbook.policies.constant import PREFIX, Always, always, logged_actions
 from orlbook.policies.continuous import GaussianPolicy
 from orlbook.policies.functions import from_function, from_gaussian
-from orlbook.policies.interface import DiscretePolicy, Greedy, Policy, check_memoryless
+from orlbook.policies.interface import DiscretePolicy, Policy, check_memoryless
 from orlbook.policies.models import from_model, is_model
 from orlbook.policies.tables import ArrayPolicy, TabularPolicy, read_array, read_policy
 from orlbook.policies.views import (
@@ -33,6 +33,8 @@ from orlbook.policies.views import (
     DiscreteView,
     TableView,
     states_for,
+    table_in,
+    unwrapped,
     with_masks_in_states,
 )
 
@@ -70,11 +72,11 @@ def align(log: Log, policy: Any) -> tuple[Log, Policy]:
     policy = policy.on(log) if isinstance(policy, Always) else policy
     if _already_aligned(log, policy):
         return log, policy
-    one_row = isinstance(policy, TabularPolicy) and len(policy.table) == 1
-    if log.state is None and (one_row or not policy.reads_states):
+    table = table_in(policy)
+    if log.state is None and (not policy.reads_states or (table is not None and len(table) == 1)):
         only = torch.zeros_like(log.terminated, dtype=torch.long)
         log = replace(log, state=only, next_state=only, state_labels=policy.state_labels)
-    if isinstance(policy, TabularPolicy) and policy.state_labels is not None:
+    if table is not None and policy.state_labels is not None:
         log = _scalars_as_labels(log)
     if isinstance(policy, DiscretePolicy) != log.discrete_actions:
         kinds = ("continuous", "discrete")
@@ -97,17 +99,25 @@ def policy_from(policy: Any, log: Log, *, stochastic: bool = False) -> Policy:
         if type(policy) is GaussianPolicy and named and _knows_no_columns(policy):
             return from_gaussian(policy, log)
         return policy
-    if isinstance(policy, str) and policy.startswith(PREFIX) and not Path(policy).exists():
-        return always(policy.removeprefix(PREFIX))
-    if isinstance(policy, str | PathLike) and Path(policy).suffix == ".npy":
-        return ArrayPolicy(read_array(Path(policy)), str(policy))
+    if isinstance(policy, str | PathLike):
+        return written_policy(policy)
     if is_model(policy):
         return from_model(policy, log, stochastic=stochastic)
     if callable(policy):
         return from_function(policy, log)
-    if isinstance(policy, str | PathLike) or as_frame(policy) is not None:
+    if as_frame(policy) is not None:
         return read_policy(policy)
     return ArrayPolicy(policy, "the policy array")
+
+
+def written_policy(text: str | PathLike[str], *, encoding: str = "utf-8-sig") -> Policy:
+    """From `always:LABEL`, or the path of an `.npy` array or of a table."""
+    path = Path(text)
+    if isinstance(text, str) and text.startswith(PREFIX) and not path.exists():
+        return always(text.removeprefix(PREFIX))
+    if path.suffix == ".npy":
+        return ArrayPolicy(read_array(path), str(text))
+    return read_policy(text, encoding=encoding)
 
 
 def as_policy(target: Policy | Tensor, log: Log) -> Policy:
@@ -117,7 +127,7 @@ def as_policy(target: Policy | Tensor, log: Log) -> Policy:
     differ = False
     if ours and theirs and ours != theirs:
         differ = ours.labels is not None if ours.discrete else ours.is_named and theirs.is_named
-    if differ or (log.masks and not _is_aligned(policy)):
+    if differ or (log.masks and not isinstance(unwrapped(policy), Aligned)):
         raise InputError(
             f"{log.source} has masks, or other columns than {policy.source}. "
             "`log, policy = policies.align(log, policy)` fits one to the other."
@@ -129,12 +139,8 @@ def _knows_no_columns(policy: Policy) -> bool:
     return policy.reads_states and policy.state_space is None and policy.state_labels is None
 
 
-def _is_aligned(policy: Policy) -> bool:
-    return isinstance(policy.policy if isinstance(policy, Greedy) else policy, Aligned)
-
-
 def _already_aligned(log: Log, policy: Policy) -> bool:
-    if not _is_aligned(policy) or policy.action_labels is not log.action_labels:
+    if not isinstance(unwrapped(policy), Aligned) or policy.action_labels is not log.action_labels:
         return False
     if policy.state_space is None:
         return policy.state_labels is log.state_labels
@@ -186,20 +192,19 @@ def _align_continuous(log: Log, policy: Any) -> tuple[Log, Policy]:
 
 def _align_discrete(log: Log, policy: DiscretePolicy) -> tuple[Log, Policy]:
     space, state = _space(log), log.states()[0]
-    if isinstance(policy, TabularPolicy) and not _all_labels(space):
+    if table_in(policy) is not None and not _all_labels(space):
         raise InputError(
             f"{log.source} describes states by features, so {policy.source} cannot be a table. "
             "Give a function or a trained policy."
         )
     n_known = policy.probs(states_for(policy, space, state[:1])).shape[1]
-    log, width = _align_actions(log, policy, n_known)
-    check_actions(
-        log.source, n_actions=width, n_rows=log.n_steps, by_network=not _all_labels(space)
-    )
+    log = _align_actions(log, policy, n_known)
     widened = with_masks_in_states(log)
-    view = DiscreteView(policy, widened, n_known, width, discrete=space.discrete)
+    view = DiscreteView(policy, widened, n_known, discrete=space.discrete)
+    width, by_network = len(view.actions), not _all_labels(space)
+    check_actions(log.source, n_actions=width, n_rows=log.n_steps, by_network=by_network)
     log = replace(log, notes=(*log.notes, *_notes(widened, view)))
-    if _all_labels(space) and (counted := _tabulate(log, widened, view)):
+    if not by_network and (counted := _tabulate(log, widened, view)):
         return counted
     as_it_is = not log.masks and width == n_known and policy.state_space in (None, space)
     return replace(widened, notes=log.notes), policy if as_it_is else view
@@ -215,10 +220,12 @@ def _notes(log: Log, view: DiscreteView) -> Iterator[str]:
     policy, state = view.policy, log.states()[0]
     if policy.state_space is not None:
         yield from policy.novelties(view.own_states(state))
-    if isinstance(policy, TabularPolicy) and policy.action_labels is not None:
-        yield from _never_logged(
-            log, policy.action_labels[policy.table.any(0).tolist()], view.source
-        )
+    if (table := table_in(policy)) is not None and policy.action_labels is not None:
+        logged, taken = logged_actions(log), policy.action_labels[table.any(0).tolist()]
+        for action in taken[positions(taken, logged) < 0].tolist()[:_MOST_NAMED]:
+            if isinstance(action, str):
+                hint = suggest(action, map(str, logged.tolist()))
+                yield f"{view.source} has the action {action!r}, and {log.source} never does. {hint}"
 
     def guessed(rows: Tensor) -> Tensor:
         return ~view.wishes(rows).any(-1) & (view.choices(rows).sum(-1) > 1)
@@ -230,26 +237,18 @@ def _notes(log: Log, view: DiscreteView) -> Iterator[str]:
         )
 
 
-def _never_logged(log: Log, actions: np.ndarray, source: str) -> Iterator[str]:
-    logged = logged_actions(log)
-    for action in actions[positions(actions, logged) < 0].tolist()[:_MOST_NAMED]:
-        if isinstance(action, str):
-            hint = suggest(action, map(str, logged.tolist()))
-            yield f"{source} has the action {action!r}, and {log.source} never does. {hint}"
-
-
 def _tabulate(log: Log, widened: Log, view: DiscreteView) -> tuple[Log, Policy] | None:
     """None if the states are combinations of labels, too many for counts to serve."""
     number = compact if widened.discrete_states else distinct_rows
     points, (state, next_state) = number(*widened.states())
-    as_table = _space(log).discrete or isinstance(view.policy, TabularPolicy)
+    as_table = _space(log).discrete or table_in(view.policy) is not None
     if not as_table and len(points) * _ROWS_TO_COUNT > log.n_steps:
         return None
     own = points if widened.discrete_states else points[:, : len(view.own_space.columns)]
     labels = view.own_space.to_frame(own)
     labels = labels.iloc[:, 0].to_numpy() if labels.shape[1] == 1 else labels.to_numpy(object)
     decided = torch.bincount(state, minlength=len(labels)) > 0
-    width = view.probs(points[decided][:1]).shape[1]
+    width = len(view.actions)
     check_table(f"A policy over the {len(labels):,} states of {log.source}", len(labels) * width)
     rows = in_chunks(view.probs, points[decided], dim=0)
     if (wrong := ~((rows.sum(-1) - 1).abs() <= 1e-5) | (rows.amin(-1) < 0)).any():
@@ -266,7 +265,7 @@ def _tabulate(log: Log, widened: Log, view: DiscreteView) -> tuple[Log, Policy] 
     return replace(log, **counted, **known), policy
 
 
-def _align_actions(log: Log, policy: Policy, n_actions: int) -> tuple[Log, int]:
+def _align_actions(log: Log, policy: Policy, n_actions: int) -> Log:
     """The log in the policy's numbering of actions; those the policy lacks are numbered last."""
     if policy.action_labels is None:
         if log.action_labels is not None and log.action_labels.dtype.kind not in "iu":
@@ -283,7 +282,7 @@ def _align_actions(log: Log, policy: Policy, n_actions: int) -> tuple[Log, int]:
                 f"{policy.source} has {n_actions} actions, numbered from 0, but {log.source} "
                 f"has the action {low if low < 0 else high}."
             )
-        return replace(log, action=action, action_labels=None), n_actions
+        return replace(log, action=action, action_labels=None)
     distinct, (action,) = compact(log.action)
     logged = distinct.cpu().numpy()
     logged = logged if log.action_labels is None else log.action_labels[logged]
@@ -295,7 +294,7 @@ def _align_actions(log: Log, policy: Policy, n_actions: int) -> tuple[Log, int]:
     labels = np.concatenate([known, logged[unknown]])
     if (codes != np.arange(len(codes))).any():
         action = torch.as_tensor(codes, device=log.device)[action]
-    return replace(log, action=action, action_labels=labels), len(labels)
+    return replace(log, action=action, action_labels=labels)
 
 
 def _in_columns_of(log: Log, policy: Policy) -> np.ndarray:

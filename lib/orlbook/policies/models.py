@@ -34,7 +34,8 @@ def from_model(model: Any, log: Log, *, stochastic: bool = False) -> Policy:
     Where a mask forbids what it predicts, it takes the likeliest of the other actions.
     """
     labels = _actions(model, log) if is_classifier(model, log) else None
-    ranks = bool(log.masks) and not stochastic and hasattr(model, "predict_proba")
+    has_chances = labels is not None and hasattr(model, "predict_proba")
+    ranks = has_chances and bool(log.masks) and not stochastic
 
     def rule(_: Any, cells: Any) -> Any:
         inputs = _inputs(model, cells())
@@ -46,12 +47,13 @@ def from_model(model: Any, log: Log, *, stochastic: bool = False) -> Policy:
         _check_outputs(model, log, chosen.shape[1])
         if not ranks:
             return pd.DataFrame(chosen, columns=log.action_space.names)
+        # What it predicts comes first, and no action is ruled out.
         scores = _chances(model, inputs, labels) + 1e-12
         scores[np.arange(len(inputs)), positions(chosen.reshape(-1, *labels.shape[1:]), labels)] = 2
         return pd.DataFrame(scores / scores.sum(1, keepdims=True))
 
     policy = from_rule(rule, log, _name(model), by_row=True, labels=labels)
-    return policy.deterministic() if ranks and labels is not None else policy
+    return policy.deterministic() if ranks else policy
 
 
 def _actions(model: Any, log: Log) -> np.ndarray:

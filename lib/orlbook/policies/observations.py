@@ -61,8 +61,7 @@ def encode(batch: Observations, space: Space, used: Used, reader: str) -> Tensor
         batch = batch.iloc[:, _find_columns(space, used, list(batch.columns), reader)]
         return space.from_frame(batch.set_axis(space.names, axis=1), reader=reader)
     width = len(used or space.columns)
-    fits = math.prod(batch.shape[1:]) == width or batch.shape == (0,)
-    if not fits:
+    if math.prod(batch.shape[1:]) != width and batch.shape != (0,):
         shape = "whole numbers or labels, [n]" if space.discrete else f"states, [n, {width}]"
         raise InputError(f"{reader} takes a batch of {shape}, got {list(batch.shape)}")
     rows = batch.reshape(len(batch), width)  # images are flattened, as in a log
@@ -107,7 +106,8 @@ def encode_unnamed(batch: Observations, labels: np.ndarray | None, reader: str) 
     if labels is not None:
         return _look_up(state_column(batch, reader), labels, reader)
     if isinstance(batch, pd.DataFrame):
-        frame, batch = _without_masks(batch), _without_masks(batch).to_numpy()
+        frame = _without_masks(batch)
+        batch = frame.to_numpy()
         if batch.dtype == object and all(map(pd.api.types.is_numeric_dtype, frame.dtypes)):
             batch = frame.to_numpy(float, na_value=np.nan)
     if batch.dtype.kind not in "biuf":

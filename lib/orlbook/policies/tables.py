@@ -97,10 +97,7 @@ class ArrayPolicy(TabularPolicy):
 
 
 def read_policy(
-    source: Any,
-    *,
-    encoding: str = "utf-8-sig",
-    decimal: str | None = None,
+    source: Any, *, encoding: str = "utf-8-sig", decimal: str | None = None
 ) -> TabularPolicy:
     """A policy from a table with the columns `state`, `action` and `prob`.
 
@@ -135,12 +132,8 @@ def read_policy(
     totals = probs.sum(1, keepdims=True)
     if (wrong := np.abs(totals[row, 0] - 1) > _ROUNDING).any():
         first = int(wrong.argmax())
-        table.fail(
-            prob,
-            first,
-            f"the probabilities of state {states[row[first]]} sum to "
-            f"{totals[row[first], 0]:.6g}, not 1.",
-        )
+        name, total = states[row[first]], totals[row[first], 0]
+        table.fail(prob, first, f"the probabilities of state {name} sum to {total:.6g}, not 1.")
     policy = TabularPolicy(probs / totals, state_labels=states, action_labels=actions)
     policy.source = table.source
     return policy

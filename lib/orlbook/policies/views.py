@@ -12,11 +12,21 @@ from orlbook.logs.log import Log
 from orlbook.logs.masks import governed, permitted
 from orlbook.logs.space import Column, Space
 from orlbook.policies.continuous import ContinuousPolicy
-from orlbook.policies.interface import Derived, DiscretePolicy, Policy, or_uniform
+from orlbook.policies.interface import Derived, DiscretePolicy, Greedy, Policy, or_uniform
 from orlbook.policies.observations import states_in
 from orlbook.policies.tables import TabularPolicy
 
 _ENTRIES_AT_ONCE = 2**22
+
+
+def unwrapped(policy: Policy) -> Policy:
+    """As it was before any call of `deterministic`."""
+    return unwrapped(policy.policy) if isinstance(policy, Greedy) else policy
+
+
+def table_in(policy: Policy) -> Tensor | None:
+    """[S, A], if the policy is a table or takes the likeliest actions of one."""
+    return own.table if isinstance(own := unwrapped(policy), TabularPolicy) else None
 
 
 def states_for(policy: Policy, space: Space, x: Tensor, *, discrete: bool = False) -> Tensor:
@@ -25,7 +35,7 @@ def states_for(policy: Policy, space: Space, x: Tensor, *, discrete: bool = Fals
         return x
     if policy.state_space is not None:
         return states_in(policy.state_space, policy.columns_used, space, x, policy.source)
-    looks_up = policy.state_labels is not None or isinstance(policy, TabularPolicy)
+    looks_up = policy.state_labels is not None or table_in(policy) is not None
     coded = space.labels is not None or (discrete and not space.discrete)
     if not (looks_up or coded):
         return x
@@ -70,30 +80,31 @@ class TableView(Aligned, TabularPolicy):
 
 
 class DiscreteView(Aligned):
-    """Takes the states of `log`, whose last columns are its masks, and gives all its actions."""
+    """Takes the states of `log`, whose last columns are its masks, and gives all its actions.
+
+    The policy itself knows the first `n_known` of those `actions`, and the columns `own_space`.
+    """
 
     state_space: Space
 
-    def __init__(
-        self, policy: DiscretePolicy, log: Log, n_known: int, width: int, *, discrete: bool
-    ) -> None:
+    def __init__(self, policy: DiscretePolicy, log: Log, n_known: int, *, discrete: bool) -> None:
         assert log.state_space is not None
         self.policy, self.source, self.masks = policy, policy.source, log.masks
         self.state_space, self.action_labels = log.state_space, log.action_labels
-        self._n_known, self._width, self._n_masks = n_known, width, len(log.masks)
-        columns, self._discrete = log.state_space.columns, discrete
+        self.actions = np.arange(n_known) if log.action_labels is None else log.action_labels
+        self._n_known, self._discrete = n_known, discrete
+        self._governs = governed(log.masks, self.actions)
+        columns = log.state_space.columns
         self.own_space = replace(log.state_space, columns=columns[: len(columns) - len(log.masks)])
-        actions = np.arange(width) if log.action_labels is None else log.action_labels
-        self._governs = governed(log.masks, actions)
 
     def probs(self, state: Tensor) -> Tensor:
         probs = self.wishes(state)
-        return or_uniform(probs, self.choices(state)) if self._n_masks else probs
+        return or_uniform(probs, self.choices(state)) if self.masks else probs
 
     def log_prob(self, state: Tensor, action: Tensor) -> Tensor:
         """With no table of all rows by all actions."""
-        if self._n_masks:
-            parts = (x.split(1 + _ENTRIES_AT_ONCE // self._width) for x in (state, action))
+        if self.masks:
+            parts = (x.split(1 + _ENTRIES_AT_ONCE // len(self.actions)) for x in (state, action))
             return torch.cat(list(map(super().log_prob, *parts)))
         known = self.policy.log_prob(self.own_states(state), action.clamp(max=self._n_known - 1))
         return known.double().masked_fill(action >= self._n_known, -torch.inf)
@@ -101,19 +112,19 @@ class DiscreteView(Aligned):
     def wishes(self, state: Tensor) -> Tensor:
         """As `probs`, but zero in a row where the policy wants nothing that is allowed."""
         own = self.own_states(state)
-        if self._n_masks:
+        if self.masks:
             probs = self.policy.probs_among(own, self.choices(state)[:, : self._n_known])
         else:
             probs = self.policy.probs(own)
-        return torch.nn.functional.pad(probs.double(), (0, self._width - self._n_known))
+        return torch.nn.functional.pad(probs.double(), (0, len(self.actions) - self._n_known))
 
     def choices(self, state: Tensor) -> Tensor:
         """[n, A], the allowed actions. A final state may allow none, and then has them all."""
-        choices = permitted(state[:, -self._n_masks :], self._governs)
+        choices = permitted(state[:, -len(self.masks) :], self._governs)
         return choices | ~choices.any(-1, keepdim=True)
 
     def own_states(self, state: Tensor) -> Tensor:
-        own = state[:, : -self._n_masks] if self._n_masks else state
+        own = state[:, : -len(self.masks)] if self.masks else state
         return states_for(self.policy, self.own_space, own, discrete=self._discrete)
 
 

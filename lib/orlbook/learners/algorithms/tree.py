@@ -1,8 +1,8 @@
 """The policy tree (Athey and Wager, 2021; Zhou, Athey and Wager, 2023).
 
 It maximizes the sum of the cross-fitted doubly robust scores of its actions, over all shallow
-trees. With episodes the scores differ as the logging policy's advantages do, and a row counts
-gamma^t, so the tree is one step of policy improvement: it plans for the logging policy to go on.
+trees. With episodes the scores differ as the behavior policy's advantages do, and a row counts
+gamma^t, so the tree is one step of policy improvement: it plans for the behavior policy to go on.
 """
 
 from dataclasses import dataclass, field, replace
@@ -39,7 +39,7 @@ class TreeSettings(DirectSettings):
         min_leaf: The fewest training rows in a leaf.
         prune: A split stays if it gains this many standard errors on the training rows. With 0,
             any gain will do.
-        behavior_model: A classifier, for a log without probabilities. By default one is chosen.
+        behavior_model: A classifier, for a log without propensities. By default one is chosen.
         value_model: A regressor for the return. By default one is chosen.
     """
 
@@ -88,11 +88,9 @@ class Tree(DirectLearner):
         rankings, table = Rankings(scores.numpy(), allowed), _table(log, units.encoder)
         rows, scored = np.arange(log.n_steps), rankings.scores
         search = Search(table if settings.depth else {}, scored, min_leaf=settings.min_leaf)
-        together = (
-            log.episode
-            if log.group is None
-            else log.group.unique(return_inverse=True)[1][log.episode]
-        )
+        together = log.episode
+        if log.group is not None:
+            together = log.group.unique(return_inverse=True)[1][log.episode]
         tree = search.best(rows, settings.depth)
         tree = pruned(tree, table, rows, scored, together.numpy(), settings.prune)
         tree = finished(tree, table, rows, rankings)

@@ -12,6 +12,7 @@ from orlbook.learners.networks.distributions import FORBIDDEN
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.trained.units import Units
 from orlbook.logs.log import Log
+from orlbook.logs.space import Space
 
 _EXACT_IN_A_DOUBLE = 2**53
 
@@ -23,7 +24,7 @@ def place_values(units: Units) -> Tensor | None:
     """
     sizes = [1]
     if (encoder := units.encoder) is not None:
-        if not all(x.kind == "label" or x.is_flag for x in encoder.space.columns):
+        if _has_amounts(encoder.space):
             return None
         flags = len(encoder.numbers) + len(encoder.gappy)
         sizes = [1] * flags + [len(codes) for codes in encoder.levels.values()]
@@ -39,15 +40,16 @@ def place_values(units: Units) -> Tensor | None:
 
 def is_countable(log: Log) -> bool:
     """Whether its states and actions are labels that a table can list."""
-    space = log.state_space
-    if not (log.discrete_actions and space):
-        return False
-    if not all(x.kind == "label" or x.is_flag for x in space.columns):
+    if not log.discrete_actions or log.state_space is None or _has_amounts(log.state_space):
         return False
     units = Units.fit(log)
     if (weights := place_values(units)) is None:
         return False
     return min(log.n_steps, 2 * float(weights.max())) * units.n_actions <= MAX_TABLE_ENTRIES
+
+
+def _has_amounts(space: Space) -> bool:
+    return not all(x.kind == "label" or x.is_flag for x in space.columns)
 
 
 def keys_of(inputs: Tensor, weights: Tensor) -> Tensor:

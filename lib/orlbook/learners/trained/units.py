@@ -60,7 +60,8 @@ class Units:
         if canonical is None:
             canonical = not all(is_bare(x) for x in (space, log.action_space) if x)
         encoder, width = None, len(space.columns if space else ())
-        if state is not None and space and len(ids := _ids(log, space) if screen else []) < width:
+        ids = _ids(log, space) if space and screen else []
+        if state is not None and space and len(ids) < width:
             encoder = Encoder.fit(space, state, canonical=canonical, screen=screen, without=ids)
         units = cls(encoder=encoder, actions=log.action_space, columns_used=(True,) * width)
         if not log.discrete_actions:
@@ -81,12 +82,11 @@ class Units:
     @cached_property
     def narrowed(self) -> "Units":
         """For a policy, which keeps no column and no label of the log that it does not read."""
-        encoder = self.encoder
-        read = {*encoder.numbers.tolist(), *encoder.levels} if encoder else set()
-        if encoder and encoder.space.discrete:
-            read = set(range(len(self.columns_used)))
-        used = tuple(i in read for i in range(len(self.columns_used)))
-        return replace(self, encoder=encoder and encoder.narrowed(), columns_used=used)
+        if (encoder := self.encoder) is None:
+            return replace(self, columns_used=(False,) * len(self.columns_used))
+        read = {*encoder.numbers.tolist(), *encoder.levels}
+        used = tuple(encoder.space.discrete or i in read for i in range(len(self.columns_used)))
+        return replace(self, encoder=encoder.narrowed(), columns_used=used)
 
     @property
     def n_inputs(self) -> int:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-# By position in the state: numbers as floats with NaN for a gap, and labels as integers from 0.
+# By position in the state: numbers as floats with NaN if missing, and labels as integers from 0.
 Table: TypeAlias = Mapping[int, np.ndarray]
 # Of a column with more labels, a tree keeps and prints only those that it asks about.
 FEW_LABELS = 12
@@ -14,7 +14,7 @@ FEW_LABELS = 12
 
 @dataclass(frozen=True)
 class Beyond:
-    """`sign * x > cut`. A gap never passes, so a cut of minus infinity asks only for a value."""
+    """`sign * x > cut`. A missing value never passes, so a cut of -inf asks only for a value."""
 
     column: int
     sign: int

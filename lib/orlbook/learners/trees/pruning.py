@@ -36,7 +36,7 @@ def finished(node: Node, table: Table, rows: np.ndarray, rankings: Rankings) -> 
     """Leaves get their rankings, and thresholds become round. No row changes its side.
 
     What training never met fails a test. So tests are turned to send a new label with most of the
-    rows, and a gap, in a column that had none, with that column's mean.
+    rows, and a missing value, in a column that had none, with that column's mean.
     """
     if isinstance(node, Leaf):
         return Leaf(node.option, rankings.ranking(node.option, rows), len(rows))

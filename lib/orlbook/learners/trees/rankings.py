@@ -19,10 +19,8 @@ class Rankings:
     """
 
     def __init__(self, scores: np.ndarray, allowed: np.ndarray | None) -> None:
-        self._own, self._allowed = (
-            scores,
-            np.ones_like(scores, bool) if allowed is None else allowed,
-        )
+        self._own = scores
+        self._allowed = np.ones_like(scores, bool) if allowed is None else allowed
         actions, always = list(range(scores.shape[1])), np.asarray(self._allowed.all(0))
         if always.all():
             self._options, self.scores = [[action] for action in actions], scores

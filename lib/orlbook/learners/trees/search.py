@@ -23,7 +23,7 @@ _ALL_SUBSETS = 7
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """`sign * x`, with gaps below every value. A column with gaps is offered with both signs.
+    """`sign * x`, with missing values below all others. A column with any has both signs.
 
     Attributes:
         bins: [n], from 0.

@@ -79,8 +79,3 @@ def element_type(dtype: Any) -> int:
 
 def type_name(value: onnx.ValueInfoProto) -> str:
     return TensorProto.DataType.Name(value.type.tensor_type.elem_type).lower()
-
-
-def model_around(graph: onnx.GraphProto, **about: Any) -> onnx.ModelProto:
-    opsets = [helper.make_opsetid(*pair) for pair in OPSETS.items()]
-    return helper.make_model_gen_version(graph, opset_imports=opsets, **about)

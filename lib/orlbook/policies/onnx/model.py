@@ -15,7 +15,7 @@ from orlbook.logs.labels import spelled
 from orlbook.logs.masks import Mask, governed
 from orlbook.logs.space import Space
 from orlbook.policies.masking import other_masks
-from orlbook.policies.onnx.graph import Graph, element_type, model_around, type_name
+from orlbook.policies.onnx.graph import OPSETS, Graph, element_type, type_name
 from orlbook.policies.onnx.inputs import Inputs
 from orlbook.policies.onnx.tracing import trace
 
@@ -76,7 +76,8 @@ def _described(
     g: Graph, inputs: Inputs, result: onnx.ValueInfoProto, about: dict[str, Any]
 ) -> onnx.ModelProto:
     g.proto.output.append(result)
-    model = model_around(g.proto, producer_name="orlbook")
+    opsets = [helper.make_opsetid(*pair) for pair in OPSETS.items()]
+    model = helper.make_model_gen_version(g.proto, opset_imports=opsets, producer_name="orlbook")
     output = {"name": result.name, "type": type_name(result), **about}
     described = {"inputs": list(inputs.described.values()), "output": output}
     helper.set_model_props(model, {key: _json(x) for key, x in described.items()})
