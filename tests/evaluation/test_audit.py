@@ -305,9 +305,7 @@ def test_eighty_columns_of_noise_share_one_budget_of_false_alarms(rng):
 @pytest.mark.parametrize("n", [1, 2, 40])
 def test_odd_cells_in_unused_columns_and_tiny_logs_raise_nothing(n, rng):
     odd = {"empty": np.nan, "lists": [[1]] * n, "far": np.inf, "date": "31/31/31", "weight": pd.NA}
-    table = trial(rng, n).assign(
-        **odd, mixed=([1, "a", None] * n)[:n], reward=1e29 * rng.random(n)
-    )
+    table = trial(rng, n).assign(**odd, mixed=([1, "a", None] * n)[:n], reward=1e29 * rng.random(n))
     assert not audit(read(table)).findings
 
 

@@ -79,6 +79,7 @@ def test_weights_are_the_padded_products_and_freeze_after_the_end(ragged_task, r
     target[0] = target.new_tensor([0.5, 0.5, 0])
     w = log.padded(target[log.state, log.action] / log.behavior_prob, fill=1).cumprod(-1)
     weights = ope.importance_weights(log, target)
+    assert isinstance(weights, ope.Weights)
     assert_close(weights.log_w.exp(), w[log.episode, log.t], atol=0, rtol=1e-12)
     assert_close(weights.ess_by_step(), w.sum(0) ** 2 / w.square().sum(0))
     assert_close(weights.clip(1.5).log_w.exp(), w.clamp(max=1.5)[log.episode, log.t])

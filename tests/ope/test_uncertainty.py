@@ -7,9 +7,9 @@ import torch
 from scipy import stats
 
 from orlbook import InputError, ope, read_log, tasks
-from orlbook.ope.bounds import lower_bound
 from orlbook.ope.diagnostics.markov import history_effect
 from orlbook.ope.diagnostics.variance import tail_index, variance_count
+from orlbook.ope.importance import lower_bound
 
 
 def bandit(rewards, **columns):

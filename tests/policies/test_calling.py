@@ -10,7 +10,7 @@ from scipy import stats
 
 import orlbook
 from orlbook import InputError, read_log
-from orlbook.learners.trained.target import target_for
+from orlbook.evaluation.candidates import read_candidate
 from orlbook.policies import GaussianPolicy, align, read_policy
 
 
@@ -26,8 +26,8 @@ def log_of(frame, **columns):
     return read_log(frame, columns={"state": ["spend", "age"]} | columns)
 
 
-def taken(target):
-    return target.log.action_labels[target.policy.mode(target.log.state)]
+def taken(candidate):
+    return candidate.log.action_labels[candidate.target.mode(target.log.state)]
 
 
 def top_fifth(x):
@@ -37,10 +37,10 @@ def top_fifth(x):
 def test_a_function_is_called_once_on_all_rows_and_not_again_for_a_subgroup():
     frame, sizes = trial(), []
     log = log_of(frame)
-    target = target_for(log, lambda x: (sizes.append(len(x)), top_fifth(x))[1])
-    parts = [target.policy.mode(x) for x in (*log.state.split(4096), log.next_state)]
-    assert (target.log.action_labels[torch.cat(parts[:2])] == top_fifth(frame)).all()
-    assert set(taken(target.on(log.select(slice(4500, None))))) == {"mail"}
+    candidate = read_candidate(log, lambda x: (sizes.append(len(x)), top_fifth(x))[1])
+    parts = [candidate.target.mode(x) for x in (*log.state.split(4096), log.next_state)]
+    assert (candidate.log.action_labels[torch.cat(parts[:2])] == top_fifth(frame)).all()
+    assert set(taken(candidate.on(log.select(slice(4500, None))))) == {"mail"}
     assert sizes == [5000]
 
 
@@ -91,11 +91,13 @@ def test_what_a_function_returns_is_matched_by_index():
             lambda x: pd.DataFrame({"mail": x[:, 1] > 0, "none": x["age"].to_numpy() <= 0}) * 1.0,
             lambda x, table=table: table.wish,
         ):
-            assert ((taken(target_for(log, rule)) == "mail") == (log.state[:, 1] > 0).numpy()).all()
+            assert (
+                (taken(read_candidate(log, rule)) == "mail") == (log.state[:, 1] > 0).numpy()
+            ).all()
     shuffled = log_of(frame.sample(frac=1, random_state=0))
     with pytest.raises(InputError, match="by index.*by position"):
         align(shuffled, lambda x: frame.wish.mask(x.age.to_numpy() > 9))
-    assert (taken(target_for(shuffled, lambda x: frame.wish.loc[x.index])) == "mail").sum() == (
+    assert (taken(read_candidate(shuffled, lambda x: frame.wish.loc[x.index])) == "mail").sum() == (
         frame.age > 0
     ).sum()
 
@@ -126,9 +128,9 @@ class Threshold:
 )
 def test_a_model_gets_its_columns_by_name_if_it_has_real_names(attributes, column):
     frame, model = trial(200), Threshold(**attributes)
-    target = target_for(log_of(frame), model)
+    target = read_candidate(log_of(frame), model)
     assert ((taken(target) == "mail") == (frame[column] > 1)).all()
-    assert model.calls == 1 and target.is_fitted_model and target.deployment == "deterministic"
+    assert model.calls == 1 and target.is_model and target.deployment == "deterministic"
 
 
 def test_a_model_of_other_columns_is_refused():
@@ -170,7 +172,7 @@ def test_a_function_may_sort_its_table_in_place():
         return (x.age > 0).map({True: "mail", False: "none"})
 
     frame = trial(50).assign(plan=["a", "b"] * 25)
-    target = target_for(log_of(frame, state=["plan", "age"]), rule)
+    target = read_candidate(log_of(frame, state=["plan", "age"]), rule)
     assert ((taken(target) == "mail") == (frame.age > 0)).all()
 
 

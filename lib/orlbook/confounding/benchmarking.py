@@ -10,7 +10,7 @@ import torch
 from orlbook._utils.errors import InputError, suggest
 from orlbook.fitting.choices import LoggedChoices
 from orlbook.fitting.model_selection import choose_classifier
-from orlbook.fitting.user_models import Classifier, check_model, fitted, model_inputs, predictions
+from orlbook.fitting.user_models import Classifier, action_probs, check_model, model_inputs
 from orlbook.logs import Log
 
 _MOST_ROWS = 50_000
@@ -40,8 +40,7 @@ def calibrate(log: Log, hidden: Any, model: Classifier | None) -> pd.DataFrame:
 
     def log_odds(x: Any) -> np.ndarray:
         """Of each logged action, in the rows that had a choice."""
-        said = fitted(model, x, y).predict_proba(x)
-        probs = predictions("behavior_model", said, len(x), len(seen)).clip(1 / len(x)) * allowed
+        probs = action_probs(model, x, y, len(seen))(x).clip(1 / len(x)) * allowed
         own = probs[np.arange(len(x)), y]
         free = np.broadcast_to(allowed.sum(1) > 1, own.shape)
         return np.log(own[free] / (probs.sum(1) - own)[free])

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from os import PathLike
 from typing import Any
 
 import pandas as pd
@@ -16,7 +15,7 @@ from orlbook.confounding.benchmarking import calibrate
 from orlbook.fitting.user_models import Classifier
 from orlbook.logs import Log
 from orlbook.reporting import figures
-from orlbook.reporting.pages import render, save_page
+from orlbook.reporting.pages import Page
 from orlbook.reporting.text import bullet, columns, level, plain, records, span
 
 FORMAT_VERSION = 1
@@ -25,7 +24,7 @@ _MOST_CALIBRATED, _MOST_SHOWN = 30, 8
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Sensitivity:
+class Sensitivity(Page):
     """What `sensitivity` returns. Print it, show it in Jupyter, or call `to_frame`.
 
     Attributes:
@@ -110,11 +109,9 @@ class Sensitivity:
         Raises:
             InputError: If the state has no such column, or the log has one action.
         """
-        return (
-            self._each_column.copy()
-            if hidden is None
-            else calibrate(self.log, hidden, self.behavior_model)
-        )
+        if hidden is None:
+            return self._each_column.copy()
+        return calibrate(self.log, hidden, self.behavior_model)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain data.
@@ -131,17 +128,12 @@ class Sensitivity:
             "bounds": records(self.table),
         }
 
-    def save_html(self, path: str | PathLike[str]) -> None:
-        """Write one self-contained page, with a plot and the observed columns' odds.
-
-        Args:
-            path: The file. Its folder is made if need be.
-        """
-        title = f"Sensitivity to confounding: {self.policy}"
-        save_page(path, title, "sensitivity.html", bounds=bounds_parts(self, figures_too=True))
-
-    def _repr_html_(self) -> str:
-        return render("sensitivity.html", bounds=bounds_parts(self))
+    def _parts(self, *, figures_too: bool) -> dict[str, Any]:
+        return {
+            "title": f"Sensitivity to confounding: {self.policy}",
+            "template": "sensitivity.html",
+            "bounds": bounds_parts(self, figures_too=figures_too),
+        }
 
     def __repr__(self) -> str:
         lines = [*textwrap.wrap(self.finding, 88), ""]

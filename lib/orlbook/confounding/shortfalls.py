@@ -98,9 +98,8 @@ class _Cells:
 
     def expected(self, by_cell: Tensor) -> Tensor:
         """[K, rows], sum_a pi(a|s) of the value of each action's cell."""
-        return torch.stack([(self._wanted * x[self._table]).sum(-1) for x in by_cell])[
-            :, self._point
-        ]
+        by_point = torch.stack([(self._wanted * x[self._table]).sum(-1) for x in by_cell])
+        return by_point[:, self._point]
 
     def in_order(self, z: Tensor) -> Tensor:
         """[K, n], sorted within each cell."""
@@ -128,10 +127,7 @@ def _around(rank: Tensor, size: Tensor | int) -> tuple[Tensor, Tensor]:
 class FreshShortfalls:
     """For a memoryless confounder, drawn afresh at each step.
 
-    Args:
-        choices: The rows.
-        values: The target's critic. Its differences between next states should hold little noise.
-        gamma: The discount.
+    The differences between next states' `values` should hold little noise.
     """
 
     def __init__(self, choices: Choices, values: Values, *, gamma: float) -> None:
@@ -171,9 +167,8 @@ class FreshShortfalls:
                 residual = rho * (y - sign * values.q[rows[used]] + gamma * error)
                 v = sign * values.v[rows].double()
                 error = torch.zeros_like(v).index_copy_(0, used, residual)
-        return torch.empty_like(estimate).index_copy_(
-            1, self._longest_first, estimate
-        ), squares / count
+        by_episode = torch.empty_like(estimate).index_copy_(1, self._longest_first, estimate)
+        return by_episode, squares / count
 
     @cached_property
     def _steps(self) -> list[tuple[Tensor, _Cells]]:

@@ -1,62 +1,88 @@
-"""The policy to be valued, aligned with a log; or the log's own `target_prob` in its place."""
+"""The policy to be valued, in any form, aligned with a log; or the log's own `target_prob`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
 from orlbook.evaluation.options import Options
-from orlbook.learners.trained.target import Target, target_for
+from orlbook.learners.divergence import Divergence
+from orlbook.learners.trained.loading import load_policy
+from orlbook.learners.trained.policy import TrainedPolicy
 from orlbook.logs import Log, transitions
 from orlbook.policies import ContinuousPolicy, Policy
+from orlbook.policies.alignment import align, policy_from
+from orlbook.policies.models import is_classifier, is_model
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """The defaults are those of `target_prob`. `Target` describes the other fields.
+    """A user's policy on one log. The defaults are those of `target_prob`.
 
     Attributes:
+        log: As `align` returns it, with `target`.
+        given: The policy before alignment. It holds the answers of a user's function or model.
+        deployment: `deterministic` or `stochastic` if it could be run either way, else `as given`.
+        is_model: It is a user's fitted model, of which nothing tells what rows it saw.
+        trained_on: The share of the log's episodes that a trained policy saw.
         goes_beyond: The value includes steps that the log does not.
-        given: What to pass as the policy on a part of the log.
     """
 
     log: Log
-    goes_beyond: bool
     name: str
-    given: Target | None = None
-    target: Policy | None = None
+    given: Policy | None = None
     deployment: str = "as given"
-    diverged: object = None
-    trained_on: float = 0.0
     is_model: bool = False
+    target: Policy | None = None
+    trained_on: float = 0.0
+    goes_beyond: bool = False
+
+    @property
+    def diverged(self) -> Divergence | None:
+        return self.given.diverged if isinstance(self.given, TrainedPolicy) else None
 
     @property
     def is_point_mass(self) -> bool:
         return isinstance(self.target, ContinuousPolicy) and not self.target.has_density
 
+    def on(self, log: Log) -> "Candidate":
+        """On the log that it was read for, or a part of it, without calling a user's code again."""
+        aligned, target = (log, None) if self.given is None else align(log, self.given)
+        seen = self.given.share_seen(log) if isinstance(self.given, TrainedPolicy) else 0.0
+        return replace(self, log=aligned, target=target, trained_on=seen)
 
-def align_candidate(log: Log, policy: Any, options: Options, name: str | None = None) -> Candidate:
-    infinite = options.horizon == "infinite"
-    if policy is None:
-        if log.target_prob is None or log.behavior_prob is None or options.q is not None:
-            raise InputError(
-                f"{log.source}: give a policy with {option('policy')}. Without one, the log needs "
-                "the columns 'target_prob' and 'behavior_prob', and q cannot be used."
-            )
-        name = name or "the policy of the column 'target_prob'"
-        return Candidate(log, infinite and is_cut(log), name)
-    given = target_for(log, policy, stochastic=options.stochastic)
-    return Candidate(
-        given.log,
-        goes_beyond=infinite and is_cut(given.log),
-        name=name or given.name,
-        given=given,
-        target=given.policy,
-        deployment=given.deployment,
-        diverged=given.diverged,
-        trained_on=given.share_seen,
-        is_model=given.is_fitted_model,
-    )
+
+def read_candidate(log: Log, policy: Any, *, stochastic: bool = False) -> Candidate:
+    """A trained policy or a classifier is valued as it acts, unless it is to be `stochastic`."""
+    if isinstance(policy, Candidate):
+        return policy.on(log)
+    written = isinstance(policy, str | PathLike)
+    if written and (Path(policy).is_dir() or Path(policy).suffix == ".npz"):
+        policy, written = load_policy(policy), False
+    given, deployment = policy_from(policy, log, stochastic=stochastic), "as given"
+    if given.deploys_mode or (is_model(policy) and is_classifier(policy, log)):
+        deployment = "stochastic" if stochastic else "deterministic"
+    if given.deploys_mode and not stochastic:
+        given = given.deterministic()
+    name = str(policy) if written else given.source
+    return Candidate(log, name, given, deployment, is_model(policy)).on(log)
+
+
+def candidate_for(log: Log, policy: Any, options: Options, name: str | None = None) -> Candidate:
+    """As `evaluate` takes it: None stands for `target_prob`."""
+    if policy is not None:
+        found = read_candidate(log, policy, stochastic=options.stochastic)
+    elif log.target_prob is not None and log.behavior_prob is not None and options.q is None:
+        found = Candidate(log, "the policy of the column 'target_prob'")
+    else:
+        raise InputError(
+            f"{log.source}: give a policy with {option('policy')}. Without one, the log needs "
+            "the columns 'target_prob' and 'behavior_prob', and q cannot be used."
+        )
+    goes_beyond = options.horizon == "infinite" and is_cut(found.log)
+    return replace(found, name=name or found.name, goes_beyond=goes_beyond)
 
 
 def is_cut(log: Log) -> bool:

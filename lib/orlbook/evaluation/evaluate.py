@@ -14,7 +14,7 @@ from orlbook._utils.errors import InputError
 from orlbook.confounding.bounds import USUAL_ODDS
 from orlbook.confounding.result import Sensitivity
 from orlbook.evaluation.audit import Audit, audit
-from orlbook.evaluation.candidates import align_candidate
+from orlbook.evaluation.candidates import Candidate, candidate_for, read_candidate
 from orlbook.evaluation.diagnostics import (
     Diagnostics,
     balance_of,
@@ -30,10 +30,9 @@ from orlbook.evaluation.sensitivity import bound
 from orlbook.evaluation.subgroups import subgroups_of
 from orlbook.evaluation.verdict import Assessment, compare, judge, notes_on
 from orlbook.fitting.devices import resolve_device
-from orlbook.learners.trained.target import Target, target_for
 from orlbook.logs import Log, read_log
 from orlbook.logs.io.read import LogLike
-from orlbook.ope.bounds import lower_bound
+from orlbook.ope.importance import lower_bound
 from orlbook.reporting.text import Value
 
 _NO_BOUND = (
@@ -150,8 +149,8 @@ def sensitivity(
     evaluator = Evaluator(
         read_log(log), estimators=["pdwis" if policy is None else "dr"], **options
     )
-    found = evaluator.bounds(own := evaluator.assess(policy, evaluator.options.q))
-    assert found is not None
+    own = evaluator.assess(policy, evaluator.options.q)
+    found = bound(own, evaluator.baseline)
     return replace(found, warnings=[*found.warnings, *own.evidence.notes])
 
 
@@ -188,7 +187,7 @@ class Evaluator:
 
     def assess(self, policy: Any, q: Any = None, name: str | None = None) -> Assessment:
         """Align, fit, estimate, diagnose and judge."""
-        candidate = align_candidate(self.log, policy, self.options, name)
+        candidate = candidate_for(self.log, policy, self.options, name)
         chosen, bootstrap = choose(candidate, self.options), self.nuisance.bootstrap
         evidence = Evidence(self.nuisance, candidate, q)
         found = [(x, apply(x, evidence)) for x in chosen]
@@ -226,10 +225,10 @@ class Evaluator:
             ess_by_step=weights.ess_by_step().nan_to_num(0).tolist() if weights else [],
             findings=findings,
             notes=list(dict.fromkeys(notes)),
-            subgroups=self._by_subgroup(candidate.given),
+            subgroups=self._by_subgroup(candidate),
             overlap=overlap_of(evidence),
             balance=balance_of(evidence),
-            sensitivity=self.bounds(own),
+            sensitivity=bound(own, baseline) if self.options.sensitivity else None,
             policy=candidate.name,
             compared_with=baseline.evidence.candidate.name if baseline else "the logged policy",
             source=self.log.source,
@@ -240,24 +239,20 @@ class Evaluator:
             diverged=candidate.diverged is not None,
         )
 
-    def bounds(self, own: Assessment) -> Sensitivity | None:
-        odds = self.options.sensitivity
-        return None if isinstance(odds, bool) else bound(own, self.baseline, odds)
-
     def on(self, episodes: Any, **changes: Any) -> "Evaluator":
         """For a part of the log, with fits of its own and the audit of the whole."""
         options = vars(self.options) | {"baseline": self._given_baseline}
         return Evaluator(self.log.select(episodes), self.nuisance.audit, **options | changes)
 
     @cached_property
-    def _given_baseline(self) -> Target | None:
+    def _given_baseline(self) -> Candidate | None:
         """Made on the whole log, so that no part calls a user's function again."""
         if (policy := self.options.baseline) is None:
             return None
         with about("the baseline"):
-            return target_for(self.log, policy, stochastic=self.options.stochastic)
+            return read_candidate(self.log, policy, stochastic=self.options.stochastic)
 
-    def _by_subgroup(self, policy: Target | None) -> pd.DataFrame | None:
+    def _by_subgroup(self, policy: Candidate) -> pd.DataFrame | None:
         """Each is evaluated from its own episodes alone, and gets its own verdict."""
         if self.options.by is None:
             return None

@@ -100,6 +100,7 @@ class Evidence:
         horizon: `episode` or `infinite`.
         weights: Importance weights, from estimated propensities if none were logged. None for a
             deterministic policy over continuous actions.
+        rng: Given any name, it returns a fresh generator that follows the `seed` of `evaluate`.
     """
 
     def __init__(self, nuisance: Nuisance, candidate: Candidate, q: Any = None) -> None:
@@ -108,19 +109,17 @@ class Evidence:
         self.gamma, self.horizon = self.options.discount, self.options.horizon
         self.estimand: dict[str, Any] = {"gamma": self.gamma, "horizon": self.horizon}
         self.q = None if q is None else _aligned_q(q, log)
-        self.probs_estimated, self.notes = (
-            log.behavior_prob is None,
-            _notes(candidate, self.options),
-        )
+        self.probs_estimated, self.rng = log.behavior_prob is None, nuisance.rng
+        self.notes = _notes(candidate, self.options)
 
         # Logged densities cannot show whether a point mass has support, so it too needs a model.
         self.behavior: BehaviorFit | None = None
         if target is not None and (self.probs_estimated or candidate.is_point_mass):
             self.behavior = nuisance.behavior_model(log).against(log, target, self.rng("support"))
         self.log_with_probs = self.behavior.log if self.probs_estimated and self.behavior else log
-        raw = (
-            None if candidate.is_point_mass else ope.importance_weights(self.log_with_probs, target)
-        )
+        raw = None
+        if not candidate.is_point_mass:
+            raw = ope.importance_weights(self.log_with_probs, target)
         # Estimators that were asked for by name stay as their papers define them.
         self.adaptive = nuisance.audit.learning and self.options.estimators is None
         if raw and self.adaptive:
@@ -134,17 +133,6 @@ class Evidence:
                 self.model = ope.fit_model(log, target, **self.estimand)
             except TooLargeError as error:
                 self.notes.append(f"No model was fitted. {error}")
-
-    def rng(self, purpose: str) -> np.random.Generator:
-        """Randomness that follows the `seed` of `evaluate`.
-
-        Args:
-            purpose: Any name. Each has a stream of its own.
-
-        Returns:
-            A fresh generator.
-        """
-        return self.nuisance.rng(purpose)
 
     @cached_property
     def values(self) -> Values | None:

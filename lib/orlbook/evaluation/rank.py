@@ -16,7 +16,7 @@ from orlbook.logs.io.read import LogLike
 from orlbook.ope import Bootstrap
 from orlbook.reporting import figures
 from orlbook.reporting.pages import render, save_page
-from orlbook.reporting.text import table_rows
+from orlbook.reporting.text import labelled_rows
 
 
 def rank(
@@ -116,19 +116,16 @@ def save_ranking(
     )
     if table.diverged.any():
         shown["training"] = table.diverged.map({True: "diverged", False: ""})
-    cells = zip(
-        ["policy", *map(str, table.index)], table_rows(shown, first.confidence), strict=True
-    )
     gaps, other = figures.differences_in(rows), first.compared_with
     parts = [report_parts(report) for report in ordered]
     save_page(
         path,
-        f"Ranking of {len(ordered)} policies: {first.source}",
-        "ranking.html",
+        title=f"Ranking of {len(ordered)} policies: {first.source}",
+        template="ranking.html",
         finding=finding,
         next_step=parts[0]["next_step"],
         compared_with=other,
-        rows=[[name, *row] for name, row in cells],
+        rows=labelled_rows(shown, first.confidence),
         figure=first.difference.interval and figures.differences(gaps, other, first.confidence),
-        each=[(x["report"].policy, render("report.html", **x)) for x in parts],
+        each=[(x["report"].policy, render(**x)) for x in parts],
     )

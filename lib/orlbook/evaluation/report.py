@@ -4,7 +4,6 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from os import PathLike
 from typing import Any
 
 import pandas as pd
@@ -15,17 +14,17 @@ from orlbook.evaluation.reasons import Reason, verdict_of
 from orlbook.evaluation.verdict import MIN_ESS
 from orlbook.ope import Estimate
 from orlbook.reporting import figures
-from orlbook.reporting.pages import render, save_page
+from orlbook.reporting.pages import Page
 from orlbook.reporting.text import (
     Value,
     columns,
+    labelled_rows,
     level,
     number,
     plain,
     records,
     section,
     span,
-    table_rows,
 )
 
 FORMAT_VERSION = 2
@@ -59,7 +58,7 @@ ROW = {"verdict": str} | dict.fromkeys(
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Report:
+class Report(Page):
     """What `evaluate` returns. Print it, show it in Jupyter, or call `to_dict` or `save_html`.
 
     Attributes:
@@ -196,17 +195,8 @@ class Report:
         headers = ["value", "low", "high", "std_error"]
         return pd.DataFrame.from_dict(rows, orient="index", columns=headers).astype(float)
 
-    def save_html(self, path: str | PathLike[str]) -> None:
-        """Write one self-contained page, with plots.
-
-        Args:
-            path: The file. Its folder is made if need be.
-        """
-        parts = report_parts(self, figures_too=True)
-        save_page(path, f"Evaluation of {self.policy}", "report.html", **parts)
-
-    def _repr_html_(self) -> str:
-        return render("report.html", **report_parts(self))
+    def _parts(self, *, figures_too: bool) -> dict[str, Any]:
+        return report_parts(self, figures_too=figures_too)
 
     def _figures(self) -> dict[str, tuple[str, str]]:
         """An unsupported policy gets no picture of its estimates."""
@@ -240,10 +230,7 @@ class Report:
             return []
         if name == "balance":
             table = table.iloc[(-table.before.abs()).to_numpy().argsort(kind="stable")[:20]]
-        rows = table_rows(table.drop(columns="reason", errors="ignore"), self.confidence)
-        return [
-            [str(x), *row] for x, row in zip([table.index.name, *table.index], rows, strict=True)
-        ]
+        return labelled_rows(table.drop(columns="reason", errors="ignore"), self.confidence)
 
     def _described(self, row: Value) -> str:
         interval = f"{level(self.confidence)} interval {span(row.interval)}"
@@ -340,6 +327,8 @@ def report_parts(report: Report, *, figures_too: bool = False) -> dict[str, Any]
     """What `report.html` shows. The figures take time."""
     tones = {1: "better", -1: "worse"} if report.verdict == "reliable" else {}
     return {
+        "title": f"Evaluation of {report.policy}",
+        "template": "report.html",
         "report": report,
         "finding": report.finding,
         "tone": tones.get(report.difference.sign, ""),

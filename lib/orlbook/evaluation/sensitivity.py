@@ -25,8 +25,10 @@ from orlbook.reporting.text import Value
 _FEWEST_IN_A_TAIL = 5
 
 
-def bound(own: Assessment, baseline: Assessment | None, odds: Sequence[float]) -> Sensitivity:
+def bound(own: Assessment, baseline: Assessment | None) -> Sensitivity:
     evidence, nuisance, options = own.evidence, own.evidence.nuisance, own.evidence.options
+    odds = options.sensitivity
+    assert isinstance(odds, list)
     if evidence.candidate.goes_beyond or options.clip is not None:
         raise InputError(
             "sensitivity is about episodes as logged, with weights that are not clipped"
@@ -39,7 +41,7 @@ def bound(own: Assessment, baseline: Assessment | None, odds: Sequence[float]) -
     table, breakdowns = pd.DataFrame({"odds": odds}, columns=COLUMNS, dtype=float), (math.nan,) * 2
     if verdict_of(reasons) != "unsupported":
         bounds = Bounds(sides[0], sides[1] if baseline else None, nuisance.bootstrap)
-        table, breakdowns = bounds.table(list(odds))[COLUMNS], bounds.breakdowns()
+        table, breakdowns = bounds.table(odds)[COLUMNS], bounds.breakdowns()
         most = max(MIN_ESS * min(side.spare for side in sides) / _FEWEST_IN_A_TAIL - 1, 1)
         if max(*odds, breakdowns[0]) > most:
             reasons.append(Reason("beyond_the_tail", {"odds": most}))

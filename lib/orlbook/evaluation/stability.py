@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from orlbook._utils.errors import whole_number
+from orlbook.evaluation.candidates import read_candidate
 from orlbook.fitting.devices import resolve_device
-from orlbook.learners.trained.target import target_for
 from orlbook.linear import from_log
 from orlbook.linear.stability import Growth, error_growth
 from orlbook.logs import read_log, transitions
@@ -60,7 +60,7 @@ class Stability:
         Returns:
             Each attribute by name, ready for JSON.
         """
-        return {field.name: plain(getattr(self, field.name)) for field in fields(self)}
+        return {name: plain(value) for name, value in vars(self).items()}
 
     def __repr__(self) -> str:
         peak = "unbounded" if self.verdict == "diverges" else number(self.amplification)
@@ -118,7 +118,7 @@ def check_stability(
         'stable'
     """
     log = read_log(log).to(resolve_device(device))
-    policy = target_for(log, policy, stochastic=stochastic).given
+    policy = read_candidate(log, policy, stochastic=stochastic).given
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
     sample, starts = from_log(log, policy, features, rng)
     growth, (n, d) = error_growth(sample, starts, gamma=gamma, ridge=ridge), sample.features.shape

@@ -12,7 +12,7 @@ from orlbook._utils.limits import TooLargeError
 from orlbook._utils.segments import compact, ratio, take
 from orlbook.fitting.encoder import Encoder, state_encoder
 from orlbook.fitting.folds import Folds
-from orlbook.fitting.user_models import Classifier, check_model, fitted, model_inputs, predictions
+from orlbook.fitting.user_models import Classifier, action_probs, check_model, model_inputs
 from orlbook.logs import Log
 from orlbook.logs.masks import governed, permitted
 
@@ -62,9 +62,8 @@ class LoggedChoices:
 
     def some_rows(self) -> Tensor:
         """Enough of them to choose a model on."""
-        return torch.arange(
-            0, self.log.n_steps, 1 + self.log.n_steps // 50_000, device=self.log.device
-        )
+        n_rows = self.log.n_steps
+        return torch.arange(0, n_rows, 1 + n_rows // 50_000, device=self.log.device)
 
     def units(self, rows: Tensor) -> np.ndarray:
         """The group, or else the episode, of each row."""
@@ -100,24 +99,16 @@ class ActionClassifier:
             )
         self._data, self._folds, self._model, self._fits = data, folds, model, []
         for rows in map(folds.outside, range(folds.count)):
-            seen, y = data.action[rows].unique(return_inverse=True)
-            fit = (
-                fitted(model, data.inputs_for(model, rows), y.cpu().numpy())
-                if len(seen) > 1
-                else None
-            )
-            self._fits.append((seen, fit))
+            x, y = data.inputs_for(model, rows), data.action[rows].cpu().numpy()
+            self._fits.append(action_probs(model, x, y, data.n_actions))
 
     def probs(self, rows: Tensor) -> Tensor:
         """No allowed action gets less than one row's share: a tree's zero would be a divisor."""
         data, fold = self._data, self._folds.of_row[rows]
         probs = torch.zeros(len(rows), data.n_actions, dtype=torch.float64, device=rows.device)
-        for k, (seen, fit) in enumerate(self._fits):
-            if len(own := (fold == k).nonzero()):
-                x = data.inputs_for(self._model, rows[own[:, 0]])
-                said = np.ones((len(x), 1)) if fit is None else fit.predict_proba(x)
-                values = predictions("behavior_model", said, len(x), len(seen))
-                probs[own, seen] = torch.as_tensor(values, device=rows.device)
+        for k, predict in enumerate(self._fits):
+            if (own := fold == k).any():
+                probs[own] = probs.new_tensor(predict(data.inputs_for(self._model, rows[own])))
         probs.clamp_(min=1 / data.log.n_steps)
         if data.log.masks:
             probs *= data.permitted(rows)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orlbook.fitting.user_models import fitted
+from orlbook.fitting.user_models import action_probs, fitted
 
 _ROWS_TO_CHOOSE, _ROWS_TO_BOOST = 10_000, 300
 _MOST_PRODUCTS = 1000
@@ -26,9 +26,7 @@ def choose_classifier(x: np.ndarray, y: np.ndarray, units: np.ndarray) -> Chosen
     """For [n] actions numbered from 0. Rows of one of `units` stay on one side of each split."""
 
     def loss(model: Any, train: np.ndarray, test: np.ndarray) -> np.ndarray:
-        seen, own = np.unique(y[train], return_inverse=True)
-        probs = np.zeros((len(test), y.max() + 1))
-        probs[:, seen] = fitted(model, x[train], own).predict_proba(x[test]) if len(seen) > 1 else 1
+        probs = action_probs(model, x[train], y[train], y.max() + 1)(x[test])
         return -np.log(probs[np.arange(len(test)), y[test]].clip(1 / len(y)))
 
     squares = _curved(x)

@@ -1,5 +1,6 @@
 """A user's own nuisance model: what it must offer, what it is given, and how it is copied."""
 
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -14,19 +15,27 @@ _OURS = "orlbook_input_"
 
 
 class Classifier(Protocol):
-    """A model of the behavior policy. `y` numbers the actions from 0, with none left out."""
+    """What a `behavior_model` must offer. A fresh copy is fitted outside each fold.
 
-    def fit(self, x: Any, y: np.ndarray, /) -> Any: ...
+    Attributes:
+        fit: Takes [n, d] states and [n] actions, numbered from 0 with none left out.
+        predict_proba: Takes states, and returns [n, A] probabilities.
+    """
 
-    def predict_proba(self, x: Any, /) -> Any: ...
+    fit: Callable[..., Any]
+    predict_proba: Callable[..., Any]
 
 
 class Regressor(Protocol):
-    """A model of Q, from the state, the action and, under a time limit, the time."""
+    """What a `value_model` must offer. A fresh copy is fitted for each fold and each backup.
 
-    def fit(self, x: Any, y: np.ndarray, /) -> Any: ...
+    Attributes:
+        fit: Takes [n, d] states, actions and, under a time limit, times; and [n] targets.
+        predict: Takes such inputs, and returns [n] values.
+    """
 
-    def predict(self, x: Any, /) -> Any: ...
+    fit: Callable[..., Any]
+    predict: Callable[..., Any]
 
 
 Model = TypeVar("Model", Classifier, Regressor)
@@ -78,6 +87,22 @@ def fitted(model: Model, x: Any, y: np.ndarray) -> Model:
         picker.transformers = [*picker.transformers, ("orlbook", "passthrough", ours)]
     fresh.fit(x, y)
     return fresh
+
+
+def action_probs(
+    model: Classifier, x: Any, y: np.ndarray, n_actions: int
+) -> Callable[[Any], np.ndarray]:
+    """A fitted copy's [n, n_actions] probabilities. An action that `y` lacks gets zero."""
+    seen, own = np.unique(y, return_inverse=True)
+    fit = fitted(model, x, own) if len(seen) > 1 else None
+
+    def predict(x: Any) -> np.ndarray:
+        probs = np.zeros((len(x), n_actions))
+        said = np.ones((len(x), 1)) if fit is None else fit.predict_proba(x)
+        probs[:, seen] = predictions("behavior_model", said, len(x), len(seen))
+        return probs
+
+    return predict
 
 
 def _picker(model: Any) -> Any:

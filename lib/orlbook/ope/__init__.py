@@ -1,7 +1,7 @@
 """Off-policy evaluation: what a target policy is worth, from a log that another policy wrote.
 
 The estimators take two ingredients, each computed once for a log: `Weights` from
-`importance_weights`, and `Values` from a fixed table or from one of the cross-fitted critics.
+`importance_weights`, and a critic's values, from a fixed table or from a cross-fitted model.
 A target is an [S, A] tensor or a `Policy`, numbered like the log; `policies.align` arranges that.
 """
 
@@ -25,11 +25,12 @@ from orlbook.ope.ratio_learning import cop_td, dual_dice, gen_dice, sampled_forw
 from orlbook.ope.robust import worst_mean
 from orlbook.ope.selection import rank_correlation, regret
 from orlbook.ope.values import table_values
-from orlbook.ope.weights import importance_weights
+from orlbook.ope.weights import Weights, importance_weights
 
 __all__ = [
     "Bootstrap",
     "Estimate",
+    "Weights",
     "action_scores",
     "cop_td",
     "cop_td_fixed_point",

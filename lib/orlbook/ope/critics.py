@@ -26,7 +26,7 @@ from orlbook.ope.values import Values, value_beyond
 from orlbook.policies import Policy
 from orlbook.policies.alignment import as_policy
 
-_MOST_BACKUPS = 100
+_MOST_BACKUPS, _BATCH_SIZE = 100, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,6 @@ def neural_fqe(
     horizon: str = "episode",
     steps: int | None = None,
     hidden_sizes: Sequence[int] = (64, 64),
-    batch_size: int = 256,
     learning_rate: float = 3e-3,
     n_folds: int = N_FOLDS,
     layer_norm: bool = True,
@@ -76,7 +75,6 @@ def neural_fqe(
         horizon: `episode` or `infinite`, as in `logs.transitions`.
         steps: Gradient steps; by default from 1,200 to 12,000, more for longer horizons.
         hidden_sizes: The widths of the networks' hidden layers.
-        batch_size: Rows for each network in each step.
         learning_rate: Adam's first one. It falls to zero.
         n_folds: How many networks there are, each trained outside one fold.
         layer_norm: Standardize the hidden layers, which bounds Q at actions far from the log's.
@@ -90,11 +88,11 @@ def neural_fqe(
         FloatingPointError: If the loss stops being finite.
     """
     critic = _Networks(log, as_policy(target, log), rng, gamma, horizon, n_folds)
-    critic.build(hidden_sizes, rng, layer_norm=layer_norm)
+    critic.build(rng, hidden_sizes=hidden_sizes, layer_norm=layer_norm)
     n_iterations = int(np.clip(2 * critic.reach, 20, 400))
     steps = max(1200, 30 * n_iterations) if steps is None else steps
-    check_positive(steps=steps, batch_size=batch_size)
-    sample = critic.folds.sampler(batch_size, rng, critic.usable)
+    check_positive(steps=steps)
+    sample = critic.folds.sampler(_BATCH_SIZE, rng, critic.usable)
     parameters = list(critic.network.parameters())
     start = Trainer([Objective("return", critic.return_loss, parameters, learning_rate)], sample)
     objective = Objective("FQE", critic.bellman_loss, parameters, learning_rate)
@@ -110,7 +108,7 @@ def neural_fqe(
 
 def model_fqe(
     log: Log,
-    target: Policy | Tensor,
+    target: Policy,
     model: Regressor | None,
     rng: np.random.Generator,
     *,
@@ -123,7 +121,7 @@ def model_fqe(
     discount, is exhausted, and at most 100 of them.
     With no `model`, a linear one or boosted trees is chosen. The rest is as in `neural_fqe`.
     """
-    critic = _Models(log, as_policy(target, log), rng, gamma, horizon, N_FOLDS)
+    critic = _Models(log, target, rng, gamma, horizon, N_FOLDS)
     model = critic.choose() if model is None else model
     check_model("value_model", model, "fit", "predict")
     n_backups = math.ceil(min(critic.reach, _MOST_BACKUPS + 1)) - 1
@@ -207,18 +205,9 @@ class _Critic(ABC):
 class _Networks(_Critic):
     """Q = center + scale * network(s, a, time), with both constants from the logged returns."""
 
-    def build(
-        self, hidden_sizes: Sequence[int], rng: np.random.Generator, *, layer_norm: bool
-    ) -> None:
+    def build(self, rng: np.random.Generator, **shape: Any) -> None:
         members, n_extra = self.folds.count, 3 * self.timed
-        self.network = RowFunction(
-            self.data,
-            rng,
-            members=members,
-            hidden_sizes=hidden_sizes,
-            n_extra=n_extra,
-            layer_norm=layer_norm,
-        )
+        self.network = RowFunction(self.data, rng, members=members, n_extra=n_extra, **shape)
         self.frozen = frozen_copy(self.network)
 
     def q(self, rows: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from orlbook.fitting import least_squares
 from orlbook.fitting.folds import N_FOLDS, Folds
 from orlbook.ope.estimate import Estimate
 from orlbook.ope.importance import ByBlock, by_block, normalized_sum, per_decision_is, weighted_sums
-from orlbook.ope.values import Values, target_table
+from orlbook.ope.values import Values, residuals_on, target_table
 from orlbook.ope.weights import Weights
 from orlbook.policies import Policy
 
@@ -174,7 +174,9 @@ def cross_fit_mrdr(
 
 
 def _residuals(values: Values, gamma: float) -> ByBlock:
-    return lambda block: block.layout.shaped(values._residuals(gamma, block.rows, block.episodes))
+    return lambda block: block.layout.shaped(
+        residuals_on(values, gamma, block.rows, block.episodes)
+    )
 
 
 def _corrected(weights: Weights, values: Values, residuals: ByBlock, gamma: float) -> Estimate:

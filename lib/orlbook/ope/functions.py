@@ -68,9 +68,8 @@ class Rows:
         """Those inputs back as the log holds its actions."""
         if self.n_actions:
             return self._order[inputs.argmax(-1)]
-        return (inputs * self._scaler.scale + self._scaler.center)[
-            :, self._scaler.numbers.argsort()
-        ]
+        unscaled = inputs * self._scaler.scale + self._scaler.center
+        return unscaled[:, self._scaler.numbers.argsort()]
 
     def options(self, rows: Tensor, side: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Each thing that the target may do, as [n, k] inputs of a model, and its [n] chances."""

@@ -24,6 +24,7 @@ from orlbook.ope.weights import log_ratios
 from orlbook.policies import Policy
 from orlbook.policies.alignment import as_policy
 
+_BATCH_SIZE = 256
 _Batch = tuple[Tensor, Tensor]  # rows, and the first rows of episodes
 _Loss = Callable[[_Batch], Tensor]
 
@@ -46,8 +47,8 @@ def sampled_forward(
         target: A policy or an [S, A] table.
         rng: For first weights and batches.
         gamma: The discount.
-        options: `steps` (2,000), `batch_size` (256), `n_fits` (4), `learning_rate`, and
-            `hidden_sizes`: None for a table if the log is tabular, and otherwise for (64, 64).
+        options: `steps` (2,000), `n_fits` (4) and `hidden_sizes`: None for a table if the log is
+            tabular, and otherwise for (64, 64).
 
     Returns:
         [fits, R], the ratio on each row, for `ratio_estimate`.
@@ -165,16 +166,15 @@ def gen_dice(
     rng: np.random.Generator,
     *,
     gamma: float,
-    penalty: float = 1.0,
     **options: Any,
 ) -> Tensor:
     """GenDICE (Zhang, Dai, Li and Schuurmans, 2020), chi-squared form. Needs no probabilities.
 
         min_tau max_{f, u}  (1 - gamma) E[f(s_0, a_0)] + gamma E[tau f(s', a')]
-                            - E[tau (f + f^2 / 4)] + penalty (u (E[tau] - 1) - u^2 / 2)
+                            - E[tau (f + f^2 / 4)] + u (E[tau] - 1) - u^2 / 2
 
     At the saddle point tau is omega(s, a). We use the best u, E[tau] - 1, estimated on two halves
-    of the batch so that its square is unbiased. The penalty allows gamma = 1, where the mean of
+    of the batch so that its square is unbiased. This penalty allows gamma = 1, where the mean of
     tau r is the reward per step. It is dropped if episodes terminate, since E[tau] is then below 1.
 
     Args:
@@ -182,20 +182,19 @@ def gen_dice(
         target: A policy or an [S, A] table.
         rng: For first weights and batches.
         gamma: The discount.
-        penalty: The weight on E[tau] = 1.
         options: As for `sampled_forward`.
 
     Returns:
         [fits, R], the ratio on each row, for `ratio_estimate`.
 
     Raises:
-        InputError: If no row has a next state, or gamma is 1 without a penalty.
+        InputError: If no row has a next state, or gamma is 1 and an episode terminates.
     """
     game = _Game(log, target, rng, gamma, allow_undiscounted=True, **options)
     f, tau_network = game.function(), game.function()
-    penalty *= not transitions(log, "infinite").stops.any()
+    penalty = 0.0 if transitions(log, "infinite").stops.any() else 1.0
     if gamma == 1 and not penalty:
-        raise InputError("gamma = 1 needs a positive penalty, and episodes that never terminate")
+        raise InputError("gamma = 1 needs episodes that never terminate")
 
     def tau(rows: Tensor) -> Tensor:
         return softplus(math.log(math.e - 1) + tau_network.logged(game.data, rows))
@@ -222,12 +221,10 @@ class _Game:
         *,
         allow_undiscounted: bool = False,
         steps: int = 2000,
-        batch_size: int = 256,
         n_fits: int = 4,
         hidden_sizes: Sequence[int] | None = None,
-        learning_rate: float | None = None,
     ) -> None:
-        check_positive(steps=steps, batch_size=batch_size // 2, n_fits=n_fits)
+        check_positive(steps=steps, n_fits=n_fits)
         checked = 0.0 if allow_undiscounted and gamma == 1 else gamma
         ends = transitions_for(log, gamma=checked, horizon="infinite")
         if not ends.usable.any():
@@ -238,9 +235,9 @@ class _Game:
         # 1 - gamma, which keeps the learned one near 1, and `play` scales it back.
         self.restart = 1 - gamma * float((~ends.stops)[ends.usable].double().mean())
         self._mass = (1 - gamma) / self.restart if gamma < 1 else 1.0
-        self._rng, self._steps, self.n_fits, self._batch_size = rng, steps, n_fits, batch_size
+        self._rng, self._steps, self.n_fits = rng, steps, n_fits
         self._hidden = (64, 64) if hidden_sizes is None and not log.is_tabular else hidden_sizes
-        self.rate = learning_rate or (0.1 if self._hidden is None else 1e-3)
+        self.rate = 0.1 if self._hidden is None else 1e-3
 
     def function(self, *, of_actions: bool = True) -> RowFunction:
         members, hidden = self.n_fits, self._hidden
@@ -255,15 +252,11 @@ class _Game:
         return f.logged(self.data, rows), ahead, self.restart * f.expected(self.data, starts, 0)
 
     def play(self, ratio: Callable[[Tensor], Tensor], *players: tuple[_Loss, nn.Module]) -> Tensor:
-        log, shape = self.data.log, (self.n_fits, self._batch_size)
-        pools = self.known.nonzero()[:, 0], log.first
+        log, usable = self.data.log, self.known.nonzero()[:, 0]
 
-        def sample() -> list[Tensor]:
-            draws = (self._rng.integers(len(pool), size=shape) for pool in pools)
-            return [
-                pool[torch.as_tensor(d, device=log.device)]
-                for pool, d in zip(pools, draws, strict=True)
-            ]
+        def draw(pool: Tensor) -> Tensor:
+            places = self._rng.integers(len(pool), size=(self.n_fits, _BATCH_SIZE))
+            return pool[torch.as_tensor(places, device=log.device)]
 
         # Momentum makes two players circle a saddle point, so they get none.
         betas = (0.9 if len(players) == 1 else 0.0, 0.999)
@@ -271,6 +264,9 @@ class _Game:
             Objective(f"ratio {i}", loss, list(function.parameters()), self.rate, betas=betas)
             for i, (loss, function) in enumerate(players, start=1)
         ]
-        Trainer(objectives, sample, decay_steps=self._steps).run(self._steps)
+        trainer = Trainer(
+            objectives, lambda: [draw(usable), draw(log.first)], decay_steps=self._steps
+        )
+        trainer.run(self._steps)
         ratios = in_chunks(ratio, torch.arange(log.n_steps, device=log.device)).to(log.reward)
-        return ratios * self.known * (self._mass * log.n_steps / len(pools[0]))
+        return ratios * self.known * (self._mass * log.n_steps / len(usable))

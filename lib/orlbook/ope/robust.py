@@ -62,21 +62,8 @@ def robust_value(
 
         Q_t(s, a) = worst_mean of r + gamma V_{t+1}(s'),  V_t = sum_a pi_e Q_t
 
-    They hold if the confounder is memoryless, and can fail if it persists.
-
-    Args:
-        mdp: The process as the log shows it. The state and the next must determine the reward.
-        behavior: [S, A], the behavior policy as the log shows it.
-        target: [S, A].
-        odds: Gamma.
-        gamma: The discount.
-        horizon: The number of steps.
-
-    Returns:
-        The lower and the upper bound.
-
-    Raises:
-        InputError: If rewards are noisy, a policy has another shape, or an option is out of range.
+    They hold if the confounder is memoryless, and can fail if it persists. `mdp` and `behavior` are
+    as the log shows them, and the state and the next must determine the reward.
     """
     check_gamma(gamma)
     check_positive(horizon=horizon)

@@ -38,16 +38,18 @@ class Values:
         Returns:
             [R], r_t + gamma V-hat(s_{t+1}) - Q-hat(s_t, a_t); zero where s_{t+1} is unknown.
         """
-        return self._residuals(gamma, slice(0, None), slice(0, None))
+        return residuals_on(self, gamma, slice(0, None), slice(0, None))
 
-    def _residuals(self, gamma: float, rows: slice, episodes: slice) -> Tensor:
-        """On the `rows` of those episodes."""
-        ahead, last = self.v[rows].roll(-1), self.log.last[episodes] - rows.start
-        ahead[last] = 0 if self.beyond is None else self.beyond[episodes]
-        torch.add(self.log.reward[rows], ahead, alpha=gamma, out=ahead).sub_(self.q[rows])
-        if self.beyond is not None:
-            ahead[last[self.beyond[episodes].isnan()]] = 0
-        return ahead
+
+def residuals_on(values: Values, gamma: float, rows: slice, episodes: slice) -> Tensor:
+    """`Values.residuals`, on the `rows` of those episodes."""
+    log, beyond = values.log, values.beyond
+    ahead, last = values.v[rows].roll(-1), log.last[episodes] - rows.start
+    ahead[last] = 0 if beyond is None else beyond[episodes]
+    torch.add(log.reward[rows], ahead, alpha=gamma, out=ahead).sub_(values.q[rows])
+    if beyond is not None:
+        ahead[last[beyond[episodes].isnan()]] = 0
+    return ahead
 
 
 def table_values(

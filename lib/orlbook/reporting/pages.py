@@ -1,5 +1,6 @@
 """Results as HTML. The templates escape everything, so users' text stays text."""
 
+from abc import ABC, abstractmethod
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,5 +21,25 @@ def render(template: str, **parts: Any) -> str:
     return _TEMPLATES.get_template(template).render(**parts)
 
 
-def save_page(path: str | PathLike[str], title: str, template: str, **parts: Any) -> None:
-    write_text(Path(path), render("page.html", title=title, body=template, **parts))
+def save_page(path: str | PathLike[str], **parts: Any) -> None:
+    """`parts` hold the page's `title`, its `template`, and what that shows."""
+    write_text(Path(path), _TEMPLATES.get_template("page.html").render(**parts))
+
+
+class Page(ABC):
+    """A result that Jupyter shows, and that can be saved with its figures, which take time."""
+
+    @abstractmethod
+    def _parts(self, *, figures_too: bool) -> dict[str, Any]:
+        """As `save_page` takes them."""
+
+    def save_html(self, path: str | PathLike[str]) -> None:
+        """Write one self-contained page, with plots.
+
+        Args:
+            path: The file. Its folder is made if need be.
+        """
+        save_page(path, **self._parts(figures_too=True))
+
+    def _repr_html_(self) -> str:
+        return render(**self._parts(figures_too=False))

@@ -81,9 +81,17 @@ def table_rows(table: pd.DataFrame, confidence: float) -> list[list[str]]:
     return [header, *map(list, zip(*shown.values(), strict=True))]
 
 
+def labelled_rows(table: pd.DataFrame, confidence: float) -> list[list[str]]:
+    """`table_rows`, with the index in a first column."""
+    labels, rows = [table.index.name, *table.index], table_rows(table, confidence)
+    return [[str(label), *row] for label, row in zip(labels, rows, strict=True)]
+
+
 def _cell(x: Any) -> str:
-    if pd.isna(x) or isinstance(x, float):
-        return "n/a" if pd.isna(x) else f"{x:.3g}"
+    if pd.isna(x):
+        return "n/a"
+    if isinstance(x, float):
+        return f"{x:.3g}"
     return f"{x:,}" if isinstance(x, int) else str(x)
 
 

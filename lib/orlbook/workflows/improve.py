@@ -4,7 +4,6 @@ import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from os import PathLike
 from statistics import NormalDist
 from typing import Any
 
@@ -21,7 +20,7 @@ from orlbook.learners.algorithms.table import learner_for
 from orlbook.learners.networks.lookup import is_countable
 from orlbook.logs import Log, read_log
 from orlbook.logs.io.read import LogLike
-from orlbook.reporting.pages import render, save_page
+from orlbook.reporting.pages import Page
 from orlbook.reporting.text import columns, number, records, section, table_rows
 from orlbook.workflows.training import train
 
@@ -32,7 +31,7 @@ _Recipe = tuple[Any, dict[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Improvement:
+class Improvement(Page):
     """What `improve` returns. Print it, show it in Jupyter, or call `to_dict` or `save_html`.
 
     Attributes:
@@ -105,20 +104,9 @@ class Improvement:
             "report": self.report.to_dict(),
         }
 
-    def save_html(self, path: str | PathLike[str]) -> None:
-        """Write one self-contained page, with plots.
-
-        Args:
-            path: The file. Its folder is made if need be.
-        """
-        title = f"Search for a better policy: {self.report.source}"
-        save_page(path, title, "report.html", **self._parts(figures_too=True))
-
-    def _repr_html_(self) -> str:
-        return render("report.html", **self._parts(figures_too=False))
-
     def _parts(self, *, figures_too: bool) -> dict[str, Any]:
         return report_parts(self.report, figures_too=figures_too) | {
+            "title": f"Search for a better policy: {self.report.source}",
             "finding": self.finding,
             "next_step": self.next_step,
             "rules": self._rules(),
@@ -240,18 +228,19 @@ def improve(
     )
 
 
+def _usual_candidates(log: Log) -> list[str]:
+    if not log.discrete_actions:
+        return ["iql", "td3bc"]
+    if log.state is None:
+        return ["constant"]
+    spibb, iql = ["spibb"] if is_countable(log) else [], ["iql"] if log.max_length > 1 else []
+    return ["constant", "tree", *spibb, "cql", *iql]
+
+
 def _recipes(candidates: Any, log: Log, options: Options) -> dict[str, _Recipe]:
     models = {"behavior_model": options.behavior_model, "value_model": options.value_model}
     if candidates is None:
-        candidates = ["iql", "td3bc"]
-        if log.discrete_actions:
-            learned = [
-                "tree",
-                *["spibb"] * is_countable(log),
-                "cql",
-                *["iql"] * (log.max_length > 1),
-            ]
-            candidates = ["constant", *(learned if log.state is not None else ())]
+        candidates = _usual_candidates(log)
     if isinstance(candidates, str | type):
         candidates = [candidates]
     wanted = candidates if isinstance(candidates, Mapping) else {x: {} for x in candidates}
