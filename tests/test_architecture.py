@@ -115,6 +115,27 @@ def test_no_folder_holds_over_25_modules():
     assert not {folder: size for folder, size in sizes.items() if size > 25}
 
 
+def reaches(source):
+    """Underscore names that a module imports from ours, or reads without defining them."""
+    nodes = list(ast.walk(ast.parse(source)))
+    own = {x.name for x in nodes if isinstance(x, ast.FunctionDef)}
+    own |= {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
+    used = [x for x in nodes if isinstance(x, ast.Attribute)]
+    own |= {x.attr for x in used if isinstance(x.ctx, ast.Store)}
+    mine = ("self", "cls", "super()", "os")
+    names = {x.attr for x in used if ast.unparse(x.value).split(".")[0] not in mine} - own
+    names |= {x.rpartition(".")[2] for x in imports(source) if x.startswith("orlbook.")}
+    names -= {"_asdict", "_fields", "_replace", "_repr_mimebundle_"}  # public despite their names
+    return {x for x in names if x[0] == "_" and x[:2] != "__"}
+
+
+def test_no_module_reaches_for_anothers_underscore_names():
+    """Only `fitting.compiled` may, for torch's."""
+    found = {name: reaches(x) for name, x in SOURCES.items() if ".fitting.compiled" not in name}
+    assert {name: names for name, names in found.items() if names} == {}
+    assert reaches("from orlbook.logs.log import _KEYS\nlog._table") == {"_KEYS", "_table"}
+
+
 def test_no_module_shares_its_name_with_a_public_one():
     """Importing it would put the module in the function's place."""
     public = {

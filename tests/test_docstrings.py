@@ -1,6 +1,7 @@
 """Every public function says what each argument is, what it returns and what it raises."""
 
 import ast
+import doctest
 import inspect
 import re
 import runpy
@@ -10,6 +11,9 @@ from types import SimpleNamespace
 from typing import Protocol
 
 import pytest
+
+import orlbook
+from orlbook.learners.algorithms.table import LEARNERS
 
 ROOT = Path(__file__).parents[1]
 reference = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/reference.py")))
@@ -77,3 +81,22 @@ def test_a_missing_part_is_caught():
         return x // 2
 
     assert gaps(halve) == ["exactly", "Returns", "Raises"]
+
+
+def test_every_setting_of_every_learner_is_explained():
+    assert {kind.name: found for kind in LEARNERS if (found := gaps(kind.settings_type))} == {}
+
+
+def test_every_public_name_is_shown_in_a_chapter_or_the_manual():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.py")]
+    words = {word for page in pages for word in re.findall(r"\w+", page.read_text())}
+    assert {name for front in reference.PACKAGES for name in reference.public(front)} <= words
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in orlbook.__all__ if name.islower()])
+def test_a_top_level_function_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = doctest.DocTestFinder().find(getattr(orlbook, name), globs={})
+    assert example.examples
+    assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed

@@ -3,6 +3,6 @@
 `orlbook.train("tree", log, depth=2)` fits one, and its `rules()` prints it.
 """
 
-from orlbook.learners.algorithms.tree import Tree, TreeSettings
+from orlbook.learners.algorithms.tree import Tree
 
-__all__ = ["Tree", "TreeSettings"]
+__all__ = ["Tree"]

@@ -27,7 +27,7 @@ def log_of(frame, **columns):
 
 
 def taken(candidate):
-    return candidate.log.action_labels[candidate.target.mode(target.log.state)]
+    return candidate.log.action_labels[candidate.target.mode(candidate.log.state)]
 
 
 def top_fifth(x):

@@ -4,14 +4,18 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
 import orlbook
 from orlbook._utils.advice import in_the_shell
 from orlbook.cli import benchmark, chapters, evaluate, export, improve, inspect, train
 
-# Flags are spelled in full, so that a new one cannot change what a script means.
-_Parser = partial(argparse.ArgumentParser, allow_abbrev=False)
+
+class _Parser(argparse.ArgumentParser):
+    """Flags are spelled in full, so that a new one cannot change what a script means."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="orlbook", description="A workbook, and tools, for offline reinforcement learning."
     )
     parser.add_argument("--version", action="version", version=f"orlbook {orlbook.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Parser)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in chapters, inspect, evaluate, train, improve, export, benchmark:
         module.add_parser(commands)
     args = parser.parse_args(argv)

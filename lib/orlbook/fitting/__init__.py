@@ -5,11 +5,14 @@ from orlbook.fitting.networks import MLP
 from orlbook.fitting.regression import least_squares
 from orlbook.fitting.supply import supplied
 from orlbook.fitting.trainer import Objective, Trainer
+from orlbook.fitting.user_models import Classifier, Regressor
 
 __all__ = [
     "MLP",
+    "Classifier",
     "Encoder",
     "Objective",
+    "Regressor",
     "Trainer",
     "least_squares",
     "supplied",

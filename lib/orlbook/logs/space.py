@@ -102,7 +102,14 @@ class Column:
             )
 
     def read(self, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-        """The codes, with text read as the table's was; and which of the NaNs are gaps."""
+        """Code cells as those of the log's table were.
+
+        Args:
+            values: [n] numbers, labels or text.
+
+        Returns:
+            [n] codes, and which cells were missing. A NaN that was not missing is unreadable.
+        """
         if is_numeric(values):
             return self._read_each(values)
         rows, distinct = pd.factorize(values, use_na_sentinel=False)

@@ -225,7 +225,7 @@ def _notes(log: Log, view: DiscreteView) -> Iterator[str]:
         for action in taken[positions(taken, logged) < 0].tolist()[:_MOST_NAMED]:
             if isinstance(action, str):
                 hint = suggest(action, map(str, logged.tolist()))
-                yield f"{view.source} has the action {action!r}, and {log.source} never does. {hint}"
+                yield f"{view.source} has the action {action!r}, which {log.source} lacks. {hint}"
 
     def guessed(rows: Tensor) -> Tensor:
         return ~view.wishes(rows).any(-1) & (view.choices(rows).sum(-1) > 1)

@@ -29,8 +29,8 @@ def read(path: Path, schema: Schema) -> Table:
             shown = {
                 x.name: x.visible == SheetVisibleEnum.Visible for x in book.book.sheets_metadata
             }
-            sheets = book.parse(
-                None, header=None, dtype=object, keep_default_na=False, na_values=[""]
+            sheets = pd.read_excel(
+                book, None, header=None, dtype=object, keep_default_na=False, na_values=[""]
             )
     except CalamineError as error:
         raise ValueError(error) from error
