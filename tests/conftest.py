@@ -11,7 +11,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from orlbook import read_log, tasks
+from orlbook import Log, read_log, tasks
+from orlbook.dynamics.training import fit_ensemble
 from orlbook.mdp import MDP
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -101,3 +102,48 @@ def outside_data():
     if not (folder := os.environ.get("ORLBOOK_OUTSIDE_DATA")):
         pytest.skip("ORLBOOK_OUTSIDE_DATA is not set")
     return Path(folder)
+
+
+def _drift(n_episodes, seed=0, *, stop=False):
+    """s' = 0.8 s + (a, -a) + noise, and r = s_0 + a. With `stop`, episodes end once s'_0 > 1."""
+    rng, length = np.random.default_rng(seed), 10
+    state, steps = rng.uniform(-1, 1, (n_episodes, 2)), []
+    for _ in range(length):
+        action = rng.uniform(-1, 1, (n_episodes, 1))
+        next_state = 0.8 * state + action * [1, -1] + 0.1 * rng.normal(size=state.shape)
+        steps.append((state, action, state[:, 0] + action[:, 0], next_state))
+        state = next_state
+    columns = [torch.tensor(np.stack(x, 1)) for x in zip(*steps, strict=True)]
+    ends = (columns[3][..., 0] > 1) & stop
+    live = ends.cumsum(1) - ends.long() == 0
+    rows = dict(zip(("state", "action", "reward", "next_state"), columns, strict=True))
+    rows |= {"terminated": ends, "truncated": (torch.arange(length) == length - 1) & ~ends}
+    offsets = torch.nn.functional.pad(live.sum(1).cumsum(0), (1, 0))
+    return Log(offsets=offsets, **{name: x[live] for name, x in rows.items()})
+
+
+def _fit(log, seed=0, **options):
+    small = {"n_members": 3, "n_candidates": 4, "hidden_sizes": (32,), "batch_size": 128}
+    return fit_ensemble(log, np.random.default_rng(seed), **small | {"steps": 2000} | options)
+
+
+@pytest.fixture(scope="session")
+def drift():
+    return _drift
+
+
+@pytest.fixture(scope="session")
+def fit():
+    """Fits a small dynamics ensemble."""
+    return _fit
+
+
+@pytest.fixture(scope="session")
+def model():
+    """An ensemble of `drift`, shared by the tests of dynamics and of the learners in it."""
+    return _fit(_drift(500))
+
+
+@pytest.fixture(scope="session")
+def stopping_model():
+    return _fit(_drift(1000, stop=True))

@@ -75,6 +75,12 @@ def test_segments_stop_with_their_episode_and_scaling_keeps_values(length, retur
     assert in_log_units[0].tolist() == pytest.approx(returns, abs=1e-5)
 
 
+@pytest.mark.parametrize("sampler", [NSteps, Histories])
+def test_a_sampler_takes_at_least_one_step(sampler):
+    with pytest.raises(InputError, match="length must be a whole number, 1 or more"):
+        sampler(0)
+
+
 def test_scaled_rewards_have_no_mean_and_unit_spread():
     replay = replay_of(WHOLE)
     std, mean = torch.std_mean(replay.whole().reward, correction=0)

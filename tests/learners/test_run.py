@@ -11,6 +11,7 @@ from orlbook.fitting import Trainer
 from orlbook.learners import Run, Settings, run as _run
 from orlbook.learners.algorithms.bc import BC
 from orlbook.learners.constraints import Multiplier
+from orlbook.learners.settings import parse_settings
 
 QUIET = {"progress": False}
 
@@ -64,6 +65,23 @@ def test_a_run_resumes_with_the_default_that_it_began_with(noise_frame, tmp_path
     for run, name in (make(2.0), "stated.npz"), (make(2.0, pull=2.0), "default.npz"):
         with pytest.raises(InputError, match="pull = 1.0, not 2.0"):
             run.restore(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "good", "kept", "bad"),
+    [
+        (int | None, 5, 5, 2.5),
+        (int | None, None, None, 0),
+        (str | None, "huber", "huber", 1),
+        (tuple[float, ...], [0.5, 1], (0.5, 1.0), ["a"]),
+    ],
+)
+def test_a_setting_of_ones_own_keeps_its_type(annotation, good, kept, bad):
+    fields = [("own", annotation, None)]
+    kind = make_dataclass("Own", fields, bases=(Settings,), frozen=True, kw_only=True)
+    assert repr(parse_settings(kind, "own", {"own": good}).own) == repr(kept)
+    with pytest.raises(InputError, match="own must be"):
+        parse_settings(kind, "own", {"own": bad})
 
 
 def test_each_loss_changes_its_own_network_and_no_other(small_run):

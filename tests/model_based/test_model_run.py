@@ -41,6 +41,19 @@ def test_rollouts_follow_the_world_and_their_ends_are_bootstrapped(model, drift)
     assert torch.cdist(state[:200], log.state).amin(1).max() < 1e-5
 
 
+def test_rollouts_follow_the_world_when_columns_are_not_in_the_order_of_their_names(model, drift):
+    bare = drift(200)
+    table = torch.column_stack([bare.state, bare.action, bare.reward, bare.episode]).numpy()
+    frame = pd.DataFrame(table, columns=["x", "v", "action_0", "reward", "episode"])
+    log = orlbook.read_log(
+        frame.assign(truncated=bare.truncated.numpy()), columns={"state": ["x", "v"]}
+    )
+    state, action, reward, after, _ = imagined("mbpo", log, model)
+    assert (reward - state[:, 1] - action[:, 0]).abs().mean() < 0.02  # the networks have v first
+    residual = after - 0.8 * state - action * torch.tensor([-1, 1])
+    assert residual.square().mean().sqrt() == pytest.approx(0.1, rel=0.15)
+
+
 def test_a_rollout_that_terminates_starts_again_from_the_log(stopping_model, drift):
     log = drift(100, stop=True)
     state, _, _, after, discount = imagined("mbpo", log, stopping_model)

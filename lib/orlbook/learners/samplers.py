@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from orlbook._utils.errors import whole_number
 from orlbook.fitting.noise import Noise
 from orlbook.learners.replay import Batch, Replay
 
@@ -40,6 +41,9 @@ class NSteps:
 
     length: int
 
+    def __post_init__(self) -> None:
+        whole_number("length", self.length)
+
     def __call__(self, replay: Replay, size: int, noise: Noise) -> Batch:
         def last_row(rows: Tensor) -> Tensor:
             return torch.minimum(rows + self.length - 1, replay.last_of(rows))
@@ -73,6 +77,9 @@ class Histories:
     """
 
     length: int
+
+    def __post_init__(self) -> None:
+        whole_number("length", self.length)
 
     def __call__(self, replay: Replay, size: int, noise: Noise) -> Batch:
         def rows_and_start(ends: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from orlbook._utils.errors import (
     InputError,
@@ -102,25 +103,23 @@ def _convert(name: str, value: Any, kind: Any, least: int) -> Any:
             if isinstance(note, Within) and value is not None:
                 note.check(name, value)
         return value
-    if kind is Any:
-        return value
-    if kind is int:
-        return whole_number(name, value, least=least)
+    if get_origin(kind) in (Union, UnionType) and get_args(kind)[1:] == (NoneType,):
+        return None if value is None else _convert(name, value, get_args(kind)[0], least)
     if get_origin(kind) is tuple:
         if not isinstance(value, list | tuple):
             raise InputError(f"{name} must be a list such as [64, 64], got {value!r}")
-        return tuple(whole_number(f"each of {name}", x) for x in value)
+        return tuple(_convert(f"each of {name}", x, get_args(kind)[0], least) for x in value)
     if kind is bool or get_origin(kind) is Literal:
         choices = get_args(kind) or (True, False)
         if value not in choices:
             raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
         return choices[choices.index(value)]
-    if kind is str and isinstance(value, str):
-        return value
-    if value is None and kind == float | None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(
-            f"{name} must be {'text' if kind is str else 'a finite number'}, got {value!r}"
-        )
-    return float(value)
+    if kind is int:
+        return whole_number(name, value, least=least)
+    if kind is float:
+        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+            raise InputError(f"{name} must be a finite number, got {value!r}")
+        return float(value)
+    if kind is str and not isinstance(value, str):
+        raise InputError(f"{name} must be text, got {value!r}")
+    return value

@@ -6,6 +6,7 @@ import torch
 
 from orlbook import InputError, model_based as mb, tasks
 from orlbook.dynamics import training
+from orlbook.dynamics.ensemble import Prediction
 from orlbook.policies import GaussianPolicy
 
 pytestmark = pytest.mark.slow
@@ -18,7 +19,7 @@ def constant(action):
 def test_the_measures_of_uncertainty_by_hand():
     mean = torch.tensor([[[0.0, 0.0]], [[6.0, 8.0]]])
     std = torch.tensor([[[3.0, 4.0]], [[5.0, 12.0]]])
-    prediction = mb.Prediction(mean, std.log(), torch.zeros(2, 1))
+    prediction = Prediction(mean, std.log(), torch.zeros(2, 1))
     values = [prediction.uncertainty(x).item() for x in ("max_std", "disagreement", "total_std")]
     assert values == pytest.approx([13, 10, ((25 + 169) / 2 + 25) ** 0.5])
     with pytest.raises(InputError, match="Did you mean 'max_std'"):
