@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from orlbook.evaluation.reasons import Reason
     from orlbook.evaluation.report import Report
     from orlbook.evaluation.stability import Stability, check_stability
-    from orlbook.learners.trained.loading import load_policy
+    from orlbook.learners.trained.policy import load_policy
     from orlbook.logs import Log, read_log
     from orlbook.policies.constant import always
     from orlbook.workflows.benchmarking import benchmark
@@ -44,7 +44,7 @@ _HOMES = {
     "check_stability": "evaluation.stability",
     "evaluate": "evaluation.evaluate",
     "improve": "workflows.improve",
-    "load_policy": "learners.trained.loading",
+    "load_policy": "learners.trained.policy",
     "plan_episodes": "evaluation.plan",
     "rank": "evaluation.rank",
     "read_log": "logs",

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from orlbook.fitting.networks import MLP, Scaler, frozen_copy, in_chunks, use_bfloat16
+from orlbook.fitting.networks import MLP, Scaler, frozen_copy, in_chunks, one_hot, use_bfloat16
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -24,9 +24,9 @@ def test_vectors_are_standardized_and_constants_vanish():
     assert Scaler.fit(x)(x).tolist() == [[-1, 0], [1, 0]]
 
 
-def test_integers_become_one_hot():
+def test_one_hot_vectors_are_left_alone():
     scaler = Scaler.fit(torch.tensor([0, 2]))
-    assert scaler(torch.tensor([2, 0])).tolist() == [[0, 0, 1], [1, 0, 0]]
+    assert scaler(one_hot(torch.tensor([2, 0]), 3)).tolist() == [[0, 0, 1], [1, 0, 0]]
 
 
 def test_chunks_join_to_the_whole():

@@ -39,7 +39,9 @@ def either(request):
 
 
 def assert_alike(first, second, tolerance=2e-4):
-    states = (run.learner.state_dict() | run.training.state_dict() for run in (first, second))
+    states = (
+        run.learner.state_dict() | run.training.trainer.state_dict() for run in (first, second)
+    )
     torch.testing.assert_close(*states, atol=tolerance, rtol=tolerance)
     pd.testing.assert_frame_equal(first.curves, second.curves, atol=tolerance, rtol=tolerance)
 

@@ -8,7 +8,7 @@ from torch import distributions
 from orlbook import InputError
 from orlbook.fitting.noise import Noise
 from orlbook.learners import log_integral_exp, squared_mmd
-from orlbook.learners.networks.distributions import Gaussian, SquashedGaussian
+from orlbook.learners.networks.actors import Gaussian, SquashedGaussian
 
 
 def test_the_tanh_density_is_the_change_of_variables():

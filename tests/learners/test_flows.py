@@ -9,7 +9,7 @@ import orlbook
 from orlbook import InputError, read_log
 from orlbook.learners import Run
 from orlbook.learners.algorithms.fql import integrate
-from orlbook.learners.networks.distributions import Pushforward
+from orlbook.learners.networks.actors import Pushforward
 
 NOISE = torch.special.ndtri((torch.arange(20_000).double() + 0.5) / 20_000)[None, :, None]
 FRAME = pd.DataFrame({"state_0": 0.0, "action_0": [-1.0, 1.0] * 50, "reward": [-1.0, 1.0] * 50})

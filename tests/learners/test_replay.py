@@ -181,6 +181,15 @@ def test_a_loss_may_give_one_value_for_each_seed_but_not_one_for_all():
         cloned(Pooled, 1)
 
 
+def test_losses_may_be_listed_by_name_but_there_must_be_one():
+    by_name = {"objectives": Learner.objectives, "actor_loss": Cloning.loss}
+    assert cloned(type("Named", (Cloning,), by_name | {"trains": ("actor",)}), 5) == cloned(
+        Cloning, 5
+    )
+    with pytest.raises(InputError, match="idle trains nothing"):
+        cloned(type("Idle", (Cloning,), by_name))
+
+
 @pytest.mark.parametrize(
     "fields",
     [

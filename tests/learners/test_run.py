@@ -132,7 +132,7 @@ def test_a_step_stays_on_the_device_and_reads_nothing_back(small_run, monkeypatc
     monkeypatch.setattr(_run, "resolve_device", torch.device)
     run = small_run(device="meta", n_seeds=2)
     with OnlyOnMeta():
-        losses = run.training._trainer._step()
+        losses = run.training.trainer._step()
     assert all(loss.is_meta and loss.shape == (2,) for loss in losses.values())
 
 

@@ -42,7 +42,7 @@ def _export(args: Namespace) -> int:
 
 
 def _policy(args: Namespace) -> Any:
-    from orlbook.learners.trained.loading import load_policy
+    from orlbook.learners.trained.policy import load_policy
     from orlbook.policies.alignment import written_policy
     from orlbook.policies.constant import PREFIX
 

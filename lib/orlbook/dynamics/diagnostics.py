@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.special import ndtr
 
 from orlbook._utils.errors import InputError, whole_number
-from orlbook.dynamics.ensemble import MEASURES, Ensemble, check_vectors
+from orlbook.dynamics.ensemble import MEASURES, Ensemble, Prediction, check_vectors
 from orlbook.fitting.networks import in_chunks
 from orlbook.logs import Log
 from orlbook.logs.conform import conform
@@ -42,7 +42,7 @@ def calibration(
         raise InputError(f"levels must lie strictly between 0 and 1, got {list(levels)}")
 
     def quantiles(rows: Tensor) -> Tensor:
-        prediction, outcome = model(*_pairs(log, rows)), _outcomes(model, log, rows)
+        prediction, outcome = _compared(model, log, rows)
         return ndtr((outcome - prediction.mean) / prediction.log_std.exp()).mean(0)
 
     needed = (2 * in_chunks(quantiles, _rows(model, log), dim=0)[:, model.varies] - 1).abs()
@@ -69,8 +69,8 @@ def one_step_errors(model: Ensemble, log: Log) -> pd.DataFrame:
     log = _conformed(model, log)
 
     def columns(rows: Tensor) -> Tensor:
-        prediction = model(*_pairs(log, rows))
-        error = (prediction.mean.mean(0) - _outcomes(model, log, rows)).norm(dim=-1)
+        prediction, outcome = _compared(model, log, rows)
+        error = (prediction.mean.mean(0) - outcome).norm(dim=-1)
         return torch.stack([error, *map(prediction.uncertainty, MEASURES)], 1)
 
     table = in_chunks(columns, _rows(model, log), dim=0)
@@ -127,10 +127,7 @@ def _rows(model: Ensemble, log: Log) -> Tensor:
     return rows
 
 
-def _pairs(log: Log, rows: Tensor) -> tuple[Tensor, Tensor]:
-    return log.states()[0][rows], log.action[rows]
-
-
-def _outcomes(model: Ensemble, log: Log, rows: Tensor) -> Tensor:
-    state, next_state = log.states()
-    return model.encode(state[rows], log.reward[rows], next_state[rows])
+def _compared(model: Ensemble, log: Log, rows: Tensor) -> tuple[Prediction, Tensor]:
+    """What the members expect of these rows, and what happened."""
+    state, next_state = (x[rows] for x in log.states())
+    return model(state, log.action[rows]), model.encode(state, log.reward[rows], next_state)

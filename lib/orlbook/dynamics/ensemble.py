@@ -66,14 +66,7 @@ class Prediction:
         raise InputError(f"there is no measure {measure!r}. {suggest(str(measure), MEASURES)}")
 
     def of(self, member: Tensor) -> "Prediction":
-        """Choose a member for each row.
-
-        Args:
-            member: [n] numbers below K.
-
-        Returns:
-            Row i as predicted by `member[i]`. The leading axis is gone.
-        """
+        """Row i as predicted by `member[i]`. The leading axis is gone."""
         chosen = member, torch.arange(len(member), device=member.device)
         return Prediction(self.mean[chosen], self.log_std[chosen], self.end_logit[chosen])
 
@@ -200,17 +193,7 @@ class Ensemble(nn.Module):
     def draw(
         self, prediction: Prediction, state: Tensor, action: Tensor, noise: Noise
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Sample from a prediction.
-
-        Args:
-            prediction: For these pairs.
-            state: [..., d].
-            action: One for each.
-            noise: A learner's source of randomness.
-
-        Returns:
-            Rewards, next states and terminations.
-        """
+        """Rewards, next states and terminations, sampled from a prediction for these pairs."""
         mean = prediction.mean
         drawn = torch.addcmul(mean, prediction.log_std.exp(), noise.normal(*mean.shape))
         reward, next_state = self.decode(drawn, state)
@@ -220,18 +203,7 @@ class Ensemble(nn.Module):
         return reward, next_state, noise.uniform(*chance.shape) < 2 * chance - 1
 
     def inputs(self, state: Tensor, action: Tensor) -> Tensor:
-        """What the networks take.
-
-        Args:
-            state: [..., d].
-            action: One for each. A discrete one that the log lacks becomes all zeros.
-
-        Returns:
-            Both, standardized and side by side.
-
-        Raises:
-            InputError: If their shapes are not those of the log.
-        """
+        """Both, standardized and side by side. A discrete action that the log lacks is zeros."""
         expected = self.states.size, self.actions.size
         if not action.is_floating_point():
             action = one_hot(action, expected[1])
@@ -244,14 +216,6 @@ class Ensemble(nn.Module):
         return scaled.clamp(-_FARTHEST_INPUT, _FARTHEST_INPUT)
 
     def from_inputs(self, inputs: Tensor) -> Prediction:
-        """Predict from standardized pairs.
-
-        Args:
-            inputs: From `inputs`.
-
-        Returns:
-            What each member expects.
-        """
         mean, raw, end_logit = self.net(inputs).split([self.targets.size] * 2 + [1], -1)
         low, high = LOG_STD_RANGE
         # Soft limits, through which a gradient always passes.
@@ -259,54 +223,24 @@ class Ensemble(nn.Module):
         return Prediction(mean * self.varies, log_std.where(self.varies, low), end_logit[..., 0])
 
     def encode(self, state: Tensor, reward: Tensor, next_state: Tensor) -> Tensor:
-        """What happened, in the units of a prediction.
-
-        Args:
-            state: [..., d].
-            reward: [...].
-            next_state: [..., d].
-
-        Returns:
-            [..., d + 1], the standardized (s' - s, r).
-        """
+        """[..., d + 1], what happened in the units of a prediction: (s' - s, r), standardized."""
         return self.targets(torch.cat([(next_state - state).double(), reward[..., None]], -1))
 
     def decode(self, outcome: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The inverse of `encode`. What never varied in the log does not vary here.
-
-        Args:
-            outcome: [..., d + 1].
-            state: [..., d].
-
-        Returns:
-            The reward and the next state.
-        """
+        """The reward and the next state. What never varied in the log does not vary here."""
         raw = self.targets.center + self.targets.scale * self.varies * outcome
         return raw[..., -1], state + raw[..., :-1]
 
     def moved(self, log: Log) -> Tensor:
-        """The rows whose next state is to be predicted.
+        """[R] flags for the rows whose next state is to be predicted.
 
         After a termination it may hold anything, so it is used only if a rule must judge it.
-
-        Args:
-            log: Any log with states.
-
-        Returns:
-            [R] booleans.
         """
         stops = transitions(log, "stationary").stops
         return log.has_next & (~stops | (self.terminates is not None))
 
     def check_columns(self, log: Log) -> None:
-        """Make sure that a learner on this log can use the model.
-
-        Args:
-            log: The learner's.
-
-        Raises:
-            InputError: If its columns are not the model's, in the same order.
-        """
+        """A learner's log must have the model's columns, in the same order."""
         check_vectors(log)
         for ours, theirs in zip(self.spaces, (log.state_space, log.action_space), strict=True):
             found = ours.find(theirs.names, reader="the model") if theirs else []

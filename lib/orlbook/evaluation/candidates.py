@@ -9,8 +9,7 @@ from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
 from orlbook.evaluation.options import Options
 from orlbook.learners.divergence import Divergence
-from orlbook.learners.trained.loading import load_policy
-from orlbook.learners.trained.policy import TrainedPolicy
+from orlbook.learners.trained.policy import TrainedPolicy, load_policy
 from orlbook.logs import Log, transitions
 from orlbook.policies import ContinuousPolicy, Policy
 from orlbook.policies.alignment import align, policy_from

@@ -6,18 +6,7 @@ from orlbook._utils.errors import InputError
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
-    """The torch device for a name, checked to be available.
-
-    Args:
-        name: `auto`, `cpu`, `cuda` or `cuda:N`, or such a device. `auto` takes a GPU if there is
-            one.
-
-    Returns:
-        A CPU or CUDA device.
-
-    Raises:
-        InputError: The name is none of those, or torch does not see that GPU.
-    """
+    """The device of that name, checked to be available. `auto` takes a GPU if there is one."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, index = str(name).partition(":")

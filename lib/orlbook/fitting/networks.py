@@ -48,7 +48,8 @@ class MLP(nn.Module):
     ) -> None:
         super().__init__()
         check_network(sizes, members=members)
-        self.members, self.layer_norm, self._bfloat16 = members, layer_norm, False
+        self.sizes, self.members = list(sizes), members
+        self.layer_norm, self._bfloat16 = layer_norm, False
         self._block_rows = max(_BLOCK_ENTRIES // (members * max(sizes)), 256)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         self._lists, self._keys = (self.weights, self.biases), [*map(str, range(len(sizes) - 1))]
@@ -128,12 +129,7 @@ def use_bfloat16(model: nn.Module) -> None:
 
 
 class Scaler(nn.Module):
-    """Standardizes vectors, and makes integers one-hot. For a log's columns, see `Encoder`.
-
-    Args:
-        center: [d], what is taken off each entry.
-        scale: [d], what it is then divided by.
-    """
+    """Standardizes [..., d] vectors, to float32. For a log's columns, see `Encoder`."""
 
     center: Tensor
     scale: Tensor
@@ -145,17 +141,7 @@ class Scaler(nn.Module):
 
     @classmethod
     def fit(cls, x: Tensor) -> "Scaler":
-        """A scaler for values like `x`.
-
-        Args:
-            x: [n, d] vectors or [n] integers.
-
-        Returns:
-            A scaler on the device of `x`.
-
-        Raises:
-            InputError: If an integer is too large for a network to have an input for each.
-        """
+        """For [n, d] vectors like `x`; or, for [n] integers, to leave one-hot vectors alone."""
         if x.is_floating_point():
             std, mean = torch.std_mean(x.double(), 0, correction=0)
             return cls(mean, torch.where(std > 1e-12 * mean.abs(), std, 1))
@@ -169,16 +155,6 @@ class Scaler(nn.Module):
         return len(self.center)
 
     def forward(self, x: Tensor) -> Tensor:
-        """Scale.
-
-        Args:
-            x: [..., d] vectors or [...] integers.
-
-        Returns:
-            [..., size] float32 inputs.
-        """
-        if not x.is_floating_point():
-            return one_hot(x, self.size)
         return ((x - self.center) / self.scale).float()
 
 

@@ -6,16 +6,13 @@ or of `DirectLearner` if it takes no gradient steps.
 """
 
 from orlbook.learners.algorithms.cql import log_integral_exp
-from orlbook.learners.base import Workshop
+from orlbook.learners.base import DirectLearner, Learner, Workshop
 from orlbook.learners.constraints import squared_mmd
-from orlbook.learners.direct import DirectLearner
 from orlbook.learners.divergence import DivergenceWarning
-from orlbook.learners.learner import Learner
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.online import fine_tune
-from orlbook.learners.replay import Batch
+from orlbook.learners.replay import Batch, Histories, NSteps, Transitions
 from orlbook.learners.run import Run
-from orlbook.learners.samplers import Histories, NSteps, Transitions
 from orlbook.learners.settings import DirectSettings, Settings
 from orlbook.learners.trained.policy import TrainedPolicy
 

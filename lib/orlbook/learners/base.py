@@ -1,40 +1,28 @@
-"""What a `Run` asks of any learner, with gradients or without, and what it hands to one."""
+"""What a learner is, with gradients or without, and the workshop that makes its networks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from orlbook._utils.errors import InputError
+from orlbook._utils.limits import check_network
 from orlbook.fitting.networks import MLP
 from orlbook.fitting.noise import Noise
-from orlbook.learners.divergence import Divergence
+from orlbook.fitting.trainer import Objective
+from orlbook.learners.constraints import Multiplier
 from orlbook.learners.networks.actors import Actor, Family
 from orlbook.learners.networks.critics import ContinuousCritic, DiscreteCritic
-from orlbook.learners.networks.heads import Head
-from orlbook.learners.replay import Replay
-from orlbook.learners.settings import DirectSettings, describe_settings
+from orlbook.learners.networks.heads import ActorHead, Head, weights_of
+from orlbook.learners.replay import Batch, Replay, Sampler, Transitions
+from orlbook.learners.settings import DirectSettings, Settings, describe_settings
 from orlbook.learners.trained.units import Units
-
-
-@dataclass(frozen=True)
-class Mode:
-    """How gradient steps are computed. `Run` describes the three options."""
-
-    precision: str = "float32"
-    cuda_graph: bool = False
-    compile: bool = False
-
-    def __post_init__(self) -> None:
-        if self.precision not in ("float32", "bfloat16"):
-            raise InputError(f"precision must be 'float32' or 'bfloat16', got {self.precision!r}")
-        if self.compile not in (True, False):
-            raise InputError(f"compile must be True or False, got {self.compile!r}")
-        if self.compile and self.cuda_graph:
-            raise InputError("choose one of compile and cuda_graph")
+from orlbook.logs import Log
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +37,7 @@ class Workshop:
         members: M.
         rng: For first weights.
         noise: For every draw during training, so that a resumed run repeats it.
+        compile: Whether the run is compiled, for a learner that fits something else first.
     """
 
     replay: Replay
@@ -56,6 +45,7 @@ class Workshop:
     members: int
     rng: np.random.Generator
     noise: Noise
+    compile: bool = False
 
     @property
     def discrete(self) -> bool:
@@ -122,31 +112,6 @@ class Workshop:
         return ContinuousCritic(network, copies)
 
 
-class Training(Protocol):
-    """A learner's work in progress.
-
-    Attributes:
-        divergences: For each seed whose critic has left its range, the first time that it did.
-    """
-
-    divergences: dict[int, Divergence]
-
-    @property
-    def step(self) -> int:
-        """The number of updates so far."""
-
-    def until_each_report(self, steps: int, every: int, *, progress: bool) -> Iterator[None]:
-        """Work on, and pause wherever a report is due."""
-
-    def columns(self) -> dict[str, list[float]]:
-        """A report on the work since the last one, with a number for each seed in each column."""
-
-    def state_dict(self) -> dict[str, Tensor]:
-        """What a checkpoint needs beside the learner's own tensors."""
-
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None: ...
-
-
 class BaseLearner(nn.Module, ABC):
     """What `Learner` and `DirectLearner` share. Subclass one of those.
 
@@ -177,10 +142,6 @@ class BaseLearner(nn.Module, ABC):
         self.settings, self.replay, self.noise = settings, workshop.replay, workshop.noise
 
     @abstractmethod
-    def start_training(self, mode: Mode) -> Training:
-        """Called once by a `Run`, when the learner is on its device."""
-
-    @abstractmethod
     def heads(self, member: int) -> list[Head]:
         """The parts of that seed's policy as they now stand."""
 
@@ -199,3 +160,187 @@ class BaseLearner(nn.Module, ABC):
     def described_settings(self) -> dict[str, Any]:
         """What a policy records of how it was trained, and a resumed run must agree with."""
         return describe_settings(self.settings)
+
+
+class DirectLearner(BaseLearner):
+    """A learner whose policy is computed by `fit`, and not descended to.
+
+    Training fits it once for each seed and returns, whatever the number of steps. Its curves have
+    one row for each seed, at step 0, with its `statistics`. Its checkpoint holds no heads: a
+    resumed run fits them again, from the same seed.
+
+    Args:
+        settings: An instance of `settings_type`, which is a subclass of `DirectSettings`.
+        workshop: The log's sizes.
+    """
+
+    settings_type: ClassVar[type[DirectSettings]] = DirectSettings
+    bootstraps, takes_steps = False, False
+
+    def __init__(self, settings: Any, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        self._seeds = workshop.rng.integers(2**63, size=workshop.members)
+        self._fitted: list[list[Head]] = []
+
+    @abstractmethod
+    def fit(self, log: Log, rng: np.random.Generator) -> list[Head]:
+        """Find one seed's policy.
+
+        Args:
+            log: In its own units. `self.replay.whole()` is a `Batch` of its rows, with states and
+                actions as the heads know them.
+            rng: That seed's.
+
+        Returns:
+            The parts of the policy.
+        """
+
+    def heads(self, member: int) -> list[Head]:
+        """What is deployed. The first call fits every seed.
+
+        Args:
+            member: Which seed's, from 0.
+
+        Returns:
+            What `fit` gave for it.
+        """
+        for seed in self._seeds[len(self._fitted) :]:
+            self._fitted.append(self.fit(self.replay.log, np.random.default_rng(seed)))
+        return self._fitted[member]
+
+
+class Learner(BaseLearner):
+    """Networks and losses. Subclass it, and pass the class to `orlbook.train` or to `Run`.
+
+    The constructor makes the networks, as attributes. Each loss maps a `Batch` to [M, B] values,
+    one for each seed and row. An attribute `target_NAME` is a target network, and trails NAME.
+
+    Args:
+        settings: An instance of `settings_type`, which is a subclass of `Settings`.
+        workshop: What the networks are made with.
+
+    Attributes:
+        trains: The attributes that a step trains, in order. NAME descends the method `NAME_loss`.
+        sampler: Draws the batches: `Transitions()` by default, `NSteps(n)` or `Histories(k)`.
+        looks_ahead: True gives batches the field `next_action`: the logged one, or NaN after an
+            episode's last row.
+        scales_rewards: False if no loss depends on a reward's size, so that a wild one is harmless.
+        remedy: What a `DivergenceWarning` advises.
+        actor: From `workshop.actor`. It becomes the trained policy, unless `heads` says otherwise.
+    """
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    bootstraps, takes_steps = True, True
+    trains: ClassVar[tuple[str, ...]] = ()
+    looks_ahead: ClassVar[bool] = False
+    scales_rewards: ClassVar[bool] = True
+    remedy: ClassVar[str] = "keep the policy nearer the log"
+    sampler: Sampler = Transitions()
+    actor: Actor
+
+    def __init__(self, settings: Any, workshop: Workshop) -> None:
+        super().__init__(settings, workshop)
+        sizes = (workshop.n_inputs, *settings.hidden_sizes, workshop.n_actions)
+        check_network(sizes, members=2 * workshop.members, rows=settings.batch_size)
+
+    def objectives(self) -> list[Objective]:
+        """What is trained.
+
+        Returns:
+            The losses, in the order in which a step descends them. By default, those of `trains`.
+        """
+        found = []
+        for name in self.trains:
+            if isinstance(part := getattr(self, name), Multiplier):
+                found += part.objectives(name)
+            else:
+                found.append(self.objective(name, getattr(self, f"{name}_loss")))
+        return found
+
+    def objective(self, name: str, loss: Callable[[Batch], Tensor], *, every: int = 1) -> Objective:
+        """One entry of `objectives`.
+
+        Args:
+            name: The attribute whose parameters it trains. No others move.
+            loss: From a batch to [M, B] values, which `Batch.mean` averages; or to [M] values.
+            every: It is descended once in this many steps.
+
+        Returns:
+            The objective, at the settings' learning rate.
+        """
+        parameters = list(self.get_submodule(name).parameters())
+        averaged = partial(_averaged, name, loss)
+        return Objective(name, averaged, parameters, self.settings.learning_rate, every)
+
+    def extra_fields(self, log: Log) -> dict[str, Any]:
+        """What batches hold beside their transitions.
+
+        Args:
+            log: The run's own, or one that fine-tuning adds.
+
+        Returns:
+            Tensors or arrays by name, with an entry for each row of the log. One called `weight`
+            weights the rows in every loss that gives a value for each.
+        """
+        if not self.looks_ahead:
+            return {}
+        ahead = self.replay.actions_of(log).roll(-1, 0).float()
+        return {"next_action": ahead.index_fill(0, log.last.to(ahead.device), torch.nan)}
+
+    def before_training(self, *, progress: bool) -> None:
+        """Called whenever training starts or goes on. The model-based learners fit their model.
+
+        Args:
+            progress: Whether to show a bar.
+        """
+
+    def sample(self) -> Batch:
+        """What one step trains on.
+
+        Returns:
+            By default, `batch_size` rows from `sampler`.
+        """
+        return self.sampler(self.replay, self.settings.batch_size, self.noise)
+
+    def heads(self, member: int) -> list[Head]:
+        """What is deployed.
+
+        Args:
+            member: Which seed's, from 0.
+
+        Returns:
+            The parts of its policy as they now stand. By default, the actor.
+        """
+        net = self.actor.net
+        config = {"sizes": net.sizes, "family": self.actor.family, "layer_norm": net.layer_norm}
+        return [ActorHead.restore(config, weights_of(member, {"actor": self.actor}))]
+
+    def deployed_action(self, state: Tensor) -> Tensor | None:
+        """The actions at which the curves take `q_policy`.
+
+        Args:
+            state: [M, B, d].
+
+        Returns:
+            By default the actor's mode, or None if there is no actor.
+        """
+        actor = getattr(self, "actor", None)
+        return actor(state).mode if isinstance(actor, Actor) else None
+
+    def reward_shaping(self) -> float:
+        """What the check for divergence allows for.
+
+        Returns:
+            About how much the learner adds to each reward, or takes off, in the critic's units.
+        """
+        return 0.0
+
+
+def _averaged(name: str, loss: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+    values, rows = loss(batch), batch.rows.shape
+    if values.shape not in (rows, rows[:1]):
+        raise InputError(
+            f"the {name} loss must give a value for each seed and row, {list(rows)}, or for each "
+            f"seed, {list(rows[:1])}. It gave {list(values.shape)}."
+        )
+    return batch.mean(values) if values.shape == rows else values

@@ -1,14 +1,13 @@
 """Going on with a run while its policies collect data of their own."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from orlbook._utils.errors import InputError, whole_number
 from orlbook._utils.progress import progress_bar
-from orlbook.learners.learner import Descent, Learner
+from orlbook.learners.base import Learner
 from orlbook.learners.run import Callback, Run, Score, as_callbacks
 from orlbook.tasks.control.rollouts import Simulator, Stream
 
@@ -57,27 +56,26 @@ def fine_tune(
             "and call run.train(steps), or run.restore(out + '/checkpoint.npz') if you gave "
             "orlbook.train a folder as out."
         )
-    if not run.learner.takes_steps:
-        raise InputError(f"{run.learner.name} takes no steps, so it cannot be fine-tuned")
-    if run.learner.needs_history:
-        raise InputError(f"{run.learner.name} needs whole episodes, so it cannot be fine-tuned")
+    if not isinstance(learner := run.learner, Learner):
+        raise InputError(f"{learner.name} takes no steps, so it cannot be fine-tuned")
+    if learner.needs_history:
+        raise InputError(f"{learner.name} needs whole episodes, so it cannot be fine-tuned")
     if run.mode.cuda_graph:
         raise InputError("a CUDA graph cannot follow a log that grows: leave cuda_graph off")
     start, end = run.step, run.step + whole_number("steps", steps)
     length = whole_number("round_length", round_length)
     if whole_number("report_every", report_every) % length:
         raise InputError(f"report_every must be a multiple of round_length, {length}")
-    learner, descent = cast(Learner, run.learner), cast(Descent, run.training)
     streams = [Stream(simulator, rng) for _ in run.policies()]
     callbacks = as_callbacks(callback, score)
-    descent.prepare(progress=progress)
+    run.training.prepare(progress=progress)
     learner.replay.reserve(steps)
     with progress_bar(learner.name, start, end, show=progress) as reached:
         while size := min(length, end - run.step):
             pairs = zip(streams, run.policies(), strict=True)
             logs = [stream.take(policy, size) for stream, policy in pairs]
             learner.replay.extend(logs, learner.extra_fields)
-            descent.take(size)
+            run.training.take(size)
             if (run.step - start) % report_every == 0 or run.step == end:
                 run.report(callbacks)
             reached(run.step)

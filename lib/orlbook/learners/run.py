@@ -19,7 +19,7 @@ from orlbook._utils.migrations import log_as_first_read
 from orlbook.fitting.devices import resolve_device
 from orlbook.fitting.noise import Noise
 from orlbook.learners.algorithms.table import learner_for
-from orlbook.learners.base import BaseLearner, Mode, Workshop
+from orlbook.learners.base import BaseLearner, Workshop
 from orlbook.learners.divergence import Divergence
 from orlbook.learners.replay import Replay
 from orlbook.learners.settings import parse_settings
@@ -27,6 +27,7 @@ from orlbook.learners.trained.fingerprint import fingerprint
 from orlbook.learners.trained.folder import claim_checkpoint
 from orlbook.learners.trained.policy import TrainedPolicy, assemble
 from orlbook.learners.trained.units import Units
+from orlbook.learners.training import Mode, Training
 from orlbook.logs import Log
 
 Score = Callable[[TrainedPolicy], float]
@@ -89,7 +90,7 @@ class Run:
         self._log, self._bounds, self._stated = log, action_bounds, set(settings)
         self.mode, self._origin = Mode(precision, cuda_graph, compile), None
         self.learner = self._new_learner(chosen, None)
-        self.training = self.learner.start_training(self.mode)
+        self.training = Training(self.learner, self.mode)
         self.notes, self._records = self.learner.replay.assumptions, list[dict[str, float]]()
         self._own_files: set[tuple[int, int]] = set()
 
@@ -209,7 +210,7 @@ class Run:
             if kept or origin != self._origin:
                 kept = {name: tuple(x) if isinstance(x, list) else x for name, x in kept.items()}
                 learner = self._new_learner(replace(learner.settings, **kept), origin)
-                training = learner.start_training(self.mode)
+                training = Training(learner, self.mode)
             if header["data"] != learner.replay.fingerprint:
                 raise InputError(
                     f"{checkpoint} was trained on another log, or other action bounds."
@@ -217,7 +218,8 @@ class Run:
             tensors = {name: torch.tensor(x) for name, x in arrays.items()}
             learner.load_state_dict(archive.section(tensors, "learner"))
             learner.noise.generator.set_state(tensors["noise"])
-            training.load_state_dict(archive.section(tensors, "trainer"))
+            if learner.takes_steps:  # the checkpoint of one that takes none may hold no trainer
+                training.trainer.load_state_dict(archive.section(tensors, "trainer"))
             training.divergences = {i: Divergence(*x) for i, x in header["diverged"]}
             self.learner, self.training, self._origin = learner, training, origin
             self._records = pd.DataFrame(archive.section(arrays, "curves")).to_dict("records")
@@ -230,7 +232,7 @@ class Run:
         replay = Replay(
             log, units, gamma=settings.gamma, members=members, bootstraps=kind.bootstraps
         ).to(device)
-        workshop = Workshop(replay, settings, members, rng, Noise(rng, device))
+        workshop = Workshop(replay, settings, members, rng, Noise(rng, device), self.mode.compile)
         return kind(settings, workshop, **given).to(device)
 
     def _recipe(self) -> dict[str, Any]:
@@ -243,7 +245,7 @@ class Run:
         learner, recipe = self.learner, self._recipe()
         curves: dict[str, Any] = {name: x.to_numpy() for name, x in self.curves.items()}
         arrays = archive.nest(
-            learner=learner.state_dict(), trainer=self.training.state_dict(), curves=curves
+            learner=learner.state_dict(), trainer=self.training.trainer.state_dict(), curves=curves
         )
         arrays["noise"] = learner.noise.generator.get_state()
         header = {

@@ -21,13 +21,10 @@ import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import frozen_copy
-from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
+from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import Multiplier
-from orlbook.learners.learner import Learner
 from orlbook.learners.networks.critics import bellman_loss
-from orlbook.learners.replay import Batch
-from orlbook.learners.samplers import NSteps
+from orlbook.learners.replay import Batch, NSteps
 from orlbook.learners.settings import Positive, Settings, Share
 
 
@@ -53,6 +50,7 @@ class ABMSettings(Settings):
 class ABM(Learner):
     actions = ("continuous",)
     settings_type = ABMSettings
+    trains = ("prior", "critic", "actor", "kl")
     remedy = "lower kl_threshold"
 
     def __init__(self, settings: ABMSettings, workshop: Workshop) -> None:
@@ -84,11 +82,3 @@ class ABM(Learner):
         allowed = self.settings.kl_threshold * batch.action.shape[-1]
         value = self.critic.expected(batch.state, policy, self.noise)
         return self.kl.lagrangian(-value, batch.mean(policy.kl(prior)) - allowed)
-
-    def objectives(self) -> list[Objective]:
-        return [
-            self.objective("prior", self.prior_loss),
-            self.objective("critic", self.critic_loss),
-            self.objective("actor", self.actor_loss),
-            *self.kl.objectives("kl"),
-        ]

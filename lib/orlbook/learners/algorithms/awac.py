@@ -17,10 +17,8 @@ from torch import Tensor
 
 from orlbook._utils.errors import check_within
 from orlbook.fitting.networks import frozen_copy
-from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
+from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import weighted_cloning_loss
-from orlbook.learners.learner import Learner
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import Positive, Settings
@@ -49,6 +47,7 @@ class AWACSettings(Settings):
 
 class AWAC(Learner):
     settings_type = AWACSettings
+    trains = ("critic", "actor")
     remedy = "raise temperature"
 
     def __init__(self, settings: AWACSettings, workshop: Workshop) -> None:
@@ -72,9 +71,3 @@ class AWAC(Learner):
         return weighted_cloning_loss(
             policy, batch.action, advantage, temperature=settings.temperature, limits=limits
         )
-
-    def objectives(self) -> list[Objective]:
-        return [
-            self.objective("critic", self.critic_loss),
-            self.objective("actor", self.actor_loss),
-        ]

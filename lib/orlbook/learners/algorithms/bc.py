@@ -6,15 +6,14 @@ least-squares fit to the logged actions.
 
 from torch import Tensor
 
-from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
-from orlbook.learners.learner import Learner
+from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import Settings
 
 
 class BC(Learner):
     bootstraps, scales_rewards = False, False
+    trains = ("actor",)
 
     def __init__(self, settings: Settings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -22,6 +21,3 @@ class BC(Learner):
 
     def actor_loss(self, batch: Batch) -> Tensor:
         return -self.actor(batch.state).log_prob(batch.action)
-
-    def objectives(self) -> list[Objective]:
-        return [self.objective("actor", self.actor_loss)]

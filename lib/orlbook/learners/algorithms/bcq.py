@@ -20,12 +20,10 @@ import torch
 from torch import Tensor, nn
 
 from orlbook.fitting.networks import MLP, frozen_copy, in_chunks
-from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
-from orlbook.learners.learner import Learner
+from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.networks.best_draw import best_of, even_draws
 from orlbook.learners.networks.critics import ContinuousCritic, bellman_loss, best_blend, paired
-from orlbook.learners.networks.heads import Head, sizes_of, weights_of
+from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import Settings, Share, Within
 
@@ -93,6 +91,7 @@ class _Autoencoder(nn.Module):
 class BCQ(Learner):
     actions = ("continuous",)
     settings_type = BCQSettings
+    trains = ("generator", "critic", "perturbation")
     remedy = "lower max_perturbation"
 
     def __init__(self, settings: BCQSettings, workshop: Workshop) -> None:
@@ -130,13 +129,6 @@ class BCQ(Learner):
         action = self.proposals(self.perturbation, batch.state, 1)[0]
         return -self.critic.first(batch.state, action)
 
-    def objectives(self) -> list[Objective]:
-        return [
-            self.objective("generator", self.generator_loss),
-            self.objective("critic", self.critic_loss),
-            self.objective("perturbation", self.perturbation_loss),
-        ]
-
     def heads(self, member: int) -> list[Head]:
         return [self._head(member, self.settings.n_deployed_samples)]
 
@@ -156,6 +148,6 @@ class BCQ(Learner):
         }
         weights = weights_of(member, parts)
         weights["draws"] = even_draws(count, 2 * self.replay.units.n_actions)
-        sizes = {name: sizes_of(weights, name) for name in parts}
+        sizes = {name: net.sizes for name, net in parts.items()}
         config = {"sizes": sizes, "limit": settings.max_perturbation, "count": count}
         return BCQHead.restore(config | {"layer_norm": settings.layer_norm}, weights)

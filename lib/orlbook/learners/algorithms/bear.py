@@ -21,8 +21,7 @@ import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import frozen_copy
-from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
+from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import (
     AnchoredSettings,
     Kernel,
@@ -30,7 +29,6 @@ from orlbook.learners.constraints import (
     cloning_loss,
     squared_mmd,
 )
-from orlbook.learners.learner import Learner
 from orlbook.learners.networks.best_draw import BestDraw, BestDrawHead, even_draws
 from orlbook.learners.networks.critics import bellman_loss, best_blend
 from orlbook.learners.networks.heads import Head
@@ -72,6 +70,7 @@ class BEARSettings(AnchoredSettings):
 class BEAR(Learner):
     actions = ("continuous",)
     settings_type = BEARSettings
+    trains = ("behavior", "critic", "actor", "mmd")
     remedy = "lower mmd_threshold"
 
     def __init__(self, settings: BEARSettings, workshop: Workshop) -> None:
@@ -112,23 +111,17 @@ class BEAR(Learner):
         return (squared + _UNDER_THE_ROOT).sqrt()
 
     def heads(self, member: int) -> list[Head]:
-        actor, net = super().heads(member), self.critic.net
+        actor, net, copies = super().heads(member), self.critic.net, self.critic.copies
         if (count := self.settings.n_deployed_samples) == 1:
             return actor
-        seeds = net.members // self.critic.copies
-        weights = {f"critic.net.{name}": x[member::seeds] for name, x in net.state_dict().items()}
-        weights["draws"] = even_draws(count, self.replay.units.n_actions)
-        return [*actor, BestDrawHead.of(weights, layer_norm=net.layer_norm)]
+        own = slice(member, None, net.members // copies)
+        draws = even_draws(count, self.replay.units.n_actions)
+        weights = {f"chooser.critic.net.{name}": x[own] for name, x in net.state_dict().items()}
+        config = {"sizes": net.sizes, "copies": copies, "draws": list(draws.shape)}
+        config["layer_norm"] = net.layer_norm
+        return [*actor, BestDrawHead.restore(config, weights | {"chooser.draws": draws})]
 
     def deployed_action(self, state: Tensor) -> Tensor:
         policy, count = self.actor(state), self.settings.n_deployed_samples
         draws = even_draws(count, self.replay.units.n_actions).to(state)
         return BestDraw(self.critic, draws)(state, policy) if count > 1 else policy.mode
-
-    def objectives(self) -> list[Objective]:
-        return [
-            self.objective("behavior", self.behavior_loss),
-            self.objective("critic", self.critic_loss),
-            self.objective("actor", self.actor_loss),
-            *self.mmd.objectives("mmd"),
-        ]

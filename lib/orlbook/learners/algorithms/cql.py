@@ -22,11 +22,9 @@ import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import frozen_copy
-from orlbook.fitting.trainer import Objective
 from orlbook.learners.algorithms.sac import SAC, SACSettings
-from orlbook.learners.base import Workshop
+from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import Multiplier
-from orlbook.learners.learner import Learner
 from orlbook.learners.networks.actors import Actor
 from orlbook.learners.networks.critics import bellman_loss, pick
 from orlbook.learners.replay import Batch
@@ -93,6 +91,7 @@ class DiscreteCQL(Learner):
 
     name, actions = "cql", ("discrete",)
     settings_type = DiscreteCQLSettings
+    trains = ("critic", "penalty")
     remedy = "raise alpha if the values are too high, and lower it if they are too low"
 
     def __init__(self, settings: DiscreteCQLSettings, workshop: Workshop) -> None:
@@ -111,15 +110,13 @@ class DiscreteCQL(Learner):
         excess = batch.mean((q.logsumexp(-1) - logged)[0]) - (self.settings.penalty_threshold or 0)
         return self.penalty.charge(excess) + bellman_loss(logged, target)
 
-    def objectives(self) -> list[Objective]:
-        return [self.objective("critic", self.critic_loss), *self.penalty.objectives("penalty")]
-
     def reward_shaping(self) -> float:
         return float(self.settings.alpha)
 
 
 class CQL(SAC):
     settings_type: ClassVar[type[SACSettings]] = CQLSettings
+    trains = ("critic", "penalty", "actor", "entropy")
     remedy = "raise alpha if the values are too high, and lower it if they are too low"
 
     def __init__(self, settings: CQLSettings, workshop: Workshop) -> None:
@@ -154,9 +151,6 @@ class CQL(SAC):
         q, penalty = self.values_and_penalty(batch)
         excess = (penalty - (self.settings.penalty_threshold or 0)).mean(0)
         return len(q) * self.penalty.charge(excess) + bellman_loss(q, target)
-
-    def critic_objectives(self) -> list[Objective]:
-        return [*super().critic_objectives(), *self.penalty.objectives("penalty")]
 
     def reward_shaping(self) -> float:
         return float(self.settings.alpha)

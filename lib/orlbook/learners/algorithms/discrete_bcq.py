@@ -18,13 +18,10 @@ import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import MLP, frozen_copy
-from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
-from orlbook.learners.learner import Learner
-from orlbook.learners.networks.actors import Actor
+from orlbook.learners.base import Learner, Workshop
+from orlbook.learners.networks.actors import FORBIDDEN, Actor
 from orlbook.learners.networks.critics import bellman_loss
-from orlbook.learners.networks.distributions import FORBIDDEN
-from orlbook.learners.networks.heads import Head, sizes_of, weights_of
+from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import Settings, Share
 
@@ -68,6 +65,7 @@ class DiscreteBCQ(Learner):
 
     name, actions = "bcq", ("discrete",)
     settings_type = DiscreteBCQSettings
+    trains = ("behavior", "critic")
     remedy = "raise threshold"
 
     def __init__(self, settings: DiscreteBCQSettings, workshop: Workshop) -> None:
@@ -83,15 +81,9 @@ class DiscreteBCQ(Learner):
         target = batch.backup(self.target_critic(batch.next_state, action)[0])
         return bellman_loss(self.critic(batch.state, batch.action), target)
 
-    def objectives(self) -> list[Objective]:
-        return [
-            self.objective("behavior", self.behavior_loss),
-            self.objective("critic", self.critic_loss),
-        ]
-
     def heads(self, member: int) -> list[Head]:
         weights = weights_of(member, {"behavior.net": self.behavior.net, "q": self.critic.net})
-        config = {"sizes": sizes_of(weights, "q"), "threshold": self.settings.threshold}
+        config = {"sizes": self.critic.net.sizes, "threshold": self.settings.threshold}
         config |= {"masked": self.critic.masked, "layer_norm": self.settings.layer_norm}
         return [DiscreteBCQHead.restore(config, weights)]
 

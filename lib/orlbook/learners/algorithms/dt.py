@@ -21,14 +21,11 @@ from torch import Tensor
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_table
 from orlbook.fitting.networks import one_hot
-from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
-from orlbook.learners.learner import Learner
+from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.networks.history import HistoryHead, Past
 from orlbook.learners.networks.transformer import Transformer
-from orlbook.learners.replay import Batch
-from orlbook.learners.samplers import Histories
+from orlbook.learners.replay import Batch, Histories
 from orlbook.learners.settings import Settings
 from orlbook.logs import Log
 
@@ -83,6 +80,7 @@ def _returns_to_go(log: Log) -> Tensor:
 
 class DT(Learner):
     settings_type, bootstraps, needs_history = DTSettings, False, True
+    trains = ("transformer",)
 
     def __init__(self, settings: DTSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
@@ -114,9 +112,6 @@ class DT(Learner):
         cues = cues_of(batch.to_go, batch.t, before * (batch.t > 0)[..., None], self._scales)
         policy = self.transformer(cues, batch.state, batch.real)
         return -policy.log_prob(batch.action.flatten(1, 2)).view_as(batch.reward)
-
-    def objectives(self) -> list[Objective]:
-        return [self.objective("transformer", self.transformer_loss)]
 
     def heads(self, member: int) -> list[Head]:
         config = {"shape": self._shape, "scales": self._scales}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from orlbook.learners.algorithms.bc import BC
 from orlbook.learners.base import Workshop
-from orlbook.learners.samplers import Transitions
+from orlbook.learners.replay import Transitions
 from orlbook.learners.settings import PositiveShare, Settings
 
 

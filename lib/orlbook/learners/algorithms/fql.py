@@ -21,13 +21,11 @@ import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import MLP, frozen_copy
-from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
-from orlbook.learners.learner import Learner
+from orlbook.learners.base import Learner, Workshop
+from orlbook.learners.networks.actors import Pushforward
 from orlbook.learners.networks.best_draw import even_draws
 from orlbook.learners.networks.critics import bellman_loss, relative_value
-from orlbook.learners.networks.distributions import Pushforward
-from orlbook.learners.networks.heads import Head, sizes_of, weights_of
+from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import NonNegative, Settings
 
@@ -79,6 +77,7 @@ class FlowHead(Head):
 class FQL(Learner):
     actions = ("continuous",)
     settings_type = FQLSettings
+    trains = ("flow", "critic", "one_pass")
     remedy = "raise alpha"
     zero: Tensor
 
@@ -113,17 +112,10 @@ class FQL(Learner):
         value = relative_value(q, self.zero, batch) if self.settings.relative else q
         return self.settings.alpha * (action - drawn).square().mean(-1) - value
 
-    def objectives(self) -> list[Objective]:
-        return [
-            self.objective("flow", self.flow_loss),
-            self.objective("critic", self.critic_loss),
-            self.objective("one_pass", self.one_pass_loss),
-        ]
-
     def heads(self, member: int) -> list[Head]:
         weights = weights_of(member, {"net": self.one_pass})
         weights["draws"] = even_draws(_N_DRAWS, self.replay.units.n_actions)
-        return [FlowHead.restore({"sizes": sizes_of(weights, "net"), "count": _N_DRAWS}, weights)]
+        return [FlowHead.restore({"sizes": self.one_pass.sizes, "count": _N_DRAWS}, weights)]
 
     def deployed_action(self, state: Tensor) -> Tensor:
         draws = even_draws(_N_DRAWS, self.replay.units.n_actions).to(state)

@@ -19,10 +19,8 @@ import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import frozen_copy
-from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
+from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import weighted_cloning_loss
-from orlbook.learners.learner import Learner
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import Positive, Settings, Within
@@ -43,6 +41,7 @@ class IQLSettings(Settings):
 
 class IQL(Learner):
     settings_type: ClassVar[type[Settings]] = IQLSettings
+    trains = ("value", "actor", "critic")
     n_critics = 2
     remedy = "lower expectile"
 
@@ -70,13 +69,6 @@ class IQL(Learner):
             advantage = self.advantage(batch, self._scored.pop(batch, None))
         policy, temperature = self.actor(batch.state), self.settings.temperature
         return weighted_cloning_loss(policy, batch.action, advantage, temperature=temperature)
-
-    def objectives(self) -> list[Objective]:
-        return [
-            self.objective("value", self.value_loss),
-            self.objective("actor", self.actor_loss),
-            self.objective("critic", self.critic_loss),
-        ]
 
     def _target_q(self, batch: Batch) -> Tensor:
         return self.target_critic(batch.state, batch.action).amin(0)

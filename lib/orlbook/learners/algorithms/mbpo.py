@@ -17,12 +17,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError
 from orlbook.dynamics.ensemble import Ensemble, Prediction, TerminationRule
 from orlbook.dynamics.training import check_members, fit_ensemble
 from orlbook.fitting.supply import supplied
 from orlbook.learners.algorithms.sac import SAC, SACSettings
-from orlbook.learners.base import Mode, Training, Workshop
+from orlbook.learners.base import Workshop
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import Positive, Share
 from orlbook.logs import Log
@@ -88,7 +87,7 @@ class MBPO(SAC):
         model: Ensemble | None = None,
         terminates: TerminationRule | None = None,
     ) -> None:
-        self._model_seed = int(workshop.rng.integers(2**63))
+        self._model_seed, self._compile = int(workshop.rng.integers(2**63)), workshop.compile
         super().__init__(settings, workshop)
         self._given_model, self._ready, self._batches_drawn = model and _digest(model), False, 0
         self.model = deepcopy(model) or Ensemble(
@@ -105,12 +104,6 @@ class MBPO(SAC):
         rows = _ROUNDS_KEPT * self._round
         self.register_buffer("imagined", torch.zeros(members, rows, sum(self._widths)))
         self.register_buffer("summary", torch.zeros(3, members))
-
-    def start_training(self, mode: Mode) -> Training:
-        if mode.cuda_graph:
-            raise InputError("a CUDA graph cannot renew the rollouts: leave cuda_graph off")
-        self._compile = mode.compile
-        return super().start_training(mode)
 
     def before_training(self, *, progress: bool) -> None:
         if self._ready:

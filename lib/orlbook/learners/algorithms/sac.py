@@ -12,15 +12,14 @@ held fixed, and left out of the target, to show that a runaway Q is not the entr
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import frozen_copy
-from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
+from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import AnchoredSettings, Multiplier, cloning_loss
-from orlbook.learners.learner import Learner
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import NonNegative
@@ -46,6 +45,7 @@ class SACSettings(AnchoredSettings):
 class SAC(Learner):
     actions = ("continuous",)
     settings_type = SACSettings
+    trains: ClassVar[tuple[str, ...]] = ("critic", "actor", "entropy")
     remedy = "choose a learner that stays near the log, such as iql or cql"
 
     def __init__(self, settings: SACSettings, workshop: Workshop) -> None:
@@ -83,10 +83,3 @@ class SAC(Learner):
     def logged(self, batch: Batch) -> Batch:
         """Transitions of the log itself, for a step that trains on `batch`."""
         return batch
-
-    def critic_objectives(self) -> list[Objective]:
-        return [self.objective("critic", self.critic_loss)]
-
-    def objectives(self) -> list[Objective]:
-        actor = self.objective("actor", self.actor_loss)
-        return [*self.critic_objectives(), actor, *self.entropy.objectives("entropy")]

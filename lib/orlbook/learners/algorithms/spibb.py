@@ -24,8 +24,7 @@ from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_table
 from orlbook._utils.segments import compact, distinct_rows, ratio, sum_by
 from orlbook.fitting.networks import in_chunks
-from orlbook.learners.base import Workshop
-from orlbook.learners.direct import DirectLearner
+from orlbook.learners.base import DirectLearner, Workshop
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.networks.lookup import LookupHead, keys_of, place_values
 from orlbook.learners.settings import DirectSettings

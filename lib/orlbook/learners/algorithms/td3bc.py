@@ -18,8 +18,7 @@ from torch import Tensor
 
 from orlbook.fitting.networks import frozen_copy
 from orlbook.fitting.trainer import Objective
-from orlbook.learners.base import Workshop
-from orlbook.learners.learner import Learner
+from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.networks.critics import bellman_loss, relative_value
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import NonNegative, Settings

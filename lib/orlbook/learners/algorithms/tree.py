@@ -6,18 +6,16 @@ gamma^t, so the tree is one step of policy improvement: it plans for the behavio
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import check_within
 from orlbook.fitting.encoder import Encoder
-from orlbook.learners.base import Workshop
-from orlbook.learners.direct import DirectLearner
+from orlbook.learners.base import DirectLearner, Workshop
 from orlbook.learners.networks.heads import Head
-from orlbook.learners.settings import DirectSettings
+from orlbook.learners.settings import DirectSettings, NonNegative, Within
 from orlbook.learners.trained.units import Units
 from orlbook.learners.trees.head import TreeHead
 from orlbook.learners.trees.nodes import Table, options_taken
@@ -43,16 +41,11 @@ class TreeSettings(DirectSettings):
         value_model: A regressor for the return. By default one is chosen.
     """
 
-    depth: int = field(default=2, metadata={"least": 0})
+    depth: Annotated[int, Within(0, 6)] = field(default=2, metadata={"least": 0})
     min_leaf: int = 20
-    prune: float = 2.0
+    prune: NonNegative = 2.0
     behavior_model: Any = None
     value_model: Any = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_within(0, 6, depth=self.depth)
-        check_within(0, np.inf, prune=self.prune)
 
 
 class Tree(DirectLearner):

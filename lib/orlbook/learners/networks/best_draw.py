@@ -1,7 +1,6 @@
 """Acting by the best of several draws, as a critic judges them."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,9 +8,9 @@ from torch import Tensor, nn
 from torch.quasirandom import SobolEngine
 
 from orlbook.fitting.networks import MLP, in_chunks
+from orlbook.learners.networks.actors import Point, SquashedGaussian
 from orlbook.learners.networks.critics import ContinuousCritic
-from orlbook.learners.networks.distributions import Point, SquashedGaussian
-from orlbook.learners.networks.heads import Head, sizes_of
+from orlbook.learners.networks.heads import Head
 
 
 def even_draws(count: int, n_actions: int) -> Tensor:
@@ -60,14 +59,6 @@ class BestDrawHead(Head):
         super().__init__(sizes=sizes, copies=copies, draws=draws, layer_norm=layer_norm)
         net = MLP(sizes, np.random.default_rng(0), members=copies, layer_norm=layer_norm)
         self.chooser = BestDraw(ContinuousCritic(net, copies), torch.zeros(draws))
-
-    @classmethod
-    def of(cls, weights: Mapping[str, Any], *, layer_norm: bool = False) -> Self:
-        """From the `state_dict` of a `BestDraw` with one seed."""
-        copies, draws = len(weights["critic.net.biases.0"]), list(weights["draws"].shape)
-        config = {"sizes": sizes_of(weights, "critic.net"), "copies": copies, "draws": draws}
-        config["layer_norm"] = layer_norm
-        return cls.restore(config, {f"chooser.{name}": x for name, x in weights.items()})
 
     def forward(self, inputs: Tensor, previous: Any) -> Any:
         return Point(self.chooser(inputs[None], previous))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from orlbook.fitting.networks import MLP
 from orlbook.fitting.noise import Noise
-from orlbook.learners.networks.distributions import within_masks
+from orlbook.learners.networks.actors import within_masks
 from orlbook.learners.replay import Batch
 
 

@@ -79,12 +79,6 @@ class ActorHead(Head):
             raise ValueError(f"unknown family {family!r}")
         self.actor = Actor(MLP(sizes, np.random.default_rng(0), layer_norm=layer_norm), family)
 
-    @classmethod
-    def of(cls, weights: Mapping[str, Any], family: Family, *, layer_norm: bool = False) -> Self:
-        """From the `state_dict` of an actor with one member."""
-        config = {"sizes": sizes_of(weights, "net"), "family": family, "layer_norm": layer_norm}
-        return cls.restore(config, {f"actor.{name}": x for name, x in weights.items()})
-
     def forward(self, inputs: Tensor, previous: Any) -> Any:
         return self.actor(inputs[None])
 
@@ -96,9 +90,3 @@ def weights_of(member: int, parts: Mapping[str, nn.Module]) -> dict[str, Tensor]
         for part, module in parts.items()
         for name, x in module.state_dict().items()
     }
-
-
-def sizes_of(weights: Mapping[str, Any], network: str) -> list[int]:
-    depth = sum(name.startswith(f"{network}.weights.") for name in weights)
-    shapes = [weights[f"{network}.weights.{i}"].shape for i in range(depth)]
-    return [shapes[0][-2], *(shape[-1] for shape in shapes)]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from orlbook._utils.limits import MAX_TABLE_ENTRIES
 from orlbook.fitting.networks import in_chunks
-from orlbook.learners.networks.distributions import FORBIDDEN
+from orlbook.learners.networks.actors import FORBIDDEN
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.trained.units import Units
 from orlbook.logs.log import Log

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from orlbook.fitting.networks import MLP
-from orlbook.learners.networks.actors import Actor, Family
-from orlbook.learners.networks.distributions import FORBIDDEN
+from orlbook.learners.networks.actors import FORBIDDEN, Actor, Family
 
 
 class _Block(nn.Module):
