@@ -216,6 +216,8 @@ def test_a_revealed_coin_calibrates_to_its_true_odds(rng):
     assert found.calibrate().largest.max() < 1.1
     with pytest.raises(InputError, match="Did you mean 'coin'"):
         found.calibrate(["coins"])
+    with pytest.raises(InputError, match="no column 0"):
+        found.calibrate([0])
 
 
 def test_quitting_smoking():

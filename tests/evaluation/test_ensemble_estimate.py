@@ -33,7 +33,7 @@ def test_a_policy_that_leaves_the_data_is_noticed(drift):
     """At the very edge of the data, whether it is noticed depends on the ensemble's luck."""
     report = value(drift(300), 2.0)
     assert report.verdict == "unsupported"
-    assert any("members disagree" in warning for warning in report.warnings)
+    assert "leaves_the_log" in [reason.code for reason in report.findings]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_policy_that_leaves_the_data_is_noticed(drift):
 )
 def test_the_share_of_unknown_steps_sets_the_verdict(share, warned, verdict):
     reasons = list(about_the_ensemble(SimpleNamespace(unknown_mass=share)))
-    assert any("members disagree" in reason.problem for reason in reasons) == warned
+    assert ("leaves_the_log" in [reason.code for reason in reasons]) == warned
     assert verdict_of(reasons) == verdict
 
 

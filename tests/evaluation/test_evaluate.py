@@ -220,3 +220,8 @@ def test_heartsteps_by_day_and_by_person(outside_data, send, pdis, ess):
     assert round(report.diagnostics["ess"]) == ess
     people = evaluate(read_log(frame, columns=names | {"episode": "user"}), policy, gamma=1)
     assert (people.verdict, people.value, values(people)["wis"]) == ("unsupported", None, None)
+
+
+def test_a_path_in_place_of_q_is_refused(ragged_task, rng):
+    with pytest.raises(InputError, match="q must be an array of numbers, got 'q.npy'"):
+        evaluate(ragged_task.collect(20, rng), ragged_task.target, gamma=0.9, q="q.npy")

@@ -56,3 +56,17 @@ def test_a_mistake_names_the_candidate(rng):
     for policies in {}, [TASK.target]:
         with pytest.raises(InputError, match="at least one name"):
             orlbook.rank(log, policies, **OPTIONS)
+
+
+def test_a_tuple_of_settings_may_name_a_candidate(rng):
+    policies = dict(zip([("up", 0.3), ("up", 0.8)], candidates(0.3, 0.8).values(), strict=True))
+    table = orlbook.rank(TASK.collect(200, rng), policies, **OPTIONS)
+    assert list(table.index) == [("up", 0.8), ("up", 0.3)]
+
+
+def test_a_gap_without_an_interval_is_no_clear_lead(rng, tmp_path):
+    frame = TASK.collect(200, rng).to_frame().assign(site="only")
+    log, page = orlbook.read_log(frame, columns={"group": "site"}), tmp_path / "ranking.html"
+    table = orlbook.rank(log, candidates(0.6, 0.61), report=page, **OPTIONS)
+    assert table["rank"].tolist() == [1, 2] and table.gap_low.isna().all()
+    assert f"is not clearly ahead of {table.index[1]}" in page.read_text(encoding="utf-8")

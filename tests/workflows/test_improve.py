@@ -75,7 +75,9 @@ def test_an_open_question_says_how_much_data_would_settle_it(rng):
 def test_a_gain_on_estimated_probabilities_needs_the_users_word(rng):
     log = read(table(rng, 2000, 1.5).drop(columns="behavior_prob"))
     doubted, vouched = (improve(log, candidates=["tree"], unconfounded=x) for x in (False, True))
-    assert doubted.policy is None and "unconfounded=True" in doubted.next_step
+    (reason,) = doubted.report.findings
+    assert doubted.policy is None and reason.code == "estimated_probs"
+    assert reason.next_step in doubted.next_step
     assert vouched.policy is not None and vouched.report.difference == doubted.report.difference
 
 
@@ -132,3 +134,8 @@ def test_the_one_test_is_not_spent_on_the_baseline(rng):
 def test_the_least_log_gets_an_answer(rng):
     result = improve(read(table(rng, 12, 0)), steps=5)
     assert result.policy is None and result.next_step
+
+
+def test_a_candidates_settings_must_be_a_mapping(rng):
+    with pytest.raises(orlbook.InputError, match="maps 'tree' to 3"):
+        improve(read(table(rng, 100, 1)), candidates={"tree": 3})

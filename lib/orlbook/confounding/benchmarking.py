@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from pandas.api.types import is_list_like
 
 from orlbook._utils.errors import InputError, suggest
 from orlbook.fitting.choices import LoggedChoices
@@ -57,11 +58,11 @@ def calibrate(log: Log, hidden: Any, model: Classifier | None) -> pd.DataFrame:
 
 
 def _groups(hidden: Any, names: list[str]) -> dict[str, list[str]]:
-    hidden = names if hidden is None else [hidden] if isinstance(hidden, str) else hidden
+    hidden = names if hidden is None else hidden if is_list_like(hidden) else [hidden]
     groups = {}
     for key in hidden:
         columns = hidden[key] if isinstance(hidden, Mapping) else key
-        columns = [columns] if isinstance(columns, str) else list(columns)
+        columns = list(columns) if is_list_like(columns) else [columns]
         for name in columns:
             if name not in names:
                 raise InputError(f"the state has no column {name!r}. {suggest(str(name), names)}")

@@ -199,7 +199,10 @@ def _aligned_q(q: Any, log: Log) -> Tensor:
     numbered = all(x is None or x.dtype.kind in "iu" for x in (states, actions))
     if not (log.is_tabular and numbered) or states is None:
         raise InputError("q needs a log whose states and actions are whole numbers")
-    table = q.detach() if isinstance(q, Tensor) else torch.tensor(np.asarray(q, float))
+    try:
+        table = q.detach() if isinstance(q, Tensor) else torch.tensor(np.asarray(q, float))
+    except (TypeError, ValueError):
+        raise InputError(f"q must be an array of numbers, got {q!r:.60}") from None
     decided = states[log.states()[0].unique().cpu().numpy()]
     needed = int(decided.max()) + 1, 0 if actions is None else int(actions.max()) + 1
     if (

@@ -84,17 +84,15 @@ def _table(evaluator: Evaluator, reports: Mapping[str, Report]) -> pd.DataFrame:
         bootstrap = Bootstrap(evaluator.log, rng, confidence=1 - risk)
         gaps = {name: bootstrap.interval(leader - valued[name]) for name in order[1:]}
 
-    def row(name: str) -> tuple[Any, ...]:
-        report, undefined = reports[name], (None, None)
-        place = order.index(name) + 1 if name in valued else None
-        numbers = (report.value, *(report.interval or undefined), report.difference.value)
-        return place, report.verdict, report.estimator, *numbers, *(gaps.get(name) or undefined)
-
     names = [*order, *(name for name in reports if name not in valued)]
+    rows = []
+    for place, name in enumerate(names, start=1):
+        report, (low, high) = reports[name], gaps.get(name) or (None, None)
+        standing = {"rank": place if name in valued else None, "gap_low": low, "gap_high": high}
+        rows.append(row_of(report) | standing | {"estimator": report.estimator})
     numeric = ["value", "low", "high", "difference", "gap_low", "gap_high"]
-    table = pd.DataFrame(
-        map(row, names), pd.Index(names, name="policy"), ["rank", "verdict", "estimator", *numeric]
-    )
+    index = pd.Index(names, name="policy", tupleize_cols=False)
+    table = pd.DataFrame(rows, index, ["rank", "verdict", "estimator", *numeric])
     table["diverged"] = [reports[name].diverged for name in names]
     return table.astype({"rank": "Int64"} | dict.fromkeys(numeric, "float64"))
 
@@ -106,7 +104,8 @@ def save_ranking(
     first, rows = ordered[0], pd.DataFrame([row_of(report) for report in ordered], table.index)
     finding = first.finding if first.estimator else "This log cannot value any of these policies."
     if table["rank"].count() > 1:
-        close = [str(name) for name in table.index[1:] if table.gap_low[name] <= 0]
+        # A gap with no interval shows no lead.
+        close = list(map(str, table.index[(table["rank"].fillna(0) > 1) & ~(table.gap_low > 0)]))
         lead = f"is not clearly ahead of {', '.join(close)}" if close else "leads clearly"
         finding = f"{first.policy} has the highest estimate, and {lead}. {finding}"
     shown = rows.assign(

@@ -88,7 +88,7 @@ def neural_fqe(
         FloatingPointError: If the loss stops being finite.
     """
     critic = _Networks(log, as_policy(target, log), rng, gamma, horizon, n_folds)
-    critic.build(rng, hidden_sizes=hidden_sizes, layer_norm=layer_norm)
+    critic.build(hidden_sizes, rng, layer_norm=layer_norm)
     n_iterations = int(np.clip(2 * critic.reach, 20, 400))
     steps = max(1200, 30 * n_iterations) if steps is None else steps
     check_positive(steps=steps)
@@ -205,9 +205,9 @@ class _Critic(ABC):
 class _Networks(_Critic):
     """Q = center + scale * network(s, a, time), with both constants from the logged returns."""
 
-    def build(self, rng: np.random.Generator, **shape: Any) -> None:
-        members, n_extra = self.folds.count, 3 * self.timed
-        self.network = RowFunction(self.data, rng, members=members, n_extra=n_extra, **shape)
+    def build(self, hidden_sizes: Sequence[int], rng: np.random.Generator, **shape: Any) -> None:
+        shape |= {"members": self.folds.count, "n_extra": 3 * self.timed}
+        self.network = RowFunction(self.data, rng, hidden_sizes=hidden_sizes, **shape)
         self.frozen = frozen_copy(self.network)
 
     def q(self, rows: Tensor) -> Tensor:

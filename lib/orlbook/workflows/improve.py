@@ -246,6 +246,8 @@ def _recipes(candidates: Any, log: Log, options: Options) -> dict[str, _Recipe]:
     wanted = candidates if isinstance(candidates, Mapping) else {x: {} for x in candidates}
     recipes = {}
     for algorithm, own in wanted.items():
+        if not isinstance(own, Mapping):
+            raise InputError(f"candidates maps {algorithm!r} to {own!r}, and not to its settings")
         constant = algorithm == "constant"
         kind = learner_for("tree" if constant else algorithm, log)
         if kind.needs_history:
