@@ -64,6 +64,7 @@ def test_a_tuple_of_settings_may_name_a_candidate(rng):
     assert list(table.index) == [("up", 0.8), ("up", 0.3)]
 
 
+@pytest.mark.slow
 def test_a_gap_without_an_interval_is_no_clear_lead(rng, tmp_path):
     frame = TASK.collect(200, rng).to_frame().assign(site="only")
     log, page = orlbook.read_log(frame, columns={"group": "site"}), tmp_path / "ranking.html"

@@ -1,4 +1,4 @@
 """Sensitivity bounds under unobserved confounding, in the marginal sensitivity model.
 
-`evaluation` supplies the estimates and fits that they start from, and the verdict on them.
+`evaluation/sensitivity.py` applies them to a policy's estimate, and gives the verdict on them.
 """

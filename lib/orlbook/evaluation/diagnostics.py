@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 import torch
 
 from orlbook.evaluation.estimators import Estimator, preferred
-from orlbook.evaluation.nuisance import Evidence, Nuisance
+from orlbook.evaluation.nuisance import Evidence
 from orlbook.fitting.networks import in_chunks
 from orlbook.ope.diagnostics.balance import balance_table, hidden_pattern, overlap_table
 from orlbook.ope.diagnostics.markov import history_effect
@@ -18,14 +18,7 @@ from orlbook.ope.diagnostics.positivity import (
     violations_among_features,
     violations_in_counts,
 )
-from orlbook.ope.diagnostics.variance import (
-    Pairing,
-    paid_step,
-    pairing,
-    reward_tail,
-    row_shares,
-    tail_index,
-)
+from orlbook.ope.diagnostics.variance import paid_step, pairing, reward_tail, row_shares, tail_index
 from orlbook.ope.model import ModelFit
 from orlbook.ope.values import target_table
 from orlbook.ope.weights import Weights, log_ratios
@@ -74,27 +67,22 @@ class Diagnostics:
     disagreement: float = math.nan
 
 
-def diagnose_log(nuisance: Nuisance) -> Diagnostics:
-    """Those that no policy changes. They are taken once, for all candidates."""
-    log = nuisance.log
-    returns = log.returns(nuisance.options.discount)
-    return Diagnostics(
+def diagnose(evidence: Evidence, used: Sequence[Estimator]) -> Diagnostics:
+    """All but the last four fields, which wait for the choice of a headline.
+
+    The costly fits, a critic and an ensemble, are measured if a `used` estimator declares them.
+    """
+    log, returns = evidence.log, evidence.log.returns(evidence.gamma)
+    found = Diagnostics(
         n_episodes=log.n_episodes,
         n_steps=log.n_steps,
         n_groups=None if log.group is None else len(log.group.unique()),
         behavior_prob="estimated" if log.behavior_prob is None else "logged",
-        broken_links=nuisance.audit.broken_links,
+        broken_links=evidence.nuisance.audit.broken_links,
         returns_vary=bool(returns.max() - returns.min() > 1e-9 * returns.abs().max()),
         reward_tail=reward_tail(log.reward),
+        trained_on=evidence.candidate.trained_on,
     )
-
-
-def diagnose(shared: Diagnostics, evidence: Evidence, used: Sequence[Estimator]) -> Diagnostics:
-    """Add what depends on the target. The last four fields wait for the choice of a headline.
-
-    The costly fits, a critic and an ensemble, are measured if a `used` estimator declares them.
-    """
-    found, leading = replace(shared, trained_on=evidence.candidate.trained_on), preferred(used)[0]
     if evidence.behavior:
         found.scarce_mass = evidence.behavior.scarce
         found.unfamiliar_mass = evidence.behavior.unsupported
@@ -107,7 +95,7 @@ def diagnose(shared: Diagnostics, evidence: Evidence, used: Sequence[Estimator])
         found.unknown_mass = evidence.simulated.unknown_mass
     _measure_support(found, evidence)
     if evidence.raw_weights:
-        _measure_weights(found, evidence, evidence.raw_weights, leading)
+        _measure_weights(found, evidence, evidence.raw_weights, preferred(used)[0])
     return found
 
 
@@ -165,7 +153,7 @@ def residuals(evidence: Evidence, estimator: Estimator) -> torch.Tensor:
     return means.index_select(0, log.t).neg_().add_(log.reward)
 
 
-def pairing_of(estimator: Estimator, evidence: Evidence) -> Pairing | None:
+def pairing_of(estimator: Estimator, evidence: Evidence) -> tuple[float, float] | None:
     """What the spread of this estimator would be, had its weights met other residuals."""
     log, model = evidence.log, evidence.model
     if estimator.rests_on == "weights" and evidence.weights:

@@ -11,20 +11,17 @@ import pandas as pd
 
 from orlbook import ope
 from orlbook._utils.errors import InputError
-from orlbook.confounding.bounds import USUAL_ODDS
 from orlbook.confounding.result import Sensitivity
 from orlbook.evaluation.audit import Audit, audit
 from orlbook.evaluation.candidates import Candidate, candidate_for, read_candidate
 from orlbook.evaluation.diagnostics import (
-    Diagnostics,
     balance_of,
     diagnose,
-    diagnose_log,
     overlap_of,
 )
 from orlbook.evaluation.estimators import apply, choose
 from orlbook.evaluation.nuisance import Evidence, Nuisance
-from orlbook.evaluation.options import Options, refuse_options
+from orlbook.evaluation.options import USUAL_ODDS, Options, refuse_options
 from orlbook.evaluation.report import ROW, Report, row_of
 from orlbook.evaluation.sensitivity import bound
 from orlbook.evaluation.subgroups import subgroups_of
@@ -175,11 +172,6 @@ class Evaluator:
         self.nuisance = Nuisance(self.log, self.options, audited or audit(log))
 
     @cached_property
-    def diagnostics(self) -> Diagnostics:
-        """What the log shows about itself, whatever the policy."""
-        return diagnose_log(self.nuisance)
-
-    @cached_property
     def baseline(self) -> Assessment | None:
         given = self._given_baseline
         with about("the baseline"):
@@ -188,15 +180,12 @@ class Evaluator:
     def assess(self, policy: Any, q: Any = None, name: str | None = None) -> Assessment:
         """Align, fit, estimate, diagnose and judge."""
         candidate = candidate_for(self.log, policy, self.options, name)
-        chosen, bootstrap = choose(candidate, self.options), self.nuisance.bootstrap
-        evidence = Evidence(self.nuisance, candidate, q)
-        found = [(x, apply(x, evidence)) for x in chosen]
-        table = {x.name: Value.of(estimate, bootstrap) for x, estimate in found}
-        if not (estimates := [(x, estimate) for x, estimate in found if estimate is not None]):
-            said = f"{', '.join(table)} cannot be computed from {self.log.source}."
+        chosen, evidence = choose(candidate, self.options), Evidence(self.nuisance, candidate, q)
+        estimates = [(x, apply(x, evidence)) for x in chosen]
+        if not (used := [x for x, estimate in estimates if estimate is not None]):
+            said = f"{', '.join(x.name for x in chosen)} cannot be computed from {self.log.source}."
             raise InputError(" ".join([said, *evidence.notes]))
-        diagnostics = diagnose(self.diagnostics, evidence, [x for x, _ in estimates])
-        return judge(estimates, evidence, diagnostics, table)
+        return judge(estimates, evidence, diagnose(evidence, used))
 
     def report(self, policy: Any, name: str | None = None) -> Report:
         """Assess a policy, compare it with the baseline, and word the result."""

@@ -15,12 +15,12 @@ from orlbook.evaluation.candidates import Candidate
 from orlbook.evaluation.ensemble import Simulated, simulate
 from orlbook.evaluation.options import Options
 from orlbook.logs import Log
-from orlbook.ope.adaptive import stabilized
 from orlbook.ope.behavior import BehaviorFit, BehaviorModel
 from orlbook.ope.critics import FQEResult, model_fqe
 from orlbook.ope.model import ModelFit
 from orlbook.ope.outcomes import Outcomes
 from orlbook.ope.values import Values
+from orlbook.ope.weights import stabilized
 from orlbook.policies import DiscretePolicy
 
 # Up to here, linear models and boosted trees are quicker than networks, and steadier.

@@ -11,10 +11,12 @@ import torch
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, check_positive, whole_number
 from orlbook._utils.limits import MAX_REWARD
-from orlbook.confounding.bounds import checked_odds
 from orlbook.fitting.user_models import Classifier, Regressor
 from orlbook.logs import Log
 from orlbook.ope.horizon import check_horizon
+from orlbook.ope.robust import check_odds
+
+USUAL_ODDS = (1.0, 1.25, 1.5, 2.0, 3.0, 5.0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -67,8 +69,31 @@ class Options:
             raise InputError(f"reward_range must be (low, high), got {ends!r}")
         if self.sensitivity is False and self.persistent:
             raise InputError(f"{option('persistent', True)} needs {option('sensitivity', True)}")
-        odds = self.sensitivity is not False and checked_odds(self.sensitivity, log)
+        odds = self.sensitivity is not False and _checked_odds(self.sensitivity, log)
         return replace(self, sensitivity=odds, unconfounded=self.unconfounded or self.markov)
+
+
+def _checked_odds(odds: Any, log: Log) -> list[float]:
+    """A user's odds, if the log can be analyzed at all."""
+    try:
+        factors = np.atleast_1d(np.asarray(USUAL_ODDS if odds is True else odds, float))
+    except (TypeError, ValueError):
+        factors = np.zeros(0)
+    if factors.ndim > 1 or not len(factors):
+        raise InputError(f"odds must be a number, or a list such as [1, 1.5, 2]; got {odds!r:.60}")
+    for factor in factors:
+        check_odds(factor)
+    if not log.discrete_actions:
+        raise InputError(
+            f"sensitivity is about the odds of an action, and those of {log.source} are "
+            "continuous. Group the amounts into a few levels, and read them as labels."
+        )
+    if log.state is None:
+        raise InputError(
+            f"sensitivity asks what the behavior policy saw beyond the state, and {log.source} "
+            f"has no states. Name their columns: {option('columns', {'state': 'NAME'})}."
+        )
+    return [float(x) for x in factors]
 
 
 def refuse_options(function: str, given: Mapping[str, Any], *names: str) -> None:

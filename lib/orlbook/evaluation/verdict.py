@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from orlbook import ope
@@ -48,16 +48,17 @@ class Assessment:
 
 
 def judge(
-    estimates: list[tuple[Estimator, ope.Estimate]],
+    estimates: Sequence[tuple[Estimator, ope.Estimate | None]],
     evidence: Evidence,
     diagnostics: Diagnostics,
-    table: Mapping[str, Value],
 ) -> Assessment:
     """Reweighting assumes less, so it is kept unless the model earns a better verdict.
 
     The narrowest interval is no guide: it is too often the one that has missed something.
     """
-    ranked, found = preferred([x for x, _ in estimates]), {x.name: e for x, e in estimates}
+    table = {x.name: Value.of(e, evidence.nuisance.bootstrap) for x, e in estimates}
+    found = {x.name: e for x, e in estimates if e is not None}
+    ranked = preferred([x for x, _ in estimates if x.name in found])
     by_weights = [x for x in ranked if x.rests_on == "weights"]
     by_model = [x for x in ranked if x.rests_on != "weights"]
     choices = [
@@ -87,7 +88,10 @@ def compare(
     if baseline:
         reasons += [replace(x, of_baseline=True) for x in baseline.reasons if x not in own.reasons]
     if gain and shown.interval and not reasons and (baseline or shown.sign):
-        reasons += about_the_difference(own.diagnostics, variance_count(own.evidence.log, gain))
+        count = variance_count(own.evidence.log, gain)
+        if count < MIN_DIFFERENCE_COUNT:
+            numbers = {"units": _units(own.diagnostics), "count": count}
+            reasons.append(Reason("few_differences", numbers))
     return sorted(reasons, key=lambda reason: not reason.fatal)
 
 
@@ -114,10 +118,8 @@ def _judge(
         disagreement=max((gap for gap in gaps if gap is not None), default=math.nan),
     )
     if (pairing := pairing_of(estimator, evidence)) and own.std_error is not None:
-        d.expected_count = pairing.episodes
-        d.understatement = pairing.std_error / max(
-            own.std_error, 1e-12 * pairing.std_error or 1e-300
-        )
+        d.expected_count, expected = pairing
+        d.understatement = expected / max(own.std_error, 1e-12 * expected or 1e-300)
     audit = evidence.nuisance.audit
     reasons = [*audit.findings, *about_the_log(d, evidence.options)]
     if audit.learning and not (weighted and evidence.adaptive):
@@ -202,11 +204,10 @@ def about_the_ensemble(d: Diagnostics) -> Iterator[Reason]:
 
 
 def about_the_interval(d: Diagnostics, interval: tuple[float, float] | None) -> Iterator[Reason]:
-    units = "episodes" if d.n_groups is None else "groups"
     if interval is None:
-        yield Reason("no_interval", {"units": units})
+        yield Reason("no_interval", {"units": _units(d)})
     elif d.variance_count < MIN_VARIANCE_COUNT:
-        yield Reason("few_units", {"units": units, "count": d.variance_count})
+        yield Reason("few_units", {"units": _units(d), "count": d.variance_count})
     elif d.understatement > MAX_UNDERSTATEMENT and d.expected_count < ENOUGH_EXPECTED:
         yield Reason("lucky_draw", {"factor": d.understatement})
     elif d.reward_tail > MAX_TAIL and d.variance_count < ENOUGH_FOR_A_TAIL:
@@ -217,10 +218,8 @@ def about_the_interval(d: Diagnostics, interval: tuple[float, float] | None) -> 
         yield Reason("disagreement", {"z": d.disagreement})
 
 
-def about_the_difference(d: Diagnostics, count: float) -> Iterator[Reason]:
-    if count < MIN_DIFFERENCE_COUNT:
-        units = "episodes" if d.n_groups is None else "groups"
-        yield Reason("few_differences", {"units": units, "count": count})
+def _units(d: Diagnostics) -> str:
+    return "episodes" if d.n_groups is None else "groups"
 
 
 def _is_off(mean: float, error: float, n_errors: float, least: float) -> bool:

@@ -12,7 +12,7 @@ The least M comes from pi_b proportional to pi_e sqrt(U) (Liu and Zhang, 2024).
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError, check_gamma, check_positive
+from orlbook._utils.errors import InputError, check_gamma, check_positive, check_within
 from orlbook._utils.sampling import check_distributions
 from orlbook._utils.segments import ratio, sum_by
 from orlbook.logs import Log
@@ -54,8 +54,7 @@ def design_behavior(
             is 0 with a log; the log is not discrete; `target` is not a table of probabilities that
             fits the source; or there is no horizon and the target's return does not settle.
     """
-    if not 0 <= defensive <= 1:
-        raise InputError(f"defensive must lie in [0, 1], got {defensive}")
+    check_within(0, 1, defensive=defensive)
     if isinstance(source, Log) and not defensive:
         raise InputError("a pilot can miss a reward, so defensive must be above 0 to keep support")
     outcomes = _Outcomes(source, target, gamma, horizon)

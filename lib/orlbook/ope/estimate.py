@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.errors import check_fraction
 from orlbook._utils.segments import sum_by
 from orlbook.fitting.folds import deal
 from orlbook.logs import Log
@@ -97,8 +97,7 @@ class Bootstrap:
         confidence: float = 0.95,
         n_resamples: int = 2000,
     ) -> None:
-        if not 0 < confidence < 1:
-            raise InputError(f"confidence must lie strictly between 0 and 1, got {confidence}")
+        check_fraction(confidence=confidence)
         self._tail = (1 - confidence) / 2
         self._block, self._n = deal(log, _MAX_BLOCKS, rng)
         self._sizes = torch.bincount(self._block).double()

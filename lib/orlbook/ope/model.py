@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.errors import check_not_negative
 from orlbook._utils.limits import check_table
 from orlbook._utils.segments import compact, ratio, sum_by
 from orlbook.fitting.folds import N_FOLDS, Folds
@@ -100,8 +100,7 @@ def cross_fit_model(
     Raises:
         InputError: If the log is not tabular, or its model would be too large.
     """
-    if shrinkage < 0:
-        raise InputError(f"shrinkage must not be negative, got {shrinkage}")
+    check_not_negative(shrinkage=shrinkage)
     edges, folds = _Edges(log, target, gamma, horizon), Folds(log, N_FOLDS, rng)
     q_rows, v_rows = torch.zeros_like(log.reward), torch.zeros_like(log.reward)
     (state, next_state), next_v = log.states(), log.reward.new_zeros(log.n_episodes)

@@ -62,8 +62,8 @@ def span(interval: tuple[float, float] | None) -> str:
     return " to ".join(number(end, interval) for end in interval)
 
 
-def table_rows(table: pd.DataFrame, confidence: float) -> list[list[str]]:
-    """A header and rows of text. `low` and `high`, or `NAME_low` and `NAME_high`, become one."""
+def labelled_rows(table: pd.DataFrame, confidence: float) -> list[list[str]]:
+    """A header and rows of text, the index first. Each pair of `low` and `high` is one column."""
     shown = {}
     for name in table.columns:
         stem = "" if name == "value" else f"{name}_"
@@ -78,13 +78,8 @@ def table_rows(table: pd.DataFrame, confidence: float) -> list[list[str]]:
             shown[name] = [_cell(x) for x in table[name]]
     interval = f"{level(confidence)} interval"
     header = [interval if x.endswith("interval") else x.replace("_", " ") for x in shown]
-    return [header, *map(list, zip(*shown.values(), strict=True))]
-
-
-def labelled_rows(table: pd.DataFrame, confidence: float) -> list[list[str]]:
-    """`table_rows`, with the index in a first column."""
-    labels, rows = [table.index.name, *table.index], table_rows(table, confidence)
-    return [[str(label), *row] for label, row in zip(labels, rows, strict=True)]
+    rows = zip(map(str, table.index), *shown.values(), strict=True)
+    return [[str(table.index.name), *header], *map(list, rows)]
 
 
 def _cell(x: Any) -> str:

@@ -21,7 +21,7 @@ from orlbook.learners.networks.lookup import is_countable
 from orlbook.logs import Log, read_log
 from orlbook.logs.io.read import LogLike
 from orlbook.reporting.pages import Page
-from orlbook.reporting.text import columns, number, records, section, table_rows
+from orlbook.reporting.text import columns, labelled_rows, number, records, section
 from orlbook.workflows.training import train
 
 FORMAT_VERSION = 1
@@ -122,7 +122,8 @@ class Improvement(Page):
         )
 
     def _rows(self) -> list[list[str]]:
-        return table_rows(self._table.drop(columns="chosen"), self.report.confidence)
+        table = self._table.drop(columns="chosen").set_index("candidate")
+        return labelled_rows(table, self.report.confidence)
 
     def _rules(self) -> str | None:
         try:

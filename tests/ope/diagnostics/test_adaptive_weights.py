@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from orlbook import ope, read_log
-from orlbook.ope.adaptive import stabilized
+from orlbook.ope.weights import stabilized
 
 
 def weights_of(action, prob):

@@ -5,7 +5,6 @@ computed from the drawn rows gives it away. It has to be looked for.
 """
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,18 +22,6 @@ _SURPRISE = 15.0
 # An action that is absent from this many visits to a state has a probability under about 6%.
 _VISITS_TO_RULE_OUT = 50
 _CERTAIN, _DRAWS_TO_BE_SEEN = 1 - 1e-6, 2.0
-
-
-class Violations(NamedTuple):
-    """The discounted number of an episode's decisions that fall in them.
-
-    Attributes:
-        wanted: In any.
-        closed: In those where the logged probabilities of the other actions leave no room.
-    """
-
-    wanted: float
-    closed: float
 
 
 def ruled_out(log: Log, counts: Tensor, target: Tensor) -> Tensor:
@@ -80,16 +67,20 @@ def unseen_shares(weights: Weights, ratios: Tensor, gamma: float) -> tuple[float
 
 
 def violations_in_counts(counts: Tensor, visits: Tensor) -> float:
-    """`Violations.wanted` for numbered states, from [S, A] logged rows and visits of the target."""
+    """The target's [S, A] `visits` to pairs whose absence from the `counts` is no accident."""
     rate = counts.sum(0) / counts.sum()
     surprise = -counts.sum(-1, keepdim=True) * (-rate).log1p()
     return float(visits[(counts == 0) & (surprise >= _SURPRISE)].sum())
 
 
-def violations_among_features(log: Log, target: DiscretePolicy, gamma: float) -> Violations:
+def violations_among_features(
+    log: Log, target: DiscretePolicy, gamma: float
+) -> tuple[float, float]:
     """For each action, the leaves of a shallow tree in which no row of the log takes it.
 
     A segment too small to show so may still show in the other actions' logged probabilities.
+    Returns the discounted number of an episode's decisions that fall in any violation, and in
+    those where the logged probabilities of the other actions leave no room.
     """
     data = LoggedChoices(log)
     width = max(data.encoder.size, data.n_actions // 10)
@@ -105,7 +96,7 @@ def violations_among_features(log: Log, target: DiscretePolicy, gamma: float) ->
         for inside in _empty_leaves(data, own, log.action == action):
             mass = float(wish[inside].sum())
             wanted, closed = wanted + mass, closed + mass * _is_full(log, own[inside])
-    return Violations(max(wanted, _crowded_out(data, log, rows, wishes)), closed)
+    return max(wanted, _crowded_out(data, log, rows, wishes)), closed
 
 
 def _crowded_out(data: LoggedChoices, log: Log, rows: Tensor, wishes: Tensor) -> float:

@@ -5,7 +5,6 @@ meeting a rare reward, if the two happen never to have met.
 """
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,18 +17,6 @@ from orlbook.ope.weights import Weights
 _ENOUGH = 200_000
 
 
-class Pairing(NamedTuple):
-    """What to expect if the residuals were shuffled among the rows of each step.
-
-    Attributes:
-        episodes: How many the variance would then rest on, as in `variance_count`.
-        std_error: The standard error that the residuals would then cause.
-    """
-
-    episodes: float
-    std_error: float
-
-
 def row_shares(weights: Weights, gamma: float) -> Tensor:
     """[R], how far one more unit of each row's reward would move a weighted estimate."""
     log = weights.log
@@ -37,11 +24,14 @@ def row_shares(weights: Weights, gamma: float) -> Tensor:
     return share.index_select(0, log.t).neg_().add_(weights.log_w).exp_().nan_to_num_(0)
 
 
-def pairing(log: Log, shares: Tensor, residuals: Tensor) -> Pairing:
-    """From [R] `row_shares` and [R] residuals, of which it overwrites both."""
+def pairing(log: Log, shares: Tensor, residuals: Tensor) -> tuple[float, float]:
+    """The `variance_count` and the standard error to expect, were each step's residuals shuffled.
+
+    It takes [R] `row_shares` and [R] residuals, and overwrites both.
+    """
     largest, size = float(shares.max()), float(residuals.norm(torch.inf))
     if not (0 < size < math.inf and 0 < largest < math.inf):
-        return Pairing(log.n_episodes, 0.0)
+        return log.n_episodes, 0.0
     layout, rows = log.layout, torch.bincount(log.t)
     parts = layout.shaped(shares.div_(largest)), layout.shaped(residuals.div_(size))
 
@@ -50,7 +40,7 @@ def pairing(log: Log, shares: Tensor, residuals: Tensor) -> Pairing:
         return (weight * residual / rows).sum()
 
     second, fourth = next_moment(), next_moment()
-    return Pairing(float(ratio(second**2, fourth)), largest * size * float(second.sqrt()))
+    return float(ratio(second**2, fourth)), largest * size * float(second.sqrt())
 
 
 def reward_tail(values: Tensor) -> float:
