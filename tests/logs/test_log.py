@@ -71,3 +71,17 @@ def test_the_summary():
     expected = {"n_episodes": 3, "n_steps": 6, "n_groups": 2, "n_terminated": 2, "n_truncated": 1}
     assert expected.items() <= summary.items()
     assert summary["mean_return"] == pytest.approx(14 / 3)
+
+
+@pytest.mark.parametrize("cells", [[0, 1, 2], ["a", "b", "c"], [0.5, 1.5, 2.5]])
+def test_a_frame_keeps_the_next_states_that_are_known(cells):
+    a, b, c = cells
+    rows = {"episode": [1, 1, 2], "state": [a, b, a], "next_state": [b, c, None]}
+    log = read_log(pd.DataFrame(rows).assign(action=0, reward=1))
+    back = read_log(log.to_frame())
+    assert back.has_next.tolist() == [True, True, False]
+    assert back.state_space.to_frame(back.next_state).iloc[:2, 0].tolist() == [b, c]
+
+
+def test_one_position_selects_its_episode():
+    assert read_log(VISITS).select(2).reward.tolist() == [0, 4, 8]

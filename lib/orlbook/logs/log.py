@@ -300,7 +300,7 @@ class Log:
         Raises:
             InputError: If there are none.
         """
-        chosen = torch.arange(self.n_episodes, device=self.device)[episodes]
+        chosen = torch.arange(self.n_episodes, device=self.device)[episodes].flatten()
         lengths = self.lengths[chosen]
         offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
         rows = (self.first[chosen] - offsets[:-1]).repeat_interleave(lengths)
@@ -342,11 +342,12 @@ class Log:
         names = episode if self.episode_labels is None else self.episode_labels[episode]
         frame: dict[str, Any] = {"episode": names, "t": self.t.cpu().numpy()}
         own: dict[str, str] = {}
+        known, shown = self.has_next.cpu().numpy(), self.has_next[self.last].any()
         for name, column in self._columns().items():
-            if name == "next_known" or (name.startswith("next_") and not self.has_next.all()):
+            if name == "next_known" or (name.startswith("next_") and not shown):
                 continue
             for header, theirs, values in self._cells(name, column):
-                frame[header] = values
+                frame[header] = values.where(known) if name == "next_state" else values
                 own[header] = f"next_{theirs}" if name.startswith("next_") else theirs
         if not (self.terminated | self.truncated).any():
             del frame["terminated"], frame["truncated"]

@@ -3,10 +3,12 @@
 import gzip
 import io
 import re
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from orlbook import InputError, read_log
 from orlbook._utils import limits
@@ -229,3 +231,42 @@ def test_a_distant_cell_does_not_stretch_a_sheet(tmp_path):
         book.sheets["log"]["XFD1048576"] = "x"
     with pytest.raises(limits.TooLargeError, match="column XFD and row 1,048,576"):
         read_log(path)
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_a_cell_may_hold_an_array_of_any_shape(library):
+    rows = [
+        {
+            "state": library.asarray([[i, 1.0], [2, 3]]),
+            "action": library.asarray(i % 2),
+            "reward": library.asarray(i / 2),
+        }
+        for i in range(3)
+    ]
+    log = read_log(pd.DataFrame(rows))
+    assert log.state.tolist() == [[i, 1, 2, 3] for i in range(3)]
+    assert log.action.tolist() == [0, 1, 0] and log.reward.tolist() == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize("suffix", ["frame", "parquet"])
+@pytest.mark.parametrize("mark", [None, ","])
+def test_a_decimal_type_has_no_thousands_separator(saved, suffix, mark):
+    frame = pd.DataFrame({"action": 0, "reward": [Decimal("1.306"), Decimal(800)]})
+    assert read_log(saved(frame, suffix), decimal=mark).reward.tolist() == [1.306, 800]
+
+
+def test_an_index_level_may_be_a_column_too():
+    assert_clean(read_log(FRAME.set_index("episode", drop=False).set_index("t", append=True)))
+
+
+def test_headers_may_come_as_an_index_and_our_names_are_text():
+    log = read_log(FRAME.drop(columns="next_state"), columns={"state": FRAME.columns[1:3]})
+    assert log.state_space.names == ["t", "state"]
+    with pytest.raises(InputError, match="0 is not a column of a log"):
+        read_log(FRAME, columns={0: "state"})
+
+
+def test_json_that_pandas_cannot_read_gets_a_message(read):
+    log = read(f'{{"action": 0, "reward": 1, "id": {10**24}}}', "log.jsonl")
+    with pytest.raises(InputError, match="pandas cannot read"):
+        log.table.select(["id"])

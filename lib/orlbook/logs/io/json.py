@@ -31,4 +31,9 @@ def read(path: Path, schema: Schema) -> Table:
 
 def _load(file: Snapshot, encoding: str, lines: bool, places: list[int]) -> Iterator[pd.DataFrame]:
     with file.text(encoding) as data:
-        yield pd.read_json(data, lines=lines).iloc[:, places]
+        try:
+            yield pd.read_json(data, lines=lines).iloc[:, places]
+        except ValueError as error:
+            raise InputError(
+                f"pandas cannot read the log's file: {error}. Pass a DataFrame instead."
+            ) from error

@@ -3,9 +3,11 @@
 import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
@@ -33,9 +35,9 @@ _SUBTOTAL = r"(?:sub|grand)\W?totals?|zwischensumme"
 def from_frame(frame: pd.DataFrame, schema: Schema, source: str) -> Table:
     """The columns of `schema` in a DataFrame. Named index levels count as columns."""
     own_names, index = frame.attrs.get("own_names", {}), frame.index
-    if any(name is not None and name not in frame for name in frame.index.names):
-        frame = frame.reset_index()
-    check_size(source, rows=len(frame))
+    if any(name is not None and name not in frame for name in index.names):
+        levels = [i for i, name in enumerate(index.names) if name is None or name not in frame]
+        frame = frame.reset_index(levels).reset_index(drop=True)
     table = gather([frame], list(frame.columns), schema, source, own_names=own_names)
     return table.keep(frame_loader(frame.set_axis(index)))
 
@@ -62,6 +64,9 @@ def gather(
     table.used = {name: [names[i] for i in own] for name, own in found.items()}
     table.notes = schema.near_misses(headers, found)
     whole, totals, sample = _joined(table, chunks, found)
+    for i, column in whole.items():
+        if isinstance(_first(column), Tensor | np.ndarray):
+            whole[i] = column.astype(object).map(_flat)
     for name, positions in found.items():
         parts = [as_flags(whole[i]) if untyped else whole[i] for i in positions]
         listed = [_holds_lists(part) and not mask_name(name) for part in parts]
@@ -139,8 +144,12 @@ def _blank_rows(chunk: pd.DataFrame, witness: int) -> np.ndarray:
     return blank
 
 
+def _first(column: pd.Series) -> Any:
+    return column.iloc[0 if is_numeric(column) else column.notna().argmax()]
+
+
 def _holds_lists(column: pd.Series) -> bool:
-    first = column.iloc[0 if is_numeric(column) else column.notna().argmax()]
+    first = _first(column)
     return isinstance(first, list | tuple | np.ndarray) and len(first) > 0
 
 
@@ -157,6 +166,14 @@ def _spread(table: Table, column: pd.Series) -> list[pd.Series]:
     table.reject(column, ragged, f"{{}} does not have {size} entries, as the first row has.")
     entries = pd.DataFrame(lists.tolist(), lists.index).reindex(column.index)
     return [entries[i].rename(f"{column.name}[{i}]") for i in entries]
+
+
+def _flat(cell: Any) -> Any:
+    if isinstance(cell, Tensor):
+        cell = cell.numpy(force=True)
+    if isinstance(cell, np.ndarray):
+        return cell.ravel() if cell.ndim else cell.item()
+    return cell
 
 
 def shown_mark(columns: Mapping[str, list[pd.Series]], *, untyped: bool = True) -> str | None:

@@ -6,6 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from fractions import Fraction
+from typing import Any
+
+from pandas.api.types import is_list_like
 
 from orlbook._utils.advice import option, worded
 from orlbook._utils.errors import InputError, suggest
@@ -72,9 +75,9 @@ class Schema:
 
     def __post_init__(self) -> None:
         for name in self.renamed:
-            base = re.sub(r"_\d+$", "", name)
+            base = re.sub(r"_\d+$", "", str(name))
             if name not in (*self.names, "group", mask_name(name)) and base not in _VECTORS:
-                hint = suggest(name, (*self.names, "allowed_" + name.partition("_")[2]))
+                hint = suggest(str(name), (*self.names, "allowed_" + str(name).partition("_")[2]))
                 raise InputError(f"{name!r} is not a column of a log. {hint}")
             size = len(self._theirs(name))
             if not size or (size > 1 and name not in (*_VECTORS, *_KEYS)):
@@ -190,8 +193,8 @@ class Schema:
                 found.setdefault(name, []).append(i)
 
     def _theirs(self, name: str) -> list[str]:
-        theirs = self.renamed[name]
-        return [*map(str, theirs)] if isinstance(theirs, list | tuple) else [str(theirs)]
+        theirs: Any = self.renamed[name]
+        return [*map(str, theirs)] if is_list_like(theirs, allow_sets=False) else [str(theirs)]
 
     def _own_name(self, header: str) -> str | None:
         for name in self.names:

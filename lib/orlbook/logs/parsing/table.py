@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, NoReturn
 
 import numpy as np
@@ -93,7 +94,7 @@ class Table:
         return column
 
     def cells(self, column: pd.Series) -> Cells:
-        """A column that is not of a numeric type. Floats among its text keep their value."""
+        """A column that is not of a numeric type. Numbers among its text keep their value."""
         try:
             codes, distinct = pd.factorize(column, use_na_sentinel=False)
         except (TypeError, NotImplementedError) as error:
@@ -101,8 +102,8 @@ class Table:
             raise InputError(problem) from error
         text = pd.Series(distinct).astype(TEXT).str.strip().fillna("")
         held = np.zeros(len(text), bool)
-        if column.dtype == object:
-            held[:] = [isinstance(cell, float) for cell in distinct]
+        if column.dtype != TEXT:
+            held[:] = [isinstance(cell, float | Decimal) for cell in distinct]
         written = text.mask(held, "")
         decimal = self.decimal_of(written)
         numbers = parse(written, decimal)
