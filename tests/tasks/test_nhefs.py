@@ -27,7 +27,8 @@ def test_the_log_holds_those_with_an_outcome():
 
 
 def test_hernan_and_robins_weighting_gives_their_effect():
-    people = tasks.nhefs().to_frame(own_names=True)
+    people = tasks.nhefs().to_frame()
+    people = people.rename(columns=people.attrs["own_names"])
     z = (people[NUMBERS] - people[NUMBERS].mean()) / people[NUMBERS].std()
     dummies = pd.get_dummies(people[CATEGORIES].astype(str), drop_first=True)
     x = np.column_stack([np.ones(len(z)), z, z**2, dummies]).astype(float)

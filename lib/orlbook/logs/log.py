@@ -1,7 +1,7 @@
 """A ragged log: flat rows plus episode offsets, so that cost follows the number of rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -92,7 +92,7 @@ class Log:
     next_allowed: Tensor | None = None
     table: SourceTable | None = None
     source: str = "the log"
-    notes: Sequence[str] = field(default=())
+    notes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if len(self.offsets) < 2 or self.offsets[0] != 0 or (self.lengths <= 0).any():
@@ -327,22 +327,17 @@ class Log:
         moved: dict[str, Any] = {name: x.to(device) for name, x in tensors.items()}
         return replace(self, **moved)
 
-    def to_frame(self, *, own_names: bool = False) -> pd.DataFrame:
+    def to_frame(self) -> pd.DataFrame:
         """The log as a table.
 
-        Args:
-            own_names: Give states, actions and masks the headers of the table that they came from,
-                as a policy's `act` expects them. By default they have those that `read_log`
-                expects, and their own are kept in the frame's `attrs`.
-
         Returns:
-            One row per step.
+            One row per step, under the headers that `read_log` expects. `attrs` keeps the user's.
         """
-        episode = self.episode.cpu().numpy()
+        episode, known = self.episode.cpu().numpy(), self.has_next.cpu().numpy()
         names = episode if self.episode_labels is None else self.episode_labels[episode]
         frame: dict[str, Any] = {"episode": names, "t": self.t.cpu().numpy()}
         own: dict[str, str] = {}
-        known, shown = self.has_next.cpu().numpy(), self.has_next[self.last].any()
+        shown = self.has_next[self.last].any()
         for name, column in self._columns().items():
             if name == "next_known" or (name.startswith("next_") and not shown):
                 continue
@@ -354,8 +349,6 @@ class Log:
         if self.group is not None:
             frame["group"] = self.group.cpu().numpy()[episode]
         table = pd.DataFrame(frame)
-        if own_names:
-            return table.rename(columns=own)
         if renamed := {header: theirs for header, theirs in own.items() if header != theirs}:
             table.attrs["own_names"] = renamed
         return table

@@ -83,17 +83,14 @@ class Column:
     def _check_lost(self, values: pd.Series, reader: str) -> None:
         """Refuse a number or a date whose spelling told which label it is."""
         labels, given = pd.Series(self.labels), ""
+        dated = values.dtype.kind == "M" and values.count()
         if is_numeric(values):
             numbers = pd.to_numeric(labels, errors="coerce").astype(float)
             shared = numbers[numbers.duplicated() & numbers.isin(values) & (numbers.abs() < 2**53)]
             if len(shared):
-                labels, given = (
-                    labels[numbers == shared.iloc[0]],
-                    f"the number {shared.iloc[0]:.15g}",
-                )
-        elif (
-            values.dtype.kind == "M" and values.count() and moments(labels.astype(str)).isna().all()
-        ):
+                labels = labels[numbers == shared.iloc[0]]
+                given = f"the number {shared.iloc[0]:.15g}"
+        elif dated and moments(labels.astype(str)).isna().all():
             given = "dates"
         if given:
             raise InputError(

@@ -3,6 +3,7 @@
 import gzip
 import math
 import tempfile
+import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -14,7 +15,7 @@ import pandas as pd
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import TooLargeError, check_size
-from orlbook.logs.io import d4rl, ogbench
+from orlbook.logs.io import d4rl
 from orlbook.logs.io.nested import as_columns
 from orlbook.logs.parsing.schema import Schema
 from orlbook.logs.parsing.table import Table
@@ -33,6 +34,35 @@ _SPACES = ("state", "next_state", "action")
 _MAX_WIDTH = 1_000_000
 
 
+def read_npz(path: Path, schema: Schema) -> Table:
+    """Only the arrays that are used are read, and nothing is unpickled."""
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+        members = {name.removesuffix(".npy"): _Member(archive, name) for name in names}
+        if pickled := [name for name, member in members.items() if member.dtype.hasobject]:
+            raise InputError(
+                f"{path}: {pickled[0]!r} holds Python objects. Object arrays cannot be loaded, "
+                "since unpickling can run code. Save numbers or text."
+            )
+        return from_arrays(members, schema, str(path))
+
+
+class _Member:
+    """An array whose header alone has been read, as h5py holds its own."""
+
+    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        self._archive, self._name = archive, name
+        with archive.open(name) as file:
+            if np.lib.format.read_magic(file) == (1, 0):
+                self.shape, _, self.dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                self.shape, _, self.dtype = np.lib.format.read_array_header_2_0(file)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        with self._archive.open(self._name) as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+
+
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """Every array of a file by its path, unread; and the file's attributes."""
@@ -47,10 +77,8 @@ def open_hdf5(path: Path) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
                 check_size(str(path), n_bytes=data.tell())
         file, found = stack.enter_context(h5py.File(data, "r")), dict[str, Any]()
         file.visititems(found.__setitem__)
-        yield (
-            {name: x for name, x in found.items() if isinstance(x, h5py.Dataset)},
-            dict(file.attrs),
-        )
+        arrays = {name: x for name, x in found.items() if isinstance(x, h5py.Dataset)}
+        yield arrays, dict(file.attrs)
 
 
 def from_arrays(arrays: Mapping[str, Any], schema: Schema, source: str) -> Table:
@@ -69,9 +97,8 @@ def from_arrays(arrays: Mapping[str, Any], schema: Schema, source: str) -> Table
     if "episode_terminals" in names and "episode" not in used:
         used["episode_end"] = ["episode_terminals"]
     elif used.get("terminated") == ["terminals"] and not {"episode", "truncated"} & {*used}:
-        used |= {
-            x: [x] for x in ogbench.FLAGS if x in names and math.prod(arrays[x].shape[1:]) == 1
-        }
+        flags = d4rl.OGBENCH_FLAGS.intersection(names)
+        used |= {x: [x] for x in flags if math.prod(arrays[x].shape[1:]) == 1}
     needed = {theirs: arrays[theirs] for group in used.values() for theirs in group}
     n_rows = needed[used["reward"][0]].shape[0]
     check_arrays(source, needed.values(), n_rows)
@@ -89,11 +116,10 @@ def from_arrays(arrays: Mapping[str, Any], schema: Schema, source: str) -> Table
     if "discrete_action" in arrays:
         discrete = np.asarray(arrays["discrete_action"]).item()
         (table.vectors.discard if discrete else table.vectors.add)("action")
-    if ogbench.FLAGS & table.columns.keys():
-        ogbench.number_episodes(table)
-    elif not {"episode"} & {*table.columns, *schema.renamed} and (
-        _PLURALS.keys() & names or "episode_end" in table
-    ):
+    settled = "episode" in table or "episode" in schema.renamed
+    if d4rl.OGBENCH_FLAGS & table.columns.keys():
+        d4rl.ogbench_episodes(table)
+    elif not settled and (_PLURALS.keys() & names or "episode_end" in table):
         d4rl.number_episodes(table)
     if logarithms or (d4rl.LOG_PROBS in names and "behavior_prob" not in {*used, *schema.renamed}):
         d4rl.add_behavior_prob(table, arrays[d4rl.LOG_PROBS])

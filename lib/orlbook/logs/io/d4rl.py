@@ -1,4 +1,4 @@
-"""What D4RL's and d3rlpy 1's flat arrays leave implicit: episodes, and action probabilities."""
+"""What the flat arrays of D4RL, OGBench and d3rlpy 1 leave implicit: episodes and propensities."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from orlbook.logs.parsing.episodes import links, split_at
 from orlbook.logs.parsing.table import Table
 
 LOG_PROBS = "infos/action_log_probs"
+OGBENCH_FLAGS = {"masks", "valids"}
 _OVERRULE = "If that is wrong, add an array 'episode_terminals' that marks each episode's last row."
 
 
@@ -69,6 +70,30 @@ def _restarts(table: Table, passed: np.ndarray, unflagged: np.ndarray) -> bool:
     if (leads_on := links(table)) is None:
         return False
     return bool(leads_on[unflagged].sum() > unflagged.sum() / 2 and not leads_on[passed].all())
+
+
+def ogbench_episodes(table: Table) -> None:
+    """`terminals` cuts a trajectory, `masks` ends the task, and `valids` skips a row.
+
+    A row that is not valid only holds the next state of the row before it.
+    """
+    cut, everywhere = table.flags(table.columns["terminated"][0]), np.ones(len(table.rows), bool)
+    goes_on, valid = (
+        table.flags(table.columns.pop(name)[0]) if name in table else everywhere
+        for name in ("masks", "valids")
+    )
+    table.columns["terminated"] = [pd.Series(~goes_on, name="masks")]
+    split_at(table, cut | ~goes_on | ~np.append(valid[1:], True))
+    if not valid.all():
+        if "state" in table and "next_state" not in table:
+            following = np.minimum(np.arange(len(valid)) + 1, len(valid) - 1)
+            parts = (part.iloc[following].reset_index(drop=True) for part in table.columns["state"])
+            table.columns["next_state"] = list(parts)
+        table.leave_out(~valid)
+    table.notes.append(
+        "As in OGBench, an episode is terminated where 'masks' is 0, and cut where 'terminals' is "
+        f"1. Rows that 'valids' marks as no transition: {np.count_nonzero(~valid):,}."
+    )
 
 
 def add_behavior_prob(table: Table, log_probs: Any) -> None:

@@ -140,14 +140,9 @@ def _through_minari(
 
 def _array(values: Any, space: Any) -> np.ndarray:
     """Arrow gives text, and what is not decoded, as lists."""
-    files = isinstance(values, list) and isinstance(values[0], bytes)
-    return (
-        np.array(values, object)
-        if files
-        else np.asarray(
-            values, None if space is None or not isinstance(values, list) else space.dtype
-        )
-    )
+    if space is None or not isinstance(values, list):
+        return np.asarray(values)
+    return np.array(values, object if isinstance(values[0], bytes) else space.dtype)
 
 
 def _to_table(episodes: Episodes, spaces: Mapping[str, Any], schema: Schema, source: str) -> Table:
@@ -165,10 +160,8 @@ def _to_table(episodes: Episodes, spaces: Mapping[str, Any], schema: Schema, sou
     seen = _whole("observations", arrays, states, source)
     now = np.arange(lengths.sum()) + np.repeat(np.arange(len(lengths)), lengths)
     rows = {name: arrays[name] for name in others} | {"episode": np.repeat([*episodes], lengths)}
-    rows |= {
-        "observations": seen.take(now, axis=0),
-        "next_observations": seen.take(now + 1, axis=0),
-    }
+    rows["observations"] = seen.take(now, axis=0)
+    rows["next_observations"] = seen.take(now + 1, axis=0)
     boxes = [spaces[x] for x in actions if hasattr(spaces.get(x), "low")]
     amounts = [
         hasattr(spaces[x], "low") if x in spaces else arrays[x].dtype.kind == "f" for x in actions
@@ -212,11 +205,8 @@ def _concatenated(parts: list[Any], source: str) -> np.ndarray:
 
     parts = [np.asarray(part) for part in parts if len(part)]
     first = parts[0][0]
-    if not (
-        isinstance(first, bytes | np.ndarray)
-        and bytes(first).startswith(b"\xff\xd8\xff")
-        and bytes(first).endswith(b"\xff\xd9")
-    ):
+    data = bytes(first) if isinstance(first, bytes | np.ndarray) else b""
+    if not (data.startswith(b"\xff\xd8\xff") and data.endswith(b"\xff\xd9")):
         return np.concatenate(parts)
     frames, size = [], None
     try:
@@ -246,9 +236,7 @@ def _choices(name: str, arrays: Mapping[str, np.ndarray], paths: list[str], sour
 
 def _bound(table: Table, boxes: list[Any], action: np.ndarray) -> None:
     """Take the declared bounds of continuous actions, if they are finite and true."""
-    bounds = np.hstack(
-        [np.stack([box.low.ravel(), box.high.ravel()]) for box in boxes], dtype=float
-    )
+    bounds = np.hstack([(box.low.ravel(), box.high.ravel()) for box in boxes], dtype=float)
     numbered = len(table.columns["action"]) == 1 and "action" not in table.vectors
     if np.isinf(bounds).all() or (numbered and (action == action.round()).all()):
         return

@@ -24,7 +24,8 @@ def read(path: Path, schema: Schema) -> Table:
     check_size(str(path), rows=(n_rows := data.count_rows()), values=n_rows * len(names))
     described = (data.schema.pandas_metadata or {}).get("columns", ())
     # Parquet forgets that integers were categories, but pandas wrote it down.
-    labels = {x["field_name"]: "category" for x in described if x["pandas_type"] == "categorical"}
+    coded = {x["field_name"] for x in described if x["pandas_type"] == "categorical"}
+    labels = dict.fromkeys(coded.intersection(names), "category")
 
     def chunks() -> Iterator[pd.DataFrame]:
         row = 1
@@ -32,9 +33,7 @@ def read(path: Path, schema: Schema) -> Table:
             frame = batch.to_pandas(
                 ignore_metadata=True, use_threads=False, integer_object_nulls=True
             )
-            yield frame.set_axis(frame.index + row).astype(
-                {x: labels[x] for x in labels if x in frame}
-            )
+            yield frame.set_axis(frame.index + row).astype(labels)
             row += len(frame)
 
     table = gather(chunks(), names, schema, str(path))

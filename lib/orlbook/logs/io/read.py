@@ -19,7 +19,7 @@ from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import TooLargeError, check_size
 from orlbook.logs.frames import as_frame
-from orlbook.logs.io import delimited, excel, hdf5, json, minari, npz, parquet, saved
+from orlbook.logs.io import arrays, delimited, excel, hdf5, json, minari, parquet, saved
 from orlbook.logs.log import Log
 from orlbook.logs.parsing.assemble import assemble
 from orlbook.logs.parsing.gather import from_frame
@@ -33,9 +33,10 @@ FORMATS: dict[str, Callable[[Path, Schema], Table]] = {
     ".xlsx": excel.read,
     **dict.fromkeys((".parquet", ".pq"), parquet.read),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), json.read),
-    ".npz": npz.read,
+    ".npz": arrays.read_npz,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), hdf5.read),
 }
+_UNREADABLE = (pd.errors.ParserError, csv.Error, PermissionError, BlockingIOError, MemoryError)
 _DAMAGE = (
     *(OSError, EOFError, RuntimeError, LookupError, ValueError, TypeError),
     *(zlib.error, zipfile.BadZipFile, TokenError, SyntaxError),
@@ -146,13 +147,7 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
     except pd.errors.ParserWarning as error:
         raise InputError(f"{path}: a row has more values than the header has columns.") from error
-    except (
-        pd.errors.ParserError,
-        csv.Error,
-        PermissionError,
-        BlockingIOError,
-        MemoryError,
-    ) as error:
+    except _UNREADABLE as error:
         raise InputError(f"{path} cannot be read: {str(error).strip()}") from error
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged, or is not what its name says: {error}") from error

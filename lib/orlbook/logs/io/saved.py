@@ -41,19 +41,15 @@ def read(path: Path, make: Callable[..., T]) -> T:
     with archive.reading(path, "log") as (header, arrays):
         for role in "state", "next_state", "action":
             labels = arrays.get(f"{role.removeprefix('next_')}_labels")
-            if labels is not None and not 0 <= arrays[role].min() <= arrays[role].max() < len(
-                labels
-            ):
+            if labels is not None and (arrays[role].min() < 0 or arrays[role].max() >= len(labels)):
                 raise ValueError(f"a {role} has no label")
-        own = {name: x for name, x in arrays.items() if not name.startswith("table/")}
-        fields: dict[str, Any] = {
-            x: own[x] if x in _LABELS else torch.as_tensor(own[x]) for x in own
-        }
-        fields |= {name: columns_from_json(header[name]) for name in _COLUMNS}
+        fields: dict[str, Any] = {name: columns_from_json(header[name]) for name in _COLUMNS}
+        for name, x in arrays.items():
+            if not name.startswith("table/"):
+                fields[name] = x if name in _LABELS else torch.as_tensor(x)
         if "table" in header:
-            fields["table"] = _opened(
-                header["table"], archive.section(arrays, "table"), len(own["reward"])
-            )
+            cells = archive.section(arrays, "table")
+            fields["table"] = _opened(header["table"], cells, len(arrays["reward"]))
         masks = tuple(Mask(**mask) for mask in header["masks"])
         try:
             return make(**fields, masks=masks, notes=tuple(header["notes"]), source=str(path))

@@ -64,15 +64,6 @@ def read_masks(
     return masks, np.stack(flags, 1) if flags else None, [after[key] for key in order if after]
 
 
-def next_flags(
-    table: Table, column: pd.Series, needed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A `next_allowed` column, true where it is blank; and those rows."""
-    blank = table.gaps(column)
-    table.reject(column, blank & needed, "the value is missing, yet the row has a next state.")
-    return table.flags(column.astype(object).mask(blank, True).infer_objects()), blank
-
-
 def _logged(actions: Coded) -> list[np.ndarray]:
     """The distinct values of each column of a discrete action."""
     if actions.labels is None:

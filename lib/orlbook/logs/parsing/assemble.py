@@ -13,7 +13,7 @@ from orlbook._utils.errors import InputError, suggest
 from orlbook._utils.limits import MAX_REWARD
 from orlbook.logs.cells import TEXT, is_numeric
 from orlbook.logs.log import Log
-from orlbook.logs.parsing.allowed import next_flags, read_masks
+from orlbook.logs.parsing.allowed import read_masks
 from orlbook.logs.parsing.episodes import Episodes, find_episodes, settle_episodes
 from orlbook.logs.parsing.keys import ids
 from orlbook.logs.parsing.kinds import Coded, code_actions, code_states, next_given
@@ -98,20 +98,16 @@ def _require_rewards(table: Table, drop: bool) -> None:
     if not (lacking := table.gaps(reward)).any():
         return
     count = f"{lacking.sum():,} of {len(lacking):,}"
-    episode = (
-        ids(table, table.columns["episode"])[0] if "episode" in table else np.arange(len(lacking))
-    )
+    keys = table.columns.get("episode")
+    episode = ids(table, keys)[0] if keys else np.arange(len(lacking))
     lengths, blanks = np.bincount(episode), np.bincount(episode, lacking)
     final = (blanks >= lengths - 1).all() and ((blanks > 0) & (blanks < lengths)).sum() > 1
     if final or not drop:
         cell = "" if pd.isna(first := reward[lacking].iloc[0]) else str(first).strip()
         problem = f"{cell!r} is not a finite number" if cell else "the value is missing"
         advice = _FINAL_REWARD if final else _MISSING_REWARDS.format(option("drop_missing", True))
-        table.fail(
-            reward,
-            int(lacking.argmax()),
-            f"{problem}. Rows that lack the reward: {count}. {advice}",
-        )
+        problem += f". Rows that lack the reward: {count}. {advice}"
+        table.fail(reward, int(lacking.argmax()), problem)
     note, whole = f"Rows left out because they lack the reward: {count}.", (blanks > 0)[episode]
     if whole.all():
         raise InputError(f"{table.source}: every episode lacks a reward in {reward.name!r}.")
@@ -190,21 +186,18 @@ def _states(table: Table, episodes: Episodes) -> dict[str, Any]:
     next_state = coded.values[1][episodes.order] if after else state.copy()
     fill = (~given & ~last)[:-1].reshape(-1, *[1] * (state.ndim - 1))
     np.copyto(next_state[:-1], state[1:], where=fill)
-    fields = {"state": state, "next_state": next_state}
+    fields: dict[str, Any] = {"state": state, "next_state": next_state}
     if not (known := given | ~last).all():
         fields["next_known"] = known
-    return fields | {
-        "state_labels": coded.labels,
-        "state_columns": _with_marks(table, coded, parts),
-    }
+    columns = _with_marks(table, coded, parts)
+    return fields | {"state_labels": coded.labels, "state_columns": columns}
 
 
 def _with_marks(table: Table, coded: Coded, parts: Sequence[pd.Series]) -> Sequence[Column] | None:
     """The state's columns with their decimal marks, by which a policy reads text as the log did."""
     marks = [table.decimal_of(pd.Series(dtype=TEXT) if is_numeric(x) else x) for x in parts]
-    if not any(
-        mark and (coded.columns or not is_numeric(x)) for mark, x in zip(marks, parts, strict=True)
-    ):
+    of_text = [mark for mark, x in zip(marks, parts, strict=True) if not is_numeric(x)]
+    if not any(marks if coded.columns else of_text):
         return coded.columns
     columns = coded.columns or [Column(str(part.name)) for part in parts]
     if coded.values[0].ndim == 1:
@@ -221,9 +214,12 @@ def _next_allowed(
 ) -> np.ndarray:
     """A blank within an episode takes the following row's flag, as a blank next state does."""
     needed = episodes.unsorted(known & episodes.last & ~arrays["terminated"])
-    columns = zip(*(next_flags(table, part, needed) for part in parts), strict=True)
-    flags, blank = (np.stack(x, 1)[episodes.order] for x in columns)
-    np.copyto(flags[:-1], arrays["allowed"][1:], where=(blank & ~episodes.last[:, None])[:-1])
+    flags = np.roll(arrays["allowed"], -1, 0) | episodes.last[:, None]
+    for i, part in enumerate(parts):
+        blank = table.gaps(part)
+        table.reject(part, blank & needed, "the value is missing, yet the row has a next state.")
+        given = table.flags(part.astype(object).mask(blank, True).infer_objects())
+        np.copyto(flags[:, i], given[episodes.order], where=~blank[episodes.order])
     return flags
 
 

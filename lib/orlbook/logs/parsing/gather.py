@@ -106,17 +106,16 @@ def _joined(
         blank = _blank_rows(chunk, found.get("reward", found["action"])[0])
         blanks.append(np.flatnonzero(blank) + n_rows + sum(map(len, blanks)))
         chunk = chunk[~blank] if blank.any() else chunk
-        check_size(
-            table.source, rows=n_rows + len(chunk), values=(n_rows + len(chunk)) * len(pieces)
-        )
+        start, n_rows = n_rows, n_rows + len(chunk)
+        check_size(table.source, rows=n_rows, values=n_rows * len(pieces))
         rows.append(chunk.index)
         for i, parts in pieces.items():
             parts.append(compact(chunk.iloc[:, i]))
             if isinstance(chunk.dtypes.iloc[i], pd.CategoricalDtype):
                 table.kinds[table.headers[i]] = "label"
         for i, marks in totals.items():
-            marks.append(_totals(pieces[i][-1] if i in pieces else chunk.iloc[:, i], n_rows))
-        sample, n_rows = sample if n_rows else chunk.iloc[:10_000].copy(), n_rows + len(chunk)
+            marks.append(_totals(pieces[i][-1] if i in pieces else chunk.iloc[:, i], start))
+        sample = sample if start else chunk.iloc[:10_000].copy()
     if not n_rows:
         raise InputError(f"{table.source}: there is a header but no rows.")
     table.rows, table.blank = rows[0].append(rows[1:]), np.concatenate(blanks)
@@ -169,6 +168,7 @@ def _spread(table: Table, column: pd.Series) -> list[pd.Series]:
 
 
 def _flat(cell: Any) -> Any:
+    """A tensor is hashed by its identity, so each would pass for a label of its own."""
     if isinstance(cell, Tensor):
         cell = cell.numpy(force=True)
     if isinstance(cell, np.ndarray):

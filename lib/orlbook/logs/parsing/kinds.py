@@ -179,10 +179,8 @@ def _lone(feature: _Feature, role: str) -> Coded:
     if values.dtype.kind == "f":
         values, columns = values[:, None], _remembered(table, role, [column])
     else:
-        values, columns = (
-            values.astype(np.int64, copy=False),
-            _remembered(table, role, [Column(feature.name)]),
-        )
+        values = values.astype(np.int64, copy=False)
+        columns = _remembered(table, role, [Column(feature.name)])
         columns = columns and (Column(feature.name, kind="label", labels=labels),)
     return Coded(np.split(values, len(feature.sides)), labels, columns)
 

@@ -150,9 +150,8 @@ class Schema:
     def _is_column(self, name: str, headers: Sequence[object]) -> bool:
         """False for None, and for a propensity, unless a header is spelled so."""
         first = self._theirs(name)[0]
-        special = first.lower() == "none" or (
-            name == "behavior_prob" and self.propensity is not None
-        )
+        constant = name == "behavior_prob" and self.propensity is not None
+        special = constant or first.lower() == "none"
         return not special or (self.renamed[name] is not None and first in map(str, headers))
 
     def near_misses(self, headers: Sequence[object], found: Mapping[str, list[int]]) -> list[str]:

@@ -47,12 +47,8 @@ def orders(table: Table, column: pd.Series, date_format: str | None) -> list[np.
     if (kind := table.filled(column).dtype.kind) in "mM":
         moments = pd.to_timedelta(column) if kind == "m" else pd.to_datetime(column, utc=True)
         return [moments.astype("int64").to_numpy()]
-    if (
-        is_numeric(column)
-        and column.min() > 10_000
-        and column.max() < 32e6
-        and (column % 1 == 0).all()
-    ):
+    date_sized = is_numeric(column) and column.min() > 10_000 and column.max() < 32e6
+    if date_sized and (column % 1 == 0).all():
         # As a number, 01022024 has lost its zero.
         codes, distinct = pd.factorize(column)
         text = pd.Series(distinct).astype("int64").astype(TEXT)

@@ -109,11 +109,8 @@ class Table:
         numbers = parse(written, decimal)
         numbers[held] = distinct[held].tolist()
         cells = Cells(codes, text, numbers)
-        if (
-            self.decimal
-            or self.shown == "."
-            or not (grouped := written.str.fullmatch(_THOUSANDS)).any()
-        ):
+        settled = self.decimal or self.shown == "."
+        if settled or not (grouped := written.str.fullmatch(_THOUSANDS)).any():
             return cells
         if decimal:
             self.notes.append(
