@@ -131,3 +131,21 @@ def test_an_action_spelt_two_ways_is_not_taken_for_two_actions(respelt):
     log = read_log(pd.DataFrame({"state": 0, "action": ["treat", respelt, "wait"], "reward": 0}))
     with pytest.raises(InputError, match=f"'{respelt}'.*'treat'"):
         align(log, pd.DataFrame({"state": [0], "action": "treat", "prob": 1}))
+
+
+def test_a_table_of_lists_keeps_its_digits_and_its_labels():
+    policy = TabularPolicy([[0.1, 0.9]], state_labels=["ill"], action_labels=["wait", "dose"])
+    assert policy.table.tolist() == [[0.1, 0.9]]
+    assert policy.act("ill") == "dose"
+    with pytest.raises(InputError, match="action_labels has 1 labels, and the table needs 2"):
+        TabularPolicy([[0.1, 0.9]], action_labels=["wait"])
+
+
+def test_a_gaussians_spread_must_suit_its_actions():
+    with pytest.raises(InputError, match="std must not be negative"):
+        GaussianPolicy(lambda x: x, -1.0)
+    policy, x = GaussianPolicy(lambda x: x, torch.tensor([1.0, 2.0])), torch.zeros(3, 1)
+    with pytest.raises(InputError, match="std has 2 numbers, and an action has 1"):
+        policy.log_prob(x, x)
+    with pytest.raises(InputError, match="std has 2 numbers, and an action has 1"):
+        policy.sample(x, np.random.default_rng(0))

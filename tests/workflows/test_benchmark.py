@@ -232,3 +232,9 @@ def test_another_commands_results_are_left_alone(capsys):
     Path("out").mkdir()
     Path("out/results.csv").write_text("chapter,name,value\n")
     assert run("=set", "--algorithms", "bc") == 2 and "another folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("seeds", [3, []])
+def test_seeds_are_listed_and_not_counted(seeds):
+    with pytest.raises(orlbook.InputError, match="seeds must list at least one seed"):
+        benchmark(seeds=seeds)

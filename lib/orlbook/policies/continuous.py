@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.errors import InputError, check_not_negative
 from orlbook._utils.sampling import normal
 from orlbook.policies.interface import Policy, describe_as
 from orlbook.policies.observations import Observations, named_tensor
@@ -37,10 +37,14 @@ class GaussianPolicy(ContinuousPolicy):
         mean: Maps a tensor of states to [n, d] actions. If the states' columns have names, it can
             ask for them too, as in `x["weight"]`.
         std: A number, or one per dimension.
+
+    Raises:
+        InputError: If `std` is negative. Later, if it has another size than an action.
     """
 
     def __init__(self, mean: Callable[[Any], Any], std: float | Tensor) -> None:
         self.mean, self.std = mean, torch.as_tensor(std, dtype=torch.float64)
+        check_not_negative(std=float(self.std.min()))
         self.has_density = bool((self.std > 0).all())
 
     def mode(self, state: Tensor) -> Tensor:
@@ -51,7 +55,7 @@ class GaussianPolicy(ContinuousPolicy):
 
     def sample(self, state: Tensor, rng: np.random.Generator) -> Tensor:
         mean = self.mode(state)
-        return mean + self.std.to(mean) * normal(rng, mean)
+        return mean + self._std_for(mean) * normal(rng, mean)
 
     def encode(self, batch: Observations) -> Tensor:
         if self.state_space or self.state_labels is not None or isinstance(batch, np.ndarray):
@@ -74,7 +78,12 @@ class GaussianPolicy(ContinuousPolicy):
         """
         if not self.has_density:
             raise InputError("a deterministic policy over continuous actions has no density")
-        return gaussian_log_density(action, self.mode(state), self.std.to(action).log())
+        return gaussian_log_density(action, self.mode(state), self._std_for(action).log())
+
+    def _std_for(self, action: Tensor) -> Tensor:
+        if self.std.numel() not in (1, size := action.shape[-1]):
+            raise InputError(f"std has {self.std.numel()} numbers, and an action has {size}")
+        return self.std.to(action)
 
 
 def gaussian_log_density(x: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:

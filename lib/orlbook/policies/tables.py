@@ -36,7 +36,7 @@ class TabularPolicy(DiscretePolicy):
         action_labels: [A], likewise for the columns.
 
     Raises:
-        InputError: If the table has another shape, or a row is not a distribution.
+        InputError: If the table or the labels have another shape, or a row is no distribution.
     """
 
     def __init__(
@@ -46,11 +46,12 @@ class TabularPolicy(DiscretePolicy):
         state_labels: np.ndarray | None = None,
         action_labels: np.ndarray | None = None,
     ) -> None:
-        self.table = table if isinstance(table, Tensor) else torch.tensor(table).double()
-        self.state_labels, self.action_labels = state_labels, action_labels
+        self.table = table if isinstance(table, Tensor) else torch.tensor(np.array(table, float))
         if self.table.ndim != 2:
             raise InputError(f"a policy's table must be [S, A], got {list(self.table.shape)}")
         check_distributions("policy", self.table)
+        self.state_labels = _labels("state_labels", state_labels, self.table.shape[0])
+        self.action_labels = _labels("action_labels", action_labels, self.table.shape[1])
 
     def probs(self, state: Tensor) -> Tensor:
         return self.table.to(state.device)[state]
@@ -137,6 +138,12 @@ def read_policy(
     policy = TabularPolicy(probs / totals, state_labels=states, action_labels=actions)
     policy.source = table.source
     return policy
+
+
+def _labels(name: str, labels: Any, size: int) -> np.ndarray | None:
+    if labels is not None and len(labels) != size:
+        raise InputError(f"{name} has {len(labels)} labels, and the table needs {size}")
+    return None if labels is None else np.asarray(labels)
 
 
 def read_array(path: Path) -> np.ndarray:

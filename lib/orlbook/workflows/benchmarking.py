@@ -6,7 +6,7 @@ import tempfile
 import time
 import uuid
 import warnings
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -93,6 +93,8 @@ def benchmark(
     """
     counts = {"steps": steps, "episodes": episodes, "jobs": jobs}
     steps, episodes, jobs = (whole_number(name, count) for name, count in counts.items())
+    if not isinstance(seeds, Iterable) or not (seeds := list(seeds)):
+        raise InputError(f"seeds must list at least one seed, as in [0, 1, 2]; got {seeds!r}")
     seeds = [whole_number("each seed", seed, least=0) for seed in dict.fromkeys(seeds)]
     with ExitStack() as stack:
         folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory()))
