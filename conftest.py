@@ -5,7 +5,7 @@ import os
 import pytest
 
 from orlbook.book.kernel import kernel_environment
-from orlbook.book.session import CHECKING
+from orlbook.book.recording import CHECKING
 
 
 def pytest_configure(config: pytest.Config) -> None:

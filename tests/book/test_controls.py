@@ -13,7 +13,7 @@ import nbformat
 import pytest
 import yaml
 
-from orlbook.book import session
+from orlbook.book import recording
 from orlbook.book.chapters import choose_chapters
 
 BOOK = Path(__file__).parents[2]
@@ -93,12 +93,12 @@ def test_every_measured_claim_has_a_control(chapter):
     ],
 )
 def test_claims_fail_when_their_methods_are_broken(number, control, monkeypatch):
-    monkeypatch.setattr(session, "_session", session.Session())
+    monkeypatch.setattr(recording, "_session", recording._Session())
     (chapter,), starts = choose_chapters(BOOK, [number]), tuple(broken_by(control))
     wanted = {said: x for said, x in measured_claims(chapter).items() if said.startswith(starts)}
     variables = {}
     with plt.rc_context():
         for cell in needed_for({0, 1, *wanted.values()}, swapped(chapter, control)):
             exec(cell, variables)
-    claims = session.current().claims
+    claims = recording._session.claims
     assert [said for said in wanted if claims[said] is not False] == []

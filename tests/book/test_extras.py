@@ -1,4 +1,4 @@
-"""Sliders, and the stored long runs."""
+"""Sliders, records, and the stored long runs."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from orlbook import InputError
-from orlbook.book import figures, long_runs, sliders, stored_runs
+from orlbook.book import figures, long_runs, outputs, record, sliders, stored_runs
 from orlbook.book.chapters import LONG_RUNS
 from orlbook.book.runner.sweeps import read_sweep
 
@@ -56,3 +56,11 @@ def test_the_stored_long_runs_are_those_of_todays_sweep_on_shared_logs():
     assert all(job.parameters in stored for job in sweep.jobs) and len(stored) == len(sweep.jobs)
     rows = pd.read_csv(BOOK / LONG_RUNS / "results.csv").query("name == 'log_crc32'")
     assert len(rows) == len(sweep.jobs) and (rows.groupby("kind").value.nunique() == 1).all()
+
+
+def test_a_missing_cell_of_a_nullable_column_is_recorded_as_missing(monkeypatch):
+    shown = []
+    monkeypatch.setattr(outputs, "show", lambda content, **entry: shown.append(content | entry))
+    record(count=pd.Series([1, None], dtype="Int64"))
+    assert shown[0]["results"] == {"count/0": 1, "count/1": None}
+    assert shown[0]["text/plain"].endswith("–")

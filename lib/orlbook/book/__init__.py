@@ -2,8 +2,7 @@
 
 from orlbook.book.exercising import check, solution
 from orlbook.book.figures import figure, sliders
-from orlbook.book.recording import agree, claim, conclude, record
-from orlbook.book.session import setup
+from orlbook.book.recording import agree, claim, conclude, record, setup
 from orlbook.book.stored_runs import benchmark_runs, benchmark_scores, long_runs
 
 __all__ = [

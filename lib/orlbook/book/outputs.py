@@ -2,8 +2,7 @@
 
 import math
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from html import escape
 from typing import Any
 
@@ -36,7 +35,7 @@ def folded(summary: str, body: str, **attributes: str) -> str:
 def rounded(value: Any, digits: int) -> str:
     if isinstance(value, str):
         return value
-    if value is None or math.isnan(number := float(value)):
+    if value is None or value is pd.NA or math.isnan(number := float(value)):
         return "–"
     if abs(number) < NEGLIGIBLE:
         return "0"
@@ -64,18 +63,14 @@ def rendered(results: Mapping[str, Any], digits: int) -> dict[str, str]:
 
 
 def results_of(notebook: NotebookNode) -> dict[str, float | None]:
-    return {k: v for entry in _entries(notebook) for k, v in entry.get("results", {}).items()}
-
-
-def repeated_names(notebook: NotebookNode) -> list[str]:
-    """Names that were recorded more than once. `results_of` keeps only the last value of each."""
-    counts = Counter(name for entry in _entries(notebook) for name in entry.get("results", {}))
-    return [name for name, count in counts.items() if count > 1]
+    """Of a name that was recorded more than once, the last value."""
+    recorded = (x for cell in notebook.cells for x in entries_of(cell, "results"))
+    return {name: value for results in recorded for name, value in results.items()}
 
 
 def claims_of(notebook: NotebookNode) -> list[dict[str, Any]]:
     """Each has `claim`, `value`, `threshold`, and `held`, which is None if it was skipped."""
-    return [entry["claim"] for entry in _entries(notebook) if "claim" in entry]
+    return [claim for cell in notebook.cells for claim in entries_of(cell, "claim")]
 
 
 def anchor_of(statement: str) -> str:
@@ -84,12 +79,6 @@ def anchor_of(statement: str) -> str:
 
 
 def entries_of(cell: NotebookNode, kind: str) -> list[dict[str, Any]]:
-    """What the cell's outputs say of each `figure`, or of each `check` of an exercise."""
-    return [entry[kind] for entry in _entries(NotebookNode(cells=[cell])) if kind in entry]
-
-
-def _entries(notebook: NotebookNode) -> Iterator[dict[str, Any]]:
-    for cell in notebook.cells:
-        for output in cell.get("outputs", ()):
-            if entry := output.get("metadata", {}).get(KEY):
-                yield entry
+    """What the cell's outputs say of each `claim`, `figure`, `check` or set of `results`."""
+    entries = (output.get("metadata", {}).get(KEY, {}) for output in cell.get("outputs", ()))
+    return [entry[kind] for entry in entries if kind in entry]

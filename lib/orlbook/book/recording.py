@@ -1,22 +1,100 @@
-"""Recording results and claims from inside a chapter."""
+"""A chapter as it runs: its results, its claims, and whether a false one should stop it."""
 
 import math
+import os
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import nbformat
 import numpy as np
 import pandas as pd
+from IPython import get_ipython
 
 from orlbook._utils.errors import InputError
 from orlbook.book import outputs
-from orlbook.book.session import current
+from orlbook.book.chapters import Chapter, code_of, find_book
+from orlbook.book.parameters import resolve
 
+if TYPE_CHECKING:
+    import torch
+
+# Set while nbval runs: each result is then compared with the one in the stored notebook.
+CHECKING = "ORLBOOK_CHECK_STORED"
 _OUTCOMES = {
     True: ("Claim holds", "✓", "held"),
     False: ("CLAIM IS FALSE", "✗ Not so in this run:", "false"),
     None: ("Claim skipped (needs full size)", "– Skipped at this size:", "skipped"),
 }
+
+
+@dataclass
+class _Session:
+    """`first` is a copy of the variables at the start, and `namespace` the variables themselves."""
+
+    chapter: str = ""
+    namespace: Mapping[str, Any] = field(default_factory=dict)
+    first: Mapping[str, Any] = field(default_factory=dict)
+    stored: Mapping[str, float | None] | None = None
+    claims: dict[str, bool | None] = field(default_factory=dict)
+
+    def must_hold(self) -> bool:
+        """Whether this is a check of the stored notebook, or a batch run of the book's own."""
+        if self.stored is not None:
+            return True
+        try:
+            return not _attended() and self._unchanged(Chapter(find_book(), self.chapter))
+        except (InputError, OSError):  # no such chapter is at hand, so this is a reader's own
+            return False
+
+    def _unchanged(self, chapter: Chapter) -> bool:
+        presets = (name for name in ("default", "paper") if chapter.preset(name).exists())
+        if not any(resolve([chapter], x, {})[0].items() <= self.first.items() for x in presets):
+            return False
+        if (shell := get_ipython()) is None:
+            return True
+        ran = {source.strip() for source in shell.history_manager.input_hist_raw}
+        return all(source.strip() in ran for source in code_of(chapter.read()) if source.strip())
+
+
+_session = _Session()
+
+
+def setup(chapter: str, namespace: Mapping[str, Any]) -> "torch.device":
+    """Begin a chapter: apply the theme, note its parameters, and return its device.
+
+    Call it as `setup("01_mdp_basics", globals())` after the parameters cell. It reads no file, so
+    a notebook may be edited, renamed and moved.
+
+    Args:
+        chapter: The name that the chapter has in the book.
+        namespace: The chapter's variables. `device` (by default `cpu`) and `full_size` (by default
+            true) are read.
+
+    Returns:
+        The device that the `device` parameter names, with `auto` resolved.
+
+    Raises:
+        InputError: The device is unknown or not available.
+    """
+    from orlbook.fitting.devices import resolve_device
+    from orlbook.plots.theme import use_theme
+
+    global _session
+    use_theme()
+    device = str(namespace.get("device", "cpu"))
+    _session = _Session(chapter, namespace, {**namespace, "device": device})
+    if os.environ.get(CHECKING):
+        _session.stored = outputs.results_of(nbformat.read(Chapter(find_book(), chapter).stored, 4))
+    return resolve_device(device)
+
+
+def _attended() -> bool:
+    """Whether a person is there. Jupyter's front ends offer to answer `input`; runners do not."""
+    if (shell := get_ipython()) is None:
+        return False
+    return not hasattr(shell, "kernel") or shell.get_parent()["content"].get("allow_stdin", False)
 
 
 def record(
@@ -41,7 +119,7 @@ def record(
     values: dict[str, float | None] = {}
     for name, result in results.items():
         values |= _flatten(name, result)
-    if (stored := current().stored) is not None:
+    if (stored := _session.stored) is not None:
         _compare(values, stored, tolerance)
     content = outputs.rendered(results, digits) if show else outputs.NOTHING
     outputs.show(content, results=values, tolerance=tolerance)
@@ -81,7 +159,7 @@ def claim(
     held: bool | None = (above is None or value > float(above)) and (
         below is None or value < float(below)
     )
-    if needs_full_size and not current().namespace.get("full_size", True):
+    if needs_full_size and not _session.namespace.get("full_size", True):
         held = None
     evidence = f"measured {outputs.rounded(value, 4)}, required {threshold}"
     _judge(statement, value, threshold, held, evidence)
@@ -113,19 +191,19 @@ def conclude() -> None:
         FalseClaimError: A claim was false under nbval, or in a batch run of the book's own chapter
             with its `default` or `paper` parameters. It is an `AssertionError`.
     """
-    outcomes = list((claims := current().claims).values())
+    outcomes = list((claims := _session.claims).values())
     false = [statement for statement, held in claims.items() if held is False]
     print(
         f"Claims: {outcomes.count(True)} held, {len(false)} false, {outcomes.count(None)} skipped."
     )
-    if false and current().must_hold():
+    if false and _session.must_hold():
         raise outputs.FalseClaimError("; ".join(false))
     for statement in false:
         print(f"Finding: in this run it is false that: {statement}")
 
 
 def _judge(statement: str, value: float, threshold: str, held: bool | None, evidence: str) -> None:
-    current().claims[statement] = held
+    _session.claims[statement] = held
     words, mark, kind = _OUTCOMES[held]
     names = {"class": f"orlbook-claim {kind}", "id": outputs.anchor_of(statement)}
     content = {
@@ -151,7 +229,7 @@ def _label(key: Any) -> str:
 
 
 def _finite(value: Any) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
+    return float(value) if not pd.isna(value) and math.isfinite(value) else None
 
 
 def _compare(

@@ -4,29 +4,25 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import orlbook
 from orlbook._utils.advice import in_the_shell
-from orlbook.cli import benchmark, chapters, evaluate, export, improve, inspect, train
-
-
-class _Parser(argparse.ArgumentParser):
-    """Flags are spelled in full, so that a new one cannot change what a script means."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, **options)
+from orlbook.cli import chapters, evaluate, export, inspect, train
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status: 0, 1 for a failed run, 2 for a mistake in the input, or 130 after Ctrl-C."""
-    parser = _Parser(
+    # Flags are spelled in full, so that a new one cannot change what a script means.
+    strict: Any = partial(argparse.ArgumentParser, allow_abbrev=False)
+    parser = strict(
         prog="orlbook", description="A workbook, and tools, for offline reinforcement learning."
     )
     parser.add_argument("--version", action="version", version=f"orlbook {orlbook.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in chapters, inspect, evaluate, train, improve, export, benchmark:
-        module.add_parser(commands)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=strict)
+    for module in chapters, inspect, evaluate, train, export:
+        module.add_parsers(commands)
     args = parser.parse_args(argv)
     try:
         with warnings.catch_warnings(), in_the_shell():

@@ -16,11 +16,10 @@ from orlbook.cli.options import add_settings_option
 
 if TYPE_CHECKING:
     from orlbook._utils.run_store import StoredRun
-    from orlbook.book.runner.execution import Job
-    from orlbook.book.runner.executors import Executor
+    from orlbook.book.runner.execution import Executor, Job
 
 
-def add_parser(commands: Any) -> None:
+def add_parsers(commands: Any) -> None:
     parser = commands.add_parser("init", help="copy the chapters and parameter files to a folder")
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument(
@@ -89,9 +88,8 @@ def _list(args: Namespace) -> int:
 
 def _run(args: Namespace) -> int:
     from orlbook.book.chapters import find_book
-    from orlbook.book.runner.executors import SchedulerLostError
-    from orlbook.book.runner.store import NotebookStore
-    from orlbook.book.runner.tables import mixed
+    from orlbook.book.runner.execution import SchedulerLostError
+    from orlbook.book.runner.store import NotebookStore, mixed
 
     if args.out.resolve() == ((book := find_book()) / "notebooks").resolve():
         raise InputError("--out must not be the notebooks folder: that would replace the chapters")
@@ -141,7 +139,7 @@ def _executor(jobs: Sequence["Job"], args: Namespace) -> AbstractContextManager[
     import joblib
 
     from orlbook.book.kernel import kernel_threads
-    from orlbook.book.runner.executors import run_here, run_on_cluster
+    from orlbook.book.runner.execution import run_here, run_on_cluster
 
     at_once = max(joblib.cpu_count() // kernel_threads(), 1) if args.jobs is None else args.jobs
     check_positive(jobs=at_once)

@@ -1,30 +1,25 @@
-"""`orlbook evaluate`."""
+"""`orlbook evaluate` and `orlbook improve`."""
 
 import json
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from orlbook._utils.errors import InputError
+from orlbook._utils.files import write_text
 from orlbook._utils.folders import make_writable
-from orlbook.cli.options import (
-    add_log_options,
-    add_question_options,
-    policy_option,
-    question_options,
-    read_log_option,
-)
+from orlbook.cli.options import add_log_options, read_log_option
 
 _PASSED_ON = ("estimators", "horizon", "stochastic", "reward_range", "clip", "steps", "by")
 
 
-def add_parser(commands: Any) -> None:
+def add_parsers(commands: Any) -> None:
     parser = commands.add_parser("evaluate", help="estimate what a policy is worth, with a verdict")
     add_log_options(parser)
-    add_question_options(parser)
+    _add_question_options(parser)
     option = parser.add_argument
     option(
         "--policy",
@@ -56,6 +51,57 @@ def add_parser(commands: Any) -> None:
     option("--steps", type=int, metavar="N", help="gradient steps for neural estimators")
     parser.set_defaults(handler=_evaluate)
 
+    parser = commands.add_parser(
+        "improve",
+        help="look for a better policy, and test it on held-out episodes",
+        description="The folder gets report.html and result.json and, only if a gain was shown, "
+        "policy.npz. Either outcome exits 0.",
+    )
+    add_log_options(parser)
+    _add_question_options(parser)
+    option = parser.add_argument
+    option("--out", type=Path, required=True, metavar="DIR", help="the folder to write to")
+    option("--candidates", nargs="+", metavar="NAME", help="constant, or learners; simplest first")
+    option("--steps", type=int, default=3000, metavar="N", help="for each network; default: 3000")
+    parser.set_defaults(handler=_improve)
+
+
+def _add_question_options(parser: ArgumentParser) -> None:
+    option = parser.add_argument
+    option("--baseline", metavar="POLICY", help="compare with this, in place of the logged policy")
+    option("--gamma", type=float, metavar="G", help="the discount, unless episodes have one step")
+    option("--unconfounded", action="store_true", help="the state holds all that chose the actions")
+    option("--markov", action="store_true", help="that, and all that matters for the future")
+    option(
+        "--sensitivity",
+        nargs="*",
+        type=float,
+        metavar="ODDS",
+        help="add bounds under confounding, and the odds ratio at which a gain breaks down",
+    )
+    option("--persistent", action="store_true", help="let the confounder outlast a step")
+    option("--confidence", type=float, default=0.95, help="default: 0.95")
+    option("--json", action="store_true", help="print JSON")
+    option("--seed", type=int, default=0, metavar="N", help="default: 0")
+    option("--device", default="cpu", help="auto, cpu or cuda; default: cpu")
+
+
+def _question_options(args: Namespace) -> dict[str, Any]:
+    names = "gamma", "unconfounded", "markov", "persistent", "confidence", "seed", "device"
+    return {name: getattr(args, name) for name in names} | {
+        "baseline": _policy_option(args.baseline, args),
+        "sensitivity": False if args.sensitivity is None else args.sensitivity or True,
+    }
+
+
+def _policy_option(text: str | None, args: Namespace) -> Any:
+    """A table is read here, with the log's options. `evaluate` opens every other form."""
+    from orlbook.policies import read_policy
+
+    if text is None or not Path(text).is_file() or Path(text).suffix in (".npy", ".npz"):
+        return text
+    return read_policy(text, encoding=args.encoding, decimal=args.decimal)
+
 
 def _evaluate(args: Namespace) -> int:
     from orlbook.evaluation.evaluate import evaluate
@@ -69,9 +115,9 @@ def _evaluate(args: Namespace) -> int:
     log = read_log_option(args)
     if args.report:
         make_writable(args.report.parent)
-    options = {name: getattr(args, name) for name in _PASSED_ON} | question_options(args)
+    options = {name: getattr(args, name) for name in _PASSED_ON} | _question_options(args)
     options["q"] = args.q and read_array(args.q)
-    policies = {path: policy_option(path, args) for path in args.policy or [None]}
+    policies = {path: _policy_option(path, args) for path in args.policy or [None]}
     if len(policies) > 1:
         table, reports = ranked(log, policies, **options)
         _write(args.report, partial(save_ranking, table, reports))
@@ -112,3 +158,24 @@ def _print_ranking(table: Any, reports: Any, *, as_json: bool) -> None:
             print(f"{name}: {warning}")
         if bounds := report.sensitivity:
             print(f"{name}: {' '.join([bounds.finding, *bounds.warnings])}")
+
+
+def _improve(args: Namespace) -> int:
+    from orlbook.learners.trained.folder import SEARCH_FILES, new_run
+    from orlbook.workflows.improve import improve
+
+    log, options = read_log_option(args), _question_options(args)
+    make_writable(args.out)
+    result = improve(log, candidates=args.candidates, steps=args.steps, progress=True, **options)
+    text = json.dumps(result.to_dict(), indent=2, allow_nan=False)
+    summary, page = (args.out / name for name in SEARCH_FILES)
+    with new_run(args.out, writes=SEARCH_FILES):
+        if result.policy is not None:
+            result.policy.save(args.out)
+        write_text(summary, text + "\n")
+        result.save_html(page)
+    print(
+        f"Wrote {'the policy and ' * bool(result.policy)}its report to {args.out}", file=sys.stderr
+    )
+    print(text if args.json else result)
+    return 0

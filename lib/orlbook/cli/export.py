@@ -8,7 +8,7 @@ from typing import Any
 from orlbook._utils.errors import InputError
 
 
-def add_parser(commands: Any) -> None:
+def add_parsers(commands: Any) -> None:
     parser = commands.add_parser(
         "export",
         help="write a policy as an ONNX file",
@@ -27,9 +27,16 @@ def add_parser(commands: Any) -> None:
 
 
 def _export(args: Namespace) -> int:
+    from orlbook.learners.trained.policy import load_policy
+    from orlbook.policies.alignment import written_policy
+    from orlbook.policies.constant import PREFIX
+
     if args.file.suffix.lower() != ".onnx":
         raise InputError(f"the name of the file to write must end in .onnx: {args.file}")
-    _policy(args).export(args.file)
+    path = Path(args.policy)
+    written = path.suffix != ".npz" if path.is_file() else args.policy.startswith(PREFIX)
+    policy = written_policy(args.policy, encoding=args.encoding) if written else load_policy(path)
+    policy.export(args.file)
     import onnx
 
     about = {x.key: json.loads(x.value) for x in onnx.load(args.file, "protobuf").metadata_props}
@@ -39,15 +46,3 @@ def _export(args: Namespace) -> int:
     for role, value in rows:
         print(f"  {role:<7} {value['type']:<7} {value['name']}")
     return 0
-
-
-def _policy(args: Namespace) -> Any:
-    from orlbook.learners.trained.policy import load_policy
-    from orlbook.policies.alignment import written_policy
-    from orlbook.policies.constant import PREFIX
-
-    path = Path(args.policy)
-    is_always = args.policy.startswith(PREFIX) and not path.exists()
-    if is_always or (path.is_file() and path.suffix != ".npz"):
-        return written_policy(args.policy, encoding=args.encoding)
-    return load_policy(path)

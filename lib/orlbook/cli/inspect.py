@@ -10,7 +10,7 @@ from orlbook.cli.options import add_log_options, read_log_option
 _EDGE = 50
 
 
-def add_parser(commands: Any) -> None:
+def add_parsers(commands: Any) -> None:
     parser = commands.add_parser("inspect", help="summarize and audit a log")
     add_log_options(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")

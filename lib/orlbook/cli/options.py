@@ -1,13 +1,10 @@
 """Options that several commands share."""
 
-import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
-
 from orlbook._utils.errors import InputError
+from orlbook._utils.folders import notice
 
 if TYPE_CHECKING:
     from orlbook.logs import Log
@@ -51,19 +48,15 @@ def add_log_options(parser: ArgumentParser) -> None:
     )
 
 
-def mapped_columns(args: Namespace) -> dict[str, list[str]]:
+def read_log_option(args: Namespace, path: str | None = None) -> "Log":
+    from orlbook.logs import read_log
+
     columns: dict[str, list[str]] = {}
     for pair in args.column:
         name, _, theirs = pair.partition("=")
         if not (name and theirs):
             raise InputError(f"--column takes NAME=THEIRS, as in episode=patient; got {pair!r}")
         columns.setdefault(name, []).append(theirs)
-    return columns
-
-
-def read_log_option(args: Namespace, path: str | None = None) -> "Log":
-    from orlbook.logs import read_log
-
     kinds = {}
     for pair in args.kind:
         name, _, kinds[name] = pair.rpartition("=")
@@ -71,7 +64,7 @@ def read_log_option(args: Namespace, path: str | None = None) -> "Log":
             raise InputError(f"--kind takes NAME=label or NAME=number; got {pair!r}")
     return read_log(
         path or args.log,
-        columns=mapped_columns(args),
+        columns=columns,
         group=args.group,
         encoding=args.encoding,
         kinds=kinds,
@@ -84,63 +77,9 @@ def read_log_option(args: Namespace, path: str | None = None) -> "Log":
 def show_notes(log: "Log") -> None:
     """Print what the reader skipped or assumed, to standard error."""
     for note in log.notes:
-        print(f"Note: {note}", file=sys.stderr)
-
-
-def add_question_options(parser: ArgumentParser) -> None:
-    """What `evaluate` and `improve` both take."""
-    option = parser.add_argument
-    option("--baseline", metavar="POLICY", help="compare with this, in place of the logged policy")
-    option("--gamma", type=float, metavar="G", help="the discount, unless episodes have one step")
-    option("--unconfounded", action="store_true", help="the state holds all that chose the actions")
-    option("--markov", action="store_true", help="that, and all that matters for the future")
-    option(
-        "--sensitivity",
-        nargs="*",
-        type=float,
-        metavar="ODDS",
-        help="add bounds under confounding, and the odds ratio at which a gain breaks down",
-    )
-    option("--persistent", action="store_true", help="let the confounder outlast a step")
-    option("--confidence", type=float, default=0.95, help="default: 0.95")
-    option("--json", action="store_true", help="print JSON")
-    option("--seed", type=int, default=0, metavar="N", help="default: 0")
-    option("--device", default="cpu", help="auto, cpu or cuda; default: cpu")
-
-
-def question_options(args: Namespace) -> dict[str, Any]:
-    names = "gamma", "unconfounded", "markov", "persistent", "confidence", "seed", "device"
-    return {name: getattr(args, name) for name in names} | {
-        "baseline": policy_option(args.baseline, args),
-        "sensitivity": False if args.sensitivity is None else args.sensitivity or True,
-    }
-
-
-def policy_option(text: str | None, args: Namespace) -> Any:
-    """A table is read here, with the log's options. `evaluate` opens every other form."""
-    from orlbook.policies import read_policy
-
-    if text is None or not Path(text).is_file() or Path(text).suffix in (".npy", ".npz"):
-        return text
-    return read_policy(text, encoding=args.encoding, decimal=args.decimal)
+        notice(note)
 
 
 def add_settings_option(parser: ArgumentParser, purpose: str) -> None:
     how: dict[str, Any] = {"nargs": 2, "action": "append", "default": []}
     parser.add_argument("-p", dest="settings", metavar=("NAME", "VALUE"), help=purpose, **how)
-
-
-def settings_option(args: Namespace) -> dict[str, Any]:
-    return {name: _setting(name, text) for name, text in args.settings}
-
-
-def _setting(name: str, text: str) -> Any:
-    try:
-        value = yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"-p {name}: {text!r} cannot be read as a value") from error
-    try:
-        # YAML reads 1e-3 as text.
-        return float(value) if isinstance(value, str) else value
-    except ValueError:
-        return value

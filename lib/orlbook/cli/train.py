@@ -1,27 +1,24 @@
-"""`orlbook train`: learn a policy from a log."""
+"""`orlbook train` and `orlbook benchmark`."""
 
-import argparse
+from argparse import Namespace
+from collections.abc import Collection
 from contextlib import suppress
 from inspect import signature
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from orlbook._utils.errors import InputError
-from orlbook.cli.options import (
-    add_log_options,
-    add_settings_option,
-    read_log_option,
-    settings_option,
-    show_notes,
-)
-
-_PASSED_ON = (
-    *("steps", "seed", "n_seeds", "device", "out", "resume", "compile"),
-    *("report_every", "simulator", "tensorboard"),
-)
+from orlbook.cli.options import add_log_options, add_settings_option, read_log_option, show_notes
 
 
-def add_parser(commands: Any) -> None:
+def add_parsers(commands: Any) -> None:
+    _add_train(commands)
+    _add_benchmark(commands)
+
+
+def _add_train(commands: Any) -> None:
     parser = commands.add_parser(
         "train",
         help="learn a policy from a log",
@@ -62,19 +59,16 @@ def add_parser(commands: Any) -> None:
     parser.set_defaults(handler=_train)
 
 
-def _train(args: argparse.Namespace) -> int:
+def _train(args: Namespace) -> int:
     from orlbook.learners.algorithms.table import learners_called
     from orlbook.workflows.training import train, train_seeds
 
     learners_called(args.algorithm)
-    settings = settings_option(args)
-    for name in settings.keys() & {*signature(train).parameters, "n_seeds"}:
-        raise InputError(f"{name} is not a setting for -p. See `orlbook train --help`.")
-    log = read_log_option(args)
+    options = _arguments(args, "train", [*signature(train).parameters, "n_seeds"])
+    options["log"] = log = read_log_option(args)
     show_notes(log)
-    options = {name: getattr(args, name) for name in _PASSED_ON}
     options["held_out"] = args.held_out and read_log_option(args, args.held_out)
-    policies = train_seeds(args.algorithm, log, progress=True, **options, **settings)
+    policies = train_seeds(progress=True, **options)
     length = f" for {steps:,} steps" if (steps := policies[0].info["steps"]) else ""
     print(f"Trained {args.algorithm}{length} on {log.n_steps:,} rows.")
     several = len(policies) > 1
@@ -90,3 +84,66 @@ def _train(args: argparse.Namespace) -> int:
     saved, it = ("policies are", "each") if several else ("policy is", "it")
     print(f"The {saved} in {args.out}. Evaluate {it} on episodes that it was not trained on.")
     return 0
+
+
+def _add_benchmark(commands: Any) -> None:
+    parser = commands.add_parser(
+        "benchmark",
+        help="train learners on logs, and score them in a simulator",
+        description="Train each learner on each log, and run its last policy in the simulator. "
+        "DIR/results.csv gets a row for each run. The same command goes on where it was stopped.",
+    )
+    option = parser.add_argument
+    option(
+        "logs",
+        nargs="*",
+        metavar="LOG",
+        help="a D4RL file, a Minari data set, any other log, or one of ours such as "
+        "Hopper-v5/sac-medium (default: our six)",
+    )
+    option("--out", required=True, type=Path, metavar="DIR", help="the folder to write to")
+    option("--algorithms", nargs="+", metavar="NAME", help="default: all that have networks")
+    option("--seeds", nargs="+", type=int, default=[0, 1, 2], metavar="N", help="default: 0 1 2")
+    option("--steps", type=int, default=20_000, metavar="N", help="updates (default: %(default)s)")
+    option("--episodes", type=int, default=20, metavar="N", help="to score on (default: 20)")
+    option("--simulator", metavar="ID", help="default: what the log's metadata or name says")
+    option(
+        "--reference",
+        nargs=2,
+        type=float,
+        metavar=("LOW", "HIGH"),
+        help="the returns that score 0 and 100 (default: the log's own, or D4RL's)",
+    )
+    option("--jobs", type=int, default=1, metavar="N", help="runs side by side (default: 1)")
+    option("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
+    option("--eager", dest="compile", action="store_false", help="do without a C++ compiler")
+    option("--reuse-stale", action="store_true", help="keep runs that an older library made")
+    add_settings_option(
+        parser, "a setting, for each learner that has it, as in -p hidden_sizes '[64, 64]'"
+    )
+    parser.set_defaults(handler=_benchmark)
+
+
+def _benchmark(args: Namespace) -> int:
+    from orlbook.workflows.benchmark_results import legend, summary
+    from orlbook.workflows.benchmarking import benchmark
+
+    runs = benchmark(**_arguments(args, "benchmark", signature(benchmark).parameters))
+    print(summary(runs).to_string(), legend(runs), sep="\n\n")
+    return int((runs.status == "failed").any())
+
+
+def _arguments(args: Namespace, command: str, own: Collection[str]) -> dict[str, Any]:
+    """The flags that are among a function's `own` arguments, and the settings of `-p`."""
+    arguments = {name: x for name, x in vars(args).items() if name in own and name != "settings"}
+    for name, text in args.settings:
+        if name in own:
+            raise InputError(f"{name} is not a setting for -p. See `orlbook {command} --help`.")
+        try:
+            arguments[name] = value = yaml.safe_load(text)
+        except yaml.YAMLError as error:
+            raise InputError(f"-p {name}: {text!r} cannot be read as a value") from error
+        if isinstance(value, str):  # YAML reads 1e-3 as text
+            with suppress(ValueError):
+                arguments[name] = float(value)
+    return arguments

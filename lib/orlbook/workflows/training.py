@@ -1,28 +1,33 @@
-"""From a log to a trained policy."""
+"""From a log to a trained policy, and what is measured on the way."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, whole_number
 from orlbook._utils.files import discard_partial, write_csv
-from orlbook._utils.folders import holding, notice
+from orlbook._utils.folders import holding, make_writable, notice
+from orlbook.evaluation.evaluate import Evaluator
 from orlbook.learners import Run, TrainedPolicy
 from orlbook.learners.algorithms.table import learners_called
 from orlbook.learners.base import BaseLearner
 from orlbook.learners.run import Callback, as_callbacks
 from orlbook.learners.trained.folder import CHECKPOINT_FILE, CURVES_FILE, LOCK, new_run
-from orlbook.logs import read_log
+from orlbook.logs import Log, read_log
 from orlbook.logs.io.read import LogLike
 from orlbook.model_based.run import ModelRun
+from orlbook.policies import align
+from orlbook.tasks.control import rollout
 from orlbook.tasks.control.rollouts import Simulator
-from orlbook.workflows.callbacks import in_simulator, on_held_out, to_tensorboard
+
+_N_EPISODES = 10
 
 
 def train(
@@ -127,10 +132,11 @@ def train_seeds(
     run: Run = kind(algorithm, read_log(log), **options)
     for note in run.notes if progress else ():
         notice(note)
-    measures = [] if simulator is None else [in_simulator(simulator, run.policies()[0])]
+    # Each measure is tried on the untrained policy, so that a mistake shows before the first step.
+    measures = [] if simulator is None else [_in_simulator(simulator, run.policies()[0])]
     if held_out is not None:
         log = read_log(held_out)
-        measures.append(on_held_out(log, run.policies()[0], device=options["device"]))
+        measures.append(_on_held_out(log, run.policies()[0], device=options["device"]))
     if report_every is None:
         report_every = max(steps // 10, 1) if measures else 500
     callbacks = [*measures, *as_callbacks(callback, None)]
@@ -139,7 +145,7 @@ def train_seeds(
         if folder:
             stack.enter_context(_training_in(folder, run, steps, resume=resume))
         if tensorboard is not None:
-            writing = to_tensorboard(Path(tensorboard), after=run.step)
+            writing = _to_tensorboard(Path(tensorboard), after=run.step)
             callbacks.append(stack.enter_context(writing))
         how: dict[str, Any] = {"report_every": report_every, "progress": progress}
         checkpoint = folder and folder / CHECKPOINT_FILE
@@ -176,3 +182,56 @@ def _meant(folder: Path) -> str:
     runs = [path.parent.name for path in folder.parent.glob(f"*/{CHECKPOINT_FILE}")]
     close = get_close_matches(folder.name, runs, n=1)
     return f" Did you mean {folder.with_name(close[0])}?" if close else ""
+
+
+def _in_simulator(simulator: Simulator, untrained: TrainedPolicy) -> Callback:
+    """Every report meets the same starts, so that the curve moves only with the policy."""
+    rollout(simulator, untrained, 1, np.random.default_rng(0), max_steps=1)
+
+    def measure(policy: TrainedPolicy) -> Mapping[str, float]:
+        returns = rollout(simulator, policy, _N_EPISODES, np.random.default_rng(0)).returns()
+        return {"return": float(returns.mean())}
+
+    return measure
+
+
+def _on_held_out(log: Log, untrained: TrainedPolicy, *, device: Any) -> Callback:
+    """The audit, and the nuisance models that depend on the log alone, are made once."""
+    evaluator = Evaluator(log, gamma=untrained.info["gamma"], device=device)
+    align(log, untrained)
+
+    def measure(policy: TrainedPolicy) -> Mapping[str, float]:
+        report = evaluator.report(policy)
+        numbers = report.value, *(report.interval or (None, None)), report.verdict == "reliable"
+        named = zip(("value", "low", "high", "reliable"), numbers, strict=True)
+        return {f"held_out_{name}": np.nan if x is None else x for name, x in named}
+
+    return measure
+
+
+@contextmanager
+def _to_tensorboard(folder: Path, *, after: int) -> Iterator[Callback]:
+    """What an interrupted run wrote `after` its checkpoint's step is hidden, and written anew."""
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError as error:
+        raise InputError(
+            "curves for TensorBoard need its package: pip install tensorboard"
+        ) from error
+    make_writable(folder)
+    writers: dict[Path, SummaryWriter] = {}
+
+    def write(policy: TrainedPolicy) -> None:
+        info, row = policy.info, policy.curves.iloc[-1]
+        own = folder / f"member_{info['member']}" if info["n_seeds"] > 1 else folder
+        if own not in writers:
+            writers[own] = SummaryWriter(own, purge_step=after + 1)
+        for name, value in row.drop(["step", "member"]).dropna().items():
+            writers[own].add_scalar(name, value, info["steps"])
+        writers[own].flush()
+
+    try:
+        yield write
+    finally:
+        for writer in writers.values():
+            writer.close()

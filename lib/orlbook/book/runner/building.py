@@ -1,5 +1,6 @@
 """The executed notebook that is committed beside a chapter's source: building and checking it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
 
@@ -11,7 +12,7 @@ from nbformat import NotebookNode
 from orlbook._utils.files import write_text
 from orlbook.book.chapters import Chapter, content_of, tags_of
 from orlbook.book.kernel import KERNEL_OPTIONS
-from orlbook.book.outputs import KEY, claims_of, entries_of, repeated_names
+from orlbook.book.outputs import KEY, claims_of, entries_of
 
 
 def build(chapter: Chapter) -> None:
@@ -48,7 +49,8 @@ def problems(chapter: Chapter) -> Iterator[str]:
             return
         if theirs.cell_type == "code":
             yield from (f"cell {number} {problem}" for problem in _cell_problems(theirs))
-    yield from (f"{name} is recorded more than once" for name in repeated_names(stored))
+    names = Counter(x for cell in stored.cells for row in entries_of(cell, "results") for x in row)
+    yield from (f"{name} is recorded more than once" for name, n in names.items() if n > 1)
     for row in claims_of(stored):
         if not row["held"]:
             yield f"a stored claim does not hold: {row['claim']}"

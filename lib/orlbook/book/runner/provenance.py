@@ -21,7 +21,8 @@ from orlbook._utils.run_store import (
     sources_hash,
 )
 from orlbook.book.kernel import kernel_threads
-from orlbook.book.runner.tables import TABLES
+
+TABLES = RESULTS, CLAIMS, MANIFEST = "results.csv", "claims.csv", "manifest.json"
 
 
 def revision(book: Path) -> dict[str, Any]:

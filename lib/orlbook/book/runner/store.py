@@ -1,10 +1,11 @@
-"""Executed notebooks in the run store: a folder of chapters, or of one sweep.
+"""Executed notebooks in the run store, and the tables that are drawn from their records.
 
 A chapter is known by its name, and its notebook is its own record. A sweep's run is known by its
 code and parameters, and has a record beside its notebook, in `runs/`.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -15,16 +16,28 @@ import nbformat
 from nbformat import NotebookNode
 
 from orlbook._utils.errors import InputError
+from orlbook._utils.files import write_csv, write_text
 from orlbook._utils.folders import notice, set_aside
 from orlbook._utils.migrations import upgrade_notebook_record
 from orlbook._utils.run_store import RUNS, RunStore, StoredRun, hash_of
 from orlbook.book.chapters import code_of
 from orlbook.book.outputs import FORMAT_VERSION, KEY, FalseClaimError, claims_of, results_of
 from orlbook.book.runner.execution import Job, Outcome
-from orlbook.book.runner.provenance import hash_of_input, revision, texts_in
-from orlbook.book.runner.tables import TABLES, listed_notebooks, varied_in, write_tables
+from orlbook.book.runner.provenance import (
+    CLAIMS,
+    MANIFEST,
+    RESULTS,
+    TABLES,
+    hash_of_input,
+    revision,
+    texts_in,
+)
 
 _NEEDED = {"run", "chapter", "notebook", "error", "parameters", "results", "claims"}
+Record = Mapping[str, Any]
+_RESULT_COLUMNS = ("name", "value")
+_CLAIM_COLUMNS = ("claim", "value", "threshold", "held", "notebook")
+_SHARED = ("versions", "device", "commit", "sources_hash", "data_hashes")
 
 
 class NotebookStore(RunStore):
@@ -72,7 +85,7 @@ class NotebookStore(RunStore):
 
     def read(self, folder: Path) -> list[StoredRun]:
         runs = list(_runs_in(folder))
-        listed = listed_notebooks(folder) if folder == self.folder else set()
+        listed = _listed_notebooks(folder) if folder == self.folder else set()
         if listed is None or not listed <= {run.record["notebook"] for run in runs}:
             set_aside(folder, TABLES)  # they cannot be drawn again from these runs
         return runs
@@ -90,14 +103,25 @@ class NotebookStore(RunStore):
         self, folder: Path, runs: Sequence[StoredRun], outdated: Mapping[str, str]
     ) -> None:
         records = [run.record for run in runs]
+        latest: Record = next((x for x in reversed(records) if x["versions"]), {})
         if folder == self.folder and self._grid is not None:
-            write_tables(folder, records, lambda x: self._order[x["run"]], self._grid, outdated)
+            varied = self._grid
+            records.sort(key=lambda x: self._order[x["run"]])
         else:
-            write_tables(folder, records, _by_chapter, varied_in(records), outdated)
-
-
-def _by_chapter(record: Mapping[str, Any]) -> tuple[str, ...]:
-    return record["chapter"], repr(record["parameters"]), record["notebook"]
+            varied = _varied_in(records)
+            records.sort(key=lambda x: (x["chapter"], repr(x["parameters"]), x["notebook"]))
+        good = [record for record in records if record["error"] is None]
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            **{key: latest.get(key) for key in _SHARED},
+            "mixed": mixed(good),
+            "outdated": outdated,
+            "chapters": {record["run"]: _about(record) for record in good},
+            "failed": {x["run"]: _about(x) for x in records if x["error"] is not None},
+            "parameters": {record["run"]: record["parameters"] for record in good},
+        }
+        _write_rows(folder, records, varied, outdated)
+        write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
 
 
 def _hash_or_notice(text: str) -> str | None:
@@ -120,7 +144,7 @@ def _runs_in(folder: Path) -> Iterator[StoredRun]:
             yield _stored(record, *dict.fromkeys([_notebook_of(record, file), file]))
 
 
-def _notebook_of(record: Mapping[str, Any], file: str) -> str:
+def _notebook_of(record: Record, file: str) -> str:
     """By the run's name, so that a record cannot name a file outside its folder."""
     name = f"{record['run']}{'.failed' * (record['error'] is not None)}.ipynb"
     return f"{RUNS}/{name}" if file.startswith(RUNS) else file
@@ -134,3 +158,63 @@ def _record_of(notebook: NotebookNode, file: str) -> dict[str, Any]:
 def _stored(record: dict[str, Any], *files: str) -> StoredRun:
     failed = record["error"] is not None
     return StoredRun(record["run"], files, upgrade_notebook_record(record), failed)
+
+
+def _listed_notebooks(folder: Path) -> set[str] | None:
+    """Those whose results the tables hold. None if the tables are not ours."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        return {run["notebook"] for run in manifest["chapters"].values()}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        return None
+
+
+def mixed(records: Sequence[Record]) -> list[str]:
+    """The sources, packages and data files of which these runs did not all use one version."""
+    seen = defaultdict(set)
+    for record in records:
+        used = {"library": record["sources_hash"]} | record["versions"] | record["data_hashes"]
+        for name, version in used.items():
+            seen[name].add(version)
+    return [name for name, versions in seen.items() if len(versions) > 1]
+
+
+def _varied_in(records: Sequence[Record]) -> list[str]:
+    """The names in the runs' grids, and whatever else tells a notebook's results apart."""
+    values = defaultdict(set)
+    for record in records:
+        for name, value in record["parameters"].items() if record["error"] is None else ():
+            values[record["chapter"], name].add(repr(value))
+    grids = (name for record in records for name in record.get("grid", ()))
+    return list(dict.fromkeys([*grids, *(name for (_, name), x in values.items() if len(x) > 1)]))
+
+
+def _about(record: Record) -> Record:
+    return {key: x for key, x in record.items() if key not in ("results", "claims")}
+
+
+def _write_rows(
+    folder: Path, records: Sequence[Record], varied: Sequence[str], outdated: Mapping[str, str]
+) -> None:
+    def point(record: Record) -> tuple[Any, ...]:
+        return record["chapter"], *(record["parameters"].get(name) for name in varied)
+
+    # Where the parameters do not tell two runs apart, their names must.
+    ambiguous = len({repr(point(x)) for x in records}) < len({x["run"] for x in records})
+    extra = [*["run"] * ambiguous, *["outdated"] * bool(outdated)]
+    results: list[Sequence[Any]] = []
+    claims: list[Sequence[Any]] = []
+    for record in records:
+        failed = record["error"] is not None
+        marks = {"run": record["run"], "outdated": None if failed else outdated.get(record["run"])}
+        which, tail = point(record), [marks[name] for name in extra]
+        results += [] if failed else [(*which, *x, *tail) for x in record["results"].items()]
+        # Of a failed run only the false claims are listed: they may be why it failed.
+        for row in record["claims"]:
+            if row["held"] is False or (row["held"] and not failed):
+                cells = row | {"held": str(row["held"]).lower(), "notebook": record["notebook"]}
+                claims.append((*which, *(cells[name] for name in _CLAIM_COLUMNS), *tail))
+    taken = {"chapter", *_RESULT_COLUMNS, *_CLAIM_COLUMNS, *extra}
+    keys = ("chapter", *(f"{name}_parameter" if name in taken else name for name in varied))
+    write_csv(folder / RESULTS, (*keys, *_RESULT_COLUMNS, *extra), results)
+    write_csv(folder / CLAIMS, (*keys, *_CLAIM_COLUMNS, *extra), claims)

@@ -1,8 +1,7 @@
 """A whole policy as one ONNX model: its inputs, its decision, and the action's own labels."""
 
 import json
-from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import onnx
@@ -22,22 +21,8 @@ from orlbook.policies.onnx.tracing import trace
 _MOST_OPTIONAL = 100
 
 
-class Exportable(Protocol):
-    """The part of a policy that a file needs. Its `source` may hold a path, so that stays out."""
-
-    source: str
-    state_space: Space | None
-    action_space: Space | None
-    action_labels: np.ndarray | None
-    masks: Sequence[Mask]
-    takes_missing: bool
-
-    def mode(self, state: Tensor) -> Tensor: ...
-
-    def probs_among(self, state: Tensor, permitted: Tensor) -> Tensor: ...
-
-
-def model_of(policy: Exportable, table: np.ndarray | None) -> onnx.ModelProto:
+def model_of(policy: Any, table: np.ndarray | None) -> onnx.ModelProto:
+    """The policy's `source` may hold a path, so that stays out of the file."""
     space = policy.state_space
     names = [*(space.names if space else ()), *(x.name for x in policy.masks)]
     if "" in names or (space and space.discrete and len(space.columns) > 1):
@@ -90,9 +75,7 @@ def _example(space: Space | None) -> Tensor:
     return torch.zeros(3, len(space.columns), dtype=torch.float64)
 
 
-def _looked_up(
-    policy: Exportable, table: np.ndarray, g: Graph, inputs: Inputs, state: str | None
-) -> str:
+def _looked_up(policy: Any, table: np.ndarray, g: Graph, inputs: Inputs, state: str | None) -> str:
     """A table has no log to tell which actions have masks, so it takes one for any."""
     labels = np.arange(table.shape[1]) if policy.action_labels is None else policy.action_labels
     flags = {mask: inputs.mask(mask) for mask in policy.masks}
@@ -108,7 +91,7 @@ def _looked_up(
     return g.op("ArgMax", scores, axis=1, keepdims=0)
 
 
-def _traced_within_masks(policy: Exportable, g: Graph, inputs: Inputs, state: str | None) -> str:
+def _traced_within_masks(policy: Any, g: Graph, inputs: Inputs, state: str | None) -> str:
     def decide(state: Tensor, permitted: Tensor) -> Tensor:
         return policy.probs_among(state, permitted).masked_fill(~permitted, -1).argmax(-1)
 
