@@ -22,7 +22,7 @@ def _inspect(args: Namespace) -> int:
     from orlbook.logs import summarize
 
     summary, found = summarize(log := read_log_option(args)), audit(log)
-    summary["adaptive"] = found.learning
+    summary["adaptive"], summary["notes"] = found.learning, [*summary["notes"], *found.notes]
     summary["findings"] = [
         {"code": x.code, "numbers": x.numbers, "problem": x.problem, "next_step": x.next_step}
         for x in found.findings

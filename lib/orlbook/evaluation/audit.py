@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 from orlbook.evaluation.audit_sample import Coded, Sample, coded, times
+from orlbook.evaluation.integrity import TOLERATED, spoiled
 from orlbook.evaluation.reasons import Reason
-from orlbook.fitting.encoder import tame_range
 from orlbook.logs import Log
 from orlbook.ope.diagnostics.hypotheses import (
     cochran_q,
@@ -32,7 +32,7 @@ from orlbook.ope.diagnostics.hypotheses import (
 from orlbook.ope.diagnostics.markov import broken_links
 
 FALSE_ALARMS = 0.01
-_DESIGN_EFFECT, _BROKEN_LINKS = 1.25, 0.01
+_DESIGN_EFFECT, _JUMP = 1.25, 10
 _WEIGHT = re.compile(r"weight|wg?t(?![a-z])", re.IGNORECASE)
 _SAMPLING = re.compile(r"(sampl|survey).*(w(eigh|g)?t|rate|prob|frac)", re.IGNORECASE)
 _Tests = Iterator[tuple[float, Reason]]
@@ -47,12 +47,14 @@ class Audit:
         broken_links: The share of episodes in which a `next_state` is not the next row's state.
         learning: The propensities move with time, and the outcomes do not, as under a bandit.
         clock: The column that dates the episodes. Empty if their order stands for it.
+        notes: What the log alone cannot settle.
     """
 
     findings: list[Reason]
     broken_links: float
     learning: bool
     clock: str
+    notes: list[str]
 
     def order_in_time(self, log: Log) -> Tensor:
         """[N], the episodes of the audited log, or of a part of it, from the earliest."""
@@ -65,14 +67,15 @@ class Audit:
 
 def audit(log: Log) -> Audit:
     sample, broken = Sample(log), broken_links(log)
-    findings = [*_reward_in_state(sample), *_wild_cells(log)]
-    findings += [Reason("broken_links", {"share": broken})] * (broken > _BROKEN_LINKS)
+    findings = list(spoiled(log, sample))
+    findings += [Reason("broken_links", {"share": broken})] * (broken > TOLERATED)
     checks = [tests for check in _CHECKS if (tests := list(check(sample)))]
     for tests in checks:
         p, reason = min(tests, key=lambda test: test[0])
         if p * len(tests) * len(checks) < FALSE_ALARMS:
             findings.append(reason)
-    return Audit(findings, broken, _is_learning(sample), sample.clock.name if sample.clock else "")
+    clock = sample.clock.name if sample.clock else ""
+    return Audit(findings, broken, _is_learning(sample), clock, list(_left_out(sample)))
 
 
 def _propensities(s: Sample) -> _Tests:
@@ -140,6 +143,26 @@ def _changing_gain(s: Sample) -> _Tests:
             yield p, Reason("changing_gain", _when(s))
 
 
+def _reward_breaks(s: Sample) -> _Tests:
+    """The size of the rewards is the same in every period. A trend matters only if it is tenfold."""
+    size = s.log.reward.abs().double().numpy()
+    for cell, period in s.periods:
+        means = pd.Series(size).groupby(period[cell]).mean()
+        p = design_effect(sums(size[:, None] - size.mean(), cell), period)[1][0]
+        jumps = means.max() > _JUMP * means.min()
+        yield p if jumps else 1, Reason("reward_break", _when(s))
+
+
+def _unfinished_episodes(s: Sample) -> _Tests:
+    """The latest episodes stop short, with no flag to say why, no sooner than the others."""
+    if s.clock and s.clock.name and s.log.max_length > 1 and "truncated" not in s.roles:
+        lacks = ((s.log.max_length - s.log.lengths) * ~s.log.terminated[s.log.last]).numpy()
+        late = s.clock.ranks[:, None] > 1 - np.array([1 / 3, 1 / 15])
+        scores = (lacks - lacks.mean())[:, None]
+        z = score_test(late - late.mean(0), scores, scores.var(0), s.unit[s.first])
+        yield from _largest("unfinished_episodes", [s.clock.name] * 2, z, two_sided=False)
+
+
 def _dependent_rows(s: Sample) -> _Tests:
     """Episodes that share the value of an unused column are independent."""
     ids = [column for column in s.unused if column.may_be_ids]
@@ -173,39 +196,45 @@ _CHECKS = (
     _actions_by_level,
     _missing_outcomes,
     _changing_gain,
+    _reward_breaks,
+    _unfinished_episodes,
     _dependent_rows,
     _sampling_weights,
 )
 
 
-def _reward_in_state(s: Sample) -> Iterator[Reason]:
-    """In longer episodes a reward may well be a function of the state, so only its name tells."""
-    names = {column.name for column in s.columns if s.log.table} & {s.header("reward")}
-    if s.log.max_length == 1 and len(s.x) >= 30:
-        reward = Coded("", s.outcome, is_number=True).features
-        alike = (np.abs(reward @ s.x) > 0.9999 * len(s.x)).any(0)
-        names |= {s.owners[i] for i in np.flatnonzero(alike)}
-    yield from (Reason("reward_in_state", {"column": name}) for name in sorted(names)[:1])
-
-
-def _wild_cells(log: Log) -> Iterator[Reason]:
-    """Those that the encoder clips. They are sought in every row, since one is enough."""
-    if log.state is None or log.discrete_states or (limits := tame_range(log.state)) is None:
+def _left_out(s: Sample) -> Iterator[str]:
+    """An unused column that goes with the action and the reward is a confounder, or an outcome."""
+    features = [
+        (x.name, row) for x in s.unused if not x.may_be_ids or x.is_number for row in x.features
+    ]
+    if s.n_arms < 2 or s.log.max_length > 1 or not features:
         return
-    assert log.state_space is not None
-    for column, cells, low, high in zip(log.state_space.columns, log.state.T, *limits, strict=True):
-        if column.kind == "number" and len(wild := cells[(cells < low) | (cells > high)]):
-            numbers = {"column": column.name, "value": float(wild[0]), "count": len(wild)}
-            yield Reason("wild_cell", numbers)
+    x = np.column_stack([row for _, row in features])
+    x -= s.predicted(x.T, s.arm >= 0).T
+    prob = s.prob[:, None] if s.prob is not None else s.predicted(s.takes.T * 1.0, s.arm >= 0).T
+    choice = s.takes - prob if s.prob is None else s.takes / prob - 1
+    surprise = s.outcome - (s.q * s.takes.T).sum(0)
+    z = [np.abs(score_test(x, y, y.var(0), s.group)).max(1) for y in (choice, surprise[:, None])]
+    both = np.minimum(*z)
+    if 2 * s.n_arms * len(both) * NormalDist().cdf(-both.max()) < FALSE_ALARMS:
+        yield (
+            f"The unused column {features[both.argmax()][0]!r} goes with both the action and the "
+            "reward. That is harmless if it was recorded after the decision. If it was known "
+            "before, it is a confounder, and the values are biased until it is in the state."
+        )
 
 
 def _is_learning(s: Sample) -> bool:
     """Adaptive weights count some periods more than others, so they need steady outcomes."""
     if s.prob is None or not s.periods or s.n_arms < 2 or _steady_propensities(s) is not None:
         return False
-    chances = _drift(s, ((np.log(s.prob) - s.by_arm[1]) * s.takes.T).T)
-    if min(chances) * len(chances) > FALSE_ALARMS / 10:
-        return False
+    # The move must show both with and without the states, which may themselves change with time.
+    log_prob, means = np.log(s.prob), np.log(s.prob) @ s.takes / s.takes.sum(0)
+    for expected in s.by_arm[1], means[:, None]:
+        chances = _drift(s, ((log_prob - expected) * s.takes.T).T)
+        if min(chances) * len(chances) > FALSE_ALARMS / 10:
+            return False
     return bool(min(_drift(s, ((s.outcome - s.q) * s.takes.T).sum(0)[:, None])) > 0.025)
 
 

@@ -79,6 +79,7 @@ class Sample:
             drawn = np.random.default_rng(0).choice(n, int(self.share * n) or 1, replace=False)
             log = log.select(np.sort(drawn))
         self.log = log = log.to("cpu")
+        self.roles = log.table.used if log.table else {}
         self.first, self.episode = log.first.numpy(), log.episode.numpy()
         self.group = None if log.group is None else pd.factorize(log.group.numpy())[0][self.episode]
         self.unit = self.episode if self.group is None else self.group
@@ -98,7 +99,7 @@ class Sample:
         self.owners = [c.name for c, own in zip(self.columns, features, strict=True) for _ in own]
 
     def header(self, role: str) -> str:
-        return "/".join(self.log.table.used.get(role, [role])) if self.log.table else role
+        return "/".join(self.roles.get(role, [role]))
 
     def predicted(self, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """A ridge regression of [k, n] y on `x` in those rows, cross-fitted on two halves."""

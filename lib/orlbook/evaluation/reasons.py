@@ -34,8 +34,8 @@ _WORDS = {
         "of time, shuffle them.",
     ),
     "reward_in_state": (
-        "The state's column {column!r} holds the reward, which was not known at the decision. It "
-        "hides the effect of every action.",
+        "The state's column {column!r} gives away the reward, which was not known at the decision. "
+        "It hides the effect of every action.",
         "Remove {column!r} from the state.",
     ),
     "confounded_by_time": (
@@ -67,11 +67,40 @@ _WORDS = {
         "Use the latest period alone. If the rows are in no order of time, shuffle them, and drop "
         "any date that is not the decision's.",
     ),
+    "reward_break": (
+        "The size of the rewards changes over tenfold with {clock}, as when their unit changes, or "
+        "outcomes that are still pending are written as 0.",
+        "Correct them, or keep to a period in which they are alike. If the rows are in no order of "
+        "time, shuffle them.",
+    ),
+    "unfinished_episodes": (
+        "The episodes that began last, by {column!r}, stop early and are not terminated. The log "
+        "seems to end while they go on, so their returns are incomplete.",
+        "Keep the episodes that began early enough to have ended. To value them as far as they "
+        "go, mark the cut ones in a column 'truncated'.",
+    ),
+    "missing_steps": (
+        "In {share:share} of episodes, {column!r} skips a step or starts late. Rows seem to have "
+        "been filtered out, or an episode has two ids.",
+        "Restore the rows, or keep only whole episodes. If no decision is missing, number each "
+        "episode's steps from 0.",
+    ),
+    "copied_rows": (
+        "About {count:,} rows are exact copies of others, as a join can make. Each counts as a "
+        "decision of its own.",
+        "Drop the copies. If they are separate decisions, keep a column that tells them apart.",
+    ),
+    "copied_rewards": (
+        "{column!r} never changes within an episode, so it seems to be the episode's outcome, "
+        "counted again at every step.",
+        "Put it on the last row, and 0 on the others.",
+    ),
     "undeclared_group": (
         "Episodes that share a value of {column!r} are not independent, so an interval may need "
         "to be {factor:.2g} times as wide.",
-        "If it names people or sites, pass {as_group}. If it describes them, add it to the state, "
-        "or drop it if it was recorded after the decision.",
+        "If it names people or sites, pass {as_group}; or {as_episode}, if an action affects their "
+        "later rows. If it describes them, add it to the state, or drop it if it was recorded "
+        "after the decision.",
     ),
     "unused_weights": (
         "{column!r} looks like sampling weights, which were not used and would change the result.",
@@ -308,6 +337,7 @@ def _options(column: str) -> dict[str, str]:
         **{name: option(name, True) for name in flags},
         **{name: option(name) for name in ("reward_range", "steps")},
         "as_group": option("group", column),
+        "as_episode": option("columns", {"episode": column}),
         "as_label": option("kinds", {column: "label"}),
         "improve": worded(python="orlbook.improve", shell="`orlbook improve`"),
     }

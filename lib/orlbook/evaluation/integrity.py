@@ -1,0 +1,115 @@
+"""Signs that a table was spoiled on its way here. They are too plain to need a p-value."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from orlbook.evaluation.audit_sample import Coded, Sample
+from orlbook.evaluation.reasons import Reason
+from orlbook.fitting.encoder import tame_range
+from orlbook.logs import Log
+
+# A fault in fewer of the episodes than this is let pass.
+TOLERATED = 0.01
+_CODES = {10.0**k - 1 for k in range(2, 16)} | {
+    2.0**k - i for k in (15, 16, 31, 32) for i in (0, 1)
+}
+_TIME_UNIT = re.compile(r"sec|min|hour|day|date|week|month|year|age|time(?!.?step)", re.IGNORECASE)
+_COUNTED_ROWS = 30_000
+
+
+def spoiled(log: Log, s: Sample) -> Iterator[Reason]:
+    yield from _reward_in_state(s)
+    yield from _wild_cells(log)
+    yield from _copied_rows(s)
+    yield from _copied_rewards(s)
+    yield from _missing_steps(log)
+
+
+def _reward_in_state(s: Sample) -> Iterator[Reason]:
+    """In longer episodes a reward may well be a function of the state, so only its name tells."""
+    names = {column.name for column in s.columns if s.log.table} & {s.header("reward")}
+    reward = Coded("", s.outcome, is_number=True)
+    if s.log.max_length == 1 and s.owners and len(s.x) >= max(30, reward.counts.max() + 5):
+        alike = (ranks := reward.features[0]) @ s.x
+        i = np.abs(alike).argmax()
+        # Ties are broken against it, so only a monotone function of the column comes out sorted.
+        order = np.lexsort((-ranks, s.x[:, i] * np.sign(alike[i])))
+        if ranks[order] @ np.sort(ranks) > 0.9999 * len(ranks):
+            names.add(s.owners[i])
+    yield from (Reason("reward_in_state", {"column": name}) for name in sorted(names)[:1])
+
+
+def _wild_cells(log: Log) -> Iterator[Reason]:
+    """Those that the encoder clips, and codes. They are sought in every row: one is enough."""
+    name = "/".join(log.table.used["reward"]) if log.table else "reward"
+    found = {name: _codes(log.reward)}
+    if log.state is not None and log.state_space is not None and not log.discrete_states:
+        limits = tame_range(log.state)
+        for i, (column, cells) in enumerate(zip(log.state_space.columns, log.state.T, strict=True)):
+            if column.kind == "number":
+                far = (
+                    [] if limits is None else cells[(cells < limits[0, i]) | (cells > limits[1, i])]
+                )
+                found[column.name] = far if len(far) else _codes(cells)
+    for name, wild in found.items():
+        if len(wild):
+            yield Reason("wild_cell", {"column": name, "value": float(wild[0]), "count": len(wild)})
+
+
+def _codes(cells: Tensor) -> Tensor:
+    """Cells such as -999, ten times as far out as any other, among eight or more other values."""
+    for end in cells.nan_to_num().aminmax():
+        if abs(float(end)) in _CODES:
+            rest = cells[(cells != end) & ~cells.isnan()].unique()
+            if (
+                len(rest) >= 8
+                and abs(end - rest.median()) > 10 * (rest - rest.median()).abs().max()
+            ):
+                return cells[cells == end]
+    return cells[:0]
+
+
+def _copied_rows(s: Sample) -> Iterator[Reason]:
+    """Where rewards are measured amounts, no two decisions agree in every column."""
+    reward = Coded("", s.log.reward.numpy(), is_number=True)
+    if s.log.max_length > 1 or not s.log.discrete_actions or len(reward.counts) < 100:
+        return
+    rows = reward.codes != reward.counts.argmax()
+    rows &= reward.counts[reward.codes] > 1
+    if rows.mean() > TOLERATED:
+        dated = [s.clock] if s.clock and s.clock.name else []
+        columns = [reward, s.action, *s.columns, *s.unused, *dated]
+        n_copies = pd.DataFrame([x.codes[rows] for x in columns]).T.duplicated().sum()
+        n_others = len(rows) - reward.counts.max() - n_copies
+        # Without a column that tells the rows apart, a rounded reward makes copies by chance.
+        told_apart = len(np.unique([x.codes for x in columns[1:]], axis=1).T) > n_others / 2
+        if n_copies > TOLERATED * len(rows) and told_apart and len(reward.counts) > n_others / 4:
+            yield Reason("copied_rows", {"count": int(n_copies / s.share)})
+
+
+def _copied_rewards(s: Sample) -> Iterator[Reason]:
+    """A join can put each episode's total on all of its rows."""
+    reward, long = s.log.reward.numpy(), s.log.lengths.numpy() > 1
+    if len(np.unique(reward[s.first[long]])) > 1 and long.sum() >= 30:
+        if (reward == reward[s.first][s.episode]).all():
+            yield Reason("copied_rewards", {"column": s.header("reward")})
+
+
+def _missing_steps(log: Log) -> Iterator[Reason]:
+    """Numbers that mostly rise by one, from a common start, are steps unless named for a time."""
+    names = log.table.used.get("t", ()) if log.table else ()
+    if len(names) != 1 or _TIME_UNIT.search(names[0]) or log.max_length == 1:
+        return
+    part = log.select(slice(int((log.first < _COUNTED_ROWS).sum()))).to("cpu")
+    assert part.table
+    t = pd.to_numeric(part.table.select(names)[names[0]], errors="coerce").to_numpy(float)
+    first, moves = part.first.numpy(), np.diff(t, prepend=0)
+    moves[first] = t[first] - t[first].min() + 1
+    counts = np.mean(moves[first] == 1) > 1 / 4 and np.mean(np.delete(moves, first) == 1) > 1 / 3
+    share = len(np.unique(part.episode.numpy()[moves != 1])) / len(first)
+    if counts and not (t % 1).any() and share > TOLERATED:
+        yield Reason("missing_steps", {"column": names[0], "share": share})
