@@ -509,6 +509,57 @@ def model_on_its_own_rows(rng: Rng, strength: float) -> Problem:
     return Problem(problem.log, tree, 0.0, problem.options | {"out_of_sample": not strength})
 
 
+@at_strengths(0, 0.1, 0.2, 0.5)
+def unused_confounder(rng: Rng, strength: float) -> Problem:
+    """A column that the state leaves out moves the log-odds by this much, and the reward by 1."""
+    table = _trial(rng).drop(columns="behavior_prob").assign(price=rng.normal(size=2000))
+    table["action"] = 1 * (rng.random(2000) < expit(strength * table.price))
+    return _treat_all(table.assign(reward=rng.normal(table.price)), 0.0)
+
+
+@at_strengths(0, 0.001, 0.04)
+def reward_codes(rng: Rng, strength: float) -> Problem:
+    """This share of the rewards was missing, and is written as -999."""
+    reward = np.where(rng.random(2000) < strength, -999, rng.normal(50, 10, 2000))
+    return _treat_all(_trial(rng).assign(reward=reward), 50.0, gain=False)
+
+
+@at_strengths(0, 0.02, 0.2)
+def copied_rows(rng: Rng, strength: float) -> Problem:
+    """A join has doubled this share of the rows, those with the highest rewards."""
+    table = _trial(rng).assign(reward=rng.normal(size=2000))
+    twice = table.reward.rank(pct=True) > 1 - strength
+    return _treat_all(table.loc[table.index.repeat(1 + twice)], 0.0, gain=False)
+
+
+@at_strengths(0, 0.03, 0.15)
+def pending_rewards(rng: Rng, strength: float) -> Problem:
+    """The latest rows, this share of all, have a 0 for an outcome that is not yet known."""
+    reward = rng.normal(2, 1, 2000) * (np.arange(2000) < 2000 * (1 - strength))
+    return _treat_all(_trial(rng).assign(reward=reward), 2.0, gain=False)
+
+
+def _visits(rng: Rng, keeps: Callable[[np.ndarray], np.ndarray]) -> Problem:
+    """Four visits a month apart, each worth 1. `keeps` picks rows by their day, from 0 to 290."""
+    episode, t = np.divmod(np.arange(2000), 4)
+    day = rng.integers(200, size=500)[episode] + 30 * t
+    date = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")
+    table = _trial(rng).assign(episode=episode, t=t, date=date, reward=rng.normal(1, 1, 2000))
+    return Problem(table.assign(state=0)[keeps(day)], [[0.4, 0.6]], 4.0)
+
+
+@at_strengths(0, 0.01, 0.1)
+def missing_steps(rng: Rng, strength: float) -> Problem:
+    """This share of the rows was filtered out."""
+    return _visits(rng, lambda day: rng.random(len(day)) >= strength)
+
+
+@at_strengths(0, 30, 90)
+def unfinished_episodes(rng: Rng, strength: float) -> Problem:
+    """The log was exported so many days before the last visit."""
+    return _visits(rng, lambda day: day < 290 - strength)
+
+
 @at_strengths(5, 50, 300)
 def clean_columns(rng: Rng, strength: float) -> Problem:
     """So many columns of five kinds in the state, and as many unused. Half have propensities."""

@@ -64,3 +64,8 @@ def test_a_missing_cell_of_a_nullable_column_is_recorded_as_missing(monkeypatch)
     record(count=pd.Series([1, None], dtype="Int64"))
     assert shown[0]["results"] == {"count/0": 1, "count/1": None}
     assert shown[0]["text/plain"].endswith("–")
+
+
+def test_results_that_would_share_a_name_are_refused():
+    with pytest.raises(InputError, match="repeated labels"):
+        record(score=pd.Series([1, 2], index=["a", "a"]))

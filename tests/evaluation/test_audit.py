@@ -74,7 +74,7 @@ def test_the_reward_in_the_state_is_named_even_in_disguise_and_without_propensit
     table = observed(trial(rng, effect=0.25)).assign(outcome=lambda t: np.exp(t.reward / 3))
     assert_doubted(gain(table, "reward"), "reward_in_state", "reward")
     assert_doubted(gain(table, "outcome"), "reward_in_state", "outcome")
-    assert_right(gain(table), 0.25)
+    assert_right(gain(table.drop(columns="outcome")), 0.25)
 
 
 def test_propensities_written_as_a_half_are_refuted(rng):

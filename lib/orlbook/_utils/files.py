@@ -9,11 +9,19 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from orlbook._utils.errors import InputError
+
 
 def cache_folder() -> Path:
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("ORLBOOK_CACHE") or user_cache_path("orlbook"))
+
+
+def check_suffix(path: Path, *suffixes: str) -> None:
+    """A slip could otherwise write a result over the log that it came from."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"the name of the file to write must end in {suffixes[0]}: {path}")
 
 
 @contextmanager

@@ -215,6 +215,8 @@ def _judge(statement: str, value: float, threshold: str, held: bool | None, evid
 
 
 def _flatten(name: str, result: Any) -> dict[str, float | None]:
+    if isinstance(result, pd.Series | pd.DataFrame) and not result.index.is_unique:
+        raise InputError(f"{name} has repeated labels, so its results would overwrite each other")
     if isinstance(result, pd.DataFrame):
         rows = (_flatten(f"{name}/{_label(key)}", row) for key, row in result.iterrows())
         return {key: value for row in rows for key, value in row.items()}

@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orlbook._utils.errors import InputError
-from orlbook._utils.files import write_text
+from orlbook._utils.files import check_suffix, write_text
 from orlbook._utils.folders import make_writable
 from orlbook.cli.options import add_log_options, read_log_option
 
@@ -108,10 +107,8 @@ def _evaluate(args: Namespace) -> int:
     from orlbook.evaluation.rank import ranked, save_ranking
     from orlbook.policies.tables import read_array
 
-    if args.report and args.report.suffix.lower() not in (".html", ".htm"):
-        raise InputError(
-            f"--report writes a web page, so its name must end in .html: {args.report}"
-        )
+    if args.report:
+        check_suffix(args.report, ".html", ".htm")
     log = read_log_option(args)
     if args.report:
         make_writable(args.report.parent)

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from orlbook._utils.errors import InputError
+from orlbook._utils.files import check_suffix
 
 
 def add_parsers(commands: Any) -> None:
@@ -31,8 +31,7 @@ def _export(args: Namespace) -> int:
     from orlbook.policies.alignment import written_policy
     from orlbook.policies.constant import PREFIX
 
-    if args.file.suffix.lower() != ".onnx":
-        raise InputError(f"the name of the file to write must end in .onnx: {args.file}")
+    check_suffix(args.file, ".onnx")
     path = Path(args.policy)
     written = path.suffix != ".npz" if path.is_file() else args.policy.startswith(PREFIX)
     policy = written_policy(args.policy, encoding=args.encoding) if written else load_policy(path)

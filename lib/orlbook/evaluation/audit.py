@@ -74,8 +74,15 @@ def audit(log: Log) -> Audit:
         p, reason = min(tests, key=lambda test: test[0])
         if p * len(tests) * len(checks) < FALSE_ALARMS:
             findings.append(reason)
-    clock = sample.clock.name if sample.clock else ""
-    return Audit(findings, broken, _is_learning(sample), clock, list(_left_out(sample)))
+    # In a trial such a column is most likely a second outcome.
+    noted = [x for x in findings if x.code == "left_out" and _is_by_design(sample)]
+    return Audit(
+        findings=[x for x in findings if x not in noted],
+        broken_links=broken,
+        learning=_is_learning(sample),
+        clock=sample.clock.name if sample.clock else "",
+        notes=list(map(str, noted)),
+    )
 
 
 def _propensities(s: Sample) -> _Tests:
@@ -144,7 +151,7 @@ def _changing_gain(s: Sample) -> _Tests:
 
 
 def _reward_breaks(s: Sample) -> _Tests:
-    """The size of the rewards is the same in every period. A trend matters only if it is tenfold."""
+    """The rewards have one size in every period. Only a tenfold change matters."""
     size = s.log.reward.abs().double().numpy()
     for cell, period in s.periods:
         means = pd.Series(size).groupby(period[cell]).mean()
@@ -191,6 +198,21 @@ def _sampling_weights(s: Sample) -> _Tests:
             yield from _largest("unused_weights", [column.name], z)
 
 
+def _left_out(s: Sample) -> _Tests:
+    """Given the state, no unused column goes with both the action and the reward."""
+    columns = [x for x in s.unused if x.is_number or not x.may_be_ids]
+    if s.n_arms < 2 or s.log.max_length > 1 or not columns:
+        return
+    if s.prob is None:
+        choice = s.takes - s.predicted(s.takes.T * 1.0, s.arm >= 0).T
+    else:
+        choice = s.takes / s.prob[:, None] - 1
+    residuals = np.column_stack([s.outcome - (s.q * s.takes.T).sum(0), choice])
+    for column in columns:
+        z = np.abs(score_test(column.features.T, residuals, residuals.var(0), s.group))
+        yield from _largest("left_out", [column.name] * len(z), np.minimum(z[:, :1], z[:, 1:]))
+
+
 _CHECKS = (
     _propensities,
     _actions_by_level,
@@ -200,29 +222,17 @@ _CHECKS = (
     _unfinished_episodes,
     _dependent_rows,
     _sampling_weights,
+    _left_out,
 )
 
 
-def _left_out(s: Sample) -> Iterator[str]:
-    """An unused column that goes with the action and the reward is a confounder, or an outcome."""
-    features = [
-        (x.name, row) for x in s.unused if not x.may_be_ids or x.is_number for row in x.features
-    ]
-    if s.n_arms < 2 or s.log.max_length > 1 or not features:
-        return
-    x = np.column_stack([row for _, row in features])
-    x -= s.predicted(x.T, s.arm >= 0).T
-    prob = s.prob[:, None] if s.prob is not None else s.predicted(s.takes.T * 1.0, s.arm >= 0).T
-    choice = s.takes - prob if s.prob is None else s.takes / prob - 1
-    surprise = s.outcome - (s.q * s.takes.T).sum(0)
-    z = [np.abs(score_test(x, y, y.var(0), s.group)).max(1) for y in (choice, surprise[:, None])]
-    both = np.minimum(*z)
-    if 2 * s.n_arms * len(both) * NormalDist().cdf(-both.max()) < FALSE_ALARMS:
-        yield (
-            f"The unused column {features[both.argmax()][0]!r} goes with both the action and the "
-            "reward. That is harmless if it was recorded after the decision. If it was known "
-            "before, it is a confounder, and the values are biased until it is in the state."
-        )
+def _is_by_design(s: Sample) -> bool:
+    """Logged propensities are, unless they are just the table's own uneven shares of actions."""
+    if s.prob is None:
+        return False
+    shares = s.action.counts / len(s.prob)
+    plain = not np.ptp(shares) or np.allclose(shares, shares.round(2), rtol=0, atol=1e-9)
+    return plain or not np.allclose(s.prob, shares[s.action.codes], rtol=0, atol=1e-6)
 
 
 def _is_learning(s: Sample) -> bool:

@@ -51,9 +51,9 @@ def _wild_cells(log: Log) -> Iterator[Reason]:
         limits = tame_range(log.state)
         for i, (column, cells) in enumerate(zip(log.state_space.columns, log.state.T, strict=True)):
             if column.kind == "number":
-                far = (
-                    [] if limits is None else cells[(cells < limits[0, i]) | (cells > limits[1, i])]
-                )
+                far = cells[:0]
+                if limits is not None:
+                    far = cells[(cells < limits[0, i]) | (cells > limits[1, i])]
                 found[column.name] = far if len(far) else _codes(cells)
     for name, wild in found.items():
         if len(wild):
@@ -74,29 +74,26 @@ def _codes(cells: Tensor) -> Tensor:
 
 
 def _copied_rows(s: Sample) -> Iterator[Reason]:
-    """Where rewards are measured amounts, no two decisions agree in every column."""
+    """A measured reward differs between like decisions. The commonest, such as 0, is no measure."""
     reward = Coded("", s.log.reward.numpy(), is_number=True)
-    if s.log.max_length > 1 or not s.log.discrete_actions or len(reward.counts) < 100:
-        return
     rows = reward.codes != reward.counts.argmax()
-    rows &= reward.counts[reward.codes] > 1
-    if rows.mean() > TOLERATED:
+    tied = (reward.counts[reward.codes[rows]] > 1).sum() > TOLERATED * len(rows)
+    if tied and s.log.max_length == 1 and s.log.discrete_actions and len(reward.counts) >= 100:
         dated = [s.clock] if s.clock and s.clock.name else []
-        columns = [reward, s.action, *s.columns, *s.unused, *dated]
-        n_copies = pd.DataFrame([x.codes[rows] for x in columns]).T.duplicated().sum()
-        n_others = len(rows) - reward.counts.max() - n_copies
-        # Without a column that tells the rows apart, a rounded reward makes copies by chance.
-        told_apart = len(np.unique([x.codes for x in columns[1:]], axis=1).T) > n_others / 2
-        if n_copies > TOLERATED * len(rows) and told_apart and len(reward.counts) > n_others / 4:
+        columns = s.action, *s.columns, *s.unused, *dated
+        cells = pd.DataFrame(np.column_stack([x.codes[rows] for x in columns]))
+        n_alike, n_copies = (
+            x.duplicated().sum() for x in (cells, cells.assign(y=reward.codes[rows]))
+        )
+        if n_copies > TOLERATED * len(rows) and n_alike - n_copies < (len(cells) - n_alike) / 10:
             yield Reason("copied_rows", {"count": int(n_copies / s.share)})
 
 
 def _copied_rewards(s: Sample) -> Iterator[Reason]:
     """A join can put each episode's total on all of its rows."""
-    reward, long = s.log.reward.numpy(), s.log.lengths.numpy() > 1
-    if len(np.unique(reward[s.first[long]])) > 1 and long.sum() >= 30:
-        if (reward == reward[s.first][s.episode]).all():
-            yield Reason("copied_rewards", {"column": s.header("reward")})
+    reward, long = s.log.reward.numpy(), s.first[s.log.lengths.numpy() > 1]
+    if len(long) >= 30 and np.ptp(reward[long]) and (reward == reward[s.first][s.episode]).all():
+        yield Reason("copied_rewards", {"column": s.header("reward")})
 
 
 def _missing_steps(log: Log) -> Iterator[Reason]:

@@ -110,7 +110,7 @@ class Evidence:
         self.estimand: dict[str, Any] = {"gamma": self.gamma, "horizon": self.horizon}
         self.q = None if q is None else _aligned_q(q, log)
         self.probs_estimated, self.rng = log.behavior_prob is None, nuisance.rng
-        self.notes = _notes(candidate, self.options)
+        self.notes = [*nuisance.audit.notes, *_notes(candidate, self.options)]
 
         # Logged densities cannot show whether a point mass has support, so it too needs a model.
         self.behavior: BehaviorFit | None = None

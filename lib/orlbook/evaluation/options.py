@@ -11,7 +11,7 @@ import torch
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, check_positive, whole_number
 from orlbook._utils.limits import MAX_REWARD
-from orlbook.fitting.user_models import Classifier, Regressor
+from orlbook.fitting.user_models import Classifier, Regressor, check_model
 from orlbook.logs import Log
 from orlbook.ope.horizon import check_horizon
 from orlbook.ope.robust import check_odds
@@ -48,6 +48,7 @@ class Options:
 
     def checked(self, log: Log) -> "Options":
         """With `sensitivity` as False or a list, and with all that `markov` implies."""
+        self._check_types()
         if self.gamma is None and (log.max_length > 1 or self.horizon == "infinite"):
             raise InputError(
                 f"the episodes of {log.source} go on for more than one step, so give a discount "
@@ -71,6 +72,18 @@ class Options:
             raise InputError(f"{option('persistent', True)} needs {option('sensitivity', True)}")
         odds = self.sensitivity is not False and _checked_odds(self.sensitivity, log)
         return replace(self, sensitivity=odds, unconfounded=self.unconfounded or self.markov)
+
+    def _check_types(self) -> None:
+        """The text "False" would vouch for an assumption, since it is true."""
+        for name in "unconfounded", "markov", "out_of_sample", "stochastic", "persistent":
+            if (value := getattr(self, name)) not in (True, False):
+                raise InputError(f"{name} must be True or False, got {value!r}")
+        for name in "gamma", "confidence", "clip", "steps":
+            if isinstance(value := getattr(self, name), str):
+                raise InputError(f"{name} must be a number, got {value!r}")
+        for name, method in ("behavior_model", "predict_proba"), ("value_model", "predict"):
+            if (model := getattr(self, name)) is not None:
+                check_model(name, model, "fit", method)
 
 
 def _checked_odds(odds: Any, log: Log) -> list[float]:

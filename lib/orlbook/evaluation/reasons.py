@@ -102,6 +102,12 @@ _WORDS = {
         "later rows. If it describes them, add it to the state, or drop it if it was recorded "
         "after the decision.",
     ),
+    "left_out": (
+        "The unused column {column!r} goes with both the action and the reward. If it was known "
+        "before the decision, it is a confounder, and the values are biased.",
+        "Then add it to the state, and check any propensities. If it was recorded afterwards, it "
+        "is harmless: drop it from the table.",
+    ),
     "unused_weights": (
         "{column!r} looks like sampling weights, which were not used and would change the result.",
         "Evaluate the table as it was before sampling. If these are no such weights, drop the "

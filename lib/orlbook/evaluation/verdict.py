@@ -122,6 +122,8 @@ def _judge(
         d.understatement = expected / max(own.std_error, 1e-12 * expected or 1e-300)
     audit = evidence.nuisance.audit
     reasons = [*audit.findings, *about_the_log(d, evidence.options)]
+    if evidence.options.horizon == "infinite":
+        reasons = [reason for reason in reasons if reason.code != "unfinished_episodes"]
     if audit.learning and not (weighted and evidence.adaptive):
         reasons.append(Reason("adaptive_log"))
     if weighted:

@@ -127,7 +127,8 @@ class SourceTable:
         start, parts = 0, []
         for chunk in self._chunks([i for i, x in enumerate(self.names) if x in names]):
             parts.append(chunk.iloc[rows[(rows >= start) & (rows < start + len(chunk))] - start])
-            start += len(chunk)
+            if (start := start + len(chunk)) > rows[-1]:
+                break
         return pd.concat(parts).iloc[back][list(names)]
 
 

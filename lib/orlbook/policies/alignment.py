@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orlbook._utils.advice import option
+from orlbook._utils.advice import option, worded
 from orlbook._utils.errors import InputError, suggest
 from orlbook._utils.limits import check_actions, check_table
 from orlbook._utils.sampling import check_distributions
@@ -100,6 +100,10 @@ def policy_from(policy: Any, log: Log, *, stochastic: bool = False) -> Policy:
             return from_gaussian(policy, log)
         return policy
     if isinstance(policy, str | PathLike):
+        labels = () if log.action_labels is None else log.action_labels.tolist()
+        if str(policy) in map(str, labels) and not Path(policy).exists():
+            advice = worded(python=f"orlbook.always({policy!r})", shell=PREFIX + str(policy))
+            raise InputError(f"{policy!r} is an action. To take it everywhere, write {advice}.")
         return written_policy(policy)
     if is_model(policy):
         return from_model(policy, log, stochastic=stochastic)

@@ -244,7 +244,16 @@ class _Answers:
             frame = cells()
             return frame if frame.index.is_unique else frame.reset_index(drop=True)
 
-        output = self._rule(state, lambda: shown().copy(deep=False))
+        try:
+            output = self._rule(state, lambda: shown().copy(deep=False))
+        except Exception as error:
+            if shown.cache_info().currsize:
+                error.add_note(
+                    f"orlbook calls {self._source} once, on a table of all rows, so choose with "
+                    "np.where and not with if. The table holds the state's columns alone: "
+                    + ", ".join(f"{name} ({kind})" for name, kind in shown().dtypes[:20].items())
+                )
+            raise
         if isinstance(output, pd.Series | pd.DataFrame) and shown.cache_info().currsize:
             output = in_row_order(output, shown().index, f"what {self._source} returned")
         frame = as_frame(output)

@@ -1,6 +1,7 @@
 """The masks that `act` is given: as a table's columns, or as `allowed=`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ def permitted_actions(
     known = [*masks, *(other_masks(masks, labels) if usual or allowed is not None else ())]
     if isinstance(batch, pd.DataFrame):
         said += _columns(batch, known if usual else masks, reader)
+        _refuse_near_misses(headers, [x for x in known if x not in [y for y, _ in said]], known)
     if allowed is not None:
         said += _given(allowed, known, batch, reader)
     given = [mask for mask, _ in said]
@@ -59,6 +61,20 @@ def other_masks(masks: Sequence[Mask], actions: np.ndarray) -> list[Mask]:
         for value in pd.unique(column).tolist()
         if (i, str(value)) not in taken
     ]
+
+
+def _refuse_near_misses(headers: list[Any], unsaid: list[Mask], known: list[Mask]) -> None:
+    """A misspelt mask would allow its action everywhere."""
+    meant = {plain(mask.action): mask for mask in unsaid}
+    spelled = {plain(x) for mask in known for x in (mask.name, f"allowed_{mask.action}")}
+    for header in (
+        x for x in headers if plain(x).startswith("allowed") and plain(x) not in spelled
+    ):
+        for close in get_close_matches(plain(header).removeprefix("allowed"), meant, 1, 0.8):
+            raise InputError(
+                f"the column {header!r} names no action. If it is a mask, call it "
+                f"'allowed_{meant[close].action}', and otherwise leave it out."
+            )
 
 
 def _given(

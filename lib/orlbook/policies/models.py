@@ -63,15 +63,15 @@ def _actions(model: Any, log: Log) -> np.ndarray:
         multilabel = len(columns) > 1 and np.array_equal(classes, range(len(columns)))
         classes = [np.arange(2)] * len(columns) if multilabel else [np.asarray(model.classes_)]
     _check_outputs(model, log, len(classes))
-    if len(classes) == 1:
-        return classes[0]
     for column, own in zip(columns, classes, strict=True):
         if column.labels is not None and (positions(own, column.labels) < 0).all():
             raise InputError(
                 f"{_name(model)} predicts {own.tolist()[:5]} for {column.name!r}, which "
-                f"{log.source} never has there. Its outputs must be {log.action_space.names}, "
-                "in that order."
+                f"{log.source} never has there. It must predict the log's own labels, for "
+                f"{log.action_space.names} in that order."
             )
+    if len(classes) == 1:
+        return classes[0]
     size = math.prod(map(len, classes))
     check_actions(_name(model), n_actions=size, n_rows=log.n_steps, by_network=True)
     return np.array([*product(*(x.tolist() for x in classes))], object)

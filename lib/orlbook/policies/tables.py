@@ -83,7 +83,10 @@ class ArrayPolicy(TabularPolicy):
         try:
             table = array.detach() if isinstance(array, Tensor) else np.array(array, float)
         except (TypeError, ValueError) as error:
-            raise InputError("policy must be an array, a table, a function or a Policy") from error
+            raise InputError(
+                "policy must be a function of the states, always(action), a fitted model, a table "
+                "with the columns state, action and prob, an [S, A] array of those, or a Policy"
+            ) from error
         self.table = torch.as_tensor(table, dtype=torch.float64)
         if self.table.ndim != 2 or not self.table.any():
             raise InputError(f"{source} must be [S, A] probabilities, got {list(self.table.shape)}")

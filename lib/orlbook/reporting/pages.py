@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from orlbook._utils.files import write_text
+from orlbook._utils.files import check_suffix, write_text
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("orlbook.reporting", "templates"),
@@ -23,6 +23,7 @@ def render(template: str, **parts: Any) -> str:
 
 def save_page(path: str | PathLike[str], **parts: Any) -> None:
     """`parts` hold the page's `title`, its `template`, and what that shows."""
+    check_suffix(Path(path), ".html", ".htm")
     write_text(Path(path), _TEMPLATES.get_template("page.html").render(**parts))
 
 
@@ -38,6 +39,9 @@ class Page(ABC):
 
         Args:
             path: The file. Its folder is made if need be.
+
+        Raises:
+            InputError: If its name does not end in `.html`.
         """
         save_page(path, **self._parts(figures_too=True))
 

@@ -161,6 +161,8 @@ class Table:
             cell = str(column.iloc[int(bad.argmax())]).strip()
             marked = cell.strip("+-−%0123456789., ") == "" and any(x in cell for x in ".,")
             advice = "Write each value as a plain number, such as 1 for a success and 0 otherwise."
+            if cell == column.name:
+                advice = "The row seems to repeat the header. Delete it."
             self.reject(
                 column, bad, f"{{}} is not a finite number. {_marks() if marked else advice}"
             )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from orlbook._utils.errors import InputError
-from orlbook._utils.files import replacing
+from orlbook._utils.files import check_suffix, replacing
 
 PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 
@@ -18,6 +18,7 @@ def write_onnx(policy: Any, path: Path, *, table: np.ndarray | None = None) -> N
         raise InputError(f"export needs the ONNX packages: pip install {' '.join(PACKAGES)}")
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'policy.onnx'}.")
+    check_suffix(path, ".onnx")
     from orlbook.policies.onnx.model import model_of
 
     content = model_of(policy, table).SerializeToString()
