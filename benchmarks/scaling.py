@@ -43,14 +43,12 @@ def write_log(lengths: np.ndarray, path: Path) -> None:
     getattr(frame, f"to_{path.suffix[1:]}")(path, index=False)
 
 
-def evaluate(path: str) -> None:
-    import orlbook.evaluation.evaluating
-
-    import orlbook
+def evaluate_here(path: str) -> None:
+    from orlbook import evaluate
 
     policy = np.tile([0.28, 0.24, 0.24, 0.24], (N_STATES, 1))
     began = time.process_time()
-    report = orlbook.evaluate(path, policy, gamma=0.99)
+    report = evaluate(path, policy, gamma=0.99)
     seconds = time.process_time() - began
     peak = int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])
     rows = report.diagnostics["n_steps"]
@@ -74,7 +72,7 @@ def main() -> None:
     parser.add_argument("--evaluate", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.evaluate:
-        evaluate(args.evaluate)
+        evaluate_here(args.evaluate)
         return
     rng = np.random.default_rng(0)
     logs = {

@@ -193,3 +193,12 @@ def test_the_gpu_tests_need_only_torch_numpy_pandas_and_pytest():
     command = [sys.executable, "-c", code, Path(__file__).with_name("gpu")]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout
+
+
+def test_the_benchmarks_and_scripts_import_what_exists():
+    """Few of them run in the tests."""
+    root = Path(__file__).parents[1]
+    for path in [*root.glob("benchmarks/**/*.py"), *root.glob("scripts/*.py")]:
+        for name in (x for x in imports(path.read_text()) if x.startswith("orlbook.")):
+            module, _, last = name.rpartition(".")
+            assert name in SOURCES or hasattr(importlib.import_module(module), last), (path, name)

@@ -307,6 +307,7 @@ def test_odd_cells_in_unused_columns_and_tiny_logs_raise_nothing(n, rng):
     odd = {"empty": np.nan, "lists": [[1]] * n, "far": np.inf, "date": "31/31/31", "weight": pd.NA}
     table = trial(rng, n).assign(**odd, mixed=([1, "a", None] * n)[:n], reward=1e29 * rng.random(n))
     assert not audit(read(table)).findings
+    assert not audit(read(table.assign(person=table.index // 2), group="person")).findings
 
 
 def test_hillstrom_is_trusted_until_a_visit_is_in_the_state(outside_data):

@@ -209,8 +209,9 @@ def _left_out(s: Sample) -> _Tests:
         choice = s.takes / s.prob[:, None] - 1
     residuals = np.column_stack([s.outcome - (s.q * s.takes.T).sum(0), choice])
     for column in columns:
-        z = np.abs(score_test(column.features.T, residuals, residuals.var(0), s.group))
-        yield from _largest("left_out", [column.name] * len(z), np.minimum(z[:, :1], z[:, 1:]))
+        if (x := column.features.T).size:
+            z = np.abs(score_test(x, residuals, residuals.var(0), s.group))
+            yield from _largest("left_out", [column.name] * len(z), np.minimum(z[:, :1], z[:, 1:]))
 
 
 _CHECKS = (

@@ -23,7 +23,7 @@ _COUNTED_ROWS = 30_000
 
 def spoiled(log: Log, s: Sample) -> Iterator[Reason]:
     yield from _reward_in_state(s)
-    yield from _wild_cells(log)
+    yield from _wild_cells(log, s.header("reward"))
     yield from _copied_rows(s)
     yield from _copied_rewards(s)
     yield from _missing_steps(log)
@@ -43,10 +43,9 @@ def _reward_in_state(s: Sample) -> Iterator[Reason]:
     yield from (Reason("reward_in_state", {"column": name}) for name in sorted(names)[:1])
 
 
-def _wild_cells(log: Log) -> Iterator[Reason]:
+def _wild_cells(log: Log, reward: str) -> Iterator[Reason]:
     """Those that the encoder clips, and codes. They are sought in every row: one is enough."""
-    name = "/".join(log.table.used["reward"]) if log.table else "reward"
-    found = {name: _codes(log.reward)}
+    found = {reward: _codes(log.reward)}
     if log.state is not None and log.state_space is not None and not log.discrete_states:
         limits = tame_range(log.state)
         for i, (column, cells) in enumerate(zip(log.state_space.columns, log.state.T, strict=True)):
