@@ -111,7 +111,7 @@ def policy_from(policy: Any, log: Log, *, stochastic: bool = False) -> Policy:
         return from_function(policy, log)
     if as_frame(policy) is not None:
         return read_policy(policy)
-    return ArrayPolicy(policy, "the policy array")
+    return ArrayPolicy(policy, "the policy")
 
 
 def written_policy(text: str | PathLike[str], *, encoding: str = "utf-8-sig") -> Policy:
