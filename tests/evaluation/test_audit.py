@@ -180,6 +180,12 @@ def test_customers_who_recur_must_be_declared(kind, rng):
     assert_right(gain(table, group="customer"), 0)
 
 
+def test_copied_episodes_are_not_blamed_on_the_propensities(rng):
+    table = trial(rng, 300).assign(reward=1.0 * (rng.random(300) < 0.5), person=np.arange(300))
+    copied = table.loc[table.index.repeat(30)].sample(frac=1, random_state=0)
+    assert found(audit(read(copied))) == {"undeclared_group": "person"}
+
+
 def test_the_design_effect_of_a_large_log_is_scaled_up_from_its_sample(rng):
     person = np.arange(120_000) // 3
     table = pd.DataFrame({"person": person, "action": rng.integers(2, size=len(person))})

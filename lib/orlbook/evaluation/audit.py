@@ -69,11 +69,8 @@ def audit(log: Log) -> Audit:
     sample, broken = Sample(log), broken_links(log)
     findings = list(spoiled(log, sample))
     findings += [Reason("broken_links", {"share": broken})] * (broken > TOLERATED)
-    checks = [tests for check in _CHECKS if (tests := list(check(sample)))]
-    for tests in checks:
-        p, reason = min(tests, key=lambda test: test[0])
-        if p * len(tests) * len(checks) < FALSE_ALARMS:
-            findings.append(reason)
+    if not any(reason.code == "copied_rows" for reason in findings):
+        findings += _refuted(sample)
     # In a trial such a column is most likely a second outcome.
     noted = [x for x in findings if x.code == "left_out" and _is_by_design(sample)]
     return Audit(
@@ -83,6 +80,16 @@ def audit(log: Log) -> Audit:
         clock=sample.clock.name if sample.clock else "",
         notes=list(map(str, noted)),
     )
+
+
+def _refuted(s: Sample) -> list[Reason]:
+    """The tests take episodes to be independent, so where they are not, that alone is said."""
+    checks, found = [tests for check in _CHECKS if (tests := list(check(s)))], []
+    for tests in checks:
+        p, reason = min(tests, key=lambda test: test[0])
+        if p * len(tests) * len(checks) < FALSE_ALARMS:
+            found.append(reason)
+    return [reason for reason in found if reason.code == "undeclared_group"] or found
 
 
 def _propensities(s: Sample) -> _Tests:
