@@ -5,6 +5,7 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ import orlbook
 from orlbook import InputError, always, read_log
 from orlbook.cli import main
 from orlbook.learners import DirectLearner, Head
+from orlbook.learners.algorithms import bcq
+from orlbook.learners.networks import best_draw
 from orlbook.policies import GaussianPolicy, TabularPolicy, align, read_policy
 
 onnx, onnxruntime, _ = map(pytest.importorskip, ("onnx", "onnxruntime", "onnxscript"))
@@ -167,7 +170,23 @@ def test_coding_gaps_unseen_labels_and_masks_are_inside(export):
 )
 def test_amounts_best_draws_and_actions_of_several_columns(algorithm, action, settings, export):
     policy = trained(algorithm, action=action, settings=settings)
-    assert_agrees(export(policy), policy, fresh())
+    assert_agrees(export(policy), policy, without_ties(policy, fresh()))
+
+
+def without_ties(policy, rows):
+    """Of two draws that a critic values alike to the last bits of a float32, either may win."""
+    with (
+        mock.patch.object(bcq, "best_of", wraps=best_draw.best_of) as choose,
+        mock.patch.object(best_draw, "best_of", choose),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        policy.act(rows)
+    if not choose.called:
+        return rows
+    best, second = torch.cat([x.args[1][:, 0] for x in choose.call_args_list], 1).topk(2, 0).values
+    tied = (best - second <= 4 * torch.finfo(torch.float32).eps * best.abs()).numpy()
+    assert tied.mean() < 0.1
+    return rows[~tied]
 
 
 @traces
