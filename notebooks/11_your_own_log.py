@@ -77,7 +77,7 @@ simulated = not log_file
 # |---|---|---|
 # | `episode`, `t` | which story a row belongs to, and its order | each row is an episode |
 # | `state` | what was known when the action was chosen | no model, no learning |
-# | `behavior_prob` | the chance with which that action was chosen | it is estimated, and you must vouch for the state |
+# | `behavior_prob` | the chance with which that action was chosen | it is estimated, which assumes no unobserved confounder |
 # | `terminated` | the story really ended here | a time limit cannot be told from an ending |
 #
 # A policy is a table with the columns `state`, `action` and `prob`. You can also set `policy` in
@@ -229,21 +229,22 @@ record(
 # | Diagnostic | Means |
 # |---|---|
 # | mean weight | 1 in expectation; far less means that the episodes which should count most were not drawn, or cannot be |
-# | tail index | how heavy the largest weights are ([chapter 2](02_off_policy_evaluation.ipynb)); it is for your information, and decides nothing |
+# | Pareto shape | the tail index: how heavy the largest weights are ([chapter 2](02_off_policy_evaluation.ipynb)); it is for your information, and decides nothing |
 # | units behind the variance | about how many episodes make up the standard error; if few do, the interval is itself uncertain |
-# | expected spread, over that drawn | how much wider the interval would be, had the heaviest episodes met surprises as often as the others |
+# | expected spread, over that drawn | how much wider the interval would be, had the heaviest episodes met large residuals as often as the others |
 # | share without support | the share of your policy's decisions that the logger never makes |
 # | disagreement | the gap between estimators that should agree, in standard errors |
 # | FQE converged | whether fitted Q evaluation, the model behind `dm`, `dr` and `wdr`, settled |
 #
-# Some things no check can see. The verdict assumes that the logged probabilities are the real ones,
-# that episodes are independent (set `group` if one person has several), and that the world has not
-# changed since.
+# The verdict also rests on an [audit](../docs/audit.md) of the log itself. It tests whether the
+# actions follow the logged probabilities, whether episodes depend on one another through a column
+# such as the person, and whether the gain has changed over time. It cannot see what the table
+# leaves out, nor any change since the log ended.
 #
 # On the simulated log, at the default seed, the interval of the difference lies above zero. Yet the
 # verdict is `caution`, with an effective sample size in the hundreds: the heaviest episodes
-# happened to hold no surprise, so the interval may be too narrow. The lower bound is below the
-# logged policy's value, so it shows no gain either. The log suggests an improvement, and does not
+# happened to hold no large residual, so the interval may be too narrow. The lower bound is below
+# the logged policy's value, so it shows no gain either. The log suggests an improvement, and does not
 # settle it.
 #
 # Here we can look up the answer. The next cell compares the estimated difference with the exact
@@ -445,9 +446,9 @@ claim(
 # from the same table and the same nine columns, so agreeing with it checks our computation, and not
 # our assumptions.
 #
-# The verdict is not `reliable`, and no amount of such data would make it so, unless you vouched for
-# the state with `markov=True`. Nobody was randomized, so the probabilities are estimated, and the
-# answer is right only if these nine columns hold whatever bears on both quitting and weight.
+# The verdict is not `reliable`, and no amount of such data would make it so, unless you assumed
+# *unconfoundedness*, with `unconfounded=True`: that these nine columns hold whatever bears on both
+# quitting and weight. Nobody was randomized, so the probabilities are estimated from them.
 # [Chapter 14](14_hidden_confounding.ipynb) asks how much it would take to overturn it.
 #
 # ### From a log to a rule
@@ -594,8 +595,9 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# The copies look like new evidence, and the standard error shrinks by about the root of ten. Told
-# by a `group` column which episodes belong together, the bootstrap resamples them together.
+# The copies look like new evidence, and the standard error shrinks by about the root of ten. The
+# audit notices that episodes of one `person` are alike, and withholds `reliable`. Told by `group`
+# which episodes belong together, the bootstrap resamples them together.
 #
 # </details>
 
@@ -614,6 +616,7 @@ with solution():
         name: orlbook.evaluate(x, toy.target, gamma=toy.gamma) for name, x in versions.items()
     }
     record(copies=pd.Series({name: r.estimates["wdr"].std_error for name, r in reports.items()}))
+    print(textwrap.fill(reports["copied"].findings[0].problem, 90))
 
 # %% [markdown]
 # ### Exercise 11.4: what the doctor saw
@@ -634,8 +637,8 @@ with solution():
 # it, up to noise. Without them, every patient seems to have had the same chance of treatment, so we
 # get the mean of the treated. Nine in ten of those were ill, so that is
 # $0.9 \times 0.4 + 0.1 \times 0.9 = 0.45$. The log's own mean is 0.6, so a treatment that helps
-# seems to harm. No diagnostic can see this, which is why estimated probabilities never earn
-# `reliable` unless you vouch for the state.
+# seems to harm. No diagnostic can see this, which is why estimated probabilities earn `reliable`
+# only with `unconfounded=True`.
 #
 # </details>
 

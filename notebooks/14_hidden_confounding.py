@@ -67,13 +67,13 @@ rng = np.random.default_rng(seed)
 # action and the outcome is a **confounder**.
 #
 # We evaluate the policy "always 1" over two steps. The log has no probabilities, so they are
-# estimated from its states, and we vouch for those states with `markov=True`.
+# estimated from its states, and we assume unconfoundedness with `unconfounded=True`.
 
 # %%
 coin = tasks.fresh_coin(horizon=2)
 always = torch.tensor([[0.0, 1.0]] * 3, dtype=torch.float64)  # in every logged state
 log = coin.collect(n_episodes, rng)
-report = orlbook.evaluate(log, always, gamma=1, markov=True, device=device)
+report = orlbook.evaluate(log, always, gamma=1, unconfounded=True, device=device)
 
 # %% tags=["hide-input"]
 informed = coin.collect(n_episodes, rng, probs=True)
