@@ -244,8 +244,8 @@ record(
 # On the simulated log, at the default seed, the interval of the difference lies above zero. Yet the
 # verdict is `caution`, with an effective sample size in the hundreds: the heaviest episodes
 # happened to hold no large residual, so the interval may be too narrow. The lower bound is below
-# the logged policy's value, so it shows no gain either. The log suggests an improvement, and does not
-# settle it.
+# the logged policy's value, so it shows no gain either. The log suggests an improvement, and does
+# not settle it.
 #
 # Here we can look up the answer. The next cell compares the estimated difference with the exact
 # gain. As a control it repeats the comparison with the clinicians' own policy in the candidate's

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,11 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.setattr(chapters, "_executor", lambda jobs, args: nullcontext(lambda jobs: ()))
 
 
+@cache
+def usage(script):
+    return subprocess.check_output([sys.executable, script, "--help"], cwd=ROOT, text=True)
+
+
 def run_command(line):
     program, *words = shlex.split(line, comments=True)
     if program == "orlbook":
@@ -59,14 +65,14 @@ def run_command(line):
     elif program == "make":
         subprocess.run(["make", "--dry-run", *words], cwd=ROOT, check=True, capture_output=True)
     elif program == "python":
-        command = [sys.executable, words[0], "--help"]
-        usage = subprocess.check_output(command, cwd=ROOT, text=True)
-        assert all(word in usage for word in words if word.startswith("--")), line
+        flags = usage(words[0])
+        assert all(word in flags for word in words if word.startswith("--")), line
     else:
         assert program in NOT_RUN, line
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("docs")
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page, workplace):
     names = {}
