@@ -44,7 +44,8 @@ columns: dict[str, str] = {}  # our column names, mapped to yours
 kinds: dict[str, str] = {}  # "label" or "number", for a column that would be taken for the other
 group: str = ""  # a column, such as the person, whose episodes are not independent
 gamma: float = 1.0
-markov: bool = False  # your word that the state holds all that matters
+unconfounded: bool = False  # your word that the state holds all that the logger looked at
+markov: bool = False  # and that it also holds all that matters for the future
 reward_range: list[float] = []  # the least and greatest possible reward of a step, if known
 algorithm: str = "cql"
 train_steps: int = 3000
@@ -75,8 +76,8 @@ simulated = not log_file
 #
 # | Column | Says | Without it |
 # |---|---|---|
-# | `episode`, `t` | which story a row belongs to, and its order | each row is an episode |
-# | `state` | what was known when the action was chosen | no model, no learning |
+# | `episode`, `t` | which story a row belongs to, and its order | each row is an episode, unless flags end them |
+# | `state` | what was known when the action was chosen | no model, and only one action for all |
 # | `behavior_prob` | the chance with which that action was chosen | it is estimated, which assumes no unobserved confounder |
 # | `terminated` | the story really ended here | a time limit cannot be told from an ending |
 #
@@ -185,7 +186,8 @@ if getattr(target, "has_density", True):
 # and checks what can be checked.
 
 # %%
-options = {"gamma": gamma, "markov": markov, "seed": seed, "device": device}
+options = {"gamma": gamma, "seed": seed, "device": device}
+options |= {"unconfounded": unconfounded, "markov": markov}
 options["reward_range"] = tuple(reward_range) or None
 report = orlbook.evaluate(log, policy, **options)
 report
@@ -638,7 +640,7 @@ with solution():
 # get the mean of the treated. Nine in ten of those were ill, so that is
 # $0.9 \times 0.4 + 0.1 \times 0.9 = 0.45$. The log's own mean is 0.6, so a treatment that helps
 # seems to harm. No diagnostic can see this, which is why estimated probabilities earn `reliable`
-# only with `unconfounded=True`.
+# only if you assume unconfoundedness.
 #
 # </details>
 

@@ -7,6 +7,7 @@ columns: {}
 kinds: {}
 group: ''
 gamma: 1.0
+unconfounded: false
 markov: false
 reward_range: []
 algorithm: cql
