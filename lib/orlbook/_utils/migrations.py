@@ -161,14 +161,14 @@ def _upgrade_checkpoint(header: dict[str, Any], arrays: dict[str, np.ndarray]) -
     header["defaults"] = [name for name, x in pairs if recipe.setdefault(name, x) == x]
     header["origin"] = {"unconstrained": header["format_version"] == 1 or header["unconstrained"]}
     header.setdefault("diverged", [])
+    header["inputs"] = None
 
 
 def log_as_first_read(log: Any, origin: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
     """The log as a run from that origin saw it, and the options that fit its `Units` again.
 
-    Format 1 read neither masks nor declared bounds. Formats 1 and 2 left a network's inputs and
-    actions in the table's own order, unless the log had something that format 1 could not hold.
-    Neither clipped wild cells, nor left out ids.
+    Version 1 read neither masks nor declared bounds. Versions 1 and 2 neither clipped wild cells,
+    nor left out ids.
     """
     if origin is None:
         return log, {}
@@ -180,10 +180,7 @@ def log_as_first_read(log: Any, origin: dict[str, Any] | None) -> tuple[Any, dic
                 stacklevel=4,
             )
         log = replace(log, masks=(), allowed=None, next_allowed=None, action_bounds=None)
-    gaps = log.state is not None and bool(log.state.isnan().any())
-    several = log.discrete_actions and len(log.action_space.columns) > 1
-    mixed = log.state_space is not None and log.state_space.is_mixed
-    return log, {"canonical": bool(log.masks or gaps or several or mixed), "screen": False}
+    return log, {"screen": False}
 
 
 def upgrade_notebook_record(record: dict[str, Any]) -> dict[str, Any]:

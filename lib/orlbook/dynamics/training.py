@@ -1,7 +1,6 @@
 """Fitting an ensemble: one batched model, early stopping, and members chosen on held-out data."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,13 +12,12 @@ from orlbook._utils.progress import progress_bar
 from orlbook._utils.segments import take
 from orlbook.dynamics.ensemble import Ensemble, TerminationRule, check_vectors
 from orlbook.fitting.compiled.trainer import CompiledTrainer
-from orlbook.fitting.encoder import tame_range
 from orlbook.fitting.folds import deal
 from orlbook.fitting.networks import in_chunks
 from orlbook.fitting.noise import Noise
-from orlbook.fitting.rewards import check_no_wild_reward
 from orlbook.fitting.supply import supplied
 from orlbook.fitting.trainer import Objective, Trainer
+from orlbook.fitting.wild_cells import check_no_wild_reward, tamed
 from orlbook.logs import Log, transitions
 from orlbook.policies.continuous import gaussian_log_density
 
@@ -73,7 +71,7 @@ def fit_ensemble(
     check_positive(learning_rate=learning_rate)
     check_vectors(log)
     check_no_wild_reward(log)
-    log = _tamed(log)
+    log = tamed(log)
     sizes = [whole_number("each of hidden_sizes", size) for size in hidden_sizes]
     pool, chosen = (
         Ensemble(log, rng, n_members=count, hidden_sizes=sizes, terminates=terminates)
@@ -104,16 +102,6 @@ def fit_ensemble(
 
 def check_members(n_members: int, n_candidates: int) -> None:
     whole_number("n_candidates", n_candidates, least=whole_number("n_members", n_members, least=2))
-
-
-def _tamed(log: Log) -> Log:
-    """With wild cells clipped as the encoder clips them, so that they do not set the scales."""
-    clipped = {}
-    for name in "state", "next_state", "action":
-        x = getattr(log, name)
-        if x is not None and x.is_floating_point() and (limits := tame_range(x)) is not None:
-            clipped[name] = x.clamp(*limits.to(x))
-    return replace(log, **clipped) if clipped else log
 
 
 class _Loss:

@@ -9,14 +9,11 @@ from torch import Tensor
 
 from orlbook.evaluation.audit_sample import Coded, Sample
 from orlbook.evaluation.reasons import Reason
-from orlbook.fitting.encoder import tame_range
+from orlbook.fitting.wild_cells import CODES, tame_range
 from orlbook.logs import Log
 
 # A fault in fewer of the episodes than this is let pass.
 TOLERATED = 0.01
-_CODES = {10.0**k - 1 for k in range(2, 16)} | {
-    2.0**k - i for k in (15, 16, 31, 32) for i in (0, 1)
-}
 _TIME_UNIT = re.compile(r"sec|min|hour|day|date|week|month|year|age|time(?!.?step)", re.IGNORECASE)
 _COUNTED_ROWS = 30_000
 
@@ -62,7 +59,7 @@ def _wild_cells(log: Log, reward: str) -> Iterator[Reason]:
 def _codes(cells: Tensor) -> Tensor:
     """Cells such as -999, ten times as far out as any other, among eight or more other values."""
     for end in cells.nan_to_num().aminmax():
-        if abs(float(end)) in _CODES:
+        if abs(float(end)) in CODES:
             rest = cells[(cells != end) & ~cells.isnan()].unique()
             if (
                 len(rest) >= 8

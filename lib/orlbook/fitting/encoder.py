@@ -11,13 +11,12 @@ from torch import Tensor
 from orlbook._utils.advice import option
 from orlbook._utils.limits import MAX_NETWORK_LABELS, check_table
 from orlbook.fitting.networks import Scaler, one_hot
+from orlbook.fitting.wild_cells import tame_range
 from orlbook.logs.labels import plain
 from orlbook.logs.log import Log
 from orlbook.logs.space import Column, Space, discrete_space, is_id
 
 _GAP = -2
-# A cell is wild if it is among the farthest twentieth, beyond a gap of this ratio in distance.
-_WILD_RATIO, _WILD_SHARE = 50, 0.05
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -209,28 +208,6 @@ def holds_ids(column: Column, codes: Tensor) -> bool:
         return False
     known = codes[codes >= 0]
     return is_id(len(column.labels), len(known)) and is_id(len(known.unique()), len(known))
-
-
-def tame_range(x: Tensor) -> Tensor | None:
-    """[2, d] limits beyond which the cells of [n, d] numbers are wild. None if no cell is.
-
-    A column without wild cells has infinite limits. A long tail has no gap, so it is not wild.
-    """
-    if not x.numel():
-        return None
-    sample = x[:: 1 + len(x) // 2048].double()
-    middle = sample.nanmedian(0).values
-    usual = (sample - middle).abs().nanmedian(0).values
-    farthest = torch.maximum(x.amax(0) - middle, middle - x.amin(0))
-    reach = torch.full_like(middle, torch.inf)
-    for i in (~(farthest <= _WILD_RATIO * usual)).nonzero()[:, 0].tolist():
-        distance = (x[:, i].double() - middle[i]).abs()
-        distance = distance[distance > 0]
-        top = distance.topk(min(len(distance), int(_WILD_SHARE * len(distance)) + 1)).values
-        if len(tame := top[1:][top[:-1] > _WILD_RATIO * top[1:]]):
-            reach[i] = 2 * tame[-1]
-    middle = middle.nan_to_num()
-    return torch.stack([middle - reach, middle + reach]) if reach.isfinite().any() else None
 
 
 def _clipped(x: Tensor, limits: Tensor | None) -> Tensor:

@@ -18,6 +18,7 @@ from orlbook._utils.limits import MAX_SEEDS
 from orlbook._utils.migrations import log_as_first_read
 from orlbook.fitting.devices import resolve_device
 from orlbook.fitting.noise import Noise
+from orlbook.fitting.wild_cells import check_no_wild_action
 from orlbook.learners.algorithms.table import learner_for
 from orlbook.learners.base import BaseLearner, Workshop
 from orlbook.learners.divergence import Divergence
@@ -83,6 +84,8 @@ class Run:
         **settings: Any,
     ) -> None:
         self._kind, self._device = learner_for(algorithm, log), resolve_device(device)
+        if self._kind.needs_model and (given := {"model", "terminates"} & settings.keys()):
+            raise InputError(f"give {min(given)} to model_based.ModelRun, or to orlbook.train")
         chosen = parse_settings(self._kind.settings_type, self._kind.name, settings)
         self._seed = whole_number("seed", seed, least=0)
         self._members = whole_number("n_seeds", n_seeds)
@@ -141,13 +144,15 @@ class Run:
             All the curves so far.
 
         Raises:
-            InputError: If a count is not a whole number, a few rewards dwarf all the others, or
-                the checkpoint cannot be written.
+            InputError: If a count is not a whole number, a few rewards or actions dwarf all the
+                others, or the checkpoint cannot be written.
             FloatingPointError: If a loss stops being finite. The checkpoint is then the last good.
         """
         steps = whole_number("steps", steps, least=0)
         every = whole_number("report_every", report_every)
         callbacks = as_callbacks(callback, score)
+        if not self.step and self._bounds is None:
+            check_no_wild_action(self._log)
         path = None if checkpoint is None else Path(checkpoint)
         if path is not None:
             claim_checkpoint(path, own=path.is_file() and _stamp(path) in self._own_files)
@@ -215,6 +220,8 @@ class Run:
                 raise InputError(
                     f"{checkpoint} was trained on another log, or other action bounds."
                 )
+            if header["inputs"] not in (None, _inputs(learner)):
+                raise InputError(f"{checkpoint} was trained on columns with other names.")
             tensors = {name: torch.tensor(x) for name, x in arrays.items()}
             learner.load_state_dict(archive.section(tensors, "learner"))
             learner.noise.generator.set_state(tensors["noise"])
@@ -253,6 +260,7 @@ class Run:
             "defaults": sorted(recipe.keys() & vars(learner.settings).keys() - self._stated),
             "origin": self._origin,
             "data": learner.replay.fingerprint,
+            "inputs": _inputs(learner),
             "diverged": list(self.training.divergences.items()),
         }
         archive.save(path, "checkpoint", header, arrays)
@@ -277,6 +285,12 @@ def as_callbacks(given: Callback | Sequence[Callback], score: Score | None) -> l
     if not all(map(callable, callbacks)):
         raise InputError(f"callback must be a function of a policy, or a list of them: {given!r}")
     return [lambda policy: {"score": float(score(policy))}, *callbacks] if score else callbacks
+
+
+def _inputs(learner: BaseLearner) -> list[int]:
+    """The columns in the order that its networks take them, which may follow their names."""
+    encoder = learner.replay.units.encoder
+    return [*encoder.numbers.tolist(), *encoder.levels] if encoder else []
 
 
 def _stamp(path: Path) -> tuple[int, int]:

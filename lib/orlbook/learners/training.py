@@ -13,8 +13,8 @@ from orlbook._utils.progress import progress_bar
 from orlbook.fitting.compiled.trainer import CompiledTrainer
 from orlbook.fitting.cuda_graphs import GraphTrainer
 from orlbook.fitting.networks import use_bfloat16
-from orlbook.fitting.rewards import check_no_wild_reward
 from orlbook.fitting.trainer import Trainer
+from orlbook.fitting.wild_cells import check_no_wild_reward
 from orlbook.learners.base import BaseLearner, Learner
 from orlbook.learners.constraints import Multiplier
 from orlbook.learners.divergence import Divergence, DivergenceWarning

@@ -131,12 +131,24 @@ def as_policy(target: Policy | Tensor, log: Log) -> Policy:
     differ = False
     if ours and theirs and ours != theirs:
         differ = ours.labels is not None if ours.discrete else ours.is_named and theirs.is_named
-    if differ or (log.masks and not isinstance(unwrapped(policy), Aligned)):
+    masked = log.masks and not isinstance(unwrapped(policy), Aligned)
+    if differ or masked or _orders_actions_otherwise(policy, log):
         raise InputError(
-            f"{log.source} has masks, or other columns than {policy.source}. "
+            f"{log.source} has masks, or other columns or actions than {policy.source}. "
             "`log, policy = policies.align(log, policy)` fits one to the other."
         )
     return policy
+
+
+def _orders_actions_otherwise(policy: Policy, log: Log) -> bool:
+    if not log.discrete_actions:
+        ours, theirs = policy.action_space and policy.action_space.names, log.action_space.names
+        return bool(ours and ours != theirs and sorted(ours) == sorted(theirs))
+    known, logged = policy.action_labels, log.action_labels
+    if known is None or known is logged or (logged is None and known.dtype.kind not in "iu"):
+        return False
+    logged = np.arange(len(known)) if logged is None else logged[: len(known)]
+    return bool((positions(logged, _in_columns_of(log, policy)) != np.arange(len(logged))).any())
 
 
 def _knows_no_columns(policy: Policy) -> bool:

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from orlbook._utils.errors import InputError
 from orlbook.dynamics.ensemble import Ensemble, Prediction
+from orlbook.fitting.wild_cells import tamed
 from orlbook.learners.algorithms.mbpo import MBPO, MBPOSettings
 from orlbook.learners.base import Workshop
 from orlbook.learners.settings import NonNegative, Positive, Within
@@ -60,6 +61,7 @@ def usual_disagreement(model: Ensemble, log: Log) -> Tensor:
     Raises:
         InputError: The log has no states, or its states or actions are not of the model's sizes.
     """
+    log = tamed(log)
     values = model.uncertainty(log.states()[0], log.action, measure="disagreement")
     return values.kthvalue(math.ceil(_QUANTILE * len(values))).values
 

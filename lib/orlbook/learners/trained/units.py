@@ -18,8 +18,6 @@ from orlbook.fitting.encoder import (
     encoder_arrays,
     encoder_from,
     holds_ids,
-    is_bare,
-    tame_range,
 )
 from orlbook.logs.log import Log
 from orlbook.logs.masks import Mask, governed
@@ -55,17 +53,23 @@ class Units:
         canonical: bool | None = None,
         screen: bool = True,
     ) -> "Units":
-        """The options are `Encoder.fit`'s. By default only bare numbers keep their own order."""
+        """The options are `Encoder.fit`'s.
+
+        By default, inputs and actions that need no coding keep the log's order, so that a loss can
+        index them.
+        """
         state, space = log.state, log.state_space
         if canonical is None:
-            canonical = not all(is_bare(x) for x in (space, log.action_space) if x)
+            gaps = state is not None and bool(state.isnan().any())
+            several = log.discrete_actions and len(log.action_space.columns) > 1
+            canonical = bool(log.masks or gaps or several or (space and space.is_mixed))
         encoder, width = None, len(space.columns if space else ())
         ids = _ids(log, space) if space and screen else []
         if state is not None and space and len(ids) < width:
             encoder = Encoder.fit(space, state, canonical=canonical, screen=screen, without=ids)
         units = cls(encoder=encoder, actions=log.action_space, columns_used=(True,) * width)
         if not log.discrete_actions:
-            low, high = _bounds(log, action_bounds, screen=screen)
+            low, high = _bounds(log, action_bounds)
             return replace(units, action_low=low, action_high=high)
         if action_bounds is not None:
             raise InputError(f"action_bounds is for continuous actions; {log.source} has discrete")
@@ -199,16 +203,9 @@ def _space(described: Mapping[str, Any], labels: np.ndarray | None) -> Space:
     return Space(columns_from_json(described["columns"]) or ())
 
 
-def _bounds(log: Log, bounds: Any, *, screen: bool) -> tuple[Tensor, Tensor]:
+def _bounds(log: Log, bounds: Any) -> tuple[Tensor, Tensor]:
     least, most = log.action.amin(0).double(), log.action.amax(0).double()
     if (bounds := log.action_bounds if bounds is None else bounds) is None:
-        if screen and (limits := tame_range(log.action)) is not None:
-            row, i = ((log.action < limits[0]) | (log.action > limits[1])).nonzero()[0].tolist()
-            raise InputError(
-                f"{log.source} has the action {float(log.action[row, i]):.10g} in "
-                f"{log.action_space.names[i]!r}, so far out that a network could not tell the "
-                "others apart. Correct that cell or, if it is real, give action_bounds."
-            )
         return least, most
     try:
         low, high = (torch.as_tensor(x).to(least).expand_as(least).clone() for x in bounds)

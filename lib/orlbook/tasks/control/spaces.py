@@ -62,11 +62,11 @@ class Flat:
             )
         if self.plain:
             return actions.clip(space.low, space.high).astype(space.dtype) if shape else actions
-        rows = actions.reshape(len(actions), -1)
+        rows, ours = actions.reshape(len(actions), -1), action_names(self._widths)
+        if sorted(names) == sorted(ours):
+            rows = rows[:, [names.index(x) for x in ours]]
         if any(self._discrete):
-            ours = action_names(self._widths)
-            order = [names.index(x) for x in ours] if sorted(names) == sorted(ours) else slice(None)
-            return self._choices(rows[:, order])
+            return self._choices(rows)
         low, high = (
             np.concatenate([np.ravel(getattr(part, side)) for part in self._parts.values()])
             for side in ("low", "high")
