@@ -118,6 +118,11 @@ def measure_hard(cell: Cell) -> list[dict[str, Any]]:
     report, costs = _evaluated(problem.log, problem.policy, gamma=1, **problem.options)
     interval = report.difference.interval if report.baseline else report.interval
     row = _row("default", report.verdict, interval, problem.truth) | costs
+    # The baseline trusts DR's normal interval. For a gain it trusts ours, whatever the verdict.
+    if not report.baseline and (dr := report.estimates.get("dr")):
+        half = 1.96 * (np.nan if dr.std_error is None else dr.std_error)
+        interval = None if dr.value is None else (dr.value - half, dr.value + half)
+    row["baseline_covered"] = _row("baseline", "reliable", interval, problem.truth)["covered"]
     return [dict(zip(KEY, cell, strict=True)) | row]
 
 
@@ -138,7 +143,8 @@ def _evaluated(log: Any, policy: Any, **options: Any) -> tuple[orlbook.Report, d
 def report_hard(rows: pd.DataFrame) -> bool:
     shares = {x: rows.verdict == x for x in ("reliable", "caution", "unsupported")}
     shares["reliable and wrong"] = shares["reliable"] & ~rows.covered
-    shares |= {"wrong or no value": ~rows.covered, "withheld by the audit": rows.withheld}
+    shares |= {"wrong or no value": ~rows.covered, "baseline wrong": ~rows.baseline_covered}
+    shares["withheld by the audit"] = rows.withheld
     table = 100 * pd.DataFrame(shares).groupby(rows.problem, sort=False).mean()
     seconds = rows.groupby("problem")[["seconds", "audit_seconds"]].sum()
     table["audit's time"] = 100 * seconds.audit_seconds / seconds.seconds
