@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -200,8 +201,13 @@ def test_sliders_and_solutions_in_the_browser(server, browser):
         return page
 
     page = opened()
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.locator('.lm-Menu [data-command="runmenu:run-all"]').click()
+    # JupyterLab can show an idle kernel before it is ready, and then runs no cell.
+    for _ in range(20):
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.locator('.lm-Menu [data-command="runmenu:run-all"]').click()
+        page.wait_for_timeout(2000)
+        if page.locator(".jp-InputPrompt", has_text=re.compile(r"[*\d]")).count():
+            break
     outputs, picture = page.locator(".jp-OutputArea"), page.locator(".jp-RenderedImage img")
     expect(outputs.get_by_text("mine is a function")).to_be_visible()
     expect(outputs.get_by_text("not started")).to_be_visible()
