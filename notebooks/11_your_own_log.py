@@ -618,7 +618,7 @@ with solution():
         name: orlbook.evaluate(x, toy.target, gamma=toy.gamma) for name, x in versions.items()
     }
     record(copies=pd.Series({name: r.estimates["wdr"].std_error for name, r in reports.items()}))
-    print(textwrap.fill(reports["copied"].findings[0].problem, 90))
+    print(textwrap.fill(reports["copied"].findings[0].problem, 70))
 
 # %% [markdown]
 # ### Exercise 11.4: what the doctor saw
