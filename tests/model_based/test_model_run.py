@@ -49,8 +49,8 @@ def test_rollouts_follow_the_world_when_columns_are_not_in_the_order_of_their_na
         frame.assign(truncated=bare.truncated.numpy()), columns={"state": ["x", "v"]}
     )
     state, action, reward, after, _ = imagined("mbpo", log, model)
-    assert (reward - state[:, 1] - action[:, 0]).abs().mean() < 0.02  # the networks have v first
-    residual = after - 0.8 * state - action * torch.tensor([-1, 1])
+    assert (reward - state[:, 0] - action[:, 0]).abs().mean() < 0.02
+    residual = after - 0.8 * state - action * torch.tensor([1, -1])
     assert residual.square().mean().sqrt() == pytest.approx(0.1, rel=0.15)
 
 

@@ -193,9 +193,7 @@ class MBPO(SAC):
         """From [M, B, .] network inputs to [M, B, .] rewards, packed next states and endings."""
         units, shape = self.replay.units, (*packed.shape[:2], -1)
         assert units.encoder is not None
-        numbers = units.encoder.center + units.encoder.scale * packed.flatten(0, 1)
-        # The networks take named columns in the order of their names, and the model in the log's.
-        state = numbers[:, units.encoder.numbers.argsort()]
+        state = units.encoder.center + units.encoder.scale * packed.flatten(0, 1)
         action = units.unscale_actions(scaled.flatten(0, 1))
         prediction = self.model(state, action)
         one = prediction.of(self.noise.integers(self.model.n_members, len(state)))
