@@ -89,11 +89,9 @@ def ragged_task():
 
 
 @pytest.fixture
-def compiler(tmp_path, monkeypatch):
-    """Lets a test compile, into an empty cache."""
-    if not shutil.which(os.environ.get("CXX", "g++")):
+def compiler():
+    if not shutil.which("g++"):
         pytest.skip("there is no C++ compiler")
-    monkeypatch.setenv("ORLBOOK_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture

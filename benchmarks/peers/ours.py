@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 import workloads as w
+from orlbook.fitting.compiled.trainer import CompiledTrainer
 
 from orlbook import Log, learners, ope, policies
 from orlbook.fitting import Objective, Trainer
-from orlbook.fitting.compiled.trainer import CompiledTrainer
 from orlbook.ope.critics import _Networks
 
 AS_THEIRS = {"bear": {"above_floor": False, "cloning_weight": 0}}

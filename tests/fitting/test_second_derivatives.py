@@ -5,11 +5,10 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
-from torch import fx
 
 from orlbook.dynamics.ensemble import SmoothMLP
 from orlbook.fitting import MLP
-from orlbook.fitting.compiled import layer, programs, tracing
+from orlbook.fitting.compiled.programs import Program
 from orlbook.fitting.networks import use_bfloat16
 from orlbook.learners.networks.transformer import Transformer
 
@@ -77,44 +76,13 @@ class Case:
                 assert found == pytest.approx(claimed, abs=self.tolerance * size)
 
 
-class WithKernelsSpelledOut(fx.Interpreter):
-    """Runs the graph that would be compiled. `test_layer` holds the kernels to these formulas."""
-
-    def call_function(self, target, args, kwargs):
-        if target is torch.ops.orlbook.layer.default:
-            x, weight, bias, gate, relu = args
-            y = x @ weight + (0 if bias is None else bias)
-            y = y if gate is None else y * (gate > 0)
-        elif target is torch.ops.orlbook.layer_norm.default:
-            x, gradient, eps, relu = args
-            spread = (x.var(-1, correction=0, keepdim=True) + eps).sqrt()
-            y = (x - x.mean(-1, keepdim=True)) / spread
-            if gradient is not None:
-                level, tilt = (z.mean(-1, keepdim=True) for z in (gradient, gradient * y))
-                y = (gradient - level - y * tilt) / spread
-        else:
-            return super().call_function(target, args, kwargs)
-        return y.relu() if relu else y
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_eager_layers_can_be_differentiated_twice(kind):
     case = Case(kind)
     case.check(case.gradients())
 
 
-@pytest.mark.parametrize("kind", ["one output", "layer norm", "attention"])
-def test_fusing_a_graphs_layers_keeps_its_second_derivatives(kind):
+@pytest.mark.parametrize("kind", KINDS)
+def test_compiled_layers_can_be_differentiated_twice(kind, compiler):
     case = Case(kind)
-    step = tracing.trace(case.gradients)
-    layer.fuse_layers(step.module)
-    assert "orlbook.layer" in step.module.code
-    case.check(WithKernelsSpelledOut(step.module).run(*step.tensors))
-
-
-@pytest.mark.compiled
-def test_compiled_layers_can_be_differentiated_twice(compiler):
-    cases = [Case(kind) for kind in KINDS]
-    found = iter(programs.compiled(lambda: [x for c in cases for x in c.gradients()], None)())
-    for case in cases:
-        case.check([next(found) for _ in case.net.parameters()])
+    case.check(Program(case.gradients, case.x.device)())

@@ -1,10 +1,9 @@
-"""Compiled training. A case takes half a minute to compile, so `make test` has only a few."""
+"""Compiled training, against the eager loop, and when it is chosen."""
 
 import os
+import shutil
 import subprocess
-import sys
 from copy import deepcopy
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ import torch
 
 from orlbook import InputError, ope, read_log, tasks
 from orlbook.fitting import supplied
-from orlbook.fitting.compiled import programs, tracing
+from orlbook.fitting.compiled import library, programs
 from orlbook.learners import Learner, Run, fine_tune
 from orlbook.model_based import ModelRun
 
@@ -22,20 +21,7 @@ SMALL = {"hidden_sizes": (8,), "batch_size": 16}
 MODEL = {"model_hidden_sizes": (8,), "model_steps": 3, "n_rollouts": 10, "rollout_every": 4}
 
 
-def interpreted(work, untried):
-    """The graph that would be compiled, run operation by operation."""
-    step = tracing.trace(work) if untried is None else tracing.checked_trace(work, untried)
-    return torch.no_grad()(lambda: step.module(*step.tensors, *(x() for x in step.sources)))
-
-
-@pytest.fixture
-def traced(monkeypatch):
-    monkeypatch.setattr(programs, "compiled", interpreted)
-
-
-@pytest.fixture(params=["traced", pytest.param("compiler", marks=pytest.mark.compiled)])
-def either(request):
-    request.getfixturevalue(request.param)
+pytestmark = pytest.mark.usefixtures("compiler")
 
 
 def assert_alike(first, second, tolerance=2e-4):
@@ -56,30 +42,30 @@ def assert_agrees_with_eager(make, **tolerance):
     assert max((after[name] - x).abs().max() for name, x in before.items() if x.ndim == 3) > 5e-3
 
 
-def test_every_learner_takes_the_steps_of_the_eager_loop(small_run, either):
+def test_every_learner_takes_the_steps_of_the_eager_loop(small_run):
     assert_agrees_with_eager(lambda **mode: small_run(n_seeds=2, **mode))
 
 
 @pytest.mark.parametrize("algorithm", ["mbpo", "mopo", "morel", "combo"])
-def test_a_model_goes_on_renewing_its_rollouts(algorithm, noise_frame, either):
+def test_a_model_goes_on_renewing_its_rollouts(algorithm, noise_frame):
     log = read_log(noise_frame())
     assert_agrees_with_eager(lambda **mode: ModelRun(algorithm, log, **SMALL | MODEL | mode))
 
 
 @pytest.mark.parametrize("algorithm", ["bc", "bcq", "awac", "iql", "cql"])
-def test_masks_and_labels_are_kept_to(algorithm, noise_frame, either):
+def test_masks_and_labels_are_kept_to(algorithm, noise_frame):
     frame = noise_frame(discrete=True)
     frame = frame.assign(allowed_0=(frame.action == 0) | (frame.state_0 > 0))
     log = read_log(frame.assign(state_1=np.where(frame.state_1 > 0, "high", "low")))
     assert_agrees_with_eager(lambda **mode: Run(algorithm, log, **SMALL | mode))
 
 
-def test_bfloat16_rounds_alike(noise_frame, either):
+def test_bfloat16_rounds_alike(noise_frame):
     log, options = read_log(noise_frame()), SMALL | {"precision": "bfloat16"}
     assert_agrees_with_eager(lambda **mode: Run("sac", log, **options | mode), tolerance=4e-3)
 
 
-def test_fine_tuning_samples_the_rows_that_it_adds(either):
+def test_fine_tuning_samples_the_rows_that_it_adds():
     def tuned(compile):
         rng = np.random.default_rng(0)
         frame = pd.DataFrame(rng.normal(size=(20, 5))).set_axis(
@@ -93,7 +79,7 @@ def test_fine_tuning_samples_the_rows_that_it_adds(either):
     assert_alike(tuned(False), tuned(True))
 
 
-def test_neural_fqe_finds_the_same_values(either):
+def test_neural_fqe_finds_the_same_values():
     task = tasks.one_state((1.0, 0.0), horizon=5, behavior=0.5, target=0.9)
     log = task.collect(40, np.random.default_rng(0))
     eager, compiled = (
@@ -103,10 +89,7 @@ def test_neural_fqe_finds_the_same_values(either):
     torch.testing.assert_close(compiled.history, eager.history, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.slow
-def test_a_compiled_run_resumes_exactly_and_in_either_mode(
-    compiler, noise_frame, same_weights, tmp_path
-):
+def test_a_compiled_run_resumes_exactly_and_in_either_mode(noise_frame, same_weights, tmp_path):
     def make(compile):
         return Run("td3bc", read_log(noise_frame()), n_seeds=2, compile=compile, **SMALL)
 
@@ -124,53 +107,79 @@ def test_a_compiled_run_resumes_exactly_and_in_either_mode(
     assert_alike(*finished.values())
 
 
-TRAIN = """
-import sys, numpy as np, pandas as pd, orlbook.learners
-frame = pd.DataFrame(np.random.default_rng(int(sys.argv[1])).normal(size=(30, 3)))
-log = orlbook.read_log(frame.set_axis(["state_0", "action_0", "reward"], axis=1))
-run = orlbook.learners.Run("bc", log, seed=int(sys.argv[1]), hidden_sizes=(4,), compile=True)
-print(run.train(2, progress=False).step.item())
-"""
+def test_by_default_a_seed_repeats_however_the_run_is_divided(noise_frame, same_weights, tmp_path):
+    def make(**mode):
+        return Run("td3bc", read_log(noise_frame()), **SMALL | mode)
+
+    whole, eager, first, resumed = make(), make(compile=False), make(), make()
+    first.train(programs.EAGER_STEPS - 7, checkpoint=tmp_path / "run.npz", **QUIET)
+    assert first.policies()[0].info["compiled"] is False
+    resumed.restore(tmp_path / "run.npz")
+    for run, instalments in (whole, [70]), (eager, [70]), (resumed, [10, 1, 59 - first.step]):
+        for steps in instalments:
+            run.train(steps, **QUIET)
+    assert same_weights(whole, resumed) and not same_weights(whole, eager)
+    assert [x.policies()[0].info["compiled"] for x in (whole, eager)] == [True, False]
 
 
-def in_a_new_process(seed, **environment):
-    command = [sys.executable, "-c", TRAIN, str(seed)]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+def test_a_copy_of_a_run_trains_its_own_weights(noise_frame, same_weights):
+    runs = [Run("bc", read_log(noise_frame()), compile=True, **SMALL) for _ in range(3)]
+    for run in runs:
+        run.train(2, **QUIET)
+    copy = deepcopy(runs[0])
+    runs[2].learner.share_memory()
+    for run in copy, runs[2]:
+        run.train(3, **QUIET)
+    assert same_weights(runs[0], runs[1])
+    runs[1].train(3, **QUIET)
+    assert same_weights(copy, runs[1]) and same_weights(runs[2], runs[1])
+
+
+@pytest.mark.parametrize(
+    ("cause", "words"),
+    [("no-such-compiler", "needs a C"), ("false", "could not build"), ("torch", "untested")],
+)
+def test_what_cannot_compile_runs_eagerly_and_says_so_once(
+    cause, words, noise_frame, same_weights, monkeypatch, capsys
+):
+    def trained(**mode):
+        run = Run("bc", read_log(noise_frame()), **SMALL | mode)
+        run.train(60, **QUIET)
+        return run
+
+    assert trained().policies()[0].info["compiled"]  # so the cache holds the kernels
+    programs._can_compile.cache_clear()
+    if cause == "torch":
+        monkeypatch.setattr(torch, "__version__", "3.0.0")
+    else:
+        monkeypatch.setenv("CXX", cause)
+        with pytest.raises(InputError, match=words):
+            trained(compile=True)
+    first, second = trained(), trained()
+    assert same_weights(first, trained(compile=False)) and not second.policies()[0].info["compiled"]
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "not compiled" in line and words in line
 
 
 @pytest.mark.slow
-def test_only_the_first_process_needs_the_compiler(compiler):
-    refused = in_a_new_process(0, CXX="no-such-compiler")
-    assert "InputError: compile needs a C++ compiler" in refused.stderr
-    assert in_a_new_process(0).stdout == "2\n"
-    assert in_a_new_process(1, CXX="no-such-compiler").stdout == "2\n"
+def test_a_cache_that_is_damaged_or_unwritable_only_costs_time(monkeypatch, tmp_path):
+    def builds_in(folder):
+        library._loaded.cache_clear()
+        monkeypatch.setenv("ORLBOOK_CACHE", str(tmp_path / folder))
+        before = len(builds)
+        assert library.kernels().play
+        return len(builds) - before
 
-
-@pytest.mark.compiled
-def test_a_process_survives_truncated_files_in_the_cache(compiler, tmp_path):
-    assert in_a_new_process(0).stdout == "2\n"
-    for path in (files := list(tmp_path.glob("cache/compiled/*"))):
-        os.truncate(path, path.stat().st_size // 2)
-    assert len(files) == 2 and in_a_new_process(0).stdout == "2\n"
-
-
-def test_a_damaged_file_in_the_cache_is_built_again(compiler, monkeypatch):
-    def found():
-        return Path(programs._cached(".so", lambda x: builds.append(x.write_bytes(b"whole"))))
-
-    builds = []
-    monkeypatch.setattr(programs, "_check_compiler", lambda: None)
-    assert found() == found() and len(builds) == 1
-    found().write_bytes(b"who")
-    assert found().read_bytes() == b"whole" and len(builds) == 2
-
-
-@pytest.mark.slow
-def test_a_cache_that_cannot_be_written_is_named(compiler, noise_frame, monkeypatch, tmp_path):
+    library.kernels()
+    library._loaded.cache_clear()
+    builds, built = [], library.kernels()._name
+    monkeypatch.setattr(subprocess, "run", lambda x, **_: builds.append(shutil.copy(built, x[-1])))
+    assert builds_in("cache") == 1
+    (kept,) = tmp_path.glob("cache/compiled/*")
+    os.truncate(kept, kept.stat().st_size // 2)
+    assert [builds_in("cache"), builds_in("cache")] == [1, 0]
     (tmp_path / "file").touch()
-    monkeypatch.setenv("ORLBOOK_CACHE", str(tmp_path / "file"))
-    with pytest.raises(InputError, match="ORLBOOK_CACHE"):
-        Run("bc", read_log(noise_frame()), compile=True, **SMALL).train(1, **QUIET)
+    assert builds_in("file") == 1
 
 
 class Cloning(Learner):
@@ -211,6 +220,16 @@ class Reading(Decaying):
         return float(self.level.mul_(0.5))
 
 
+class Listing(Decaying):
+    def weight(self, batch):
+        return self.level.mul_(0.5).tolist()
+
+
+class Wrapping(Cloning):
+    def weight(self, batch):
+        return torch.from_numpy(self.rng.random(1, "f4"))
+
+
 class Counting(Cloning):
     def weight(self, batch):
         self.count += 1
@@ -228,7 +247,7 @@ class Branching(Cloning):
 
 
 @pytest.mark.parametrize("kind", [Cloning, Scheduled, Decaying])
-def test_a_users_learner_compiles(kind, noise_frame, either):
+def test_a_users_learner_compiles(kind, noise_frame):
     assert_agrees_with_eager(lambda **mode: Run(kind, read_log(noise_frame()), **SMALL | mode))
 
 
@@ -237,10 +256,18 @@ def test_a_users_learner_compiles(kind, noise_frame, either):
     [
         (Counting, "assigns to `count`"),
         (Drawing, "other numbers each time"),
-        (Branching, "more than tensor operations"),
+        (Wrapping, "other numbers each time"),
+        (Branching, "reads a tensor's value"),
+        (Listing, "reads a tensor's value"),
         (Reading, "reads a tensor's value"),
     ],
 )
 def test_a_step_that_would_be_frozen_is_refused(kind, cause, noise_frame):
     with pytest.raises(InputError, match=cause):
         Run(kind, read_log(noise_frame()), compile=True, **SMALL).train(1, **QUIET)
+
+
+def test_a_users_learner_is_never_compiled_unasked(noise_frame):
+    run = Run(Counting, read_log(noise_frame()), **SMALL)
+    run.train(60, **QUIET)
+    assert run.learner.count == 60

@@ -190,7 +190,6 @@ def test_rollouts_stay_on_the_device_and_read_nothing_back(algorithm, drift, mon
         ("mopo", {"real_share": 2}, "real_share"),
         ("mopo", {"n_members": 9}, "n_candidates"),
         ("mopo", {"model": "model.npz"}, "fit_ensemble"),
-        ("mopo", {"cuda_graph": True}, "leave cuda_graph off"),
         ("combo", {"real_share": 0}, "both logged and imagined"),
         ("morel", {"gamma": 1}, "gamma below 1"),
         ("morel", {"threshold": 0}, "threshold"),

@@ -20,7 +20,7 @@ from orlbook.workflows.benchmarking import benchmark
 
 ROOT = Path(__file__).parents[2]
 TINY = "--steps 2 --episodes 1 --eager --out out -p hidden_sizes [4] -p batch_size 8"
-BRIEF = {"seeds": [0], "steps": 2, "episodes": 1, "compile": False, "hidden_sizes": [4]}
+BRIEF = {"seeds": [0], "steps": 2, "episodes": 1, "hidden_sizes": [4]}
 
 
 class Timid(learners.Learner):

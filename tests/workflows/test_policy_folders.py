@@ -163,7 +163,7 @@ def test_compiling_without_a_compiler_is_an_error_that_leaves_the_run_alone(tmp_
     done = subprocess.run(line, env=bare, capture_output=True, text=True)
     assert done.returncode == 2 and "compile needs a C++ compiler" in done.stderr
     assert contents("out") == before
-    with pytest.raises(orlbook.InputError, match="compile must be True or False"):
+    with pytest.raises(orlbook.InputError, match="compile must be True, False or"):
         train(compile="yes")
 
 

@@ -157,7 +157,7 @@ class RunStore(ABC):
 
 def sources_hash() -> str:
     """Of the library's code and bundled data. A wheel, with its chapters, gives a clone's."""
-    suffixes = ".py", ".cpp", ".html", *DATA_SUFFIXES
+    suffixes = ".py", ".cpp", ".h", ".html", *DATA_SUFFIXES
     files = (path.relative_to(PACKAGE) for path in PACKAGE.rglob("*") if path.suffix in suffixes)
     ours = (x for x in files if not any(part.startswith((".", "_book")) for part in x.parts))
     return hash_of({path.as_posix(): hash_of_file(PACKAGE / path) for path in ours})

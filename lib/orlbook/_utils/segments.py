@@ -59,4 +59,4 @@ def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
 
 def take(x: Tensor, rows: Tensor) -> Tensor:
     """`x[rows]`, for rows of any shape that are not negative. It is faster on a CPU."""
-    return x.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+    return x.index_select(0, rows.flatten()).view(rows.shape + x.shape[1:])

@@ -40,7 +40,7 @@ def _add_train(commands: Any) -> None:
     )
     option("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
     option("--resume", action="store_true", help="go on from the checkpoint in DIR")
-    option("--compile", action="store_true", help="for a long run; needs a C++ compiler")
+    _add_compile_options(parser)
     option = parser.add_argument_group("watching the run").add_argument
     option("--simulator", metavar="ID", help="also run the policy in this Gymnasium environment")
     option(
@@ -57,6 +57,13 @@ def _add_train(commands: Any) -> None:
         parser, "a setting, as in -p depth 2, -p gamma 0.95 or -p hidden_sizes '[64, 64]'"
     )
     parser.set_defaults(handler=_train)
+
+
+def _add_compile_options(parser: Any) -> None:
+    option = parser.add_mutually_exclusive_group().add_argument
+    option("--compile", action="store_true", help="compile, or fail (default: if it can)")
+    option("--eager", dest="compile", action="store_false", help="never compile")
+    parser.set_defaults(compile="auto")
 
 
 def _train(args: Namespace) -> int:
@@ -116,7 +123,7 @@ def _add_benchmark(commands: Any) -> None:
     )
     option("--jobs", type=int, default=1, metavar="N", help="runs side by side (default: 1)")
     option("--device", default="cpu", metavar="D", help="cpu (default), cuda or auto")
-    option("--eager", dest="compile", action="store_false", help="do without a C++ compiler")
+    _add_compile_options(parser)
     option("--reuse-stale", action="store_true", help="keep runs that an older library made")
     add_settings_option(
         parser, "a setting, for each learner that has it, as in -p hidden_sizes '[64, 64]'"

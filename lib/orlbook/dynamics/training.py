@@ -11,7 +11,7 @@ from orlbook._utils.errors import InputError, check_positive, whole_number
 from orlbook._utils.progress import progress_bar
 from orlbook._utils.segments import take
 from orlbook.dynamics.ensemble import Ensemble, TerminationRule, check_vectors
-from orlbook.fitting.compiled.trainer import CompiledTrainer
+from orlbook.fitting.compiled.programs import Compile
 from orlbook.fitting.folds import deal
 from orlbook.fitting.networks import in_chunks
 from orlbook.fitting.noise import Noise
@@ -37,7 +37,7 @@ def fit_ensemble(
     learning_rate: float = 1e-2,
     terminates: TerminationRule | None = None,
     progress: bool = False,
-    compile: bool = False,
+    compile: Compile = "auto",
 ) -> Ensemble:
     """Learn the dynamics, rewards and endings of a log with vector states, by maximum likelihood.
 
@@ -57,7 +57,7 @@ def fit_ensemble(
         terminates: A function from tensors (state, action, next_state) to [n] booleans. Without
             it, the chance of terminating is learned from the log.
         progress: Show a bar.
-        compile: Turn the update into machine code, as for `learners.Run`.
+        compile: As for `learners.Run`.
 
     Returns:
         The ensemble, on the log's device.
@@ -84,10 +84,11 @@ def fit_ensemble(
     def draw() -> Tensor:
         return take(loss.table, training[noise.integers(len(training), *shape)])
 
-    trainer = (CompiledTrainer if compile else Trainer)(
+    trainer = Trainer(
         [Objective("model", lambda rows: loss(rows).mean(-1), [*pool.parameters()], learning_rate)],
         lambda: supplied(draw, (*shape, loss.table.shape[1]), torch.float32, log.device),
         decay_steps=steps,
+        compile=compile,
     )
     best = _BestSoFar(pool)
     with progress_bar("model", 0, steps, show=progress) as reached:

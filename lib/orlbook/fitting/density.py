@@ -73,7 +73,7 @@ class ActionDensity:
             return -self.log_prob(rows).mean(-1)
 
         objective = Objective("likelihood", loss, list(network.parameters()), 2e-3)
-        trainer = Trainer([objective], folds.sampler(_BATCH, rng))
+        trainer = Trainer([objective], folds.sampler(_BATCH, rng), compile="auto")
         checked = torch.as_tensor(rng.permutation(n_rows)[:4096], device=self._log.device)
         best, best_check, weights = -torch.inf, 0, deepcopy(network.state_dict())
         for check in range(_MAX_CHECKS):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.compiler import is_exporting
 
 from orlbook._utils.limits import check_network, check_table
-from orlbook.fitting.supply import is_tracing
+from orlbook.fitting.supply import is_recording
 
 Network = TypeVar("Network", bound=nn.Module)
 # On a CPU, a large batch goes through in blocks whose activations fit the cache. Whole, they would
@@ -89,7 +89,7 @@ class MLP(nn.Module):
             layers[:-1] = [(weight.bfloat16(), bias.bfloat16()) for weight, bias in layers[:-1]]
         if is_exporting():
             return _through(layers, x, torch.baddbmm, self.layer_norm)
-        layer = torch.baddbmm if is_tracing() or not x.is_cpu else _eager_layer
+        layer = torch.baddbmm if is_recording() or not x.is_cpu else _eager_layer
         if x.is_cpu and rows > 2 * self._block_rows:
             parts = x.split(self._block_rows, 1)
             return torch.cat([_through(layers, part, layer, self.layer_norm) for part in parts], 1)
@@ -103,8 +103,8 @@ def _through(
     layer_norm: bool,
 ) -> Tensor:
     for depth, (weight, bias) in enumerate(layers):
-        if depth and layer_norm:  # the compiled kernel for this takes only float32
-            x = torch.layer_norm(x.float() if is_tracing() else x, x.shape[-1:])
+        if depth and layer_norm:
+            x = torch.layer_norm(x, x.shape[-1:])
         x = x.relu_() if depth else x
         x = layer(bias, x if x.dtype == weight.dtype else x.to(weight.dtype), weight)
     return x

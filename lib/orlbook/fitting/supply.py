@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 Source = Callable[[], Tensor]
-StandIn = Callable[[Source, Sequence[int], torch.dtype, torch.device], Tensor]
+StandIn = Callable[[Source], Tensor]
 _STAND_IN: ContextVar[StandIn | None] = ContextVar("stand_in", default=None)
 
 
@@ -30,7 +30,7 @@ def supplied(
         What `source` gives.
     """
     stand_in = _STAND_IN.get()
-    return source() if stand_in is None else stand_in(source, shape, dtype, device)
+    return source() if stand_in is None else stand_in(source)
 
 
 class Drawn:
@@ -57,13 +57,13 @@ class Drawn:
         return Drawn(lambda: function(self._latest), (*self._shape, *axes), dtype, self._device)
 
 
-def is_tracing() -> bool:
-    """Whether a step is being recorded for the compiler, and not run."""
+def is_recording() -> bool:
+    """Whether a step is being recorded, to be replayed."""
     return _STAND_IN.get() is not None
 
 
 @contextmanager
-def tracing(stand_in: StandIn) -> Iterator[None]:
+def standing_in(stand_in: StandIn | None) -> Iterator[None]:
     token = _STAND_IN.set(stand_in)
     try:
         yield

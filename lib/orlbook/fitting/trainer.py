@@ -1,13 +1,17 @@
 """The training loop: sample, call each loss, step."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
+
+from orlbook.fitting.compiled.programs import Compile, Programs
+from orlbook.fitting.supply import supplied
 
 EPSILON = 1e-8
 
@@ -42,7 +46,7 @@ class Moments:
     """
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:
-        self.parameters = [x.detach() for x in parameters]
+        self.parameters = list(parameters)
         self.means = [torch.zeros_like(x) for x in self.parameters]
         self.squares = [torch.zeros_like(x) for x in self.parameters]
         self.counts = [torch.zeros((), device=x.device) for x in self.parameters]
@@ -59,6 +63,11 @@ class Trainer:
         polyak: That fraction, in [0, 1]. At 1 a target network is a copy.
         decay_steps: Learning rates fall along a cosine to zero over this many steps, and stay
             there. None keeps them constant.
+        compile: Record a step once and replay it; `auto` does so where and when it pays. Sampling
+            and the losses then run in Python only once. They must use tensors that stay in place,
+            and take whatever else changes through `supplied`.
+        untried: A module whose code is not known to keep to that. It is checked if `compile` is
+            True, and not compiled if it is `auto`.
     """
 
     def __init__(
@@ -69,16 +78,25 @@ class Trainer:
         targets: Iterable[tuple[nn.Module, nn.Module]] = (),
         polyak: float = 0.005,
         decay_steps: int | None = None,
+        compile: Compile = False,
+        untried: nn.Module | None = None,
     ) -> None:
         self.step = 0
+        self._device = objectives[0].parameters[0].device if objectives else torch.device("cpu")
+        self._programs = Programs(compile, self._device, untried)
         self._objectives, self._sample = objectives, sample
         self._polyak, self._decay_steps = polyak, decay_steps
         self._moments = [Moments(objective.parameters) for objective in objectives]
         self._trailing = [
-            (slow.detach(), fast.detach())
+            pair
             for target, network in targets
-            for slow, fast in zip(target.parameters(), network.parameters(), strict=True)
+            for pair in zip(target.parameters(), network.parameters(), strict=True)
         ]
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the last step was."""
+        return self.step > 0 and self._programs.covers(self.step - 1)
 
     def run(self, steps: int) -> dict[str, Tensor]:
         """Take exactly `steps` steps, going on from where the last call stopped.
@@ -95,8 +113,9 @@ class Trainer:
                 so the parameters have already changed.
         """
         seen: dict[str, list[Tensor]] = {}
-        for losses in self._steps(self.step + steps):
-            for name, loss in losses.items():
+        self._programs.forget_stale()
+        for _ in range(steps):
+            for name, loss in self._step().items():
                 seen.setdefault(name, []).append(loss)
         means = {name: torch.stack(losses).mean(0) for name, losses in seen.items()}
         for name, mean in means.items():
@@ -140,13 +159,10 @@ class Trainer:
             for i, x in enumerate(tensors)
         }
 
-    def _steps(self, end: int) -> Iterator[dict[str, Tensor]]:
-        while self.step < end:
-            yield self._step()
-
     def _step(self) -> dict[str, Tensor]:
         due = tuple(i for i, x in enumerate(self._objectives) if not self.step % x.every)
-        losses = self._update(due)
+        update = partial(self._update, due)
+        losses = self._programs.run(due, update) if self._programs.covers(self.step) else update()
         self.step += 1
         return {self._objectives[i].name: loss for i, loss in zip(due, losses, strict=True)}
 
@@ -158,10 +174,12 @@ class Trainer:
             # Asking for these gradients alone skips those of every other network in the loss.
             self._descend(i, torch.autograd.grad(loss.sum(), objective.parameters))
             losses.append(loss.detach())
-        for slow, fast in self._trailing:
-            slow.lerp_(fast, self._polyak)
+        with torch.no_grad():
+            for slow, fast in self._trailing:
+                slow.lerp_(fast, self._polyak)
         return losses
 
+    @torch.no_grad()
     def _descend(self, i: int, gradients: Sequence[Tensor]) -> None:
         moments, (beta1, beta2) = self._moments[i], self._objectives[i].betas
         adam(
@@ -181,6 +199,13 @@ class Trainer:
             maximize=False,
         )
 
-    def _rate(self, i: int) -> float:
-        progress = min(self.step / self._decay_steps, 1) if self._decay_steps else 0
-        return self._objectives[i].learning_rate * (1 + math.cos(math.pi * progress)) / 2
+    def _rate(self, i: int) -> float | Tensor:
+        first, length = self._objectives[i].learning_rate, self._decay_steps
+        if not length:
+            return first
+
+        def now() -> Tensor:
+            rate = first * (1 + math.cos(math.pi * min(self.step / length, 1))) / 2
+            return torch.full((), rate, dtype=torch.float32, device=self._device)
+
+        return supplied(now, (), torch.float32, self._device)

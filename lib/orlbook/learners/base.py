@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import check_network
+from orlbook.fitting.compiled.programs import Compile
 from orlbook.fitting.networks import MLP
 from orlbook.fitting.noise import Noise
 from orlbook.fitting.trainer import Objective
@@ -37,7 +38,7 @@ class Workshop:
         members: M.
         rng: For first weights.
         noise: For every draw during training, so that a resumed run repeats it.
-        compile: Whether the run is compiled, for a learner that fits something else first.
+        compile: The run's option, for a learner that fits something else first.
     """
 
     replay: Replay
@@ -45,7 +46,7 @@ class Workshop:
     members: int
     rng: np.random.Generator
     noise: Noise
-    compile: bool = False
+    compile: Compile = False
 
     @property
     def discrete(self) -> bool:

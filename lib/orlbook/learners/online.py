@@ -47,7 +47,7 @@ def fine_tune(
 
     Raises:
         InputError: If `report_every` is no multiple of `round_length`, the run takes no steps
-            or uses a CUDA graph or masks, or the simulator does not suit it.
+            or has masks, or the simulator does not suit it.
     """
     if not isinstance(run, Run):
         raise InputError(
@@ -60,8 +60,6 @@ def fine_tune(
         raise InputError(f"{learner.name} takes no steps, so it cannot be fine-tuned")
     if learner.needs_history:
         raise InputError(f"{learner.name} needs whole episodes, so it cannot be fine-tuned")
-    if run.mode.cuda_graph:
-        raise InputError("a CUDA graph cannot follow a log that grows: leave cuda_graph off")
     start, end = run.step, run.step + whole_number("steps", steps)
     length = whole_number("round_length", round_length)
     if whole_number("report_every", report_every) % length:

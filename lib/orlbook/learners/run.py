@@ -16,6 +16,7 @@ from orlbook._utils import archive
 from orlbook._utils.errors import InputError, check_within, whole_number
 from orlbook._utils.limits import MAX_SEEDS
 from orlbook._utils.migrations import log_as_first_read
+from orlbook.fitting.compiled.programs import Compile
 from orlbook.fitting.devices import resolve_device
 from orlbook.fitting.noise import Noise
 from orlbook.fitting.wild_cells import check_no_wild_action
@@ -53,14 +54,16 @@ class Run:
             or else the range in it.
         precision: `bfloat16` computes the hidden layers in that type. It is faster on wide networks
             if the processor supports it, and much slower if not. The policy acts in float32.
-        cuda_graph: Record an update once and replay it. This has never run on a GPU.
-        compile: Turn the whole update into machine code, which is worth its half minute on a long
-            run. It needs a C++ compiler. Either mode resumes the other's checkpoints.
+        cuda_graph: Insist on a CUDA graph: `compile=True`, on a device that must be a GPU.
+        compile: Record an update once and replay it, which is several times faster. `auto` does so
+            for the built-in learners on a CPU, from the fifty-first update, if there is a C++
+            compiler. True compiles every update or raises, and on a GPU makes a CUDA graph. Either
+            mode resumes the other's checkpoints.
         settings: Those of the algorithm.
 
     Attributes:
         learner: The networks and their losses, for all the seeds.
-        mode: Its `precision`, `cuda_graph` and `compile`.
+        mode: Its `precision` and `compile`.
         training: The work in progress, which `train` drives.
         notes: What was assumed about the ends of the log's episodes, as sentences.
 
@@ -80,7 +83,7 @@ class Run:
         action_bounds: Any = None,
         precision: str = "float32",
         cuda_graph: bool = False,
-        compile: bool = False,
+        compile: Compile = "auto",
         **settings: Any,
     ) -> None:
         self._kind, self._device = learner_for(algorithm, log), resolve_device(device)
@@ -91,7 +94,9 @@ class Run:
         self._members = whole_number("n_seeds", n_seeds)
         check_within(1, MAX_SEEDS, n_seeds=n_seeds)
         self._log, self._bounds, self._stated = log, action_bounds, set(settings)
-        self.mode, self._origin = Mode(precision, cuda_graph, compile), None
+        if cuda_graph and self._device.type != "cuda":
+            raise InputError("cuda_graph needs device='cuda'")
+        self.mode, self._origin = Mode(precision, True if cuda_graph else compile), None
         self.learner = self._new_learner(chosen, None)
         self.training = Training(self.learner, self.mode)
         self.notes, self._records = self.learner.replay.assumptions, list[dict[str, float]]()
@@ -273,6 +278,8 @@ class Run:
     def _policy(self, member: int) -> TrainedPolicy:
         heads = [type(x).restore(x.config, x.state_dict()) for x in self.learner.heads(member)]
         info = self._recipe() | {"member": member, "steps": self.step}
+        if self.learner.takes_steps:
+            info["compiled"] = self.training.trainer.compiled
         if member in self.training.divergences:
             info["diverged"] = self.training.divergences[member]._asdict()
         curves = pd.DataFrame(self._records[member :: self._members])

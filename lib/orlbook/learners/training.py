@@ -10,8 +10,7 @@ from torch import Tensor
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.progress import progress_bar
-from orlbook.fitting.compiled.trainer import CompiledTrainer
-from orlbook.fitting.cuda_graphs import GraphTrainer
+from orlbook.fitting.compiled.programs import Compile, check_compile
 from orlbook.fitting.networks import use_bfloat16
 from orlbook.fitting.trainer import Trainer
 from orlbook.fitting.wild_cells import check_no_wild_reward
@@ -28,19 +27,15 @@ _LEAST_SLACK = 3.0
 
 @dataclass(frozen=True)
 class Mode:
-    """How gradient steps are computed. `Run` describes the three options."""
+    """How gradient steps are computed. `Run` describes the options."""
 
     precision: str = "float32"
-    cuda_graph: bool = False
-    compile: bool = False
+    compile: Compile = "auto"
 
     def __post_init__(self) -> None:
         if self.precision not in ("float32", "bfloat16"):
             raise InputError(f"precision must be 'float32' or 'bfloat16', got {self.precision!r}")
-        if self.compile not in (True, False):
-            raise InputError(f"compile must be True or False, got {self.compile!r}")
-        if self.compile and self.cuda_graph:
-            raise InputError("choose one of compile and cuda_graph")
+        check_compile(self.compile)
 
 
 class Training:
@@ -134,13 +129,11 @@ class Training:
 
 def _trainer(learner: BaseLearner, mode: Mode) -> Trainer:
     if not isinstance(learner, Learner):
-        if mode != Mode():
+        if mode.precision != "float32" or mode.compile is True:
             raise InputError(
                 f"compile, precision and cuda_graph are for networks, not for {learner.name}"
             )
         return Trainer([], lambda: None)
-    if mode.cuda_graph and learner.needs_model:
-        raise InputError("a CUDA graph cannot renew the rollouts: leave cuda_graph off")
     learner.replay.add_fields(learner.extra_fields)
     if mode.precision == "bfloat16":
         use_bfloat16(learner)
@@ -151,16 +144,11 @@ def _trainer(learner: BaseLearner, mode: Mode) -> Trainer:
     ]
     if not (objectives := learner.objectives()):
         raise InputError(f"{learner.name} trains nothing: give it `objectives`, or set `trains`")
-    parts = objectives, learner.sample
-    options: dict[str, Any] = {"targets": targets, "polyak": learner.settings.polyak}
-    if mode.compile:
-        ours = type(learner).__module__.startswith("orlbook.")
-        return CompiledTrainer(*parts, untried=None if ours else learner, **options)
-    if not mode.cuda_graph:
-        return Trainer(*parts, **options)
-    if learner.noise.device.type != "cuda":
-        raise InputError("cuda_graph needs device='cuda'")
-    return GraphTrainer(*parts, generators=[learner.noise.generator], **options)
+    ours = type(learner).__module__.startswith("orlbook.")
+    how: dict[str, Any] = {"compile": mode.compile, "untried": None if ours else learner}
+    return Trainer(
+        objectives, learner.sample, targets=targets, polyak=learner.settings.polyak, **how
+    )
 
 
 def _mean_values(learner: Learner) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from orlbook._utils.errors import check_positive
 from orlbook.fitting import Objective, Trainer
 from orlbook.fitting.choices import LoggedChoices
-from orlbook.fitting.compiled.trainer import CompiledTrainer
+from orlbook.fitting.compiled.programs import Compile
 from orlbook.fitting.folds import N_FOLDS, Folds
 from orlbook.fitting.model_selection import choose_regressor
 from orlbook.fitting.networks import frozen_copy, in_chunks
@@ -60,7 +60,7 @@ def neural_fqe(
     learning_rate: float = 3e-3,
     n_folds: int = N_FOLDS,
     layer_norm: bool = True,
-    compile: bool = False,
+    compile: Compile = "auto",
 ) -> FQEResult:
     """FQE with networks and a squared loss, for any kind of state and action.
 
@@ -78,7 +78,7 @@ def neural_fqe(
         learning_rate: Adam's first one. It falls to zero.
         n_folds: How many networks there are, each trained outside one fold.
         layer_norm: Standardize the hidden layers, which bounds Q at actions far from the log's.
-        compile: Turn the update into machine code, as for `learners.Run`.
+        compile: As for `learners.Run`.
 
     Returns:
         The estimate, and each row's values for doubly robust estimators.
@@ -94,10 +94,10 @@ def neural_fqe(
     check_positive(steps=steps)
     sample = critic.folds.sampler(_BATCH_SIZE, rng, critic.usable)
     parameters = list(critic.network.parameters())
-    start = Trainer([Objective("return", critic.return_loss, parameters, learning_rate)], sample)
+    start = Objective("return", critic.return_loss, parameters, learning_rate)
+    Trainer([start], sample, compile=compile).run(steps // 6)
     objective = Objective("FQE", critic.bellman_loss, parameters, learning_rate)
-    trainer = (CompiledTrainer if compile else Trainer)([objective], sample, decay_steps=steps)
-    start.run(steps // 6)  # too short to repay a compilation of its own
+    trainer = Trainer([objective], sample, decay_steps=steps, compile=compile)
     history = []
     for block in np.array_split(np.arange(steps), min(n_iterations, steps)):
         critic.frozen.load_state_dict(critic.network.state_dict())

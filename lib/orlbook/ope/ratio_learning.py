@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from orlbook._utils.errors import InputError, check_positive
-from orlbook.fitting import Objective, Trainer
+from orlbook.fitting import Objective, Trainer, supplied
 from orlbook.fitting.networks import in_chunks
 from orlbook.logs import Log, transitions
 from orlbook.ope.functions import RowFunction, Rows
@@ -253,10 +253,14 @@ class _Game:
 
     def play(self, ratio: Callable[[Tensor], Tensor], *players: tuple[_Loss, nn.Module]) -> Tensor:
         log, usable = self.data.log, self.known.nonzero()[:, 0]
+        shape, starts = (self.n_fits, _BATCH_SIZE), log.first
 
         def draw(pool: Tensor) -> Tensor:
-            places = self._rng.integers(len(pool), size=(self.n_fits, _BATCH_SIZE))
-            return pool[torch.as_tensor(places, device=log.device)]
+            def rows() -> Tensor:
+                places = self._rng.integers(len(pool), size=shape)
+                return pool[torch.as_tensor(places, device=log.device)]
+
+            return supplied(rows, shape, torch.long, log.device)
 
         # Momentum makes two players circle a saddle point, so they get none.
         betas = (0.9 if len(players) == 1 else 0.0, 0.999)
@@ -265,7 +269,10 @@ class _Game:
             for i, (loss, function) in enumerate(players, start=1)
         ]
         trainer = Trainer(
-            objectives, lambda: [draw(usable), draw(log.first)], decay_steps=self._steps
+            objectives,
+            lambda: [draw(usable), draw(starts)],
+            decay_steps=self._steps,
+            compile="auto",
         )
         trainer.run(self._steps)
         ratios = in_chunks(ratio, torch.arange(log.n_steps, device=log.device)).to(log.reward)

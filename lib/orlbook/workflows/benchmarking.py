@@ -23,6 +23,7 @@ from orlbook._utils.errors import InputError, whole_number
 from orlbook._utils.migrations import BENCHMARK_VERSION
 from orlbook._utils.processes import WORKER_DIED, in_workers
 from orlbook._utils.run_store import RUNS, hash_of, hash_of_file, sources_hash
+from orlbook.fitting.compiled.programs import Compile
 from orlbook.learners import DivergenceWarning
 from orlbook.learners.algorithms.mbpo import MODEL_SETTINGS
 from orlbook.learners.algorithms.table import LEARNERS, learner_for
@@ -52,7 +53,7 @@ def benchmark(
     reference: Sequence[float] | None = None,
     jobs: int = 1,
     device: str = "cpu",
-    compile: bool = True,
+    compile: Compile = "auto",
     reuse_stale: bool = False,
     **settings: Any,
 ) -> pd.DataFrame:
@@ -73,7 +74,7 @@ def benchmark(
         reference: The returns that score 0 and 100. By default the log's own, or D4RL's.
         jobs: Runs side by side, each in its own process.
         device: `cpu`, `cuda` or `auto`.
-        compile: As for `train`. It needs a C++ compiler.
+        compile: As for `train`.
         reuse_stale: Keep the runs in `out` although the library or their inputs have changed.
         settings: Each goes to every learner that has it.
 
@@ -86,7 +87,7 @@ def benchmark(
 
     Example:
         >>> import orlbook
-        >>> brief = {"seeds": [0], "steps": 2, "episodes": 1, "compile": False}
+        >>> brief = {"seeds": [0], "steps": 2, "episodes": 1}
         >>> runs = orlbook.benchmark("Hopper-v5/sac-medium-replay", algorithms=["bc"], **brief)
         >>> runs.status.tolist()
         ['ok']
@@ -131,7 +132,7 @@ class _Bench:
     episodes: int
     settings: Mapping[str, Any]
     device: str
-    compile: bool
+    compile: Compile
 
     def plans(self, problem: Problem, algorithms: Any, seeds: Sequence[int]) -> Iterator[_Plan]:
         """Whatever can be found wrong is found here, before the first run."""
@@ -193,7 +194,7 @@ class _Bench:
         for plan in plans:
             kind: Any = plan.kind
             settings = self._own(kind)
-            compiled = self.compile and kind.takes_steps
+            compiled = kind.takes_steps and self.compile
             how: Row = {"seed": plan.row["seed"], "device": self.device, "compile": compiled}
             if kind.needs_model:
                 if model is None:

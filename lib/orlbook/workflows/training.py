@@ -15,6 +15,7 @@ from orlbook._utils.errors import InputError, whole_number
 from orlbook._utils.files import discard_partial, write_csv
 from orlbook._utils.folders import holding, make_writable, notice
 from orlbook.evaluation.evaluate import Evaluator
+from orlbook.fitting.compiled.programs import Compile
 from orlbook.learners import Run, TrainedPolicy
 from orlbook.learners.algorithms.table import learners_called
 from orlbook.learners.base import BaseLearner
@@ -40,7 +41,7 @@ def train(
     out: str | PathLike[str] | None = None,
     resume: bool = False,
     progress: bool = True,
-    compile: bool = False,
+    compile: Compile = "auto",
     report_every: int | None = None,
     callback: Callback | Sequence[Callback] = (),
     simulator: Simulator | None = None,
@@ -66,8 +67,8 @@ def train(
         resume: Go on from the checkpoint in `out`, to the very policy that an unbroken run would
             give. If there is none, a notice says so and training starts afresh.
         progress: Show a bar, and what was assumed about the ends of episodes.
-        compile: Turn the whole update into machine code, which is worth its half minute on a long
-            run. It needs a C++ compiler. A run begun in either mode resumes in the other.
+        compile: Record an update once and replay it, which is several times faster. `auto` does so
+            where it can, and True insists, as in `learners.Run`. Either resumes an eager run.
         report_every: The steps between two rows of the curves, and between two checkpoints. By
             default 500, or a tenth of `steps` with a `simulator` or a `held_out` log.
         callback: A function of the policy so far, or several, called at each report. It returns
@@ -87,7 +88,7 @@ def train(
 
     Raises:
         InputError: If the algorithm does not suit the log, a setting is unknown or out of range,
-            `out` holds another run or cannot be written, or `compile` finds no compiler.
+            `out` holds another run or cannot be written, or `compile=True` finds no compiler.
         FloatingPointError: If a loss stops being finite.
 
     Example:

@@ -1,1 +1,1 @@
-"""A training step as machine code. Only this package uses private parts of torch."""
+"""A training step that is recorded once and replayed, with no Python or autograd left in it."""

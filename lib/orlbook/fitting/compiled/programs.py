@@ -1,108 +1,105 @@
-"""From a step in Python to a program in machine code, which is kept between processes.
+"""Which steps are compiled, and the programs that take them."""
 
-A program goes by all that it was made from, so a process that finds it never imports the compiler,
-AOTInductor, which takes seconds.
-"""
-
-import ctypes
-import hashlib
-import platform
-import shutil
-import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+import os
+from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
+from functools import cache
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from orlbook._utils.errors import InputError
-from orlbook._utils.files import cache_folder
-from orlbook.fitting.compiled import layer
-from orlbook.fitting.compiled.tracing import Trace, checked_trace, trace
+from orlbook._utils.folders import notice
 
-Work = Callable[[], Sequence[Tensor]]
-_OPTIONS = {
-    "max_pointwise_cat_inputs": 0,  # joining by copying is vectorized, and by choosing is not
-    "size_asserts": False,
-}
+Compile = bool | Literal["auto"]
+# Recording takes about as long as this many eager steps. A rule that goes by a step's number, and
+# not by a run's length, gives the same result however the run is divided up.
+EAGER_STEPS = 50
+_TESTED_TORCH = (2, 10), (2, 14)
 
 
-def compiled(work: Work, untried: nn.Module | None) -> Work:
-    """A function that does `work` again, on the same tensors."""
-    step = trace(work) if untried is None else checked_trace(work, untried)
-    tensors, sources, device = step.tensors, step.sources, step.tensors[0].device
-    if device.type == "cpu":
-        layer.fuse_layers(step.module)
-        ctypes.CDLL(_cached(".so", _build_kernel), ctypes.RTLD_GLOBAL)
-        # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise each
-        # step of a large batch takes its pages from the system anew, which costs a fifth more.
-        torch.empty(31 << 20, dtype=torch.uint8)
-    forms = [(x.shape, x.stride(), x.dtype, x.device) for x in tensors + step.examples]
-    gpu = device.type == "cuda" and torch.cuda.get_device_name(device)
-    build = partial(_build_program, step)
-    path = _cached(".pt2", build, step.module.code, forms, torch.get_num_threads(), gpu)
-    run = torch._C._aoti.AOTIModelPackageLoader(path, "model", True, 1, -1).boxed_run
-    return lambda: run([*tensors, *[source() for source in sources]])
+def check_compile(compile: Any) -> None:
+    if compile not in (True, False, "auto"):
+        raise InputError(f"compile must be True, False or 'auto', got {compile!r}")
 
 
-def _cached(suffix: str, build: Callable[[Path], None], *made_from: object) -> str:
-    """A file's name ends with the digest of its bytes. To load a damaged one kills the process."""
-    processor = getattr(torch.cpu, "get_capabilities", platform.node)()
-    key = _digest(repr((made_from, layer.SOURCE, _OPTIONS, torch.__version__, processor)).encode())
-    folder = cache_folder() / "compiled"
+class Programs:
+    """One trainer's programs. A step's Python runs only once for each of them.
 
-    def name_for(file: Path) -> Path:
-        return folder / f"{key}-{_digest(file.read_bytes())}{suffix}"
+    Args:
+        compile: `auto` compiles on a CPU, after the first few steps, if the installation can.
+        device: That of the step.
+        untried: A module whose code is not known to be fit for replaying. It is checked if
+            `compile` is True, and never compiled unasked.
+    """
 
+    def __init__(self, compile: Compile, device: torch.device, untried: nn.Module | None) -> None:
+        check_compile(compile)
+        unasked = device.type == "cpu" and untried is None
+        self._compile = False if compile == "auto" and not unasked else compile
+        self._device, self._untried = device, untried
+        self._programs: dict[Hashable, Program] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A program points to the tensors that it was recorded on, and a copy has others."""
+        return vars(self) | {"_programs": {}}
+
+    def covers(self, step: int) -> bool:
+        """Whether that step, counted from 0, is compiled."""
+        if self._compile != "auto":
+            return bool(self._compile)
+        if step < EAGER_STEPS:
+            return False
+        return bool(self._programs) or _can_compile(torch.__version__, os.environ.get("CXX"))
+
+    def forget_stale(self) -> None:
+        self._programs = {key: x for key, x in self._programs.items() if x.is_in_place()}
+
+    def run(self, key: Hashable, work: Any) -> Sequence[Tensor]:
+        if key not in self._programs:
+            self._programs[key] = Program(work, self._device, self._untried)
+        return self._programs[key]()
+
+
+class Program:
+    """Each call does `work` again, on the same tensors, with new values from its sources."""
+
+    def __init__(self, work: Any, device: torch.device, untried: nn.Module | None = None) -> None:
+        from orlbook.fitting.compiled import checks, cuda, library, recording, tape
+
+        on_cuda = device.type == "cuda"
+        if not on_cuda:
+            library.kernels()
+        with cuda.side_stream(device) if on_cuda else nullcontext():
+            step = checks.checked_recording(work, untried) if untried else recording.record(work)
+        self._replay = cuda.captured(work, step.inputs, device) if on_cuda else tape.Tape(step)
+        self._supplies, self._filled = list(zip(step.inputs, step.sources, strict=True)), True
+        owners = {x.block: x.block.owner for call in step.calls for x in call.reads}.values()
+        self._places = [(x, x.data_ptr()) for x in owners if x is not None]
+
+    def __call__(self) -> Sequence[Tensor]:
+        for place, source in () if self._filled else self._supplies:
+            place.copy_(source().detach())
+        self._filled = False
+        return [x.clone() for x in self._replay()]
+
+    def is_in_place(self) -> bool:
+        """Sharing a tensor with another process moves it, for one."""
+        return all(x.data_ptr() == address for x, address in self._places)
+
+
+@cache
+def _can_compile(version: str, compiler: str | None) -> bool:
+    """Tried once, and so said once, for each version of torch and value of CXX."""
+    from orlbook.fitting.compiled.library import CannotCompileError, kernels
+
+    oldest, newest = _TESTED_TORCH
     try:
-        for path in folder.glob(f"{key}-*{suffix}"):
-            if path == name_for(path):
-                return str(path)
-        _check_compiler()
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder) as scratch:
-            build(built := Path(scratch) / f"built{suffix}")
-            return str(built.replace(name_for(built)))
-    except OSError as error:
-        raise InputError(
-            f"compiled code cannot be kept in {folder}: {error.strerror}. Name another folder in "
-            "the environment variable ORLBOOK_CACHE."
-        ) from error
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:24]
-
-
-def _check_compiler() -> None:
-    from torch._inductor import cpp_builder, exc
-
-    try:
-        cpp_builder.get_cpp_compiler()
-    except exc.InvalidCxxCompiler as error:
-        raise InputError(
-            "compile needs a C++ compiler, and none was found. Install g++ or clang++, or name one "
-            "in the environment variable CXX, or leave compile off."
-        ) from error
-
-
-def _build_kernel(path: Path) -> None:
-    from torch._inductor.codecache import CppCodeCache
-
-    class Linked(CppCodeCache):
-        cpp_compile_command_flags = {"include_pytorch": True, "shared": True}  # noqa: RUF012
-
-    library = Linked.load_async(layer.SOURCE, extra_flags=["-ffp-contract=fast"])()
-    shutil.copyfile(library._name, path)
-
-
-def _build_program(step: Trace, path: Path) -> None:
-    from torch._inductor import aoti_compile_and_package
-
-    options: dict[str, Any] = _OPTIONS | {"aot_inductor.custom_ops_to_c_shims": layer.DECLARATIONS}
-    with torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
-        exported = torch.export.export(step.module, (*step.tensors, *step.examples))
-        aoti_compile_and_package(exported, package_path=str(path), inductor_configs=options)
+        if not oldest <= tuple(map(int, version.split(".")[:2])) <= newest:
+            raise CannotCompileError(f"compile is untested with torch {version}.")
+        kernels()
+    except CannotCompileError as error:
+        notice(f"training is not compiled, and takes several times as long: {error}")
+        return False
+    return True
