@@ -13,6 +13,8 @@ def pytest_configure(config: pytest.Config) -> None:
         os.environ.update(kernel_environment() | {CHECKING: "1"})
     # Tests run two at a time, on one thread each.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # Whether a bar appears depends on the clock.
+    os.environ["TQDM_DISABLE"] = "1"
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:

@@ -20,14 +20,10 @@ from workloads import WORKLOADS
 COLUMNS = "Work", "Beside", "Theirs, ms", "Ours, ms", "Ratio", "Range", "Goal", "Peak MB", "Wait, s"
 
 
-def start(python: str, script: str, name: str, cache: str) -> subprocess.Popen:
-    command = [python, str(Path(__file__).with_name(script)), name]
+def start(python: str, script: str, name: str, cache: str, *more: str) -> subprocess.Popen:
+    command = [python, str(Path(__file__).with_name(script)), name, *more]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    env = os.environ | {
-        "OMP_NUM_THREADS": "1",
-        "ORLBOOK_CACHE": cache,
-        "TORCHINDUCTOR_CACHE_DIR": cache,
-    }
+    env = os.environ | {"OMP_NUM_THREADS": "1", "ORLBOOK_CACHE": cache}
     return subprocess.Popen(command, env=env, text=True, **pipes)
 
 
@@ -40,7 +36,9 @@ def reply(side: Any, *, ask: bool = True) -> dict[str, Any]:
 
 
 def compare(name: str, peers: str, n_rounds: int) -> list[str]:
-    workload, jax = WORKLOADS[name], WORKLOADS[name].peer == "JAX"
+    workload = WORKLOADS[name]
+    peer = peers, "in_jax.py" if workload.peer == "JAX" else "theirs.py"
+    peer = (sys.executable, "ours.py") if workload.n_actions else peer
     if workload.precision == "bfloat16" and "bf16" not in Path("/proc/cpuinfo").read_text():
         return [name, workload.peer, "", "", "no bfloat16 here", "", "", "", ""]
     with tempfile.TemporaryDirectory() as cache:
@@ -49,7 +47,7 @@ def compare(name: str, peers: str, n_rounds: int) -> list[str]:
             with start(sys.executable, "ours.py", name, cache) as first:
                 waits.append(reply(first, ask=False)["ready"])
         with (
-            start(peers, "in_jax.py" if jax else "theirs.py", name, cache) as theirs,
+            start(*peer, name, cache, "peer") as theirs,
             start(sys.executable, "ours.py", name, cache) as ours,
         ):
             their_facts, facts = reply(theirs, ask=False), reply(ours, ask=False)
@@ -66,7 +64,7 @@ def compare(name: str, peers: str, n_rounds: int) -> list[str]:
         f"{min(ratios):.2f}–{max(ratios):.2f}",
         f"{workload.goal:g}" if workload.goal else "",
         " / ".join(f"{x['peak'] / 1e6:,.0f}" for x in rounds[-1]),
-        f"{waits[0]:.0f} / {facts['ready']:.0f}" if waits else "",
+        f"{waits[0]:.1f} / {facts['ready']:.1f}" if waits else "",
     ]
 
 

@@ -1,4 +1,4 @@
-"""Where do eager workloads spend their time? `python benchmarks/peers/hotspots.py "SAC 256"`."""
+"""Where do eager workloads spend their time? `python benchmarks/peers/hotspots.py "CQL 256, eager"`."""
 
 import argparse
 from functools import partial

@@ -5,6 +5,7 @@ are drawn at once beforehand, a transition is one row to gather, and the state i
 """
 
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -16,6 +17,7 @@ import numpy as np
 import workloads as w
 
 RATE, POLYAK, N_INPUTS, N_ACTIONS = 1e-3, 0.02, 17, 6
+LAYER_NORM = w.WORKLOADS[sys.argv[1]].whole  # as orlbook has by default
 Tree = Any
 
 
@@ -27,15 +29,16 @@ def network(key: jax.Array, *sizes: int) -> Tree:
     ]
 
 
-def forward(layers: Tree, x: jax.Array) -> jax.Array:
+def forward(layers: Tree, x: jax.Array, *, normed: bool = False) -> jax.Array:
     for weight, bias in layers[:-1]:
-        x = jax.nn.relu(x @ weight + bias)
+        x = x @ weight + bias
+        x = jax.nn.relu(jax.nn.standardize(x) if normed else x)
     return x @ layers[-1][0] + layers[-1][1]
 
 
 def values(critics: Tree, state: jax.Array, action: jax.Array) -> list[jax.Array]:
     x = jnp.concatenate([state, action], -1)
-    return [forward(critic, x)[:, 0] for critic in critics]
+    return [forward(critic, x, normed=LAYER_NORM)[:, 0] for critic in critics]
 
 
 def descend(learner: Tree, name: str, loss: Callable[[Tree], jax.Array]) -> Tree:
@@ -164,7 +167,9 @@ def build(workload: w.Workload) -> Callable[[int], None]:
 
     def work(updates: int) -> None:
         nonlocal learner
-        learner = jax.block_until_ready(run(updates, table, learner, rng.integers(2**31)))
+        # A whole run is scans of a thousand updates, so that compiling stays off its clock.
+        for length in [1000] * max(updates // 1000, 1) if workload.whole else [updates]:
+            learner = jax.block_until_ready(run(length, table, learner, rng.integers(2**31)))
         assert all(np.isfinite(x).all() for x in learner["losses"].values())
 
     return work

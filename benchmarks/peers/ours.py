@@ -1,14 +1,15 @@
 """One workload in orlbook. Started by `compare.py`."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 import workloads as w
-from orlbook.fitting.compiled.trainer import CompiledTrainer
 
-from orlbook import Log, learners, ope, policies
+from orlbook import Log, always, evaluate, learners, ope, policies, read_log, train
 from orlbook.fitting import Objective, Trainer
 from orlbook.ope.critics import _Networks
 
@@ -27,14 +28,18 @@ def learner(workload: w.Workload) -> Callable[[int], None]:
         truncated=torch.zeros_like(data["terminals"]),
     )
     sizes, rng = (workload.width,) * 2, np.random.default_rng(0)
+    if workload.whole:
+        usual = {"hidden_sizes": sizes, "progress": False}
+        return lambda steps: train(workload.kind, log, steps=max(steps, 100), **usual) and None
     if workload.kind == "fqe":
         log, target = policies.align(log, lambda state: np.full((len(state), 6), 1 / 6))
         # FQE always cross-fits. One seed is timed as the least it can run, two folds.
         critic = _Networks(log, target, rng, w.GAMMA, "infinite", max(workload.n_seeds, 2))
         critic.build(sizes, rng, layer_norm=False)
         objective = Objective("FQE", critic.bellman_loss, [*critic.network.parameters()], 1e-3)
-        kind = CompiledTrainer if workload.compiled else Trainer
-        trainer = kind([objective], critic.folds.sampler(w.BATCH, rng))
+        trainer = Trainer(
+            [objective], critic.folds.sampler(w.BATCH, rng), compile=workload.compiled
+        )
     else:
         options = {"hidden_sizes": sizes, "batch_size": w.BATCH, "n_seeds": workload.n_seeds}
         options |= {"layer_norm": False} | AS_THEIRS.get(workload.kind, {})
@@ -72,7 +77,32 @@ def estimators(workload: w.Workload) -> Callable[[int], list[float] | None]:
     return lambda repeats: [None, *(once() for _ in range(repeats))][-1]
 
 
+def table(workload: w.Workload) -> Callable[[int], None]:
+    """Five columns of labels, and for a tree three of numbers. The peer is orlbook too."""
+    from sklearn.linear_model import Ridge
+
+    rng, is_peer, tree = np.random.default_rng(0), "peer" in sys.argv, workload.kind == "tree"
+    n, n_actions = 30_000 if tree else 10_000, 100 if tree and is_peer else workload.n_actions
+    states = {f"label_{i}": rng.choice([*"abcdefg"[:k]], n) for i, k in enumerate([3, 4, 5, 5, 7])}
+    states |= {f"number_{i}": rng.normal(size=n) for i in range(3 * tree)}
+    frame = pd.DataFrame(states).assign(action=rng.integers(n_actions, size=n))
+    suits = (frame.label_0 == "a") & (frame.action % 3 == 0)
+    frame["reward"] = rng.normal(suits) if tree else rng.binomial(1, 0.02 + 0.03 * suits)
+    log = read_log(frame.assign(behavior_prob=1 / n_actions), columns={"state": list(states)})
+
+    def work(repeats: int) -> None:
+        for _ in range(repeats):
+            if tree:
+                train("tree", log, progress=False)
+            else:
+                evaluate(log, always(0), value_model=Ridge() if is_peer else None, progress=False)
+
+    return work
+
+
 def build(workload: w.Workload) -> Callable[[int], object]:
+    if workload.n_actions:
+        return table(workload)
     return (estimators if workload.kind in ("estimates", "intervals") else learner)(workload)
 
 

@@ -27,37 +27,36 @@ class Workload:
     n_seeds: int = 1
     compiled: bool = False
     peer: str = "d3rlpy"
+    whole: bool = False  # a round is one call, with every default, from a log to a policy
+    n_actions: int = 0
 
 
 def _beside_jax(name: str, kind: str) -> dict[str, Workload]:
-    small = Workload(kind, 300, 1.2, width=64, compiled=True, peer="JAX")
+    small = Workload(kind, 600, 1.4, width=64, compiled=True, peer="JAX")
     return {
-        f"{name} 64, compiled": small,
-        f"{name} 64, 8 seeds, compiled": replace(small, repeats=50, goal=1, n_seeds=8),
-        f"{name} 256, compiled": replace(small, repeats=50, goal=1, width=256),
-        f"{name} 64": replace(small, goal=0.55, compiled=False),
-    }
-
-
-def _both_modes(name: str, workload: Workload) -> dict[str, Workload]:
-    return {
-        f"{name}, compiled": replace(workload, compiled=True),
-        name: replace(workload, goal=None),
+        f"{name} 64": small,
+        f"{name} 64, 8 seeds": replace(small, repeats=80, goal=None, n_seeds=8),
+        f"{name} 256": replace(small, repeats=80, goal=1.25, width=256),
+        f"{name} 64, eager": replace(small, repeats=150, goal=None, compiled=False),
     }
 
 
 WORKLOADS = {
+    "`train`, TD3+BC 64": Workload("td3bc", 20_000, 1.2, width=64, peer="JAX", whole=True),
     **_beside_jax("TD3+BC", "td3bc"),
     **_beside_jax("IQL", "iql"),
-    **_both_modes("discrete CQL 64", Workload("cql", 200, 12, width=64, discrete=True)),
-    **_both_modes("discrete FQE 64", Workload("fqe", 200, 12, width=64, discrete=True)),
-    **_both_modes("SAC 256", Workload("sac", 30, 3)),
-    **_both_modes("CQL 256", Workload("cql", 4, 2.2)),
-    "BEAR 256, compiled": Workload("bear", 10, compiled=True),
-    "AWAC 256, compiled": Workload("awac", 30, compiled=True),
+    "discrete CQL 64": Workload("cql", 200, width=64, discrete=True, compiled=True),
+    "discrete FQE 64": Workload("fqe", 200, width=64, discrete=True, compiled=True),
+    "SAC 256": Workload("sac", 30, compiled=True),
+    "CQL 256": Workload("cql", 6, 3, compiled=True),
+    "CQL 256, eager": Workload("cql", 6),
+    "BEAR 256": Workload("bear", 10, compiled=True),
+    "AWAC 256": Workload("awac", 30, compiled=True),
     "SAC 256, bfloat16": Workload("sac", 30, precision="bfloat16"),
-    "six estimators": Workload("estimates", 2, 6, peer="SCOPE-RL"),
+    "six estimators": Workload("estimates", 2, peer="SCOPE-RL"),
     "six intervals": Workload("intervals", 1, peer="SCOPE-RL"),
+    "`evaluate`, 34 items": Workload("evaluate", 2, 0.25, peer="with `Ridge()`", n_actions=34),
+    "`tree`, 1,000 actions": Workload("tree", 1, 0.1, peer="100 actions", n_actions=1000),
 }
 
 
@@ -91,7 +90,7 @@ def serve(build: Callable[[Workload], Callable[[int], object]]) -> None:
     replies, sys.stdout = sys.stdout, sys.stderr
     workload = WORKLOADS[sys.argv[1]]
     built, work = sum(os.times()[:4]), build(workload)
-    answer = work(workload.repeats if workload.kind != "intervals" else 0)
+    answer = work(0 if workload.whole or workload.kind == "intervals" else workload.repeats)
     facts = {"answer": answer, "ready": sum(os.times()[:4]) - built}
     print(json.dumps(facts), file=replies, flush=True)
     for _ in sys.stdin:

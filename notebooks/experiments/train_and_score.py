@@ -25,7 +25,7 @@ n_logged: int = 100000
 steps: int = 20000
 hidden_sizes: list[int] = [64, 64]
 n_test_episodes: int = 10
-compile: bool = False  # faster on a long run; it needs a C++ compiler
+compile: bool = True  # several times faster, if there is a C++ compiler
 
 # %%
 import zlib
@@ -45,7 +45,7 @@ log = control.dataset(task, kind, n_steps=n_logged)
 record(logged_return=log.returns().mean(), log_crc32=zlib.crc32(log.state.numpy()), digits=10)
 
 # %%
-how = {"seed": seed, "n_seeds": n_seeds, "device": device, "compile": compile}
+how = {"seed": seed, "n_seeds": n_seeds, "device": device, "compile": compile and "auto"}
 run = learners.Run(algorithm, log, hidden_sizes=hidden_sizes, **how)
 last = run.train(steps).tail(n_seeds).set_index("member")
 returns = [

@@ -82,7 +82,10 @@ def test_filtered_steps_and_split_episodes_are_noticed_and_irregular_days_are_no
     for spoiled in some, table[table.t != 2], split:
         assert found(spoiled) == {"missing_steps": "t"}
     assert not found(table)
-    assert not found(some.rename(columns={"t": "day"}), t="day")
+    for name in "day", "AgeInYears", "visit_date", "timestamp", "weekday", "MINUTES":
+        assert not found(some.rename(columns={"t": name}), t=name)
+    for name in "stage", "page", "section", "update", "timestep", "Time Step":
+        assert found(some.rename(columns={"t": name}), t=name) == {"missing_steps": name}
     assert not found(table.assign(t=rng.integers(1, 30, len(table)).cumsum()))
 
 

@@ -184,7 +184,8 @@ def test_scores_are_recorded_for_each_seed_and_policies_are_snapshots(noise_fram
     assert len({score(policy) for policy in policies + run.policies()}) == 4
 
 
-def test_progress_goes_to_standard_error(noise_frame, capsys):
+def test_progress_goes_to_standard_error(noise_frame, capsys, monkeypatch):
+    monkeypatch.delenv("TQDM_DISABLE")
     Run("bc", read_log(noise_frame()), hidden_sizes=(4,)).train(3)
     captured = capsys.readouterr()
     assert "/3" in captured.err and not captured.out

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from orlbook._utils.errors import InputError, check_positive, whole_number
-from orlbook._utils.progress import progress_bar
+from orlbook._utils.progress import stage
 from orlbook._utils.segments import take
 from orlbook.dynamics.ensemble import Ensemble, TerminationRule, check_vectors
 from orlbook.fitting.compiled.programs import Compile
@@ -36,7 +36,7 @@ def fit_ensemble(
     batch_size: int = 256,
     learning_rate: float = 1e-2,
     terminates: TerminationRule | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
     compile: Compile = "auto",
 ) -> Ensemble:
     """Learn the dynamics, rewards and endings of a log with vector states, by maximum likelihood.
@@ -56,7 +56,7 @@ def fit_ensemble(
         learning_rate: Adam's first one.
         terminates: A function from tensors (state, action, next_state) to [n] booleans. Without
             it, the chance of terminating is learned from the log.
-        progress: Show a bar.
+        progress: Show a bar. By default one appears after two seconds.
         compile: As for `learners.Run`.
 
     Returns:
@@ -91,11 +91,10 @@ def fit_ensemble(
         compile=compile,
     )
     best = _BestSoFar(pool)
-    with progress_bar("model", 0, steps, show=progress) as reached:
+    with stage("model", steps, show=progress) as reached:
         while trainer.step < steps and best.checks_without_gain < _PATIENCE:
-            trainer.run(min(_STEPS_PER_CHECK, steps - trainer.step))
+            trainer.run(min(_STEPS_PER_CHECK, steps - trainer.step), reached)
             best.offer(in_chunks(loss, loss.table[held_out]).mean(-1))
-            reached(trainer.step)
     best.copy_into(chosen)
     chosen.steps.fill_(trainer.step)
     return chosen.requires_grad_(False)

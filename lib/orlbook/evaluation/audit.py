@@ -16,6 +16,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from orlbook._utils.progress import stage
 from orlbook.evaluation.audit_sample import Coded, Sample, coded, times
 from orlbook.evaluation.integrity import TOLERATED, spoiled
 from orlbook.evaluation.reasons import Reason
@@ -65,6 +66,7 @@ class Audit:
         return torch.as_tensor(order, device=log.device)
 
 
+@stage("audit")
 def audit(log: Log) -> Audit:
     sample, broken = Sample(log), broken_links(log)
     findings = list(spoiled(log, sample))

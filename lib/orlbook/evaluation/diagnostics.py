@@ -138,7 +138,7 @@ def _measure_estimated(
     log = evidence.log
     if not log.discrete_states:
         fit = evidence.nuisance.behavior_model(log)
-        found.hidden_pattern = hidden_pattern(log, fit, ratios, residuals(evidence, leading))
+        found.hidden_pattern = hidden_pattern(fit, ratios, residuals(evidence, leading))
     if (table := balance_of(evidence)) is not None and len(table):
         worst = table.iloc[int((table.after.abs() * (1 + 100 * (table.z.abs() > MAX_Z))).argmax())]
         found.imbalance, found.imbalance_z = abs(float(worst.after)), abs(float(worst.z))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from orlbook import ope
 from orlbook._utils.errors import InputError
+from orlbook._utils.progress import stage
 from orlbook.confounding.result import Sensitivity
 from orlbook.evaluation.audit import Audit, audit
 from orlbook.evaluation.candidates import Candidate, candidate_for, read_candidate
@@ -85,6 +86,7 @@ def evaluate(log: LogLike, policy: Any = None, **options: Any) -> Report:
             This one also gets the encoded action and, under a time limit, the time.
         seed: For folds, resamples and networks.
         device: `cpu`, `cuda` or `auto`.
+        progress: Show a bar. By default one appears after two seconds.
 
     Returns:
         The value with its interval, the verdict with its reasons, and every estimator's result.
@@ -101,7 +103,8 @@ def evaluate(log: LogLike, policy: Any = None, **options: Any) -> Report:
         >>> report.verdict, round(report.difference.value)
         ('reliable', 3)
     """
-    return Evaluator(read_log(log), **options).report(policy)
+    with stage("evaluate", show=options.get("progress")):
+        return Evaluator(read_log(log), **options).report(policy)
 
 
 # So that `help` and notebooks show each option, with its default.
@@ -123,8 +126,8 @@ def sensitivity(
         policy: As for `evaluate`.
         odds: The odds ratios to report, each at least 1. The breakdown does not depend on them.
         options: Of those of `evaluate`: `gamma`, `baseline`, `persistent`, `out_of_sample`,
-            `stochastic`, `confidence`, `steps`, `behavior_model`, `value_model`, `q`, `seed` and
-            `device`.
+            `stochastic`, `confidence`, `steps`, `behavior_model`, `value_model`, `q`, `seed`,
+            `device` and `progress`.
 
     Returns:
         The bounds with their confidence limits, and the odds ratio at which the gain breaks down.
@@ -143,11 +146,11 @@ def sensitivity(
     unused = "by", "estimators", "markov", "unconfounded", "reward_range", "sensitivity"
     refuse_options("sensitivity", options, *unused)
     options["sensitivity"] = USUAL_ODDS if odds is None or isinstance(odds, bool) else odds
-    evaluator = Evaluator(
-        read_log(log), estimators=["pdwis" if policy is None else "dr"], **options
-    )
-    own = evaluator.assess(policy, evaluator.options.q)
-    found = bound(own, evaluator.baseline)
+    with stage("sensitivity", show=options.get("progress")):
+        estimator = "pdwis" if policy is None else "dr"
+        evaluator = Evaluator(read_log(log), estimators=[estimator], **options)
+        own = evaluator.assess(policy, evaluator.options.q)
+        found = bound(own, evaluator.baseline)
     return replace(found, warnings=[*found.warnings, *own.evidence.notes])
 
 

@@ -14,7 +14,10 @@ from orlbook.logs import Log
 
 # A fault in fewer of the episodes than this is let pass.
 TOLERATED = 0.01
-_TIME_UNIT = re.compile(r"sec|min|hour|day|date|week|month|year|age|time(?!.?step)", re.IGNORECASE)
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_TIME_UNIT = re.compile(
+    r"\b(sec|min|minute|age|\w*(second|hour|day|week|month|year|time|timestamp)|date)s?\b(?! step)"
+)
 _COUNTED_ROWS = 30_000
 
 
@@ -95,7 +98,8 @@ def _copied_rewards(s: Sample) -> Iterator[Reason]:
 def _missing_steps(log: Log) -> Iterator[Reason]:
     """Numbers that mostly rise by one, from a common start, are steps unless named for a time."""
     names = log.table.used.get("t", ()) if log.table else ()
-    if len(names) != 1 or _TIME_UNIT.search(names[0]) or log.max_length == 1:
+    words = " ".join(_WORDS.findall(" ".join(names))).lower()
+    if len(names) != 1 or _TIME_UNIT.search(words) or log.max_length == 1:
         return
     part = log.select(slice(int((log.first < _COUNTED_ROWS).sum()))).to("cpu")
     assert part.table

@@ -14,6 +14,7 @@ from orlbook.evaluation.audit import Audit
 from orlbook.evaluation.candidates import Candidate
 from orlbook.evaluation.ensemble import Simulated, simulate
 from orlbook.evaluation.options import Options
+from orlbook.fitting.table_models import FEW_ACTIONS
 from orlbook.logs import Log
 from orlbook.ope.behavior import BehaviorFit, BehaviorModel
 from orlbook.ope.critics import FQEResult, model_fqe
@@ -24,12 +25,12 @@ from orlbook.ope.weights import stabilized
 from orlbook.policies import DiscretePolicy
 
 # Up to here, linear models and boosted trees are quicker than networks, and steadier.
-_SMALL_ROWS, _SMALL_WIDTH, _FEW_ACTIONS = 200_000, 300, 50
+_SMALL_ROWS, _SMALL_WIDTH = 200_000, 300
 # Each step of an episode costs a regression model one more fit.
 _SHORT, _SHORT_ROWS = 10, 200_000
 
 
-def is_small(log: Log) -> bool:
+def is_small(log: Log, *, any_actions: bool = False) -> bool:
     """Whether it is a table of vector states and discrete actions that scikit-learn suits."""
     space = log.state_space
     if space is None or space.discrete or not log.discrete_actions or log.n_steps > _SMALL_ROWS:
@@ -37,7 +38,7 @@ def is_small(log: Log) -> bool:
     width = sum(
         len(x.labels) if x.kind == "label" and x.labels is not None else 1 for x in space.columns
     )
-    return width <= _SMALL_WIDTH and len(log.action.unique()) <= _FEW_ACTIONS
+    return width <= _SMALL_WIDTH and (any_actions or len(log.action.unique()) <= FEW_ACTIONS)
 
 
 class Nuisance:
@@ -148,8 +149,9 @@ class Evidence:
         # What Q is fitted by.
         log, options = self.log, self.options
         short = log.max_length <= _SHORT and log.n_steps * log.max_length <= _SHORT_ROWS
-        suits = short and options.steps is None and not self.candidate.goes_beyond and is_small(log)
-        if options.value_model is not None or suits:
+        suits = short and options.steps is None and not self.candidate.goes_beyond
+        small = suits and is_small(log, any_actions=self.is_one_step)
+        if options.value_model is not None or small:
             return "regression"
         return "counts" if self.model else "network"
 

@@ -41,6 +41,7 @@ class Options:
     value_model: Regressor | None = None
     seed: int = 0
     device: str | torch.device = "cpu"
+    progress: bool | None = None
 
     @property
     def discount(self) -> float:

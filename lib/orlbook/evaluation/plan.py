@@ -7,6 +7,7 @@ from statistics import NormalDist
 from typing import Any
 
 from orlbook._utils.errors import InputError, check_positive
+from orlbook._utils.progress import stage
 from orlbook.evaluation.evaluate import evaluate
 from orlbook.evaluation.report import Report
 from orlbook.logs.io.read import LogLike
@@ -46,6 +47,7 @@ class Plan:
         return "\n".join([*lines, *map(bullet, self.warnings)])
 
 
+@stage("plan_episodes")
 def plan_episodes(
     pilot: LogLike,
     policy: Any = None,

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from orlbook._utils.errors import InputError
+from orlbook._utils.progress import stage
 from orlbook.evaluation.evaluate import Evaluator, about
 from orlbook.evaluation.report import Report, report_parts, row_of
-from orlbook.logs import Log, read_log
+from orlbook.logs import read_log
 from orlbook.logs.io.read import LogLike
 from orlbook.ope import Bootstrap
 from orlbook.reporting import figures
@@ -55,23 +56,25 @@ def rank(
         >>> list(table.index)
         ['quit', 'smoke']
     """
-    table, reports = ranked(read_log(log), policies, **options)
+    table, reports = ranked(log, policies, **options)
     if report is not None:
         save_ranking(table, reports, report)
     return table
 
 
 def ranked(
-    log: Log, policies: Mapping[str, Any], **options: Any
+    log: LogLike, policies: Mapping[str, Any], **options: Any
 ) -> tuple[pd.DataFrame, dict[str, Report]]:
     """The table of `rank`, and the report behind each row."""
     if not isinstance(policies, Mapping) or not policies:
         raise InputError("policies must map at least one name to a policy")
-    evaluator, reports = Evaluator(log, **options), {}
-    for name, policy in policies.items():
-        with about(f"while evaluating {name!r}"):
-            reports[name] = evaluator.report(policy, str(name))
-    return _table(evaluator, reports), reports
+    with stage("rank", len(policies), show=options.get("progress")) as reached:
+        evaluator, reports = Evaluator(read_log(log), **options), {}
+        for name, policy in policies.items():
+            with about(f"while evaluating {name!r}"):
+                reports[name] = evaluator.report(policy, str(name))
+            reached(len(reports))
+        return _table(evaluator, reports), reports
 
 
 def _table(evaluator: Evaluator, reports: Mapping[str, Report]) -> pd.DataFrame:

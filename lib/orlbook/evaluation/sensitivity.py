@@ -12,6 +12,7 @@ from torch import Tensor
 
 from orlbook import ope
 from orlbook._utils.errors import InputError
+from orlbook._utils.progress import stage
 from orlbook.confounding.result import Sensitivity
 from orlbook.confounding.shortfalls import (
     Choices,
@@ -40,6 +41,7 @@ _COLUMNS = ["odds", *_ENDS, *(f"difference_{name}" for name in _ENDS)]
 _Shortfalls = Callable[[Tensor, int], Tensor]
 
 
+@stage("sensitivity")
 def bound(own: Assessment, baseline: Assessment | None) -> Sensitivity:
     evidence, nuisance, options = own.evidence, own.evidence.nuisance, own.evidence.options
     odds = options.sensitivity

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from orlbook._utils.errors import whole_number
+from orlbook._utils.progress import stage
 from orlbook.evaluation.candidates import read_candidate
 from orlbook.fitting.devices import resolve_device
 from orlbook.linear import from_log
@@ -74,6 +75,7 @@ class Stability:
         return "\n".join([*lines, *map(bullet, self.reasons)])
 
 
+@stage("check_stability")
 def check_stability(
     log: LogLike,
     policy: Any,

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import TooLargeError
+from orlbook._utils.progress import stage
 from orlbook._utils.segments import compact, ratio, take
 from orlbook.fitting.encoder import Encoder, state_encoder
 from orlbook.fitting.folds import Folds
@@ -98,9 +99,11 @@ class ActionClassifier:
                 f"behavior_model is a classifier, but {data.log.source} has continuous actions"
             )
         self._data, self._folds, self._model, self._fits = data, folds, model, []
-        for rows in map(folds.outside, range(folds.count)):
-            x, y = data.inputs_for(model, rows), data.action[rows].cpu().numpy()
-            self._fits.append(action_probs(model, x, y, data.n_actions))
+        with stage("behavior model", folds.count) as reached:
+            for rows in map(folds.outside, range(folds.count)):
+                x, y = data.inputs_for(model, rows), data.action[rows].cpu().numpy()
+                self._fits.append(action_probs(model, x, y, data.n_actions))
+                reached(len(self._fits))
 
     def probs(self, rows: Tensor) -> Tensor:
         """No allowed action gets less than one row's share: a tree's zero would be a divisor."""

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from orlbook._utils.progress import stage
 from orlbook.fitting.choices import LoggedChoices
 from orlbook.fitting.encoder import Encoder
 from orlbook.fitting.folds import Folds
@@ -66,6 +67,7 @@ class ActionDensity:
         normal = torch.distributions.Normal(mean, log_std.clamp(-6, 3).exp(), validate_args=False)
         return outputs[..., 0].log_softmax(-1), normal
 
+    @stage("behavior model")
     def _fit(self, folds: Folds, rng: np.random.Generator) -> None:
         network, n_rows = self._network, self._log.n_steps
 

@@ -1,17 +1,17 @@
 """The default models for a small table: linear or boosted trees, chosen by cross-validation."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from orlbook._utils.progress import stage
+from orlbook.fitting import table_models as models
 from orlbook.fitting.user_models import action_probs, fitted
 
 _ROWS_TO_CHOOSE, _ROWS_TO_BOOST = 10_000, 300
-_MOST_PRODUCTS = 1000
-_FARTHEST = 4.0
 
 
 class Chosen(NamedTuple):
@@ -29,30 +29,33 @@ def choose_classifier(x: np.ndarray, y: np.ndarray, units: np.ndarray) -> Chosen
         probs = action_probs(model, x[train], y[train], y.max() + 1)(x[test])
         return -np.log(probs[np.arange(len(test)), y[test]].clip(1 / len(y)))
 
-    squares = _curved(x)
-    return _simplest(_candidates(_Logistic([]), _Logistic(squares), len(x), squares), loss, units)
+    # Boosting grows a tree for each action in every round.
+    boosted = models.BoostedClassifier() if y.max() < models.FEW_ACTIONS else None
+    return _simplest(_candidates(models.Logistic, boosted, x), loss, units)
 
 
-def choose_regressor(x: np.ndarray, y: np.ndarray, units: np.ndarray, actions: slice) -> Chosen:
-    """`actions` are the one-hot columns of x. The linear models give each action its own slopes."""
+def choose_regressor(x: np.ndarray, y: np.ndarray, units: np.ndarray, n_actions: int) -> Chosen:
+    """A `ValueModel`, for which the last column of x numbers the actions."""
 
     def loss(model: Any, train: np.ndarray, test: np.ndarray) -> np.ndarray:
         return (fitted(model, x[train], y[train]).predict(x[test]) - y[test]) ** 2
 
-    squares = _curved(x)
-    linear = _Ridge([], actions), _Ridge(squares, actions)
-    return _simplest(_candidates(*linear, len(x), squares), loss, units)
+    few = n_actions <= models.FEW_ACTIONS
+    boosted = models.Boosted(n_actions) if few else models.BoostedStates(n_actions, [])
+    return _simplest(
+        _candidates(partial(models.Linear, n_actions), boosted, x[:, :-1]), loss, units
+    )
 
 
-def _candidates(linear: Any, quadratic: Any, n_rows: int, squares: list[int]) -> list[Chosen]:
-    repeats = int(np.clip(10_000 // n_rows, 1, 5))
-    found = [Chosen("linear", linear, repeats)]
-    found += [Chosen("quadratic", quadratic, repeats)] * bool(squares)
-    boosted = _Boosted(classify=isinstance(linear, _Logistic))
-    twice = 1 + (repeats == 5)
-    return found + [Chosen("boosted trees", boosted, twice)] * (n_rows >= _ROWS_TO_BOOST)
+def _candidates(linear: Callable[[list[int]], Any], boosted: Any, x: np.ndarray) -> list[Chosen]:
+    repeats, squares = int(np.clip(10_000 // len(x), 1, 5)), _curved(x)
+    found = [Chosen("linear", linear([]), repeats)]
+    found += [Chosen("quadratic", linear(squares), repeats)] * bool(squares)
+    worth_boosting = boosted is not None and len(x) >= _ROWS_TO_BOOST
+    return found + [Chosen("boosted trees", boosted, 1 + (repeats == 5))] * worth_boosting
 
 
+@stage("choosing a model")
 def _simplest(
     candidates: Sequence[Chosen], loss: Callable[..., np.ndarray], units: np.ndarray
 ) -> Chosen:
@@ -83,84 +86,3 @@ def _curved(x: np.ndarray) -> list[int]:
     """The columns that take more than two values."""
     between = (x > x.min(0)) & (x < x.max(0))
     return np.flatnonzero(between.any(0)).tolist()
-
-
-def _with_squares(x: np.ndarray, squares: list[int]) -> np.ndarray:
-    """Inputs are standardized. A square of an outlier would decide its own prediction."""
-    return np.hstack([x, x[:, squares].clip(-_FARTHEST, _FARTHEST) ** 2 - 1])
-
-
-class _Logistic:
-    def __init__(self, squares: list[int]) -> None:
-        self._squares = squares
-
-    def fit(self, x: np.ndarray, y: np.ndarray) -> None:
-        from sklearn.linear_model import LogisticRegression
-
-        self._fit = LogisticRegression(max_iter=1000).fit(_with_squares(x, self._squares), y)
-
-    def predict_proba(self, x: np.ndarray) -> Any:
-        return self._fit.predict_proba(_with_squares(x, self._squares))
-
-
-class _Ridge:
-    """Shared slopes, and each action's departure from them, which is shrunk harder."""
-
-    def __init__(self, squares: list[int], actions: slice) -> None:
-        self._squares, self._actions = squares, actions
-
-    def fit(self, x: np.ndarray, y: np.ndarray) -> None:
-        from sklearn.linear_model import Ridge, RidgeCV
-
-        model = RidgeCV(alphas=np.logspace(-2, 4, 7)) if len(x) > 2 else Ridge()
-        self._fit = model.fit(self._design(x), y)
-
-    def predict(self, x: np.ndarray) -> Any:
-        return self._fit.predict(self._design(x))
-
-    def _design(self, x: np.ndarray) -> np.ndarray:
-        action = x[:, self._actions]
-        rest = np.delete(_with_squares(x, self._squares), self._actions, 1)
-        if rest.shape[1] * action.shape[1] > _MOST_PRODUCTS:
-            return np.hstack([rest, 3 * action])
-        products = (rest[:, None] * action[..., None]).reshape(len(x), -1)
-        return np.hstack([rest, 3 * action, products / 2])
-
-
-class _Boosted:
-    """It stops when a fifth of its rows, held out, stop improving. One thread is fastest here."""
-
-    def __init__(self, *, classify: bool) -> None:
-        self._classify = classify
-
-    def fit(self, x: np.ndarray, y: np.ndarray) -> None:
-        from sklearn import ensemble
-
-        held = np.random.default_rng(0).random(len(x)) < 0.2
-        kind = ensemble.HistGradientBoostingRegressor
-        if self._classify:
-            kind = ensemble.HistGradientBoostingClassifier
-            held[np.unique(y, return_index=True)[1]] = False
-        options = {"max_iter": 200, "max_leaf_nodes": 8, "max_bins": 63, "l2_regularization": 1}
-        model = kind(learning_rate=0.25, early_stopping=True, n_iter_no_change=4, **options)
-        with _one_thread():
-            self._fit = model.fit(x[~held], y[~held], X_val=x[held], y_val=y[held])
-
-    def predict(self, x: np.ndarray) -> Any:
-        with _one_thread():
-            return self._fit.predict(x)
-
-    def predict_proba(self, x: np.ndarray) -> Any:
-        with _one_thread():
-            return self._fit.predict_proba(x)
-
-
-@cache
-def _threads() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def _one_thread() -> Any:
-    return _threads().limit(limits=1, user_api="openmp")

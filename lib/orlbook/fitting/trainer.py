@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from orlbook.fitting.compiled.programs import Compile, Programs
-from orlbook.fitting.supply import supplied
+from orlbook.fitting.supply import is_recording, supplied
 
 EPSILON = 1e-8
 
@@ -98,11 +98,12 @@ class Trainer:
         """Whether the last step was."""
         return self.step > 0 and self._programs.covers(self.step - 1)
 
-    def run(self, steps: int) -> dict[str, Tensor]:
+    def run(self, steps: int, reached: Callable[[int], None] | None = None) -> dict[str, Tensor]:
         """Take exactly `steps` steps, going on from where the last call stopped.
 
         Args:
             steps: The number of batches to train on.
+            reached: Called with `step` after each one.
 
         Returns:
             Each objective's mean loss over these steps, [members], by its name. An objective that
@@ -117,6 +118,8 @@ class Trainer:
         for _ in range(steps):
             for name, loss in self._step().items():
                 seen.setdefault(name, []).append(loss)
+            if reached:
+                reached(self.step)
         means = {name: torch.stack(losses).mean(0) for name, losses in seen.items()}
         for name, mean in means.items():
             if not mean.isfinite().all():
@@ -200,12 +203,11 @@ class Trainer:
         )
 
     def _rate(self, i: int) -> float | Tensor:
-        first, length = self._objectives[i].learning_rate, self._decay_steps
-        if not length:
-            return first
+        def now() -> float:
+            progress = min(self.step / self._decay_steps, 1) if self._decay_steps else 0
+            return self._objectives[i].learning_rate * (1 + math.cos(math.pi * progress)) / 2
 
-        def now() -> Tensor:
-            rate = first * (1 + math.cos(math.pi * min(self.step / length, 1))) / 2
-            return torch.full((), rate, dtype=torch.float32, device=self._device)
-
-        return supplied(now, (), torch.float32, self._device)
+        if not (self._decay_steps and is_recording()):
+            return now()
+        form: dict[str, Any] = {"dtype": torch.float32, "device": self._device}
+        return supplied(lambda: torch.full((), now(), **form), (), **form)

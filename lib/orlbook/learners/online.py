@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from orlbook._utils.errors import InputError, whole_number
-from orlbook._utils.progress import progress_bar
+from orlbook._utils.progress import stage
 from orlbook.learners.base import Learner
 from orlbook.learners.run import Callback, Run, Score, as_callbacks
 from orlbook.tasks.control.rollouts import Simulator, Stream
@@ -68,13 +68,12 @@ def fine_tune(
     callbacks = as_callbacks(callback, score)
     run.training.prepare(progress=progress)
     learner.replay.reserve(steps)
-    with progress_bar(learner.name, start, end, show=progress) as reached:
+    with stage(learner.name, end, start=start, show=progress) as reached:
         while size := min(length, end - run.step):
             pairs = zip(streams, run.policies(), strict=True)
             logs = [stream.take(policy, size) for stream, policy in pairs]
             learner.replay.extend(logs, learner.extra_fields)
-            run.training.take(size)
+            run.training.take(size, reached)
             if (run.step - start) % report_every == 0 or run.step == end:
                 run.report(callbacks)
-            reached(run.step)
     return run.curves

@@ -16,6 +16,7 @@ from orlbook._utils import archive
 from orlbook._utils.errors import InputError, check_within, whole_number
 from orlbook._utils.limits import MAX_SEEDS
 from orlbook._utils.migrations import log_as_first_read
+from orlbook._utils.progress import stage
 from orlbook.fitting.compiled.programs import Compile
 from orlbook.fitting.devices import resolve_device
 from orlbook.fitting.noise import Noise
@@ -161,10 +162,14 @@ class Run:
         path = None if checkpoint is None else Path(checkpoint)
         if path is not None:
             claim_checkpoint(path, own=path.is_file() and _stamp(path) in self._own_files)
-        for _ in self.training.until_each_report(steps, every, progress=progress):
-            self.report(callbacks)
-            if path is not None:
-                self._save(path)
+        end = self.step + steps if self.learner.takes_steps else None
+        show = None if progress and end is None else progress
+        with stage(self.learner.name, end, start=self.step, show=show) as reached:
+            self.training.prepare(progress=progress)
+            for _ in self.training.until_each_report(steps, every, reached):
+                self.report(callbacks)
+                if path is not None:
+                    self._save(path)
         return self.curves
 
     def report(self, callbacks: Sequence[Callback] = ()) -> None:

@@ -1,7 +1,7 @@
 """A learner's work in progress: its steps, its reports, and the check of its critic."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import InputError
-from orlbook._utils.progress import progress_bar
 from orlbook.fitting.compiled.programs import Compile, check_compile
 from orlbook.fitting.networks import use_bfloat16
 from orlbook.fitting.trainer import Trainer
@@ -62,26 +61,26 @@ class Training:
             check_no_wild_reward(learner.replay.log)
         learner.before_training(progress=progress)
 
-    def take(self, steps: int) -> None:
-        for name, mean in self.trainer.run(steps).items():
+    def take(self, steps: int, reached: Callable[[int], None] | None = None) -> None:
+        for name, mean in self.trainer.run(steps, reached).items():
             total, count = self._losses.get(name, (0, 0))
             self._losses[name] = total + steps * mean.double(), count + steps
 
-    def until_each_report(self, steps: int, every: int, *, progress: bool) -> Iterator[None]:
+    def until_each_report(
+        self, steps: int, every: int, reached: Callable[[int], None]
+    ) -> Iterator[None]:
         """Work on, and pause wherever a report is due."""
-        self.prepare(progress=progress)
         if not self._learner.takes_steps:
             yield
             return
         end = self.step + steps
-        with progress_bar(self._learner.name, self.step, end, show=progress) as reached:
-            while self.step < end:
-                self.take(min(end - self.step, *(n - self.step % n for n in (every, _CHECK_EVERY))))
-                reached(self.step)
-                if self.step == end or self.step % every == 0:
-                    yield
-                else:
-                    self._checked_values()
+        while self.step < end:
+            to_pause = min(end - self.step, *(n - self.step % n for n in (every, _CHECK_EVERY)))
+            self.take(to_pause, reached)
+            if self.step == end or self.step % every == 0:
+                yield
+            else:
+                self._checked_values()
 
     @torch.no_grad()
     def columns(self) -> dict[str, list[float]]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad, pixel_shuffle
 
 from orlbook._utils.errors import InputError, check_positive, whole_number
+from orlbook._utils.progress import stage
 from orlbook.fitting import Objective, Trainer
 from orlbook.fitting.noise import Noise
 
@@ -179,7 +180,8 @@ def fit_predictor(
         return _squared_at_two_scales(error).mean()
 
     objective = Objective("video", loss, list(predictor.parameters()), _LEARNING_RATE)
-    Trainer([objective], sample, decay_steps=steps).run(steps)
+    with stage("video", steps) as reached:
+        Trainer([objective], sample, decay_steps=steps).run(steps, reached)
     return predictor.requires_grad_(False)
 
 

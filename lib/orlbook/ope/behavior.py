@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from orlbook.ope.values import target_table
 from orlbook.policies import DiscretePolicy, Policy
 from orlbook.policies.alignment import as_policy
 
-_BINS, _CHECKED_ROWS = 10, 20_000
+_BINS, _CHECKED_ROWS, _NEIGHBORING_ROWS = 10, 20_000, 3000
 _RARE_ACTION, _RARE_DENSITY, _SCARCE = 0.005, 0.005, 0.04
 
 
@@ -132,6 +133,20 @@ class BehaviorModel:
             self.calibration_error = _misplaced(self.predicted, data.action[checked])
         else:
             self.calibration_error = _quantile_gap(held_out("quantiles", checked)[0])
+
+    @cached_property
+    def neighbors(self) -> tuple[Tensor, Tensor]:
+        """[n] `checked` rows, and the [n, k] nearest to each among them, of other episodes."""
+        rows = self.checked[:_NEIGHBORING_ROWS]
+        x, episode = self.data.inputs(rows), self.data.log.episode[rows]
+
+        def nearest(part: Tensor) -> Tensor:
+            distance = torch.addmm(x.square().sum(1), x[part], x.T, alpha=-2)
+            distance.masked_fill_(episode[part, None] == episode, torch.inf)
+            return distance.topk(max(int(len(rows) ** 0.5 / 3), 5), largest=False).indices
+
+        parts = torch.arange(len(rows), device=rows.device).split(128)
+        return rows, rows[torch.cat([*map(nearest, parts)])]
 
     @torch.no_grad()
     def against(self, log: Log, target: Policy, rng: np.random.Generator) -> BehaviorFit:

@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from orlbook._utils.errors import check_positive
+from orlbook._utils.progress import stage
 from orlbook.fitting import Objective, Trainer
 from orlbook.fitting.choices import LoggedChoices
 from orlbook.fitting.compiled.programs import Compile
 from orlbook.fitting.folds import N_FOLDS, Folds
 from orlbook.fitting.model_selection import choose_regressor
 from orlbook.fitting.networks import frozen_copy, in_chunks
+from orlbook.fitting.table_models import ValueModel
 from orlbook.fitting.user_models import Regressor, check_model, fitted, model_inputs, predictions
 from orlbook.logs import Log
 from orlbook.ope.estimate import Estimate
@@ -95,14 +97,14 @@ def neural_fqe(
     sample = critic.folds.sampler(_BATCH_SIZE, rng, critic.usable)
     parameters = list(critic.network.parameters())
     start = Objective("return", critic.return_loss, parameters, learning_rate)
-    Trainer([start], sample, compile=compile).run(steps // 6)
     objective = Objective("FQE", critic.bellman_loss, parameters, learning_rate)
-    trainer = Trainer([objective], sample, decay_steps=steps, compile=compile)
-    history = []
-    for block in np.array_split(np.arange(steps), min(n_iterations, steps)):
-        critic.frozen.load_state_dict(critic.network.state_dict())
-        trainer.run(len(block))
-        history.append(critic.start_values())
+    trainer, history = Trainer([objective], sample, decay_steps=steps, compile=compile), []
+    with stage("FQE", steps) as reached:
+        Trainer([start], sample, compile=compile).run(steps // 6)
+        for block in np.array_split(np.arange(steps), min(n_iterations, steps)):
+            critic.frozen.load_state_dict(critic.network.state_dict())
+            trainer.run(len(block), reached)
+            history.append(critic.start_values())
     return critic.result(torch.stack(history).to(log.reward))
 
 
@@ -127,10 +129,12 @@ def model_fqe(
     n_backups = math.ceil(min(critic.reach, _MOST_BACKUPS + 1)) - 1
     rows, starts = torch.arange(log.n_steps, device=log.device), []
     critic.fit(model, critic.returns.expand(critic.folds.count, -1))
-    for _ in range(n_backups):
-        starts.append(critic.start_values())
-        ahead = in_chunks(lambda part: critic.v(part, 1), rows)
-        critic.fit(model, critic.reward + critic.discount * ahead)
+    with stage("FQE", n_backups) as reached:
+        for done in range(n_backups):
+            reached(done)
+            starts.append(critic.start_values())
+            ahead = in_chunks(lambda part: critic.v(part, 1), rows)
+            critic.fit(model, critic.reward + critic.discount * ahead)
     exhausted = not critic.infinite and n_backups + 1 >= log.max_length
     history = torch.stack([*starts, critic.start_values()]).to(log.reward)
     return critic.result(history, settled=exhausted)
@@ -232,10 +236,10 @@ class _Models(_Critic):
 
     def choose(self) -> Regressor:
         """The one that best predicts the logged returns."""
-        data, size = LoggedChoices(self.log), self.data.encoder.size
-        rows, actions = data.some_rows(), slice(size, size + self.data.n_actions)
+        data = LoggedChoices(self.log)
+        rows, n_actions = data.some_rows(), max(self.data.n_actions, 1)
         x, y = self._inputs(rows, 0, self.data.logged_actions(rows)), self.returns[rows].double()
-        chosen: Regressor = choose_regressor(x, y.cpu().numpy(), data.units(rows), actions).model
+        chosen: Regressor = choose_regressor(x, y.cpu().numpy(), data.units(rows), n_actions).model
         return chosen
 
     def fit(self, model: Regressor, targets: Tensor) -> None:
@@ -263,6 +267,9 @@ class _Models(_Critic):
 
     def _inputs(self, rows: Tensor, side: int, action: Tensor) -> Any:
         data, more = self.data, (action, *self._time(rows, side))
+        if self._model is None or isinstance(self._model, ValueModel):
+            number = action.argmax(-1, keepdim=True) * bool(data.n_actions)
+            more = (*more[bool(data.n_actions) :], number)
         states = data.states[side][rows], data.inputs(rows, side)
         return model_inputs(self._model, self.log, *states, *more, action=data.actions_of(action))
 

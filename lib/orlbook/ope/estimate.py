@@ -113,6 +113,7 @@ class Bootstrap:
         for counts in self._counts.split(256):  # all the draws at once would double the memory
             draws = torch.as_tensor(rng.integers(self._n, size=counts.shape), device=log.device)
             counts.scatter_add_(1, draws, counts.new_ones(1).expand_as(counts))
+        self._resampled_sizes = torch.stack([self._sizes, self._sizes**2]) @ self._counts.T
 
     def std_error(self, estimate: Estimate) -> float:
         """The standard error of an estimate, allowing for groups. It needs no resamples.
@@ -163,9 +164,8 @@ class Bootstrap:
 
     def _quantiles(self, x: Tensor) -> list[float]:
         """Of a resample's mean over its own standard error; `x` has a standard error of 1."""
-        size = self._sizes
-        columns = torch.stack([x, size, x * x, x * size, size * size], 1)
-        total, n, xx, xn, nn = (self._counts @ columns).T
+        total, xx, xn = torch.stack([x, x * x, x * self._sizes]) @ self._counts.T
+        n, nn = self._resampled_sizes
         mean = total / n
         spread = (xx - 2 * mean * xn + mean**2 * nn).clamp(min=0).sqrt() / n
         pivots = mean / spread.clamp(min=_LEAST_SPREAD)

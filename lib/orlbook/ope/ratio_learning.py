@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from orlbook._utils.errors import InputError, check_positive
+from orlbook._utils.progress import stage
 from orlbook.fitting import Objective, Trainer, supplied
 from orlbook.fitting.networks import in_chunks
 from orlbook.logs import Log, transitions
@@ -274,6 +275,7 @@ class _Game:
             decay_steps=self._steps,
             compile="auto",
         )
-        trainer.run(self._steps)
+        with stage("density ratios", self._steps) as reached:
+            trainer.run(self._steps, reached)
         ratios = in_chunks(ratio, torch.arange(log.n_steps, device=log.device)).to(log.reward)
         return ratios * self.known * (self._mass * log.n_steps / len(usable))

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from orlbook._utils.errors import InputError
+from orlbook._utils.progress import stage
 from orlbook.evaluation.evaluate import Evaluator
 from orlbook.evaluation.options import Options, refuse_options
 from orlbook.evaluation.report import ROW, Report, offer, report_parts, row_of, sensitivity_section
@@ -147,7 +148,7 @@ def improve(
     *,
     candidates: Sequence[str | type[Learner]] | Mapping[Any, Mapping[str, Any]] | None = None,
     steps: int = 3000,
-    progress: bool = False,
+    progress: bool | None = None,
     **options: Any,
 ) -> Improvement:
     """Look for a better policy, and test it once on episodes that played no part in the search.
@@ -164,7 +165,8 @@ def improve(
             and `cql`, with `spibb` for numbered or labelled states and `iql` for episodes; for
             continuous actions, `iql` and `td3bc`.
         steps: Updates for each candidate that is a network.
-        progress: Show a bar for each candidate.
+        progress: Show a bar, and what training assumed about the ends of episodes. By default the
+            bar alone appears, after two seconds.
         options: Of those of `evaluate`: `gamma`, `baseline` (the policy to beat), `unconfounded`,
             `markov`, `out_of_sample`, `sensitivity` (which decides nothing), `persistent`,
             `confidence`, `behavior_model`, `value_model`, `seed` and `device`. Where there is no
@@ -188,7 +190,14 @@ def improve(
     """
     unused = "by", "estimators", "q", "horizon", "stochastic", "reward_range", "clip"
     refuse_options("improve", options, *unused)
-    whole = Evaluator(log := read_log(log), **options)
+    with stage("improve", show=progress):
+        return _search(read_log(log), candidates, steps, options, notes=bool(progress))
+
+
+def _search(
+    log: Log, candidates: Any, steps: int, options: Mapping[str, Any], *, notes: bool
+) -> Improvement:
+    whole = Evaluator(log, **options)
     recipes, seed = _recipes(candidates, log, whole.options), whole.options.seed
     pile, count = deal(log, _LEAST_UNITS, np.random.default_rng([seed, 1]))
     if count < _LEAST_UNITS:
@@ -199,7 +208,7 @@ def improve(
 
     def trained(name: str, part: Log) -> TrainedPolicy:
         algorithm, settings = recipes[name]
-        usual: dict[str, Any] = {"steps": steps, "seed": seed, "progress": progress}
+        usual: dict[str, Any] = {"steps": steps, "seed": seed, "progress": notes}
         usual["device"] = whole.options.device
         return train(algorithm, part, **usual | settings)
 

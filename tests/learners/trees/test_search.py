@@ -7,7 +7,7 @@ import pytest
 
 from orlbook.learners.trees.nodes import options_taken
 from orlbook.learners.trees.rankings import Rankings
-from orlbook.learners.trees.search import Search
+from orlbook.learners.trees.search import Search, features_of
 
 
 def sides(values):
@@ -31,7 +31,7 @@ def brute_force(table, scores, depth, min_leaf):
 
 def found(table, scores, depth, min_leaf=1):
     rows = np.arange(len(scores))
-    tree = Search(table, scores, min_leaf=min_leaf).best(rows, depth)
+    tree = Search(table, features_of(table), scores, min_leaf=min_leaf).best(rows, depth)
     return scores[rows, options_taken(tree, table, rows)].sum()
 
 
@@ -70,7 +70,8 @@ def test_many_labels_are_grouped_but_do_not_crowd_out_a_number(rng):
     labels, x = rng.integers(40, size=4000), rng.normal(size=4000)
     assert found({0: x, 1: labels}, np.eye(2)[(labels % 3 == 0) ^ (x > 0) * 1], 2) > 3950
     scores = np.column_stack([0 * x, 0.1 * np.sign(x) + rng.normal(size=4000)])
-    search = Search({0: rng.integers(250, size=4000), 1: x}, scores, min_leaf=1)
+    table = {0: rng.integers(250, size=4000), 1: x}
+    search = Search(table, features_of(table), scores, min_leaf=1)
     assert search.best(np.arange(4000), 1).test.column == 1
 
 

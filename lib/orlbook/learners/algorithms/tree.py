@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from orlbook.fitting.choices import check_dense
 from orlbook.fitting.encoder import Encoder
 from orlbook.learners.base import DirectLearner, Workshop
 from orlbook.learners.networks.heads import Head
@@ -20,12 +21,12 @@ from orlbook.learners.trained.units import Units
 from orlbook.learners.trees.head import TreeHead
 from orlbook.learners.trees.nodes import Table, options_taken
 from orlbook.learners.trees.pruning import finished, pruned
-from orlbook.learners.trees.rankings import Rankings
 from orlbook.learners.trees.rules import Wording
-from orlbook.learners.trees.search import Search
+from orlbook.learners.trees.search import Search, features_of
+from orlbook.learners.trees.shortlist import rankings_for
 from orlbook.logs.log import Log
 from orlbook.logs.masks import permitted
-from orlbook.ope.outcomes import action_scores
+from orlbook.ope.outcomes import fit_for_scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,17 +71,20 @@ class Tree(DirectLearner):
 
     def fit(self, log: Log, rng: np.random.Generator) -> list[Head]:
         settings, log = self.settings, log.to("cpu")
-        models = {"behavior_model": settings.behavior_model, "value_model": settings.value_model}
-        scores, codes = action_scores(log, rng, gamma=settings.gamma, **models)
-        scores = _differences(scores)
-        scores *= log.discounted(torch.ones_like(log.reward), settings.gamma)[:, None]
-        units = _units_for(log, codes.numpy())
-        allowed = None
-        if log.allowed is not None and units.governs is not None:
-            allowed = permitted(log.allowed, units.governs).numpy()
-        rankings, table = Rankings(scores.numpy(), allowed), _table(log, units.encoder)
+        models = settings.behavior_model, settings.value_model
+        fit, probs = fit_for_scores(log, rng, settings.gamma, *models)
+        discounts = log.discounted(torch.ones_like(log.reward), settings.gamma)
+        units = _units_for(log, log.action[fit.data.examples].numpy())
+        table, allowed = _table(log, units.encoder), _allowed(log, units)
+        features = features_of(table if settings.depth else {})
+
+        def scores(rows: np.ndarray) -> np.ndarray:
+            own = torch.from_numpy(rows)
+            return (_differences(fit.scores(own, probs)) * discounts[own, None]).numpy()
+
+        rankings = rankings_for(scores, features, (log.n_steps, units.n_actions), allowed)
         rows, scored = np.arange(log.n_steps), rankings.scores
-        search = Search(table if settings.depth else {}, scored, min_leaf=settings.min_leaf)
+        search = Search(table, features, scored, min_leaf=settings.min_leaf)
         together = log.episode
         if log.group is not None:
             together = log.group.unique(return_inverse=True)[1][log.episode]
@@ -114,6 +118,13 @@ def _units_for(log: Log, codes: np.ndarray) -> Units:
     labels = codes if log.action_labels is None else log.action_labels[codes]
     units = Units.fit(log, canonical=True)
     return units.choosing(log.action_space.names, labels, tuple(log.masks))
+
+
+def _allowed(log: Log, units: Units) -> np.ndarray | None:
+    if log.allowed is None or units.governs is None:
+        return None
+    check_dense(log, units.n_actions)
+    return permitted(log.allowed, units.governs).numpy()
 
 
 def _differences(scores: Tensor) -> Tensor:

@@ -118,8 +118,10 @@ def _labels(column: int, values: np.ndarray) -> Labels:
 class Search:
     """Over [n, K] `scores`, a column for each thing that a leaf can do."""
 
-    def __init__(self, table: Table, scores: np.ndarray, *, min_leaf: int) -> None:
-        self._table, self._min_leaf, self._features = table, min_leaf, features_of(table)
+    def __init__(
+        self, table: Table, features: list[Feature], scores: np.ndarray, *, min_leaf: int
+    ) -> None:
+        self._table, self._min_leaf, self._features = table, min_leaf, features
         self._scores = np.ascontiguousarray((scores - scores[:, :1]).T)
         self._nothing = 1e-11 * float(np.abs(scores).max(1).sum())
         # By chance alone, a subset of L labels gains about 0.4 sqrt(L) standard errors, and a

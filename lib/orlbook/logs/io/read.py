@@ -18,6 +18,7 @@ from orlbook._utils import archive
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError
 from orlbook._utils.limits import TooLargeError, check_size
+from orlbook._utils.progress import stage
 from orlbook.logs.frames import as_frame
 from orlbook.logs.io import arrays, delimited, excel, hdf5, json, minari, parquet, saved
 from orlbook.logs.log import Log
@@ -43,6 +44,7 @@ _DAMAGE = (
 )
 
 
+@stage("reading")
 def read_log(
     source: LogLike,
     *,

@@ -47,21 +47,16 @@ def balance_table(log: Log, ratios: Tensor, rows: Tensor) -> pd.DataFrame:
     )
 
 
-def hidden_pattern(log: Log, fit: BehaviorModel, ratios: Tensor, residuals: Tensor) -> float:
+def hidden_pattern(fit: BehaviorModel, ratios: Tensor, residuals: Tensor) -> float:
     """Evidence that the two models miss the same thing, which is what biases a doubly robust value.
 
     It is the z-score of one row's excess of weight, ratio - 1, times the mean residual
     of its nearest neighbours. If either model is right, that has mean zero.
     """
-    rows = fit.checked[:3000]
-    x, excess = fit.data.inputs(rows), ratios[rows].double() - 1
-    if len(rows) < 50:
+    if len(fit.checked) < 50:
         return math.nan
-    distance = torch.cdist(x, x).masked_fill_(
-        log.episode[rows, None] == log.episode[rows], torch.inf
-    )
-    near = distance.topk(max(int(len(rows) ** 0.5 / 3), 5), largest=False).indices
-    terms = excess * residuals[rows][near].mean(1)
+    rows, near = fit.neighbors
+    terms = (ratios[rows].double() - 1) * residuals[near].mean(1)
     return float(ratio(terms.sum(), terms.norm()))
 
 

@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 from orlbook.fitting.choices import LoggedChoices
-from orlbook.fitting.networks import in_chunks
 from orlbook.logs import Log
 from orlbook.ope.weights import Weights
 from orlbook.policies import DiscretePolicy
 
 _SEARCHED_ENTRIES, _MOST_ROWS, _MOST_ACTIONS, _DEPTH = 2_000_000, 20_000, 10, 3
-_ATTEMPTS, _LEAVES = 3, 64
+_ATTEMPTS, _LEAVES, _CHUNK = 3, 64, 1024
 # An absence counts if, at the action's usual rate, it would have a chance of exp(-15) or less.
 _SURPRISE = 15.0
 # An action that is absent from this many visits to a state has a probability under about 6%.
@@ -73,6 +72,7 @@ def violations_in_counts(counts: Tensor, visits: Tensor) -> float:
     return float(visits[(counts == 0) & (surprise >= _SURPRISE)].sum())
 
 
+@torch.no_grad()
 def violations_among_features(
     log: Log, target: DiscretePolicy, gamma: float
 ) -> tuple[float, float]:
@@ -89,17 +89,22 @@ def violations_among_features(
     places = torch.arange(size, dtype=torch.float64, device=log.device)
     rows = (places * (5**0.5 - 1) / 2 % 1 * log.n_steps if size < log.n_steps else places).long()
     share = gamma ** log.t[rows, None].double() * log.n_steps / size / log.n_episodes
-    wishes = share * in_chunks(target.probs, log.states()[0][rows], dim=0)
-    wanted = closed = 0.0
-    for action in wishes.sum(0).argsort(descending=True, stable=True)[:_MOST_ACTIONS].tolist():
-        own, wish = (x[wishes[:, action] > 0] for x in (rows, wishes[:, action]))
+    state, taken = log.states()[0][rows], log.action[rows].unique().tolist()
+    pairs = zip(share.split(_CHUNK), state.split(_CHUNK), strict=True)
+    totals = torch.cat([x.T @ target.probs(own).double() for x, own in pairs]).sum(0)
+    leading = totals.argsort(descending=True, stable=True)[:_MOST_ACTIONS].tolist()
+    actions = leading + taken * (len(taken) <= _MOST_ACTIONS)
+    columns = share * torch.cat([target.probs(own)[:, actions] for own in state.split(_CHUNK)])
+    wishes, wanted, closed = dict(zip(actions, columns.T, strict=True)), 0.0, 0.0
+    for action in leading:
+        own, wish = (x[wishes[action] > 0] for x in (rows, wishes[action]))
         for inside in _empty_leaves(data, own, log.action == action):
             mass = float(wish[inside].sum())
             wanted, closed = wanted + mass, closed + mass * _is_full(log, own[inside])
     return max(wanted, _crowded_out(data, log, rows, wishes)), closed
 
 
-def _crowded_out(data: LoggedChoices, log: Log, rows: Tensor, wishes: Tensor) -> float:
+def _crowded_out(data: LoggedChoices, log: Log, rows: Tensor, wishes: dict[int, Tensor]) -> float:
     """The wishes that no weight stands for, where the other actions leave unusually little room.
 
     A logged probability has no noise, so a tree carries it to the rows that took another action.
@@ -111,15 +116,15 @@ def _crowded_out(data: LoggedChoices, log: Log, rows: Tensor, wishes: Tensor) ->
     if log.behavior_prob is None or not 2 < len(taken) <= _MOST_ACTIONS:
         return 0.0
     x, prob = data.inputs(rows).cpu().numpy(), log.behavior_prob[rows].double()
-    probs = torch.zeros_like(wishes)
+    probs = {}
     for a in taken:
         tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, random_state=0)
         tree.fit(x[(action == a).cpu().numpy()], prob[action == a].cpu().numpy())
-        probs[:, a] = torch.as_tensor(tree.predict(x))
+        probs[a] = prob.new_tensor(tree.predict(x))
     missing = 0.0
     for a in taken:
-        room, takes = 1 - probs.sum(1) + probs[:, a], action == a
-        wish = wishes[:, a] * (room < takes.double().mean() / 3)
+        room, takes = 1 - sum(probs.values()) + probs[a], action == a
+        wish = wishes[a] * (room < takes.double().mean() / 3)
         shown = (wish / prob)[takes].sum()
         missing += float(wish.sum() - shown) if shown < wish.sum() / 2 else 0
     return missing

@@ -8,10 +8,12 @@ import numpy as np
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.files import check_suffix, replacing
+from orlbook._utils.progress import stage
 
 PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 
 
+@stage("export")
 def write_onnx(policy: Any, path: Path, *, table: np.ndarray | None = None) -> None:
     """`policy` is traced, unless a `table` of [S, A] scores, none below zero, ranks its actions."""
     if not all(map(find_spec, PACKAGES)):

@@ -13,6 +13,7 @@ import torch
 from orlbook._utils.errors import InputError, check_positive, suggest
 from orlbook._utils.files import cache_folder
 from orlbook._utils.limits import check_size
+from orlbook._utils.progress import stage
 from orlbook.logs import Log, read_log
 from orlbook.tasks.control.logging_policies import TASKS, check_task, logging_policy
 from orlbook.tasks.control.rollouts import rollout
@@ -30,6 +31,7 @@ _WAVE = 25
 _COLUMNS = ("state", "action", "reward", "next_state", "terminated", "truncated")
 
 
+@stage("collecting")
 def dataset(task: str, kind: str, *, n_steps: int = 100_000, seed: int = 0) -> Log:
     """A log of a simulated task, in whole episodes of at least `n_steps` in all.
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from orlbook._utils.errors import InputError, check_positive
+from orlbook._utils.progress import stage
 from orlbook.logs import Log, Space
 from orlbook.policies import Policy
 from orlbook.policies.episode import Episode
@@ -62,6 +63,7 @@ class _Env:
         return Log(offsets=offsets, source=f"the log of {self._name}", **columns)
 
 
+@stage("simulating")
 def rollout(
     simulator: Simulator,
     policy: Policy,
