@@ -1,4 +1,4 @@
-"""Where do eager workloads spend their time? `python benchmarks/peers/hotspots.py "CQL 256, eager"`."""
+"""Where eager workloads spend their time: `python benchmarks/peers/hotspots.py "IQL 64, eager"`."""
 
 import argparse
 from functools import partial

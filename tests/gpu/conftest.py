@@ -1,19 +1,20 @@
-"""CUDA beside the CPU. This folder needs only torch, numpy, pandas and pytest."""
-
-import os
+"""CUDA beside the CPU: on a real GPU if there is one, and otherwise on a pretend one."""
 
 import pytest
 import torch
+from pretend_gpu import pretend_gpu
 
 
-@pytest.fixture
-def cuda():
+def pytest_terminal_summary(terminalreporter):
     if not torch.cuda.is_available():
-        pytest.skip("there is no CUDA device")
-    return "cuda"
+        terminalreporter.write_line("There is no CUDA device, so tests/gpu uses a pretend one.")
 
 
 @pytest.fixture
-def device(request):
-    """CUDA, or the device in ORLBOOK_TEST_DEVICE, with which the tests themselves are tried."""
-    return os.environ.get("ORLBOOK_TEST_DEVICE") or request.getfixturevalue("cuda")
+def device():
+    if torch.cuda.is_available():
+        yield "cuda"
+        return
+    with pretend_gpu() as placement:
+        yield "cuda"
+    assert placement.calls_on_gpu

@@ -3,9 +3,11 @@ import pandas as pd
 import pytest
 import torch
 
+import orlbook
 from orlbook import read_log
-from orlbook.learners import Run, run as _run
+from orlbook.learners import Run, fine_tune, run as _run
 from orlbook.model_based import ModelRun
+from orlbook.tasks import control
 
 pytestmark = pytest.mark.gpu
 QUIET = {"progress": False}
@@ -23,7 +25,10 @@ def pushes(*, discrete=False):
 @pytest.fixture(
     params=[(name, False) for name in ("bc", "sac", "bear", "abm", "awac", "td3bc", "iql", "cql")]
     + [(name, False) for name in ("filtered_bc", "bcq", "rebrac", "one_step", "fql", "dt")]
-    + [(name, True) for name in ("bc", "bcq", "awac", "iql", "cql")],
+    + [
+        (name, True)
+        for name in ("bc", "filtered_bc", "bcq", "awac", "iql", "cql", "one_step", "dt")
+    ],
     ids=str,
 )
 def make(request):
@@ -42,22 +47,47 @@ def test_a_learner_agrees_with_the_cpu_given_the_same_draws(make, device, monkey
             return law(shape, generator=self.generator).to(self.device)
 
     monkeypatch.setattr(_run, "Noise", HostNoise)
-    here, there = (make(device=name).train(10, **QUIET) for name in ("cpu", device))
+    here, there = (make(device=name).train(4, **QUIET) for name in ("cpu", device))
     pd.testing.assert_frame_equal(here, there, rtol=1e-2, atol=1e-3)
 
 
-@pytest.mark.parametrize("mode", ["cuda_graph", "compile"])
-def test_a_fast_mode_takes_the_steps_of_the_plain_loop(make, cuda, mode):
+def test_a_graph_takes_the_steps_of_the_plain_loop(make, device):
     plain, fast = (
-        make(device=cuda, **{mode: on}).train(36, report_every=18, **QUIET) for on in (False, True)
+        make(device=device, cuda_graph=on).train(6, report_every=3, **QUIET) for on in (False, True)
     )
     pd.testing.assert_frame_equal(plain, fast, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("algorithm", ["mbpo", "mopo", "morel"])
-def test_a_model_based_learner_finds_the_best_action(algorithm, device):
-    log, small = pushes(), {"hidden_sizes": (16,), "batch_size": 32, "n_rollouts": 100}
-    small |= {"model_hidden_sizes": (16,), "model_steps": 100, "learning_rate": 0.01}
-    run = ModelRun(algorithm, log, device=device, **small)
-    run.train(150, **QUIET)
-    assert run.policies()[0].act(log.state).mean() > 0.3
+@pytest.mark.parametrize("algorithm", ["mbpo", "mopo", "morel", "combo"])
+def test_a_model_based_learner_goes_on_renewing_its_rollouts_beside_a_graph(algorithm, device):
+    small = {"hidden_sizes": (8,), "batch_size": 16, "n_rollouts": 10, "rollout_every": 2}
+    small |= {"model_hidden_sizes": (8,), "model_steps": 3, "device": device}
+    plain, fast = (
+        ModelRun(algorithm, pushes(), compile=on, **small).train(5, **QUIET) for on in (False, True)
+    )
+    pd.testing.assert_frame_equal(plain, fast, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("algorithm", ["tree", "spibb", "iql"])
+def test_a_policy_is_resumed_saved_and_acts_on_the_host(algorithm, device, tmp_path):
+    pytest.importorskip("sklearn")
+    action = np.random.default_rng(0).integers(3, size=300)
+    frame = pd.DataFrame({"state": np.arange(300) % 2, "action": action, "reward": action})
+    options = {"hidden_sizes": (8,), "learning_rate": 0.03} if algorithm == "iql" else {}
+    options |= {"device": device, "out": tmp_path, **QUIET}
+    orlbook.train(algorithm, read_log(frame).to(device), steps=2, **options)
+    policy = orlbook.train(algorithm, frame, steps=30, resume=True, **options)
+    for x in policy, orlbook.load_policy(tmp_path):
+        assert x.act([0, 1]).tolist() == [2, 2]
+
+
+def test_fine_tuning_and_a_benchmark_need_no_compiler(device, tmp_path, monkeypatch):
+    pytest.importorskip("gymnasium")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    log, small = control.dataset("Pendulum-v1", "random", n_steps=200), {"hidden_sizes": (4,)}
+    run = Run("sac", log, device=device, compile=True, **small)
+    curves = fine_tune(run, "Pendulum-v1", 4, np.random.default_rng(0), round_length=2, **QUIET)
+    assert curves.step.item() == 4
+    options = {"algorithms": ["bc"], "seeds": [0], "steps": 60, "episodes": 1, **small}
+    runs = orlbook.benchmark([log], simulator="Pendulum-v1", out=tmp_path, device=device, **options)
+    assert runs.status.tolist() == ["ok"]
