@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 CHAPTERS = sorted(Path(__file__).parents[2].glob("notebooks/[0-9]*.ipynb"))
-CHEAP = "09", "14"
+CHEAP = "02", "12"
 
 
 @pytest.mark.gpu

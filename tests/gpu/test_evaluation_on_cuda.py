@@ -18,7 +18,7 @@ def table(*, states="numbers", actions=2, length=1, logged=True, masks=False):
     else:
         frame = frame.assign(state_0=rng.normal(size=n), state_1=rng.normal(size=n))
     if states == "mixed":
-        frame = frame.assign(state_2=rng.choice([*"abc"], n), state_1=frame.state_1.where(frame.t))
+        frame = frame.assign(state_2=rng.choice([*"abc"], n), state_1=frame.state_1.where(frame.t > 0))
     if actions:
         frame["action"] = action = rng.integers(actions, size=n)
     else:
@@ -52,9 +52,8 @@ def test_every_estimator_agrees_on_counted_states(name, device):
         ({"logged": False}, {"sensitivity": [2], "baseline": always(0)}),
         ({"states": "labels", "length": 3, "logged": False}, {"sensitivity": [2]}),
         ({"states": "labels", "length": 3}, {"sensitivity": [2], "persistent": True}),
-        ({"length": 3}, {"steps": 6, "horizon": "infinite", "estimators": LEARNED}),
+        ({"length": 3}, {"steps": 6, "horizon": "infinite", "estimators": ["dualdice", "gendice"]}),
     ],
-    ids=str,
 )
 def test_every_nuisance_model_agrees(kind, options, device):
     def report(x):

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 GPU = torch.device("cuda", 0)
-UNCHECKED = {"__set__", "_parse_to", "device", "_has_compatible_shallow_copy_type", "__hash__"}
+UNCHECKED = {"__set__", "device", "_has_compatible_shallow_copy_type", "__hash__"}
 UNCHECKED |= {"untyped_storage", "dim", "size", "stride", "__len__", "is_floating_point", "set_"}
 MOVES = {"to", "cpu", "cuda", "type_as", "tensor", "as_tensor", "asarray", "new_tensor"}
 SHAPE_ONLY = {"expand_as", "view_as", "reshape_as"}
@@ -77,6 +77,9 @@ class Placement(TorchFunctionMode):
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
         if name == "__get__":
             return self.attribute(func, args[0])
+        if name == "_parse_to":  # as in `module.to(tensor)`
+            device, *rest = func(*args, **kwargs)
+            return GPU if any(map(on_gpu, tensors_in(*args))) else device, *rest
         if name in UNCHECKED or name in SHAPE_ONLY:
             return func(*args, **kwargs)
         given = list(tensors_in(*args, *kwargs.values()))
