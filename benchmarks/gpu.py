@@ -17,8 +17,8 @@ from orlbook.learners.run import Run
 
 FORMS = {
     "eager": {},
-    "graph": {"cuda_graph": True},
-    "32 seeds": {"cuda_graph": True, "n_seeds": 32},
+    "graph": {"compile": True},
+    "32 seeds": {"compile": True, "n_seeds": 32},
 }
 
 

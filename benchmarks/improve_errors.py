@@ -49,7 +49,9 @@ def run(kind: str, seed: int) -> dict[str, Any]:
     log = orlbook.read_log(frame, columns={"state": STATE})
     # The networks of the default candidates only add time to a test that is made once either way.
     candidates = None if kind == "gain" or seed % 10 == 0 else ["constant", "tree"]
-    result = orlbook.improve(log, candidates=candidates, unconfounded=True, seed=seed)
+    result = orlbook.improve(
+        log, candidates=candidates, unconfounded=True, seed=seed, progress=False
+    )
     fresh = people(20_000, rng)
     right = (result.candidate.act(fresh) == best_action(fresh)).mean()
     return {"kind": kind, "seed": seed, "returned": bool(result.policy), "right": right}

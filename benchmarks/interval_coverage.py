@@ -129,7 +129,7 @@ def measure_hard(cell: Cell) -> list[dict[str, Any]]:
 def _evaluated(log: Any, policy: Any, **options: Any) -> tuple[orlbook.Report, dict[str, Any]]:
     """The report, and what the audit cost it: CPU seconds, and whether it alone withheld trust."""
     log, began = orlbook.read_log(log), time.process_time()
-    report, middle = orlbook.evaluate(log, policy, **options), time.process_time()
+    report, middle = orlbook.evaluate(log, policy, progress=False, **options), time.process_time()
     own = {reason.code for reason in audit(log).findings} | {"disagreement", "adaptive_log"}
     codes = {reason.code for reason in report.findings}
     return report, {

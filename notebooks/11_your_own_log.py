@@ -388,7 +388,7 @@ if blends:
 # show an improvement. That is a result too, and far cheaper than finding it out in production.
 #
 # On the simulated log, at the default seed, every interval includes zero, and little was missed.
-# The learned policy's exact gain is printed above the figure. It is under one percentage point of
+# The learned policy's exact gain is printed above the figure. It is about one percentage point of
 # survival, where the optimal policy of [chapter 1](01_mdp_basics.ipynb) gains more than nine. The
 # learner has learned next to nothing.
 #

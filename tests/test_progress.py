@@ -15,7 +15,8 @@ from orlbook.learners import Run
 def bars(monkeypatch):
     monkeypatch.delenv("TQDM_DISABLE")
     monkeypatch.setattr(progress, "_PATIENCE", 0.01)
-    monkeypatch.setattr(progress, "_REFRESH", 0.01)
+    for name in "_REFRESH", "_REFRESH_IN_A_FILE":
+        monkeypatch.setattr(progress, name, 0.01)
 
 
 @pytest.fixture

@@ -18,7 +18,9 @@ def table(*, states="numbers", actions=2, length=1, logged=True, masks=False):
     else:
         frame = frame.assign(state_0=rng.normal(size=n), state_1=rng.normal(size=n))
     if states == "mixed":
-        frame = frame.assign(state_2=rng.choice([*"abc"], n), state_1=frame.state_1.where(frame.t > 0))
+        frame = frame.assign(
+            state_2=rng.choice([*"abc"], n), state_1=frame.state_1.where(frame.t > 0)
+        )
     if actions:
         frame["action"] = action = rng.integers(actions, size=n)
     else:

@@ -10,7 +10,8 @@ from shutil import get_terminal_size
 from threading import Event, Thread
 from time import monotonic
 
-_PATIENCE, _REFRESH = 2.0, 0.2
+# In seconds. A file keeps every redrawing, so it gets few.
+_PATIENCE, _REFRESH, _REFRESH_IN_A_FILE = 2.0, 0.2, 10.0
 
 
 @dataclass
@@ -42,7 +43,7 @@ def stage(
     token = _STAGES.set(stages)
     stages.append(own)
     try:
-        if outer is not None or show is False or os.environ.get("TQDM_DISABLE"):
+        if outer is not None or show is False or os.environ.get("TQDM_DISABLE") or not sys.stderr:
             yield own.reach
         else:
             with _bar(stages, 0 if show else _PATIENCE):
@@ -56,6 +57,7 @@ def stage(
 def _bar(stages: list[_Stage], delay: float) -> Iterator[None]:
     """A thread draws it, so its clock also runs through one long fit."""
     finished, stream = Event(), sys.stderr
+    watched = stream.isatty() or "ipykernel" in sys.modules
 
     def draw() -> None:
         if finished.wait(delay) and delay:
@@ -64,7 +66,7 @@ def _bar(stages: list[_Stage], delay: float) -> Iterator[None]:
 
         write = tqdm.status_printer(stream)
         write(_line([*stages]))
-        while not finished.wait(_REFRESH):
+        while not finished.wait(_REFRESH if watched else _REFRESH_IN_A_FILE):
             write(_line([*stages]))
         write("")
         print(end="\r", file=stream, flush=True)
