@@ -955,7 +955,7 @@ claim(
 # and may hug the inside of the bend.
 #
 # But IQL gets most of that gain with no model and no tuning, since the guide's noise holds fast
-# steps as well as slow ones. At the default seed MOReL is about 2 ahead of it, and MOPO's gap to it is
+# steps as well as slow ones. At the default seed MOReL is about 2 ahead of it, and MOPO's gap is
 # smaller than the spread of its own seeds.
 #
 # And COMBO sinks like MBPO. At the default seed it has the same false promise, the same return and
