@@ -1,4 +1,6 @@
 import threading
+from contextlib import redirect_stderr
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -65,3 +67,10 @@ def test_a_failure_takes_its_bar_with_it(table):
     with pytest.raises(np.linalg.LinAlgError) as kept:
         run.train(3, report_every=1, callback=lambda policy: np.linalg.inv([[0]]))
     assert kept.traceback and threading.active_count() == before
+
+
+def test_standard_error_may_be_any_writer(table):
+    written = []
+    with redirect_stderr(SimpleNamespace(write=written.append, flush=lambda: None)):
+        orlbook.evaluate(table, always(1), progress=True)
+    assert "evaluate" in "".join(written)

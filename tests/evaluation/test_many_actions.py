@@ -61,3 +61,15 @@ def test_a_mixture_is_worth_the_mean_of_its_parts(log):
         for x in (mixture, always(3), always(8))
     )
     assert whole == pytest.approx(np.mean(parts))
+
+
+def test_a_tree_keeps_actions_that_pay_only_through_an_interaction(rng):
+    def reward(x, action):
+        by_one = 0.7 * (action < 80) * (2 * (x[:, 0] == action % 2) - 1)
+        return by_one + 3 * (action >= 98) * (2 * (x.sum(1) % 2 == action % 2) - 1)
+
+    x, action = rng.integers(2, size=(10_000, 2)), rng.integers(100, size=10_000)
+    table = pd.DataFrame(x, dtype=float).add_prefix("state_").assign(action=action)
+    table = table.assign(reward=rng.normal(reward(x, action)), behavior_prob=0.01)
+    policy = orlbook.train("tree", table, progress=False)
+    assert policy.act([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist() == [98, 99, 99, 98]

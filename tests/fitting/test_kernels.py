@@ -134,7 +134,7 @@ def formulas(a, b, c):
         c.lerp(c * c, 0.2),
         a.clamp(-1, 2),
         a.clamp(min=0),
-        a.clamp(max=c),
+        a.clamp(max=b),
         a.where(b > 0, c),
         a.masked_fill(~((b > 0) | (c > 0)), -torch.inf),
         a**2,
@@ -198,10 +198,13 @@ def test_what_has_no_kernel_is_left_to_torch(draw):
 
 def test_a_constant_that_the_step_changes_starts_afresh(draw):
     x = draw(2, 2)
+    replayed(lambda: [torch.ones(2, out=x[1, 0]).add_(1).clone()], by_torch=["ones"])
     replayed(lambda: [torch.zeros(2, 2, 2).add_(x), torch.tensor([1.0, 2.0]).mul_(x[0, 0])])
 
 
-@pytest.mark.parametrize("read", [float, torch.nonzero, lambda x: x[x > 0], torch.unique])
+@pytest.mark.parametrize(
+    "read", [float, torch.nonzero, lambda x: x[x > 0], torch.unique, lambda x: x * 1j]
+)
 def test_a_step_that_depends_on_values_is_not_recorded_and_is_undone(read):
     x = torch.ones(1)
     with pytest.raises(UnrecordableError):

@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 from copy import deepcopy
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -230,6 +232,32 @@ class Wrapping(Cloning):
         return torch.from_numpy(self.rng.random(1, "f4"))
 
 
+class Normalizing(Cloning):
+    def __init__(self, settings, workshop):
+        super().__init__(settings, workshop)
+        self.norm = torch.nn.BatchNorm1d(1, affine=False)
+
+    def weight(self, batch):
+        self.norm(batch.reward.T)
+        return 1 + self.norm.running_mean
+
+
+class Averaging(Decaying):
+    def weight(self, batch):
+        self.level.data = 0.9 * self.level + batch.reward.mean()
+        return self.level
+
+
+class Waiting(Cloning):
+    def __init__(self, settings, workshop):
+        super().__init__(settings, workshop)
+        self.seen = {"steps": 0}
+
+    def weight(self, batch):
+        self.seen["steps"] += 1
+        return min(self.seen["steps"] // 4, 1)
+
+
 class Counting(Cloning):
     def weight(self, batch):
         self.count += 1
@@ -246,7 +274,7 @@ class Branching(Cloning):
         return 1 if batch.reward.mean() > 0 else 2
 
 
-@pytest.mark.parametrize("kind", [Cloning, Scheduled, Decaying])
+@pytest.mark.parametrize("kind", [Cloning, Scheduled, Decaying, Normalizing])
 def test_a_users_learner_compiles(kind, noise_frame):
     assert_agrees_with_eager(lambda **mode: Run(kind, read_log(noise_frame()), **SMALL | mode))
 
@@ -255,6 +283,8 @@ def test_a_users_learner_compiles(kind, noise_frame):
     ("kind", "cause"),
     [
         (Counting, "assigns to `count`"),
+        (Averaging, "assigns to `level`"),
+        (Waiting, "assigns to `seen`"),
         (Drawing, "other numbers each time"),
         (Wrapping, "other numbers each time"),
         (Branching, "reads a tensor's value"),
@@ -271,3 +301,31 @@ def test_a_users_learner_is_never_compiled_unasked(noise_frame):
     run = Run(Counting, read_log(noise_frame()), **SMALL)
     run.train(60, **QUIET)
     assert run.learner.count == 60
+
+
+def other_settings(learner):
+    learner.settings = replace(learner.settings, expectile=0.99)
+
+
+def other_weights(learner):
+    weights = {name: 2 * x for name, x in learner.target_critic.state_dict().items()}
+    learner.target_critic.load_state_dict(weights, assign=True)
+
+
+def counting_hook(learner):
+    calls = count()
+    learner.value.register_forward_hook(lambda module, x, y: y + next(calls))
+
+
+def gradient_hook(learner):
+    learner.value.weights[0].register_hook(torch.neg)
+
+
+@pytest.mark.parametrize("change", [other_settings, other_weights, counting_hook, gradient_hook])
+def test_a_change_between_two_calls_counts(change, noise_frame):
+    runs = [Run("iql", read_log(noise_frame()), compile=x, **SMALL) for x in (False, "auto")]
+    for run in runs:
+        run.train(programs.EAGER_STEPS + 2, **QUIET)
+        change(run.learner)
+        run.train(10, **QUIET)
+    assert_alike(*runs)

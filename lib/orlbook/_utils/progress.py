@@ -57,13 +57,13 @@ def stage(
 def _bar(stages: list[_Stage], delay: float) -> Iterator[None]:
     """A thread draws it, so its clock also runs through one long fit."""
     finished, stream = Event(), sys.stderr
-    watched = stream.isatty() or "ipykernel" in sys.modules
 
     def draw() -> None:
         if finished.wait(delay) and delay:
             return
         from tqdm import tqdm
 
+        watched = getattr(stream, "isatty", bool)() or "ipykernel" in sys.modules
         write = tqdm.status_printer(stream)
         write(_line([*stages]))
         while not finished.wait(_REFRESH if watched else _REFRESH_IN_A_FILE):

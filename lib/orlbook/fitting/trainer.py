@@ -66,8 +66,8 @@ class Trainer:
         compile: Record a step once and replay it; `auto` does so where and when it pays. Sampling
             and the losses then run in Python only once. They must use tensors that stay in place,
             and take whatever else changes through `supplied`.
-        untried: A module whose code is not known to keep to that. It is checked if `compile` is
-            True, and not compiled if it is `auto`.
+        model: The module whose code the step runs. If it is your own, or has hooks, it is checked
+            when `compile` is True, and not compiled when it is `auto`.
     """
 
     def __init__(
@@ -79,11 +79,11 @@ class Trainer:
         polyak: float = 0.005,
         decay_steps: int | None = None,
         compile: Compile = False,
-        untried: nn.Module | None = None,
+        model: nn.Module | None = None,
     ) -> None:
         self.step = 0
         self._device = objectives[0].parameters[0].device if objectives else torch.device("cpu")
-        self._programs = Programs(compile, self._device, untried)
+        self._programs = Programs(compile, self._device, model)
         self._objectives, self._sample = objectives, sample
         self._polyak, self._decay_steps = polyak, decay_steps
         self._moments = [Moments(objective.parameters) for objective in objectives]

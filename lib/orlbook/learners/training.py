@@ -143,11 +143,8 @@ def _trainer(learner: BaseLearner, mode: Mode) -> Trainer:
     ]
     if not (objectives := learner.objectives()):
         raise InputError(f"{learner.name} trains nothing: give it `objectives`, or set `trains`")
-    ours = type(learner).__module__.startswith("orlbook.")
-    how: dict[str, Any] = {"compile": mode.compile, "untried": None if ours else learner}
-    return Trainer(
-        objectives, learner.sample, targets=targets, polyak=learner.settings.polyak, **how
-    )
+    how: dict[str, Any] = {"targets": targets, "polyak": learner.settings.polyak}
+    return Trainer(objectives, learner.sample, compile=mode.compile, model=learner, **how)
 
 
 def _mean_values(learner: Learner) -> dict[str, Tensor]:

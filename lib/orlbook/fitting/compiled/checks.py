@@ -1,10 +1,12 @@
 """Refusing a user's step whose Python would have done something else the next time."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from orlbook._utils.errors import InputError
 from orlbook.fitting.compiled.recording import Recording, UnrecordableError, Work, record, replaced
@@ -15,14 +17,15 @@ from orlbook.fitting.supply import is_recording
 def checked_recording(work: Work, model: nn.Module) -> Recording:
     def attributes() -> dict[str, object]:
         parts = ((path, vars(part) | part._buffers) for path, part in model.named_modules())
-        return {f"{path}.{name}".lstrip("."): x for path, xs in parts for name, x in xs.items()}
+        held = {f"{path}.{name}".lstrip("."): x for path, xs in parts for name, x in xs.items()}
+        return {name: [*map(_marked, tree_leaves(x))] for name, x in held.items()}
 
     try:
         with _NoReading():
             first, before = record(work), attributes()
             second = record(work, first.inputs)
-        if changed := [name for name, x in attributes().items() if x is not before.get(name)]:
-            raise UnrecordableError(f"its step assigns to `{changed[0]}`")
+        if changed := [name for name, x in attributes().items() if x != before.get(name)]:
+            raise UnrecordableError(f"its step assigns to `{min(changed, key=len)}`")
         if _described(first) != _described(second):
             raise UnrecordableError("Python gives its step other numbers each time")
     except UnrecordableError as error:
@@ -32,6 +35,26 @@ def checked_recording(work: Work, model: nn.Module) -> Recording:
             "`orlbook.fitting.supplied`; or leave compile off."
         ) from error
     return first
+
+
+def _marked(x: Any) -> Any:
+    """Equal to a later mark only if nothing was assigned in its place, or to its `data`."""
+    return (
+        repr(x)
+        if isinstance(x, int | float | str)
+        else _Same(x, x.data_ptr() if isinstance(x, torch.Tensor) and not x.is_sparse else 0)
+    )
+
+
+@dataclass(eq=False)
+class _Same:
+    held: Any
+    address: int
+
+    def __eq__(self, other: Any) -> bool:
+        return (
+            isinstance(other, _Same) and self.held is other.held and self.address == other.address
+        )
 
 
 class _NoReading(TorchFunctionMode):

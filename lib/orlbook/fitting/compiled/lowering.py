@@ -15,6 +15,7 @@ from orlbook.fitting.compiled.views import Block, View
 
 AXES = 6
 TYPES = torch.float32, torch.bool, torch.int64
+_NO_BOUND = {"min": -math.inf, "max": math.inf}
 
 
 @dataclass(eq=False)
@@ -47,7 +48,7 @@ def lower(recording: Recording) -> list[Step]:
 def _lowered(call: Call, epsilons: dict[Block, float]) -> Iterator[Step]:
     views = [*call.reads, *call.writes]
     name, types = call.name.removesuffix("_"), {x.dtype for x in views}
-    given = list(call.arguments.values())
+    given: list[Any] = [_NO_BOUND.get(key) if x is None else x for key, x in call.arguments.items()]
     if not any(x.count for x in call.writes):
         return
     if "out" in call.arguments or any(len(x.shape) > AXES or not x.count for x in views):
@@ -78,7 +79,7 @@ def _formulas() -> set[str]:
 
 
 def _number(value: Any, dtype: torch.dtype = torch.float32) -> View:
-    return View.of(torch.tensor(math.nan if value is None else value, dtype=dtype))
+    return View.of(torch.tensor(value or 0, dtype=dtype))
 
 
 def _copy(to: View, source: View) -> Instruction:

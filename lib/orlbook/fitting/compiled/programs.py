@@ -4,6 +4,7 @@ import os
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
 from functools import cache
+from operator import is_
 from typing import Any, Literal
 
 import torch
@@ -30,35 +31,52 @@ class Programs:
     Args:
         compile: `auto` compiles on a CPU, after the first few steps, if the installation can.
         device: That of the step.
-        untried: A module whose code is not known to be fit for replaying. It is checked if
-            `compile` is True, and never compiled unasked.
+        model: The module whose code the step runs. A change to it makes a new recording. If it has
+            a user's code or hooks, it is checked when `compile` is True, and not compiled unasked.
     """
 
-    def __init__(self, compile: Compile, device: torch.device, untried: nn.Module | None) -> None:
+    def __init__(self, compile: Compile, device: torch.device, model: nn.Module | None) -> None:
         check_compile(compile)
-        unasked = device.type == "cpu" and untried is None
-        self._compile = False if compile == "auto" and not unasked else compile
-        self._device, self._untried = device, untried
+        self._compile = compile if compile != "auto" or device.type == "cpu" else False
+        self._device, self._model, self._ours = (
+            device,
+            nn.Module() if model is None else model,
+            True,
+        )
         self._programs: dict[Hashable, Program] = {}
+        self._made_with: list[Any] = []
 
     def __getstate__(self) -> dict[str, Any]:
         """A program points to the tensors that it was recorded on, and a copy has others."""
-        return vars(self) | {"_programs": {}}
+        return vars(self) | {"_programs": {}, "_made_with": []}
 
     def covers(self, step: int) -> bool:
         """Whether that step, counted from 0, is compiled."""
         if self._compile != "auto":
             return bool(self._compile)
-        if step < EAGER_STEPS:
+        if step < EAGER_STEPS or not self._ours:
             return False
         return bool(self._programs) or _can_compile(torch.__version__, os.environ.get("CXX"))
 
     def forget_stale(self) -> None:
-        self._programs = {key: x for key, x in self._programs.items() if x.is_in_place()}
+        """Whatever a user did since the last steps must count in the next."""
+        if not self._compile:
+            return
+        parts = [*self._model.modules()]
+        held = (
+            x for part in parts for x in (vars(part) | part._parameters | part._buffers).values()
+        )
+        now = [
+            torch.is_autocast_enabled(self._device.type),
+            *(x for x in held if type(x) is not int),
+        ]
+        same = len(now) == len(self._made_with) and all(map(is_, now, self._made_with))
+        self._programs = {key: x for key, x in self._programs.items() if same and x.is_in_place()}
+        self._made_with, self._ours = now, all(map(_is_ours, parts))
 
     def run(self, key: Hashable, work: Any) -> Sequence[Tensor]:
         if key not in self._programs:
-            self._programs[key] = Program(work, self._device, self._untried)
+            self._programs[key] = Program(work, self._device, None if self._ours else self._model)
         return self._programs[key]()
 
 
@@ -72,7 +90,11 @@ class Program:
         if not on_cuda:
             library.kernels()
         with cuda.side_stream(device) if on_cuda else nullcontext():
-            step = checks.checked_recording(work, untried) if untried else recording.record(work)
+            step = (
+                checks.checked_recording(work, untried)
+                if untried is not None
+                else recording.record(work)
+            )
         self._replay = cuda.captured(work, step.inputs, device) if on_cuda else tape.Tape(step)
         self._supplies, self._filled = list(zip(step.inputs, step.sources, strict=True)), True
         owners = {x.block: x.block.owner for call in step.calls for x in call.reads}.values()
@@ -87,6 +109,12 @@ class Program:
     def is_in_place(self) -> bool:
         """Sharing a tensor with another process moves it, for one."""
         return all(x.data_ptr() == address for x, address in self._places)
+
+
+def _is_ours(part: nn.Module) -> bool:
+    hooks: list[Any] = [part._forward_hooks, part._forward_pre_hooks, part._backward_hooks]
+    hooks += [x._backward_hooks for x in part._parameters.values() if x is not None]
+    return type(part).__module__.startswith(("orlbook.", "torch.")) and not any(hooks)
 
 
 @cache

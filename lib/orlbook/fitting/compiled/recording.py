@@ -115,6 +115,8 @@ class _Recorder(TorchDispatchMode):
             self._paused = False
 
     def view(self, x: Tensor, *, made: bool = False) -> View:
+        if x.layout != torch.strided or x.is_complex():
+            raise UnrecordableError("it has a sparse or complex tensor")
         storage = x.untyped_storage()
         block = self._blocks.setdefault(StorageWeakRef(storage), Block(0, None if made else x))
         block.size = max(block.size, storage.nbytes())
@@ -129,7 +131,7 @@ class _Recorder(TorchDispatchMode):
             with self:
                 if (spelled := SPELLINGS[operator](*args, **kwargs)) is not NotImplemented:
                     return spelled
-        if name in _CONSTANT:
+        if name in _CONSTANT and "out" not in kwargs:
             constant = operator(*args, **kwargs)
             with self:
                 return constant.clone()
@@ -138,6 +140,8 @@ class _Recorder(TorchDispatchMode):
         given |= dict(zip(given, args, strict=False)) | kwargs
         written = (given[x.name] for x in schema if x.alias_info and x.alias_info.is_write)
         changed = [] if torch.Tag.inplace_view in operator.tags else [*flattened(written)]
+        if name.endswith("batch_norm"):  # it does not declare these
+            changed += [x for key, x in given.items() if "running" in key and x is not None]
         arguments = {key: replaced(x, Tensor, self.view) for key, x in given.items()}
         self.overwritten += [
             (x, x.clone()) for x in changed if self.view(x).block.owner is not None
@@ -160,7 +164,10 @@ _Recorder.__torch_dispatch__ = _Recorder._dispatch  # type: ignore[method-assign
 
 def _check(operator: Any, args: Sequence[Any]) -> None:
     if torch.Tag.data_dependent_output in operator.tags:
-        raise UnrecordableError("Python reads a tensor's value")
+        raise UnrecordableError(
+            "Python reads a tensor's value, as `if`, `float` and `one_hot` do, and a distribution "
+            "without `validate_args=False`"
+        )
     by_numbers = operator is aten.index.Tensor and all(
         x is None or x.dtype != torch.bool for x in args[1]
     )

@@ -82,7 +82,7 @@ class Tree(DirectLearner):
             own = torch.from_numpy(rows)
             return (_differences(fit.scores(own, probs)) * discounts[own, None]).numpy()
 
-        rankings = rankings_for(scores, features, (log.n_steps, units.n_actions), allowed)
+        rankings = rankings_for(scores, fit, features, allowed)
         rows, scored = np.arange(log.n_steps), rankings.scores
         search = Search(table, features, scored, min_leaf=settings.min_leaf)
         together = log.episode

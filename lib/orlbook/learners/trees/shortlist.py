@@ -6,9 +6,10 @@ import numpy as np
 
 from orlbook.learners.trees.rankings import Rankings
 from orlbook.learners.trees.search import Feature, Labels
+from orlbook.ope.outcomes import Outcomes
 
 Scores = Callable[[np.ndarray], np.ndarray]
-_MOST_ACTIONS, _ENTRIES = 64, 2**20
+_MOST_ACTIONS, _UNEXPLAINED, _ENTRIES = 64, 16, 2**20
 
 
 class _Shortlist(Rankings):
@@ -24,14 +25,14 @@ class _Shortlist(Rankings):
 
 
 def rankings_for(
-    scores: Scores, features: list[Feature], shape: tuple[int, int], allowed: np.ndarray | None
+    scores: Scores, fit: Outcomes, features: list[Feature], allowed: np.ndarray | None
 ) -> Rankings:
-    """`scores` gives any rows of a table of that `shape`. Under masks any action may be needed.
+    """`scores` gives those of any rows of `fit`. Under masks, any action may be needed.
 
-    The shortlist has the best constant action, and those that stand out most, for their noise, on
-    one side of some split.
+    The shortlist has the best constant action; those that stand out most, for their noise, on one
+    side of some split; and those whose returns Q explains worst, as it does an interaction's.
     """
-    n_rows, n_actions = shape
+    n_rows, n_actions = len(fit.returns), fit.data.n_actions
     if n_actions <= _MOST_ACTIONS or allowed is not None:
         return Rankings(scores(np.arange(n_rows)), allowed)
     from scipy import sparse
@@ -56,7 +57,9 @@ def rankings_for(
         if not isinstance(feature, Labels):
             own, counts = own.cumsum(0), counts.cumsum()
         merit = np.max([merit, standing(own, counts), standing(totals - own, n_rows - counts)], 0)
-    merit[totals.argmax()] = np.inf
+    action, errors = fit.data.action.numpy(), (fit.returns - fit.logged).square().numpy()
+    excess = np.bincount(action, errors - errors.mean()) / np.bincount(action) ** 0.5
+    merit[[totals.argmax(), *np.argsort(-excess, kind="stable")[:_UNEXPLAINED]]] = np.inf
     kept = np.sort(np.argsort(-merit, kind="stable")[:_MOST_ACTIONS])
     others = [x for x in np.argsort(-totals, kind="stable").tolist() if x not in kept]
     return _Shortlist(np.vstack([scores(rows)[:, kept] for rows in parts]), kept.tolist() + others)

@@ -1,5 +1,5 @@
 // Arithmetic entry by entry, and Adam. Each formula has the name of one of torch's operators, whose
-// arguments are a, b, c and d. Truth is 1 or 0, and an absent bound is NaN.
+// arguments are a, b, c and d. Truth is 1 or 0.
 #pragma once
 
 #include "tape.h"
@@ -117,7 +117,7 @@ FORMULA(softplus, a * b > c ? a : log_of_one_plus(exponential(a * b)) / b)
 FORMULA(softplus_backward, b * c > d ? a : a * logistic(b * c))
 FORMULA(relu, above(a, ZERO))
 FORMULA(threshold_backward, b <= c ? ZERO : a)
-FORMULA(clamp, below(above(a, b), c))
+FORMULA(clamp, smaller(larger(a, b), c))
 FORMULA(maximum, larger(a, b))
 FORMULA(minimum, smaller(a, b))
 FORMULA(where, a != ZERO ? b : c)
