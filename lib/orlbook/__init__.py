@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from orlbook.learners.trained.policy import load_policy
     from orlbook.logs import Log, read_log
     from orlbook.policies.constant import always
+    from orlbook.workflows.benchmark_scores import summarize
     from orlbook.workflows.benchmarking import benchmark
     from orlbook.workflows.improve import Improvement, improve
     from orlbook.workflows.training import train
@@ -49,6 +50,7 @@ _HOMES = {
     "rank": "evaluation.rank",
     "read_log": "logs",
     "sensitivity": "evaluation.evaluate",
+    "summarize": "workflows.benchmark_scores",
     "train": "workflows.training",
 }
 __all__ = ["InputError", *_HOMES]

@@ -1,6 +1,7 @@
 """Older files, brought up to today's format as they are opened. No other code knows of them."""
 
 import io
+import json
 import re
 import warnings
 from collections.abc import Mapping
@@ -20,6 +21,22 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "bear": {"cloning_weight": 0.0, "mmd_threshold": 0.05, "above_floor": False},
     "mopo": {"penalty": 1.0},
 }
+# Settings that came later, at the values that earlier runs had in effect.
+_ADDED: dict[str, Any] = {
+    "n_step": 1,
+    "reward_scaling": "spread",
+    "published": False,
+    "n_critics": 2,
+    "actor_learning_rate": None,
+    "multiplier_learning_rate": 3e-3,
+    "warm_up": 0,
+    "generator_sizes": None,
+    "refit_every": 1000,
+}
+
+
+def _added_since(algorithm: str) -> dict[str, Any]:
+    return _ADDED | ({"n_critics": 1} if algorithm == "one_step" else {})
 
 
 def upgrade(kind: str, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -151,9 +168,9 @@ def _upgrade_checkpoint(header: dict[str, Any], arrays: dict[str, np.ndarray]) -
 
     An older run also keeps its `origin`, which says how its log was read when it began.
     """
+    recipe = header["recipe"] = _added_since(header["recipe"]["algorithm"]) | header["recipe"]
     if header["format_version"] >= 3:
         return
-    recipe = header["recipe"]
     former = {"layer_norm": False} if "hidden_sizes" in recipe else {}
     former |= _FORMER_DEFAULTS.get(recipe["algorithm"], {})
     soft_actor_critic = {"cloning_weight": 0.0} if "entropy_weight" in recipe else {}
@@ -193,3 +210,8 @@ def upgrade_benchmark_row(row: dict[Any, Any]) -> dict[str, Any]:
     if row["format_version"] > 1:
         return row
     return row | {"format_version": BENCHMARK_VERSION, "sources_hash": None, "inputs_hash": None}
+
+
+def comparable_settings(algorithm: str, text: str) -> str:
+    """A row's settings as JSON that is the same before and after a setting was added."""
+    return json.dumps(_added_since(algorithm) | json.loads(text), sort_keys=True)

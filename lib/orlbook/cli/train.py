@@ -1,10 +1,12 @@
 """`orlbook train` and `orlbook benchmark`."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Collection
 from contextlib import suppress
 from inspect import signature
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import yaml
@@ -26,7 +28,9 @@ def _add_train(commands: Any) -> None:
         "--policy`; curves.csv; and checkpoint.npz, for --resume.",
     )
     option = parser.add_argument
-    option("algorithm", metavar="ALGORITHM", help="such as bc, iql, cql, rebrac, mopo or tree")
+    option(
+        "algorithm", metavar="ALGORITHM", help="such as bc, iql, cql, mopo or tree; or module:Class"
+    )
     add_log_options(parser)
     option("--out", required=True, metavar="DIR", help="the folder to write to")
     option("--steps", type=int, default=20_000, metavar="N", help="updates (default: %(default)s)")
@@ -70,8 +74,9 @@ def _train(args: Namespace) -> int:
     from orlbook.learners.algorithms.table import learners_called
     from orlbook.workflows.training import train, train_seeds
 
-    learners_called(args.algorithm)
+    learners_called(algorithm := _learner(args.algorithm))
     options = _arguments(args, "train", [*signature(train).parameters, "n_seeds"])
+    options["algorithm"] = algorithm
     options["log"] = log = read_log_option(args)
     show_notes(log)
     options["held_out"] = args.held_out and read_log_option(args, args.held_out)
@@ -109,7 +114,12 @@ def _add_benchmark(commands: Any) -> None:
         "Hopper-v5/sac-medium (default: our six)",
     )
     option("--out", required=True, type=Path, metavar="DIR", help="the folder to write to")
-    option("--algorithms", nargs="+", metavar="NAME", help="default: all that have networks")
+    option(
+        "--algorithms",
+        nargs="+",
+        metavar="NAME",
+        help="names, or module:Class (default: all that have networks)",
+    )
     option("--seeds", nargs="+", type=int, default=[0, 1, 2], metavar="N", help="default: 0 1 2")
     option("--steps", type=int, default=20_000, metavar="N", help="updates (default: %(default)s)")
     option("--episodes", type=int, default=20, metavar="N", help="to score on (default: 20)")
@@ -133,11 +143,30 @@ def _add_benchmark(commands: Any) -> None:
 
 def _benchmark(args: Namespace) -> int:
     from orlbook.workflows.benchmark_results import legend, summary
+    from orlbook.workflows.benchmark_scores import save_plot, summarize
     from orlbook.workflows.benchmarking import benchmark
 
-    runs = benchmark(**_arguments(args, "benchmark", signature(benchmark).parameters))
+    options = _arguments(args, "benchmark", signature(benchmark).parameters)
+    options["algorithms"] = args.algorithms and [*map(_learner, args.algorithms)]
+    runs = benchmark(**options)
+    if runs.logged_score.notna().all():
+        print(f"Wrote {save_plot(summarize(runs), args.out)}", file=sys.stderr)
     print(summary(runs).to_string(), legend(runs), sep="\n\n")
     return int((runs.status == "failed").any())
+
+
+def _learner(name: str) -> Any:
+    """A built-in one's name, or the class that `module:Class` names."""
+    if ":" not in name:
+        return name
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"{name} cannot be imported: {error}. For the class RWR in mine.py, in this folder, "
+            "write mine:RWR."
+        ) from error
 
 
 def _arguments(args: Namespace, command: str, own: Collection[str]) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Objective:
         learning_rate: Adam's step size, before any decay.
         every: The loss is descended on every step whose number this divides.
         betas: Adam's decay rates for its running means of the gradient and of its square.
+        decay_steps: In place of the trainer's, for this objective.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Objective:
     learning_rate: float
     every: int = 1
     betas: tuple[float, float] = (0.9, 0.999)
+    decay_steps: int | None = None
 
 
 class Moments:
@@ -61,6 +63,7 @@ class Trainer:
         targets: Pairs (target network, network). After each step the first moves the fraction
             `polyak` of the way to the second.
         polyak: That fraction, in [0, 1]. At 1 a target network is a copy.
+        targets_every: They move only on every step whose number this divides.
         decay_steps: Learning rates fall along a cosine to zero over this many steps, and stay
             there. None keeps them constant.
         compile: Record a step once and replay it; `auto` does so where and when it pays. Sampling
@@ -77,6 +80,7 @@ class Trainer:
         *,
         targets: Iterable[tuple[nn.Module, nn.Module]] = (),
         polyak: float = 0.005,
+        targets_every: int = 1,
         decay_steps: int | None = None,
         compile: Compile = False,
         model: nn.Module | None = None,
@@ -86,6 +90,7 @@ class Trainer:
         self._programs = Programs(compile, self._device, model)
         self._objectives, self._sample = objectives, sample
         self._polyak, self._decay_steps = polyak, decay_steps
+        self._targets_every = targets_every
         self._moments = [Moments(objective.parameters) for objective in objectives]
         self._trailing = [
             pair
@@ -164,12 +169,16 @@ class Trainer:
 
     def _step(self) -> dict[str, Tensor]:
         due = tuple(i for i, x in enumerate(self._objectives) if not self.step % x.every)
-        update = partial(self._update, due)
-        losses = self._programs.run(due, update) if self._programs.covers(self.step) else update()
+        update = partial(self._update, due, not self.step % self._targets_every)
+        losses = (
+            self._programs.run(update.args, update)
+            if self._programs.covers(self.step)
+            else update()
+        )
         self.step += 1
         return {self._objectives[i].name: loss for i, loss in zip(due, losses, strict=True)}
 
-    def _update(self, due: tuple[int, ...]) -> Sequence[Tensor]:
+    def _update(self, due: tuple[int, ...], trail: bool) -> Sequence[Tensor]:
         batch, losses = self._sample(), []
         for i in due:
             objective = self._objectives[i]
@@ -178,7 +187,7 @@ class Trainer:
             self._descend(i, torch.autograd.grad(loss.sum(), objective.parameters))
             losses.append(loss.detach())
         with torch.no_grad():
-            for slow, fast in self._trailing:
+            for slow, fast in self._trailing if trail else ():
                 slow.lerp_(fast, self._polyak)
         return losses
 
@@ -203,11 +212,13 @@ class Trainer:
         )
 
     def _rate(self, i: int) -> float | Tensor:
+        length = self._objectives[i].decay_steps or self._decay_steps
+
         def now() -> float:
-            progress = min(self.step / self._decay_steps, 1) if self._decay_steps else 0
+            progress = min(self.step / length, 1) if length else 0
             return self._objectives[i].learning_rate * (1 + math.cos(math.pi * progress)) / 2
 
-        if not (self._decay_steps and is_recording()):
+        if not (length and is_recording()):
             return now()
         form: dict[str, Any] = {"dtype": torch.float32, "device": self._device}
         return supplied(lambda: torch.full((), now(), **form), (), **form)

@@ -1,8 +1,8 @@
 """What a learner is, with gradients or without, and the workshop that makes its networks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -18,10 +18,17 @@ from orlbook.fitting.noise import Noise
 from orlbook.fitting.trainer import Objective
 from orlbook.learners.constraints import Multiplier
 from orlbook.learners.networks.actors import Actor, Family
+from orlbook.learners.networks.autoencoder import Autoencoder
 from orlbook.learners.networks.critics import ContinuousCritic, DiscreteCritic
 from orlbook.learners.networks.heads import ActorHead, Head, weights_of
-from orlbook.learners.replay import Batch, Replay, Sampler, Transitions
-from orlbook.learners.settings import DirectSettings, Settings, describe_settings
+from orlbook.learners.replay import Batch, NSteps, Replay, Sampler, Transitions
+from orlbook.learners.settings import (
+    ActorCriticSettings,
+    DirectSettings,
+    Settings,
+    ValueSettings,
+    describe_settings,
+)
 from orlbook.learners.trained.units import Units
 from orlbook.logs import Log
 
@@ -95,17 +102,33 @@ class Workshop:
         network = self.network(self.n_actions * (2 if family == "squashed" else 1))
         return Actor(network, family, masked=bool(self.replay.units.masks))
 
-    def critic(self, *, copies: int = 2) -> Any:
+    def autoencoder(self, hidden_sizes: Sequence[int]) -> Autoencoder:
+        """A model of continuous actions given the state, as BCQ has.
+
+        Args:
+            hidden_sizes: The widths in its encoder and in its decoder.
+
+        Returns:
+            A module with those two networks, and a `loss(batch, noise)`.
+        """
+        own, k = replace(self, settings=Settings(hidden_sizes=tuple(hidden_sizes))), self.n_actions
+        return Autoencoder(own.network(4 * k, extra_inputs=k), own.network(k, extra_inputs=2 * k))
+
+    def critic(self, *, copies: int | None = None) -> Any:
         """Q-networks.
 
         Args:
-            copies: C, for each seed.
+            copies: C, for each seed. By default a built-in learner's `n_critics`, or else 2.
 
         Returns:
             A map from states and actions to [C, M, B] values. Its `expected(state, policy, noise)`
             is [M, B]; over discrete actions `every_action(state)` is [C, M, B, A], and hugely
             negative where a mask forbids.
         """
+        if copies is None:
+            copies = (
+                self.settings.n_critics if isinstance(self.settings, ActorCriticSettings) else 2
+            )
         if self.discrete:
             network = self.network(self.n_actions, copies=copies, values=True)
             return DiscreteCritic(network, copies, masked=bool(self.replay.units.masks))
@@ -227,6 +250,9 @@ class Learner(BaseLearner):
             episode's last row.
         scales_rewards: False if no loss depends on a reward's size, so that a wild one is harmless.
         remedy: What a `DivergenceWarning` advises.
+        explores: False if its continuous actions are never random, so that `fine_tune` adds noise.
+        acts_by: The attribute that `actor_learning_rate` is for.
+        targets_every: The target networks move once in this many steps.
         actor: From `workshop.actor`. It becomes the trained policy, unless `heads` says otherwise.
     """
 
@@ -236,13 +262,18 @@ class Learner(BaseLearner):
     looks_ahead: ClassVar[bool] = False
     scales_rewards: ClassVar[bool] = True
     remedy: ClassVar[str] = "keep the policy nearer the log"
+    explores: ClassVar[bool] = True
+    acts_by: ClassVar[str] = "actor"
     sampler: Sampler = Transitions()
+    targets_every = 1
     actor: Actor
 
     def __init__(self, settings: Any, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
         sizes = (workshop.n_inputs, *settings.hidden_sizes, workshop.n_actions)
         check_network(sizes, members=2 * workshop.members, rows=settings.batch_size)
+        if isinstance(settings, ValueSettings) and settings.n_step > 1:
+            self.sampler = NSteps(settings.n_step)
 
     def objectives(self) -> list[Objective]:
         """What is trained.
@@ -271,7 +302,9 @@ class Learner(BaseLearner):
         """
         parameters = list(self.get_submodule(name).parameters())
         averaged = partial(_averaged, name, loss)
-        return Objective(name, averaged, parameters, self.settings.learning_rate, every)
+        acts = name == self.acts_by and isinstance(self.settings, ActorCriticSettings)
+        rate = (acts and self.settings.actor_learning_rate) or self.settings.learning_rate
+        return Objective(name, averaged, parameters, rate, every)
 
     def extra_fields(self, log: Log) -> dict[str, Any]:
         """What batches hold beside their transitions.
@@ -294,6 +327,9 @@ class Learner(BaseLearner):
         Args:
             progress: Whether to show a bar.
         """
+
+    def after_collecting(self) -> None:
+        """Called when fine-tuning has added rows. The model-based learners refit their model."""
 
     def sample(self) -> Batch:
         """What one step trains on.

@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from orlbook._utils.errors import InputError, check_positive
 from orlbook.fitting.trainer import Objective
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import NonNegative, Settings
+from orlbook.learners.settings import ActorCriticSettings, NonNegative, Positive
 
 # A deterministic behavior policy could otherwise be cloned so well that the pull had no limit.
 _LEAST_ERROR = 1e-4
+_LEARNING_RATE = 3e-3
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnchoredSettings(Settings):
+class AnchoredSettings(ActorCriticSettings):
     """A weak pull of the actor towards the logged actions, which is no part of the papers' losses.
 
     A critic is least accurate in rare states, such as an episode's first. There its slope can be
@@ -28,9 +29,12 @@ class AnchoredSettings(Settings):
     Attributes:
         cloning_weight: The weight of that term in the actor's loss. The papers have 0. At 1 it is
             the log-likelihood of the logged actions, unscaled.
+        multiplier_learning_rate: Adam's, for the logarithm of each weight that is learned. The
+            default is ten times most papers', to suit short runs.
     """
 
     cloning_weight: NonNegative = 1.0
+    multiplier_learning_rate: Positive = _LEARNING_RATE
 
 
 def cloning_loss(chosen: Tensor, batch: Batch) -> Tensor:
@@ -94,7 +98,6 @@ def squared_mmd(x: Tensor, y: Tensor, *, bandwidth: float, kernel: Kernel = "lap
 
 
 _LOG_RANGE = (-12.0, 12.0)
-_LEARNING_RATE = 3e-3
 
 
 class Multiplier(nn.Module):
@@ -106,8 +109,11 @@ class Multiplier(nn.Module):
 
     violation: Tensor
 
-    def __init__(self, initial: float, members: int, *, learned: bool = True) -> None:
+    def __init__(
+        self, initial: float, members: int, *, learned: bool = True, rate: float = _LEARNING_RATE
+    ) -> None:
         super().__init__()
+        self._rate = rate
         start = math.log(initial) if initial else -math.inf
         self.log_weight = nn.Parameter(torch.full((members,), start), requires_grad=learned)
         self.register_buffer("violation", torch.zeros(members), persistent=False)
@@ -139,4 +145,18 @@ class Multiplier(nn.Module):
     def objectives(self, name: str) -> list[Objective]:
         if not self.log_weight.requires_grad:
             return []
-        return [Objective(name, self.loss, [self.log_weight], _LEARNING_RATE)]
+        return [Objective(name, self.loss, [self.log_weight], self._rate)]
+
+
+class WarmUp(nn.Module):
+    """Counts a loss's calls on the device, so that a compiled step can change over."""
+
+    count: Tensor
+
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self.steps = steps
+        self.register_buffer("count", torch.zeros(()), persistent=steps > 0)
+
+    def forward(self, at_first: Tensor, later: Tensor) -> Tensor:
+        return torch.where(self.count.add_(1) <= self.steps, at_first, later)

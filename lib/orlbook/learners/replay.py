@@ -100,7 +100,8 @@ class Replay:
     Critics learn (Q - offset) / scale. The offset is the constant that solves the log's Bellman
     equation on average, mean(r) / (1 - mean(discount)), and the scale is the spread of what that
     constant leaves unexplained. Rewards become (r - offset (1 - discount)) / scale, which ranks
-    policies exactly as r does, with or without termination.
+    policies exactly as r does, with or without termination. A `scaling` of `none` or `returns`, as
+    in the papers, has no offset.
 
     The rows are the usable ones of the log's `stationary` transitions, or all of them if the
     learner never `bootstraps`. Each is one row of one float32 table, since drawing it takes a fetch
@@ -108,17 +109,28 @@ class Replay:
     """
 
     def __init__(
-        self, log: Log, units: Units, *, gamma: float, members: int, bootstraps: bool = True
+        self,
+        log: Log,
+        units: Units,
+        *,
+        gamma: float,
+        members: int,
+        bootstraps: bool = True,
+        scaling: str = "spread",
     ) -> None:
         self.units, self.gamma, self._bootstraps = units, gamma, bootstraps
         self.assumptions: tuple[str, ...] = ()
-        self._logs, (columns, self._last, self._usable) = [log], self._transitions(log)
+        self.logs, (columns, self._last, self._usable) = [log], self._transitions(log)
         self._extra: dict[str, Tensor] = {}
         reward, discount = columns["reward"], columns["discount"].double()
         leak = float(1 - discount.mean())
         self.offset = float(reward.mean()) / leak if leak else 0.0
         spread = float((reward - self.offset * (1 - discount)).std(correction=0))
         self.scale = spread if spread > 1e-9 * abs(self.offset) else 1.0
+        self.usual_error = self.scale
+        if scaling != "spread":
+            span = float(log.returns().max() - log.returns().min()) * (scaling == "returns")
+            self.offset, self.scale = 0.0, span / 1000 or 1.0
         self.mean_horizon = 1 / leak if leak else float(log.max_length)
         self._extremes: tuple[tuple[float, ...], ...] = ((), ())
         self._widen(columns)
@@ -135,7 +147,7 @@ class Replay:
     @property
     def log(self) -> Log:
         """The one that the run began with."""
-        return self._logs[0]
+        return self.logs[0]
 
     @property
     def value_range(self) -> tuple[float, float]:
@@ -234,8 +246,24 @@ class Replay:
             self._filled += size
             self._widen(columns)
         self._length += size
-        self._logs += logs
+        self.logs += logs
         vars(self).pop("fingerprint", None)
+
+    def as_log(self) -> Log:
+        """Every seed's rows, back in the log's units. The states must be plain numbers."""
+        rows = torch.arange(self._filled, device=self._rows.device)
+        batch, encoder, closes = self.at(rows), self.units.encoder, self._last[rows] == rows
+        assert encoder is not None
+        ends = batch.discount == 0
+        return Log(
+            offsets=pad(rows[closes] + 1, (1, 0)),
+            state=encoder.center + encoder.scale * batch.state,
+            action=self.units.unscale_actions(batch.action),
+            reward=self.scale * batch.reward + self.offset * (1 - batch.discount.double()),
+            next_state=encoder.center + encoder.scale * batch.next_state,
+            terminated=ends & closes,
+            truncated=~ends & closes,
+        )
 
     def scaled_reward(self, reward: Tensor, discount: Tensor) -> Tensor:
         """From the log's units to the critic's."""
@@ -245,7 +273,7 @@ class Replay:
     def fingerprint(self) -> str:
         """Of the logs as given. What is computed from them rounds differently on other machines."""
         digest, columns = hashlib.sha256(), [self.units.action_low, self.units.action_high]
-        for log in self._logs:
+        for log in self.logs:
             columns += [getattr(log, name) for name in _FINGERPRINTED]
         for column in columns:
             if column is not None:
@@ -363,6 +391,19 @@ class NSteps:
         whole_number("length", self.length)
 
     def __call__(self, replay: Replay, size: int, noise: Noise) -> Batch:
+        return self.from_rows(replay, replay.draw(size, noise))
+
+    def from_rows(self, replay: Replay, start: Drawn) -> Batch:
+        """The same, from rows that are already drawn.
+
+        Args:
+            replay: The transitions.
+            start: From `replay.draw`.
+
+        Returns:
+            Their folded transitions.
+        """
+
         def last_row(rows: Tensor) -> Tensor:
             return torch.minimum(rows + self.length - 1, replay.last_of(rows))
 
@@ -372,14 +413,14 @@ class NSteps:
             rewards = replay.rewards(torch.minimum(ahead, last))
             return (replay.gamma**steps * rewards * (ahead <= last)).sum(-1)
 
-        start = replay.draw(size, noise)
         first, final = replay.fetch(start), replay.fetch(start.then(last_row))
+        ahead = {name: x for name, x in final.extra.items() if name == "next_action"}
         return replace(
             first,
             reward=start.then(total_reward, dtype=torch.float32).value,
             next_state=final.next_state,
             discount=replay.gamma ** (final.rows - first.rows) * final.discount,
-            extra={**first.extra, "first_step": first},
+            extra={**first.extra, **ahead, "first_step": first},
         )
 
 

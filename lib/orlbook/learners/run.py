@@ -1,6 +1,7 @@
 """One training run: a learner, its data and the loop, for one seed or several."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from numbers import Real
@@ -25,7 +26,7 @@ from orlbook.learners.algorithms.table import learner_for
 from orlbook.learners.base import BaseLearner, Workshop
 from orlbook.learners.divergence import Divergence
 from orlbook.learners.replay import Replay
-from orlbook.learners.settings import parse_settings
+from orlbook.learners.settings import ValueSettings, parse_settings
 from orlbook.learners.trained.fingerprint import fingerprint
 from orlbook.learners.trained.folder import claim_checkpoint
 from orlbook.learners.trained.policy import TrainedPolicy, assemble
@@ -212,42 +213,74 @@ class Run:
             InputError: If any of those differ, or the file is damaged.
         """
         with archive.reading(Path(checkpoint), "checkpoint") as (header, arrays):
-            saved, ours, origin = header["recipe"], self._recipe(), header["origin"]
-            unstated = ours.keys() & set(header["defaults"]) - self._stated
-            kept = {name: saved[name] for name in unstated if saved[name] != ours[name]}
-            for name, value in (ours | kept).items():
-                if saved.get(name) != value:
-                    raise InputError(
-                        f"{checkpoint} was trained with {name} = {saved.get(name)}, not {value}. "
-                        "Resume with the same options, or start in another folder."
-                    )
-            learner, training = self.learner, self.training
-            if kept or origin != self._origin:
-                kept = {name: tuple(x) if isinstance(x, list) else x for name, x in kept.items()}
-                learner = self._new_learner(replace(learner.settings, **kept), origin)
-                training = Training(learner, self.mode)
-            if header["data"] != learner.replay.fingerprint:
-                raise InputError(
-                    f"{checkpoint} was trained on another log, or other action bounds."
-                )
-            if header["inputs"] not in (None, _inputs(learner)):
-                raise InputError(f"{checkpoint} was trained on columns with other names.")
-            tensors = {name: torch.tensor(x) for name, x in arrays.items()}
-            learner.load_state_dict(archive.section(tensors, "learner"))
-            learner.noise.generator.set_state(tensors["noise"])
-            if learner.takes_steps:  # the checkpoint of one that takes none may hold no trainer
-                training.trainer.load_state_dict(archive.section(tensors, "trainer"))
-            training.divergences = {i: Divergence(*x) for i, x in header["diverged"]}
-            self.learner, self.training, self._origin = learner, training, origin
-            self._records = pd.DataFrame(archive.section(arrays, "curves")).to_dict("records")
+            self._load(header, arrays, checkpoint)
         self._own_files.add(_stamp(Path(checkpoint)))
+
+    def snapshot(self) -> Callable[[], "Run"]:
+        """Keep where the run now is, in little more memory than its networks take.
+
+        Returns:
+            A function that makes a new run at this point, each time that it is called.
+        """
+        if len(self.learner.replay.logs) > 1:
+            return partial(deepcopy, deepcopy(self))
+        blank, (header, arrays) = copy(self), self._state()
+        arrays = {
+            name: np.array(x.cpu() if isinstance(x, torch.Tensor) else x)
+            for name, x in arrays.items()
+        }
+        settings = self.learner.settings
+        del blank.learner, blank.training
+
+        def again() -> Run:
+            run = copy(blank)
+            run.learner, run._own_files = run._new_learner(settings, run._origin), set()
+            run.training = Training(run.learner, run.mode)
+            run._load(header, arrays, "the snapshot")
+            return run
+
+        return again
+
+    def _load(self, header: dict[str, Any], arrays: dict[str, np.ndarray], checkpoint: Any) -> None:
+        saved, ours, origin = header["recipe"], self._recipe(), header["origin"]
+        unstated = ours.keys() & set(header["defaults"]) - self._stated
+        kept = {name: saved[name] for name in unstated if saved[name] != ours[name]}
+        for name, value in (ours | kept).items():
+            if saved.get(name) != value:
+                raise InputError(
+                    f"{checkpoint} was trained with {name} = {saved.get(name)}, not {value}. "
+                    "Resume with the same options, or start in another folder."
+                )
+        learner, training = self.learner, self.training
+        if kept or origin != self._origin:
+            kept = {name: tuple(x) if isinstance(x, list) else x for name, x in kept.items()}
+            learner = self._new_learner(replace(learner.settings, **kept), origin)
+            training = Training(learner, self.mode)
+        if header["data"] != learner.replay.fingerprint:
+            raise InputError(f"{checkpoint} was trained on another log, or other action bounds.")
+        if header["inputs"] not in (None, _inputs(learner)):
+            raise InputError(f"{checkpoint} was trained on columns with other names.")
+        tensors = {name: torch.tensor(x) for name, x in arrays.items()}
+        learner.load_state_dict(archive.section(tensors, "learner"))
+        learner.noise.generator.set_state(tensors["noise"])
+        if learner.takes_steps:  # the checkpoint of one that takes none may hold no trainer
+            training.trainer.load_state_dict(archive.section(tensors, "trainer"))
+        training.divergences = {i: Divergence(*x) for i, x in header["diverged"]}
+        self.learner, self.training, self._origin = learner, training, origin
+        self._records = pd.DataFrame(archive.section(arrays, "curves")).to_dict("records")
 
     def _new_learner(self, settings: Any, origin: Any, **given: Any) -> BaseLearner:
         log, options = log_as_first_read(self._log, origin)
         rng, units = np.random.default_rng(self._seed), Units.fit(log, self._bounds, **options)
         kind, members, device = self._kind, self._members, self._device
+        scaling = settings.reward_scaling if isinstance(settings, ValueSettings) else "spread"
         replay = Replay(
-            log, units, gamma=settings.gamma, members=members, bootstraps=kind.bootstraps
+            log,
+            units,
+            gamma=settings.gamma,
+            members=members,
+            bootstraps=kind.bootstraps,
+            scaling=scaling,
         ).to(device)
         workshop = Workshop(replay, settings, members, rng, Noise(rng, device), self.mode.compile)
         return kind(settings, workshop, **given).to(device)
@@ -259,6 +292,10 @@ class Run:
         return recipe | {"device": self._device.type, "precision": self.mode.precision}
 
     def _save(self, path: Path) -> None:
+        archive.save(path, "checkpoint", *self._state())
+        self._own_files.add(_stamp(path))
+
+    def _state(self) -> tuple[dict[str, Any], dict[str, Any]]:
         learner, recipe = self.learner, self._recipe()
         curves: dict[str, Any] = {name: x.to_numpy() for name, x in self.curves.items()}
         arrays = archive.nest(
@@ -273,8 +310,7 @@ class Run:
             "inputs": _inputs(learner),
             "diverged": list(self.training.divergences.items()),
         }
-        archive.save(path, "checkpoint", header, arrays)
-        self._own_files.add(_stamp(path))
+        return header, arrays
 
     @cached_property
     def _fingerprint(self) -> Callable[[Units], np.ndarray]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
 
 from orlbook._utils.errors import (
     InputError,
@@ -79,13 +79,64 @@ class Settings(DirectSettings):
     layer_norm: bool = True
 
 
+@dataclass(frozen=True, kw_only=True)
+class ValueSettings(Settings):
+    """The settings of a built-in learner that has a critic.
+
+    Attributes:
+        n_step: The logged rewards in a backup before it bootstraps. More carry a sparse reward back
+            sooner, but value those steps as the behavior policy took them.
+        reward_scaling: `spread` shifts and scales rewards so that values have about unit spread.
+            `none` keeps the log's own. `returns` makes the logged returns span 1,000.
+        published: Take the paper's losses, and its hyperparameters for any that you do not give.
+    """
+
+    n_step: int = 1
+    reward_scaling: Literal["spread", "none", "returns"] = "spread"
+    published: bool = False
+    # What `published` sets. It holds only for the class that states it.
+    paper: ClassVar[dict[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCriticSettings(ValueSettings):
+    """The settings of a built-in learner that has an actor beside its critics.
+
+    Attributes:
+        n_critics: The copies of Q for each seed. More make their minimum more pessimistic.
+        actor_learning_rate: By default, `learning_rate`.
+    """
+
+    n_critics: int = 2
+    actor_learning_rate: Annotated[float | None, Within(0, positive=True)] = None
+
+
+# Most of the papers share these.
+USUAL_IN_PAPERS: dict[str, Any] = {
+    "hidden_sizes": (256, 256),
+    "batch_size": 256,
+    "learning_rate": 3e-4,
+    "polyak": 0.005,
+    "layer_norm": False,
+    "reward_scaling": "none",
+}
+
+
 def parse_settings(kind: type[DirectSettings], algorithm: str, values: Mapping[str, Any]) -> Any:
     """A user's values, checked by name, by type and by range."""
     hints = get_type_hints(kind, include_extras=True)
     known = {x.name: (hints[x.name], x.metadata.get("least", 1)) for x in fields(kind)}
     for name in values.keys() - known.keys():
         raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, known)}")
-    return kind(**{name: _convert(name, x, *known[name]) for name, x in values.items()})
+    values = {name: _convert(name, x, *known[name]) for name, x in values.items()}
+    if issubclass(kind, ValueSettings) and values.get("published"):
+        if "paper" not in vars(kind):
+            raise InputError(
+                f"{algorithm} has no published form for such a log, since it departs from its "
+                "paper in more than settings. The reference says how."
+            )
+        values = kind.paper | values
+    return kind(**values)
 
 
 def describe_settings(settings: DirectSettings) -> dict[str, Any]:

@@ -106,7 +106,7 @@ class Training:
             return {}
         values, replay = _mean_values(learner), learner.replay
         low, high = replay.value_range
-        slack = max((high - low) / 2, _LEAST_SLACK * replay.scale)
+        slack = max((high - low) / 2, _LEAST_SLACK * replay.usual_error)
         slack += learner.reward_shaping() * replay.scale * replay.mean_horizon
         for means in reversed(values.values()):
             for member, value in enumerate(means.tolist()):
@@ -144,6 +144,7 @@ def _trainer(learner: BaseLearner, mode: Mode) -> Trainer:
     if not (objectives := learner.objectives()):
         raise InputError(f"{learner.name} trains nothing: give it `objectives`, or set `trains`")
     how: dict[str, Any] = {"targets": targets, "polyak": learner.settings.polyak}
+    how["targets_every"] = learner.targets_every
     return Trainer(objectives, learner.sample, compile=mode.compile, model=learner, **how)
 
 

@@ -274,9 +274,10 @@ class _Models(_Critic):
         return model_inputs(self._model, self.log, *states, *more, action=data.actions_of(action))
 
 
-def returns_to_go(log: Log, gamma: float) -> Tensor:
+def returns_to_go(log: Log, gamma: float, reward: Tensor | None = None) -> Tensor:
     """[R], the discounted reward from each row to its episode's end, by doubling the look-ahead."""
-    returns, left, span = log.reward, log.lengths[log.episode] - log.t, 1
+    returns = log.reward if reward is None else reward
+    left, span = log.lengths[log.episode] - log.t, 1
     while span < log.max_length:
         returns, span = returns + gamma**span * returns.roll(-span) * (left > span), 2 * span
     return returns

@@ -54,6 +54,8 @@ _METHODS = {
     "rebrac": ("ReBRAC", _STEEL),
     "iql": ("IQL", _INDIGO),
     "cql": ("CQL", _BLUE),
+    "calql": ("Cal-QL", _FOREST),
+    "edac": ("EDAC", _WINE),
     "mbpo": ("MBPO", _WINE),
     "mopo": ("MOPO", _TEAL),
     "morel": ("MOReL", _PURPLE),

@@ -9,8 +9,9 @@ import pandas as pd
 
 from orlbook._utils.errors import InputError
 from orlbook._utils.files import inert, write_csv
-from orlbook._utils.migrations import BENCHMARK_VERSION, upgrade_benchmark_row
+from orlbook._utils.migrations import BENCHMARK_VERSION, comparable_settings, upgrade_benchmark_row
 from orlbook._utils.run_store import RUNS, RunStore, StoredRun, hash_of
+from orlbook.workflows.benchmark_scores import summarize
 
 RESULTS_FILE = "results.csv"
 _RECIPE = ("log", "algorithm", "seed", "simulator", "steps", "episodes", "data", "settings")
@@ -68,7 +69,8 @@ class BenchmarkStore(RunStore):
 
 
 def name_of(row: Mapping[str, Any]) -> str:
-    return hash_of([inert(row[name]) for name in _RECIPE])
+    settings = comparable_settings(row["algorithm"], row["settings"])
+    return hash_of([*(inert(row[name]) for name in _RECIPE[:-1]), settings])
 
 
 def stored(row: Mapping[str, Any]) -> StoredRun:
@@ -102,8 +104,11 @@ def summary(runs: pd.DataFrame) -> pd.DataFrame:
         overall = means.mean(axis=1, skipna=False)
         overall["the log"] = logged.mean()
         table["mean"] = overall.map(_number)
+        found = summarize(runs).reindex(table.index)
+        table["IQM"] = found[["iqm", "low", "high"]].apply(_with_interval, axis=1, decimals=1)
         if overall.get("bc", 0) > 0:
-            table["× bc"] = (overall / overall["bc"]).map(_number, decimals=2)
+            ratios = found.filter(like="multiple").assign(multiple=overall / overall["bc"])
+            table["× bc"] = ratios.apply(_with_interval, axis=1, decimals=2)
     return table.rename_axis(index=measure, columns=None)
 
 
@@ -112,6 +117,7 @@ def legend(runs: pd.DataFrame) -> str:
     lines = ["The last policy's mean over seeds, with its standard error."]
     if scored:
         lines.append("A score of 0 is a random policy's return, and 100 an expert's.")
+        lines.append("IQM: the mean of the middle half of all runs. Brackets hold 95% intervals.")
     else:
         lines.append("For scores in place of returns, give --reference LOW HIGH.")
     if (runs.status == "diverged").any():
@@ -123,6 +129,11 @@ def legend(runs: pd.DataFrame) -> str:
 
 def _number(x: float, decimals: int = 1) -> str:
     return "" if np.isnan(x) else f"{x:,.{decimals}f}"
+
+
+def _with_interval(row: pd.Series, decimals: int) -> str:
+    value, low, high = (_number(x, decimals) for x in row)
+    return f"{value} [{low}, {high}]" if low else value
 
 
 def _shortened(names: list[str]) -> list[str]:

@@ -19,6 +19,7 @@ from orlbook.fitting.compiled.programs import Compile
 from orlbook.learners import Run, TrainedPolicy
 from orlbook.learners.algorithms.table import learners_called
 from orlbook.learners.base import BaseLearner
+from orlbook.learners.online import tunable_policies
 from orlbook.learners.run import Callback, as_callbacks
 from orlbook.learners.trained.folder import CHECKPOINT_FILE, CURVES_FILE, LOCK, new_run
 from orlbook.logs import Log, read_log
@@ -54,9 +55,9 @@ def train(
     Args:
         algorithm: `bc`, `filtered_bc`, `dt`, `one_step`, `bcq`, `awac`, `iql` or `cql`; for
             discrete actions also `tree` and, if states are labels, `spibb`; for continuous ones
-            `sac`, `bear`, `abm`, `td3bc`, `rebrac` and `fql`, and, if states are vectors, the
-            model-based `mbpo`, `mopo`, `morel` and `combo`. Or your own subclass of
-            `learners.Learner`.
+            `sac`, `bear`, `abm`, `td3bc`, `rebrac`, `calql`, `edac` and `fql`, and, if states are
+            vectors, the model-based `mbpo`, `mopo`, `morel` and `combo`. Or your own
+            subclass of `learners.Learner`.
         log: Anything that `read_log` reads.
         steps: The number of updates, those of a resumed run included. `tree` and `spibb` take none.
         seed: For the first weights and the batches, or a tree's folds.
@@ -151,7 +152,7 @@ def train_seeds(
         how: dict[str, Any] = {"report_every": report_every, "progress": progress}
         checkpoint = folder and folder / CHECKPOINT_FILE
         run.train(steps - run.step, callback=callbacks, checkpoint=checkpoint, **how)
-        policies = run.policies()
+        policies = tunable_policies(run)
         if folder:
             for i, policy in enumerate(policies):
                 policy.save(folder / f"member_{i}" if len(policies) > 1 else folder)

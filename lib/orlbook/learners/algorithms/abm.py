@@ -14,8 +14,8 @@ minimum is used, with one draw for each expectation; targets move by Polyak aver
 has no trust region.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -25,11 +25,16 @@ from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import Multiplier
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch, NSteps
-from orlbook.learners.settings import Positive, Settings, Share
+from orlbook.learners.settings import (
+    USUAL_IN_PAPERS,
+    ActorCriticSettings,
+    Positive,
+    Share,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ABMSettings(Settings):
+class ABMSettings(ActorCriticSettings):
     """The settings of `abm`.
 
     Attributes:
@@ -45,6 +50,7 @@ class ABMSettings(Settings):
     kl_threshold: Positive = 0.1
     segment_length: int = 10
     rejected_weight: Share = 0.1
+    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {"rejected_weight": 0.0, "n_critics": 1}
 
 
 class ABM(Learner):
@@ -59,6 +65,14 @@ class ABM(Learner):
         self.target_critic = frozen_copy(self.critic)
         self.kl = Multiplier(10.0, workshop.members)
         self.sampler = NSteps(settings.segment_length)
+
+    def sample(self) -> Batch:
+        if self.settings.n_step == 1:
+            return super().sample()
+        start = self.replay.draw(self.settings.batch_size, self.noise)
+        lengths = self.settings.segment_length, self.settings.n_step
+        segment, backup = (NSteps(n).from_rows(self.replay, start) for n in lengths)
+        return replace(segment, extra={**segment.extra, "first_step": backup})
 
     @torch.no_grad()
     def value(self, state: Tensor) -> Tensor:
@@ -81,4 +95,7 @@ class ABM(Learner):
             prior = self.prior(batch.state)
         allowed = self.settings.kl_threshold * batch.action.shape[-1]
         value = self.critic.expected(batch.state, policy, self.noise)
-        return self.kl.lagrangian(-value, batch.mean(policy.kl(prior)) - allowed)
+        excess = batch.mean(policy.kl(prior)) - allowed
+        if self.settings.published:
+            return self.kl.charge(excess) - value
+        return self.kl.lagrangian(-value, excess)

@@ -6,11 +6,12 @@
 The actor is only ever fitted to logged actions, so no behavior model is needed, and the same
 losses serve when new data arrive.
 
-Departures from the paper: weights are held within limits, not normalized over the batch; there is
-no weight decay; and over discrete actions the expectations are exact sums.
+Departures from the paper: unless `published`, weights are held within limits, not normalized over
+the batch, and there is no weight decay. Over discrete actions the expectations are exact sums.
 """
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -21,11 +22,13 @@ from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import weighted_cloning_loss
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Positive, Settings
+from orlbook.learners.settings import USUAL_IN_PAPERS, ActorCriticSettings, Positive
+
+_WEIGHT_DECAY = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
-class AWACSettings(Settings):
+class AWACSettings(ActorCriticSettings):
     """The settings of `awac`.
 
     Attributes:
@@ -39,6 +42,11 @@ class AWACSettings(Settings):
     temperature: Positive = 0.3
     min_weight: float = 0.3
     max_weight: Positive = 5.0
+    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
+        "hidden_sizes": (256,) * 4,
+        "batch_size": 1024,
+        "temperature": 1.0,
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,6 +75,10 @@ class AWAC(Learner):
             q = self.critic(batch.state, batch.action).amin(0)
             advantage = q - self.critic.expected(batch.state, policy, self.noise)
         settings = self.settings
+        if settings.published:
+            weight = (advantage / settings.temperature).softmax(-1) * advantage.shape[-1]
+            size = torch.stack([x.square().sum((1, 2)) for x in self.actor.parameters()]).sum(0)
+            return _WEIGHT_DECAY / 2 * size[:, None] - weight * policy.log_prob(batch.action)
         limits = settings.min_weight, settings.max_weight
         return weighted_cloning_loss(
             policy, batch.action, advantage, temperature=settings.temperature, limits=limits

@@ -8,30 +8,30 @@
 The policy takes the proposal that Q_1 likes best, so it is never more than Phi from an action that
 the generator could have written.
 
-Departures from the paper: the autoencoder is no wider than the other networks; and the deployed
-policy's z are fixed, so that a state always gets the same action, and a log can value the policy.
+Departures from the paper: by default the autoencoder is no wider than the other networks; and the
+deployed policy's z are fixed, so that a state always gets the same action, and a log can value the
+policy.
 """
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from orlbook.fitting.networks import MLP, frozen_copy, in_chunks
 from orlbook.learners.base import Learner, Workshop
+from orlbook.learners.networks.autoencoder import decoded
 from orlbook.learners.networks.best_draw import best_of, even_draws
 from orlbook.learners.networks.critics import ContinuousCritic, bellman_loss, best_blend, paired
 from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings, Share, Within
-
-_LATENT_CLIP, _KL_WEIGHT, _LOG_STD_RANGE = 0.5, 0.5, (-4.0, 4.0)
+from orlbook.learners.settings import USUAL_IN_PAPERS, ActorCriticSettings, Share, Within
 
 
 @dataclass(frozen=True, kw_only=True)
-class BCQSettings(Settings):
+class BCQSettings(ActorCriticSettings):
     """The settings of `bcq` over continuous actions.
 
     Attributes:
@@ -40,17 +40,25 @@ class BCQSettings(Settings):
         n_deployed_samples: Those among which the trained policy chooses. It can afford more, as
             it does so once for each state.
         min_weight: The share of the smaller critic in the target. The default is the paper's.
+        generator_sizes: The autoencoder's hidden layers. By default, `hidden_sizes`.
     """
 
     max_perturbation: Annotated[float, Within(0, 2)] = 0.05
     n_target_samples: int = 10
     n_deployed_samples: int = 100
     min_weight: Share = 0.75
+    generator_sizes: tuple[int, ...] | None = None
+    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
+        "hidden_sizes": (400, 300),
+        "generator_sizes": (750, 750),
+        "batch_size": 100,
+        "learning_rate": 1e-3,
+    }
 
 
 def propose(decoder: MLP, perturbation: MLP, limit: float, state: Tensor, z: Tensor) -> Tensor:
     """[K, M, B, k] actions, from [K, M, B, 2 k] standard normal draws."""
-    action = paired(decoder, state, z.clamp(-_LATENT_CLIP, _LATENT_CLIP)).tanh().detach()
+    action = decoded(decoder, state, z).tanh().detach()
     return (action + limit * paired(perturbation, state, action).tanh()).clamp(-1, 1)
 
 
@@ -78,26 +86,17 @@ class BCQHead(Head):
         return in_chunks(best, inputs, dim=0)
 
 
-class _Autoencoder(nn.Module):
-    """Its code is twice as long as an action."""
-
-    def __init__(self, workshop: Workshop) -> None:
-        super().__init__()
-        k = workshop.n_actions
-        self.encoder = workshop.network(4 * k, extra_inputs=k)
-        self.decoder = workshop.network(k, extra_inputs=2 * k)
-
-
 class BCQ(Learner):
-    actions = ("continuous",)
+    actions, explores = ("continuous",), False
     settings_type = BCQSettings
     trains = ("generator", "critic", "perturbation")
+    acts_by = "perturbation"
     remedy = "lower max_perturbation"
 
     def __init__(self, settings: BCQSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
         k = workshop.n_actions
-        self.generator = _Autoencoder(workshop)
+        self.generator = workshop.autoencoder(settings.generator_sizes or settings.hidden_sizes)
         self.perturbation, self.critic = workshop.network(k, extra_inputs=k), workshop.critic()
         self.target_perturbation = frozen_copy(self.perturbation)
         self.target_critic = frozen_copy(self.critic)
@@ -109,13 +108,7 @@ class BCQ(Learner):
         )
 
     def generator_loss(self, batch: Batch) -> Tensor:
-        encoder, decoder = self.generator.encoder, self.generator.decoder
-        mean, log_std = encoder(torch.cat([batch.state, batch.action], -1)).chunk(2, -1)
-        log_std = log_std.clamp(*_LOG_STD_RANGE)
-        z = mean + log_std.exp() * self.noise.normal(*mean.shape)
-        error = (decoder(torch.cat([batch.state, z], -1)).tanh() - batch.action).square()
-        kl = (mean.square() + (2 * log_std).exp() - 1) / 2 - log_std
-        return error.mean(-1) + _KL_WEIGHT * kl.mean(-1)
+        return self.generator.loss(batch, self.noise)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():

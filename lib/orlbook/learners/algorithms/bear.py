@@ -8,14 +8,17 @@ lambda grows while its mean exceeds epsilon. So few samples give even equal dist
 MMD. That floor can lie above the paper's epsilon: lambda then grows without end, and the actor only
 clones. So epsilon is counted from the floor, the MMD between two samples of the behavior model.
 
-Departures from the paper: the behavior model is a squashed Gaussian, not a variational
-autoencoder with clipped codes, whose narrow samples have a low floor; there are two critics and no
-penalty on their variance; in place of a warm-up of pure cloning, lambda starts high and the actor
-keeps a weak cloning term; the bandwidth is per action dimension; and by default the policy is
-deployed at its median, not as the best of several draws.
+Departures from the paper, unless `published`: the behavior model is a squashed Gaussian, not a
+variational autoencoder with clipped codes, whose narrow samples have a low floor; in place of a
+warm-up, lambda starts high and the actor keeps a weak cloning term; the bandwidth is per action
+dimension; and the policy is deployed at its median, not as the best of several draws. As in the
+authors' own runs, there is no penalty on the critics' variance.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -26,14 +29,20 @@ from orlbook.learners.constraints import (
     AnchoredSettings,
     Kernel,
     Multiplier,
+    WarmUp,
     cloning_loss,
     squared_mmd,
 )
+from orlbook.learners.networks.autoencoder import LATENT_CLIP, decoded
 from orlbook.learners.networks.best_draw import BestDraw, BestDrawHead, even_draws
 from orlbook.learners.networks.critics import bellman_loss, best_blend
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Positive, Share
+from orlbook.learners.settings import (
+    USUAL_IN_PAPERS,
+    Positive,
+    Share,
+)
 
 # The square root has no derivative at zero.
 _UNDER_THE_ROOT = 1e-6
@@ -48,13 +57,16 @@ class BEARSettings(AnchoredSettings):
             goes to rare states, such as an episode's first.
         above_floor: Whether epsilon is counted from the floor, or from zero as in the paper.
         kernel: `laplacian` or `gaussian`. The paper tries both.
-        bandwidth: The kernel's, for each action dimension. The default is one of the paper's.
+        bandwidth: The kernel's, for each action dimension. If `published` it is for all together,
+            and 2 sigma of the authors' Laplacian kernel.
         n_mmd_samples: The draws from each side. With few, MMD compares supports more than
             densities, which is the paper's aim.
         n_target_samples: The draws in a backup, as many as `bcq` takes.
         n_deployed_samples: The trained policy takes the best of this many fixed draws, by Q. More
             than one helps on a broad log, and hurts on a narrow one, where Q cannot rank them.
         min_weight: The share of the smaller critic in the target. The default is the paper's.
+        warm_up: The first steps, in which the actor ignores Q.
+        generator_sizes: If `published`, the autoencoder's hidden layers.
     """
 
     mmd_threshold: Positive = 0.02
@@ -65,6 +77,21 @@ class BEARSettings(AnchoredSettings):
     n_deployed_samples: int = 1
     min_weight: Share = 0.75
     above_floor: bool = True
+    warm_up: int = field(default=0, metadata={"least": 0})
+    generator_sizes: tuple[int, ...] | None = None
+    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
+        "hidden_sizes": (400, 300),
+        "generator_sizes": (750, 750),
+        "batch_size": 100,
+        "learning_rate": 1e-3,
+        "multiplier_learning_rate": 1e-3,
+        "mmd_threshold": 0.05,
+        "above_floor": False,
+        "n_mmd_samples": 5,
+        "n_deployed_samples": 10,
+        "cloning_weight": 0.0,
+        "warm_up": 20_000,
+    }
 
 
 class BEAR(Learner):
@@ -75,12 +102,24 @@ class BEAR(Learner):
 
     def __init__(self, settings: BEARSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
-        self.actor, self.behavior = workshop.actor("squashed"), workshop.actor("squashed")
+        self.actor, sizes = (
+            workshop.actor("squashed"),
+            settings.generator_sizes or settings.hidden_sizes,
+        )
+        self.behavior: Any = (
+            workshop.autoencoder(sizes) if settings.published else workshop.actor("squashed")
+        )
         self.critic = workshop.critic()
         self.target_actor, self.target_critic = frozen_copy(self.actor), frozen_copy(self.critic)
-        self.mmd = Multiplier(100.0, workshop.members)
+        first, rate = 1.0 if settings.published else 100.0, settings.multiplier_learning_rate
+        self.mmd, self.warm_up = (
+            Multiplier(first, workshop.members, rate=rate),
+            WarmUp(settings.warm_up),
+        )
 
     def behavior_loss(self, batch: Batch) -> Tensor:
+        if self.settings.published:
+            return self.behavior.loss(batch, self.noise)
         return -self.behavior(batch.state).log_prob(batch.action)
 
     def critic_loss(self, batch: Batch) -> Tensor:
@@ -93,20 +132,38 @@ class BEAR(Learner):
     def actor_loss(self, batch: Batch) -> Tensor:
         settings = self.settings
         policy, count = self.actor(batch.state), settings.n_mmd_samples
-        ours = policy.sample_before_tanh(self.noise, count)
+        z = self.noise.normal(count, *batch.action.shape)
+        z = z.clamp(-LATENT_CLIP, LATENT_CLIP) if settings.published else z
+        ours = torch.addcmul(policy.mean, policy.log_std.exp(), z)
         with torch.no_grad():
-            behavior, allowed = self.behavior(batch.state), settings.mmd_threshold
-            theirs = behavior.sample_before_tanh(self.noise, count)
+            draw, allowed = self._behavior_draws(batch), settings.mmd_threshold
+            theirs = draw()
             if settings.above_floor:
-                again = behavior.sample_before_tanh(self.noise, count)
-                allowed = allowed + batch.mean(self.distance(again, theirs))
-        loss = -self.critic(batch.state, ours[0].tanh()).amin(0)
+                allowed = allowed + batch.mean(self.distance(draw(), theirs))
+        if settings.published:
+            value = self.critic(batch.state, ours.tanh()).mean(1).amin(0)
+        else:
+            value = self.critic(batch.state, ours[0].tanh()).amin(0)
+        loss = -(self.warm_up(0 * value, value) if settings.warm_up else value)
         loss = loss + settings.cloning_weight * cloning_loss(policy.mode, batch)
-        return self.mmd.lagrangian(loss, batch.mean(self.distance(ours, theirs)) - allowed)
+        excess = batch.mean(self.distance(ours, theirs)) - allowed
+        return (
+            loss + self.mmd.charge(excess)
+            if settings.published
+            else self.mmd.lagrangian(loss, excess)
+        )
+
+    def _behavior_draws(self, batch: Batch) -> Callable[[], Tensor]:
+        """Each call gives [n, M, B, d] actions before the tanh."""
+        count, (*rows, k) = self.settings.n_mmd_samples, batch.action.shape
+        if not self.settings.published:
+            return partial(self.behavior(batch.state).sample_before_tanh, self.noise, count)
+        decoder = self.behavior.decoder
+        return lambda: decoded(decoder, batch.state, self.noise.normal(count, *rows, 2 * k))
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
         """[M, B], the MMD between [n, M, B, d] draws."""
-        bandwidth = self.settings.bandwidth * x.shape[-1]
+        bandwidth = self.settings.bandwidth * (1 if self.settings.published else x.shape[-1])
         squared = squared_mmd(x, y, bandwidth=bandwidth, kernel=self.settings.kernel)
         return (squared + _UNDER_THE_ROOT).sqrt()
 

@@ -6,19 +6,19 @@ mu is the log, nu the imagined pairs and f the `real_share`. It is MBPO's rollou
 conservative critic, so the model need not know where it is wrong. Q is lowered on average under nu,
 and not at every pair.
 
-Departures from the paper: it estimates the first term by CQL's log-sum-exp, which here is a
-variant that costs three times as much; one alpha serves every log; and the actor has a weak cloning
-term.
+Departures from the paper, unless `published`: it estimates the first term by CQL's log-sum-exp,
+which here is a variant that costs three times as much; one alpha serves every log; and the actor
+has a weak cloning term.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
 from orlbook._utils.errors import InputError
 from orlbook.learners.algorithms.cql import CQL, CQLSettings
-from orlbook.learners.algorithms.mbpo import MBPO, MBPOSettings
+from orlbook.learners.algorithms.mbpo import MBPO, MODEL_IN_PAPERS, MBPOSettings
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import NonNegative, Share
 
@@ -38,6 +38,9 @@ class COMBOSettings(CQLSettings, MBPOSettings):
     variant: Literal["H", "rho", "rollouts"] = "rollouts"  # type: ignore[assignment]
     alpha: NonNegative = 0.1
     real_share: Share = 0.5
+    paper: ClassVar[dict[str, Any]] = (
+        CQLSettings.paper | MODEL_IN_PAPERS | {"variant": "H", "warm_up": 0}
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -8,15 +8,15 @@ With a `penalty_threshold` tau, alpha is a Lagrange multiplier that rises while 
 exceeds tau. The actor-critic form is SAC with this critic, and no entropy in its target.
 
 Departures from the paper: over continuous actions the sum is an integral, estimated with the
-factor 1 / count that the authors' code omits, so thresholds differ from theirs by log(count);
-in place of their 40,000 first steps of pure cloning, the actor keeps a weak cloning term; the
-entropy weight is fixed by default; and the discrete form has a single Q-network, whose previous
-policy is the softmax of its target network.
+factor 1 / count that the authors' code omits, so thresholds differ from theirs by log(count).
+Unless `published`, in place of their 40,000 first steps of pure cloning, the actor keeps a weak
+cloning term, and the entropy weight is fixed. The discrete form has a single Q-network, whose
+previous policy is the softmax of its target network.
 """
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -24,15 +24,18 @@ from torch import Tensor
 from orlbook.fitting.networks import frozen_copy
 from orlbook.learners.algorithms.sac import SAC, SACSettings
 from orlbook.learners.base import Learner, Workshop
-from orlbook.learners.constraints import Multiplier
-from orlbook.learners.networks.actors import Actor
+from orlbook.learners.constraints import Multiplier, WarmUp
+from orlbook.learners.networks.actors import Actor, SquashedGaussian
 from orlbook.learners.networks.critics import bellman_loss, pick
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import NonNegative, Settings
+from orlbook.learners.settings import (
+    NonNegative,
+    ValueSettings,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class DiscreteCQLSettings(Settings):
+class DiscreteCQLSettings(ValueSettings):
     """The settings of `cql` over discrete actions.
 
     Attributes:
@@ -57,12 +60,24 @@ class CQLSettings(DiscreteCQLSettings, SACSettings):
         learn_entropy_weight: Off, so that alpha alone sets how near the log the policy stays.
         entropy_in_backup: Off, so that Q estimates the return, and can be a lower bound on it.
         cloning_weight: On, in place of the authors' first steps of pure cloning.
+        warm_up: Those steps: at first the actor maximizes the logged actions' likelihood, not Q.
     """
 
     n_action_samples: int = 3
     learn_entropy_weight: bool = False
     entropy_in_backup: bool = False
     cloning_weight: NonNegative = 1.0
+    warm_up: int = field(default=0, metadata={"least": 0})
+    paper: ClassVar[dict[str, Any]] = SACSettings.paper | {
+        "hidden_sizes": (256, 256, 256),
+        "actor_learning_rate": 1e-4,
+        "multiplier_learning_rate": 1e-4,
+        "alpha": 2.5,  # the authors' 5, beside a squared error that is not halved
+        "n_action_samples": 10,
+        "learn_entropy_weight": True,
+        "cloning_weight": 0.0,
+        "warm_up": 40_000,
+    }
 
 
 def log_integral_exp(q: Tensor, log_density: Tensor | float, *, dim: int = 0) -> Tensor:
@@ -82,10 +97,6 @@ def log_integral_exp(q: Tensor, log_density: Tensor | float, *, dim: int = 0) ->
     return (q - log_density).logsumexp(dim) - math.log(q.shape[dim])
 
 
-def _penalty_weight(settings: DiscreteCQLSettings, members: int) -> Multiplier:
-    return Multiplier(settings.alpha, members, learned=settings.penalty_threshold is not None)
-
-
 class DiscreteCQL(Learner):
     """Deploys the greedy action. Its stochastic policy is the softmax of the scaled Q."""
 
@@ -99,7 +110,8 @@ class DiscreteCQL(Learner):
         self.critic = workshop.critic(copies=1)
         self.target_critic = frozen_copy(self.critic)
         self.actor = Actor(self.critic.net, "categorical", masked=self.critic.masked)
-        self.penalty = _penalty_weight(settings, workshop.members)
+        learned = settings.penalty_threshold is not None
+        self.penalty = Multiplier(settings.alpha, workshop.members, learned=learned)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         target = batch.backup(self.target_critic.every_action(batch.next_state)[0].amax(-1))
@@ -121,7 +133,13 @@ class CQL(SAC):
 
     def __init__(self, settings: CQLSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
-        self.penalty = _penalty_weight(settings, workshop.members)
+        learned, rate = settings.penalty_threshold is not None, settings.multiplier_learning_rate
+        self.penalty = Multiplier(settings.alpha, workshop.members, learned=learned, rate=rate)
+        self.warm_up = WarmUp(settings.warm_up)
+
+    def worth(self, batch: Batch, policy: SquashedGaussian, action: Tensor) -> Tensor:
+        value = super().worth(batch, policy, action)
+        return self.warm_up(policy.log_prob(batch.action), value) if self.warm_up.steps else value
 
     @torch.no_grad()
     def proposals(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
@@ -139,8 +157,12 @@ class CQL(SAC):
         """[C, M, B] values of the batch's own actions, and each critic's [C, M] penalty."""
         actions, log_density = self.proposals(batch)
         q = self.critic(batch.state, torch.cat([batch.action[None], actions]))
-        pushed_down = log_integral_exp(q[:, 1:], log_density, dim=1)
+        pushed_down = log_integral_exp(self.pushed_down(q[:, 1:], batch), log_density, dim=1)
         return q[:, 0], batch.mean(pushed_down, copies=True) - self.pushed_up(q[:, 0], batch)
+
+    def pushed_down(self, q: Tensor, batch: Batch) -> Tensor:
+        """What the penalty sees of the proposals' [C, K, M, B] values."""
+        return q
 
     def pushed_up(self, q: Tensor, batch: Batch) -> Tensor:
         """[C, M], the mean of a batch's values at logged pairs."""

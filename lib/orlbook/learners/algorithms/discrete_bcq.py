@@ -23,11 +23,11 @@ from orlbook.learners.networks.actors import FORBIDDEN, Actor
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Settings, Share
+from orlbook.learners.settings import Share, ValueSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class DiscreteBCQSettings(Settings):
+class DiscreteBCQSettings(ValueSettings):
     """The settings of `bcq` over discrete actions.
 
     Attributes:

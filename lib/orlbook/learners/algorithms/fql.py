@@ -27,13 +27,13 @@ from orlbook.learners.networks.best_draw import even_draws
 from orlbook.learners.networks.critics import bellman_loss, relative_value
 from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import NonNegative, Settings
+from orlbook.learners.settings import ActorCriticSettings, NonNegative
 
 _N_DRAWS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class FQLSettings(Settings):
+class FQLSettings(ActorCriticSettings):
     """The settings of `fql`.
 
     Attributes:
@@ -78,6 +78,7 @@ class FQL(Learner):
     actions = ("continuous",)
     settings_type = FQLSettings
     trains = ("flow", "critic", "one_pass")
+    acts_by = "one_pass"
     remedy = "raise alpha"
     zero: Tensor
 

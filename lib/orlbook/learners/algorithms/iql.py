@@ -7,27 +7,37 @@
 An upper expectile of Q over the logged actions stands in for their maximum, so no critic is ever
 asked about an action outside the log.
 
-Departures from the paper: the actor's learning rate is constant, and rewards are scaled by their
-spread, not by the range of the returns. The temperature is the inverse of the paper's beta.
+Departures from the paper: unless `published`, the actor's learning rate is constant, and rewards
+are scaled by their spread, not by the range of the returns. The temperature is the inverse of its
+beta.
 """
 
-from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import frozen_copy
+from orlbook.fitting.trainer import Objective
 from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import weighted_cloning_loss
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import Positive, Settings, Within
+from orlbook.learners.settings import (
+    USUAL_IN_PAPERS,
+    ActorCriticSettings,
+    Positive,
+    Settings,
+    Within,
+)
+
+_PAPERS_STEPS = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class IQLSettings(Settings):
+class IQLSettings(ActorCriticSettings):
     """The settings of `iql`. Both defaults are about the paper's for locomotion.
 
     Attributes:
@@ -37,19 +47,28 @@ class IQLSettings(Settings):
 
     expectile: Annotated[float, Within(0.5, 0.999)] = 0.7
     temperature: Positive = 0.3
+    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
+        "temperature": 1 / 3,
+        "reward_scaling": "returns",
+    }
 
 
 class IQL(Learner):
     settings_type: ClassVar[type[Settings]] = IQLSettings
     trains = ("value", "actor", "critic")
-    n_critics = 2
     remedy = "lower expectile"
 
     def __init__(self, settings: IQLSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
-        self.actor, self.critic = workshop.actor(), workshop.critic(copies=self.n_critics)
+        self.actor, self.critic = workshop.actor(), workshop.critic()
         self.value, self.target_critic = workshop.network(1, values=True), frozen_copy(self.critic)
         self._scored = WeakKeyDictionary[Batch, Tensor]()
+
+    def objectives(self) -> list[Objective]:
+        decay = _PAPERS_STEPS if self.settings.published else None
+        return [
+            replace(x, decay_steps=decay) if x.name == "actor" else x for x in super().objectives()
+        ]
 
     def advantage(self, batch: Batch, q: Tensor | None = None) -> Tensor:
         return (self._target_q(batch) if q is None else q) - self.value(batch.state)[..., 0]

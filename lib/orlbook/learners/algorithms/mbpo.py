@@ -4,8 +4,8 @@ Short rollouts branch from logged states, under the current policy and a random 
 ensemble at each step. SAC learns from those and from a small share of logged transitions. The end
 of a rollout is a truncation: its last state is bootstrapped.
 
-The model is believed everywhere, so offline this is the learner that exploits it. Departure from
-the paper: no data arrive, so the model is fitted once.
+The model is believed everywhere, so offline this is the learner that exploits it. The model is
+fitted once, and again as `fine_tune` brings data.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from orlbook._utils.errors import InputError
 from orlbook.dynamics.ensemble import Ensemble, Prediction, TerminationRule
 from orlbook.dynamics.training import check_members, fit_ensemble
 from orlbook.fitting.supply import supplied
@@ -29,6 +30,14 @@ from orlbook.logs import Log
 # The settings that are passed to `fit_ensemble`, each without its prefix.
 MODEL_SETTINGS = {"model_hidden_sizes", "model_steps", "model_learning_rate"}
 MODEL_SETTINGS |= {"n_members", "n_candidates"}
+# MOPO's and COMBO's. The ensemble still stops early.
+MODEL_IN_PAPERS: dict[str, Any] = {
+    "model_hidden_sizes": (200, 200, 200, 200),
+    "model_learning_rate": 1e-3,
+    "model_steps": 500_000,
+    "n_rollouts": 50_000,
+    "rollout_every": 1000,
+}
 _ROUNDS_KEPT = 4
 _COLUMNS = ("state", "action", "reward", "next_state", "discount")
 
@@ -49,6 +58,8 @@ class MBPOSettings(SACSettings):
         model_learning_rate: The ensemble's first. It is high because it decays to zero.
         n_members: The networks that are kept. The default is MOPO's.
         n_candidates: The networks that are trained. The default is MOPO's.
+        refit_every: In fine-tuning, the steps after which the ensemble is fitted anew, on the rows
+            of all the seeds. One that you gave is kept.
     """
 
     rollout_length: int = 5
@@ -60,10 +71,13 @@ class MBPOSettings(SACSettings):
     model_learning_rate: Positive = 1e-2
     n_members: int = 5
     n_candidates: int = 7
+    refit_every: int = 1000
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_members(self.n_members, self.n_candidates)
+        if self.n_step > 1:
+            raise InputError("n_step must be 1 for a learner that trains on imagined transitions")
 
     @property
     def n_real(self) -> int:
@@ -98,6 +112,7 @@ class MBPO(SAC):
             terminates=terminates,
         )
         self.model.requires_grad_(False).check_columns(self.replay.log)
+        self._fitted_on = len(self.replay)
         n_inputs, members = self.replay.units.n_inputs, workshop.members
         self._widths = (n_inputs, workshop.n_actions, 1, n_inputs, 1)
         self._round = settings.n_rollouts * settings.rollout_length
@@ -108,7 +123,19 @@ class MBPO(SAC):
     def before_training(self, *, progress: bool) -> None:
         if self._ready:
             return
-        log = self.replay.log.to(self.noise.device)
+        self._fit(self.replay.log.to(self.noise.device), progress=progress)
+        self._ready = True
+
+    def after_collecting(self) -> None:
+        if (
+            not self._given_model
+            and len(self.replay) >= self._fitted_on + self.settings.refit_every
+        ):
+            spaces = self.model.spaces
+            self._fit(self.replay.as_log(), progress=False)
+            self.model.spaces = spaces
+
+    def _fit(self, log: Log, *, progress: bool) -> None:
         if self._given_model is None:
             options = {x.removeprefix("model_"): getattr(self.settings, x) for x in MODEL_SETTINGS}
             rng, rule = np.random.default_rng(self._model_seed), self.model.terminates
@@ -116,7 +143,7 @@ class MBPO(SAC):
                 log, rng, terminates=rule, progress=progress, compile=self._compile, **options
             )
         self.calibrate(log)
-        self._ready = True
+        self._fitted_on = len(self.replay)
 
     def described_settings(self) -> dict[str, Any]:
         unused = MODEL_SETTINGS if self._given_model else ()
@@ -125,7 +152,7 @@ class MBPO(SAC):
         return own | {"given_model": self._given_model, "termination_rule": rule}
 
     def calibrate(self, log: Log) -> None:
-        """Called once, when the model has been fitted."""
+        """Called whenever the model has been fitted."""
 
     def judge(
         self, prediction: Prediction, reward: Tensor, terminated: Tensor

@@ -4,19 +4,20 @@ MBPO, with the reward of each imagined transition lowered to r - lambda u(s, a).
 keep their own. The guarantee needs u to bound the model's error and lambda to be very large;
 neither holds here, so this is a heuristic.
 
-Departures from the paper: u is measured in standard deviations of the logged (s' - s, r), and
-lambda relative to the rewards, so that neither depends on the log's units. And by default u is the
-members' disagreement. The paper's choice, `max_std`, is trained to predict noise, and need not grow
-away from the data (chapter 7). The actor has a weak cloning term.
+Departures from the paper, unless `published`: u is measured in standard deviations of the logged
+(s' - s, r), and lambda relative to the rewards, so that neither depends on the log's units. And u
+is the members' disagreement. The paper's choice, `max_std`, is trained to predict noise, and need
+not grow away from the data (chapter 7). The actor has a weak cloning term.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from torch import Tensor
 
 from orlbook.dynamics.ensemble import Measure, Prediction
-from orlbook.learners.algorithms.mbpo import MBPO, MBPOSettings
+from orlbook.learners.algorithms.mbpo import MBPO, MODEL_IN_PAPERS, MBPOSettings
+from orlbook.learners.algorithms.sac import SACSettings
 from orlbook.learners.base import Workshop
 from orlbook.learners.settings import NonNegative, Within
 
@@ -37,6 +38,11 @@ class MOPOSettings(MBPOSettings):
     penalty: Annotated[float | None, Within(0)] = None
     uncertainty: Measure = "disagreement"
     cloning_weight: NonNegative = 1.0
+    paper: ClassVar[dict[str, Any]] = (
+        SACSettings.paper
+        | MODEL_IN_PAPERS
+        | {"penalty": 1.0, "uncertainty": "max_std", "cloning_weight": 0.0}
+    )
 
 
 class MOPO(MBPO):
@@ -53,4 +59,8 @@ class MOPO(MBPO):
     def judge(
         self, prediction: Prediction, reward: Tensor, terminated: Tensor
     ) -> tuple[Tensor, Tensor]:
+        if self.settings.published:
+            scale = self.model.targets.scale
+            log_std = prediction.log_std + scale.log()
+            prediction = Prediction(prediction.mean * scale, log_std, prediction.end_logit)
         return reward - self.weight * prediction.uncertainty(self.settings.uncertainty), terminated

@@ -17,24 +17,26 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from orlbook.learners.algorithms.iql import IQL
-from orlbook.learners.settings import Positive, Settings
+from orlbook.learners.settings import ActorCriticSettings, Positive
 
 
 @dataclass(frozen=True, kw_only=True)
-class OneStepSettings(Settings):
+class OneStepSettings(ActorCriticSettings):
     """The settings of `one_step`.
 
     Attributes:
         temperature: A high one clones the log; a low one is greedy among its actions. The default
             is that of `iql`.
+        n_critics: Nothing is maximized, so one is enough.
     """
 
     temperature: Positive = 0.3
+    n_critics: int = 1
     expectile: ClassVar[float] = 0.5
 
 
 class OneStep(IQL):
-    """IQL with the mean for its expectile. Nothing is maximized, so one critic is enough."""
+    """IQL with the mean for its expectile."""
 
-    name, settings_type, n_critics = "one_step", OneStepSettings, 1
+    name, settings_type = "one_step", OneStepSettings
     remedy = "lower learning_rate"

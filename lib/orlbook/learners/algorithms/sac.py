@@ -12,7 +12,7 @@ held fixed, and left out of the target, to show that a runaway Q is not the entr
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -20,9 +20,10 @@ from torch import Tensor
 from orlbook.fitting.networks import frozen_copy
 from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import AnchoredSettings, Multiplier, cloning_loss
+from orlbook.learners.networks.actors import SquashedGaussian
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import NonNegative
+from orlbook.learners.settings import USUAL_IN_PAPERS, NonNegative
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,10 @@ class SACSettings(AnchoredSettings):
     learn_entropy_weight: bool = True
     entropy_in_backup: bool = True
     cloning_weight: NonNegative = 0.0
+    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
+        "entropy_weight": 1.0,
+        "multiplier_learning_rate": 3e-4,
+    }
 
 
 class SAC(Learner):
@@ -53,7 +58,10 @@ class SAC(Learner):
         self.actor, self.critic = workshop.actor("squashed"), workshop.critic()
         self.target_critic = frozen_copy(self.critic)
         self.entropy = Multiplier(
-            settings.entropy_weight, workshop.members, learned=settings.learn_entropy_weight
+            settings.entropy_weight,
+            workshop.members,
+            learned=settings.learn_entropy_weight,
+            rate=settings.multiplier_learning_rate,
         )
 
     @torch.no_grad()
@@ -70,15 +78,20 @@ class SAC(Learner):
         return bellman_loss(self.critic(batch.state, batch.action), target)
 
     def actor_loss(self, batch: Batch) -> Tensor:
-        action, log_prob = self.actor(batch.state).sample_with_log_prob(self.noise)
+        policy = self.actor(batch.state)
+        action, log_prob = policy.sample_with_log_prob(self.noise)
         least_entropy = -action.shape[-1]
         loss = self.entropy.charge(least_entropy + batch.mean(log_prob))
-        loss = loss - self.critic(batch.state, action).amin(0)
+        loss = loss - self.worth(batch, policy, action)
         if not self.settings.cloning_weight:
             return loss
         logged = self.logged(batch)
         pull = cloning_loss(self.actor(logged.state).mode, logged)
         return loss + self.settings.cloning_weight * pull
+
+    def worth(self, batch: Batch, policy: SquashedGaussian, action: Tensor) -> Tensor:
+        """[M, B], what the actor maximizes beside its entropy."""
+        return self.critic(batch.state, action).amin(0)
 
     def logged(self, batch: Batch) -> Batch:
         """Transitions of the log itself, for a step that trains on `batch`."""

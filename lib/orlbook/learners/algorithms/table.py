@@ -9,10 +9,12 @@ from orlbook.learners.algorithms.awac import AWAC
 from orlbook.learners.algorithms.bc import BC
 from orlbook.learners.algorithms.bcq import BCQ, BCQHead
 from orlbook.learners.algorithms.bear import BEAR
+from orlbook.learners.algorithms.calql import CalQL
 from orlbook.learners.algorithms.combo import COMBO
 from orlbook.learners.algorithms.cql import CQL, DiscreteCQL
 from orlbook.learners.algorithms.discrete_bcq import DiscreteBCQ, DiscreteBCQHead
 from orlbook.learners.algorithms.dt import DT, TransformerHead
+from orlbook.learners.algorithms.edac import EDAC
 from orlbook.learners.algorithms.filtered_bc import FilteredBC
 from orlbook.learners.algorithms.fql import FQL, FlowHead
 from orlbook.learners.algorithms.iql import IQL
@@ -34,7 +36,7 @@ from orlbook.logs import Log
 
 LEARNERS: tuple[type[BaseLearner], ...] = (
     *(BC, FilteredBC, SAC, BCQ, DiscreteBCQ, BEAR, ABM, AWAC),
-    *(TD3BC, ReBRAC, IQL, CQL, DiscreteCQL, OneStep, DT, FQL, SPIBB),
+    *(TD3BC, ReBRAC, IQL, CQL, DiscreteCQL, CalQL, EDAC, OneStep, DT, FQL, SPIBB),
     *(MBPO, MOPO, MOReL, COMBO, Tree),
 )
 HEADS: tuple[type[Head], ...] = (

@@ -6,12 +6,12 @@
 The actor is deterministic and moves on every second step. The mean of |Q| is taken about the log's
 own zero of reward, as in the paper, so adding a constant to every reward changes this learner.
 
-Departures from the paper: the target networks move on every step, and actions are scaled by the
-range of the logged ones.
+Departures from the paper: unless `published`, the target networks move on every step.
 """
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -21,11 +21,15 @@ from orlbook.fitting.trainer import Objective
 from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.networks.critics import bellman_loss, relative_value
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import NonNegative, Settings
+from orlbook.learners.settings import (
+    USUAL_IN_PAPERS,
+    ActorCriticSettings,
+    NonNegative,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class TD3Settings(Settings):
+class TD3Settings(ActorCriticSettings):
     """The settings that `td3bc` and `rebrac` share. The defaults are TD3's.
 
     Attributes:
@@ -48,12 +52,13 @@ class TD3BCSettings(TD3Settings):
     """
 
     q_weight: NonNegative = 2.5
+    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS
 
 
 class TD3(Learner):
     """What TD3+BC and ReBRAC share: all but the pull towards the log."""
 
-    actions = ("continuous",)
+    actions, explores = ("continuous",), False
     zero: Tensor
 
     def __init__(self, settings: TD3Settings, workshop: Workshop) -> None:
@@ -62,6 +67,7 @@ class TD3(Learner):
         self.target_actor, self.target_critic = frozen_copy(self.actor), frozen_copy(self.critic)
         zero = torch.tensor(-self.replay.offset / self.replay.scale)
         self.register_buffer("zero", zero, persistent=False)
+        self.targets_every = settings.actor_every if settings.published else 1
 
     def next_value(self, batch: Batch, action: Tensor) -> Tensor:
         return self.target_critic(batch.next_state, action).amin(0)

@@ -30,6 +30,11 @@ class ContinuousCritic(_Copies):
             return self._outputs(torch.cat([state, action], -1))[..., 0]
         return paired(self._outputs, state, action)[..., 0]
 
+    def each_at_its_own(self, state: Tensor, action: Tensor) -> Tensor:
+        """[C, M, B] values, for [C, M, B, d] actions: one for each copy."""
+        pairs = torch.cat([state.expand(self.copies, -1, -1, -1), action], -1)
+        return self.net(pairs.flatten(0, 1)).unflatten(0, (self.copies, -1))[..., 0]
+
     def first(self, state: Tensor, action: Tensor) -> Tensor:
         """[M, B] values by the first copy, without the work of the others."""
         return self.net.leading(torch.cat([state, action], -1))[..., 0]

@@ -129,12 +129,15 @@ class Stream:
         self._env, self._rng = _Env(simulator), rng
         self._state = self._env.reset(seed=int(rng.integers(2**31)))
 
-    def take(self, policy: Policy, n_steps: int) -> Log:
+    def take(
+        self, policy: Policy, n_steps: int, shaken: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> Log:
         """Go on, with sampled actions. The last step is truncated, unless it terminated."""
         steps = []
         for t in range(n_steps):
             states = np.array([self._state])
-            (action,) = self._env.flat(policy, policy.act(states, sample=True, seed=self._rng))
+            chosen = shaken(policy.act(states, sample=True, seed=self._rng))
+            (action,) = self._env.flat(policy, chosen)
             step = self._env.step(states[0], action)
             self._state = self._env.reset() if step.ends else step.next_state
             steps.append(step._replace(truncated=not step.terminated) if t + 1 == n_steps else step)
