@@ -24,7 +24,10 @@ def pushes(*, discrete=False):
 
 @pytest.fixture(
     params=[(name, False) for name in ("bc", "sac", "bear", "abm", "awac", "td3bc", "iql", "cql")]
-    + [(name, False) for name in ("filtered_bc", "bcq", "rebrac", "one_step", "fql", "dt")]
+    + [
+        (name, False)
+        for name in ("filtered_bc", "bcq", "rebrac", "one_step", "fql", "dt", "edac", "calql")
+    ]
     + [
         (name, True)
         for name in ("bc", "filtered_bc", "bcq", "awac", "iql", "cql", "one_step", "dt")

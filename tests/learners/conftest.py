@@ -6,6 +6,7 @@ import torch
 from orlbook import read_log
 from orlbook.learners import Run
 
+PUBLISHED = {"published": True, "learning_rate": 1e-3}
 # Every learner, and every form of it that has code of its own. On uniform actions CQL's penalty
 # cannot fall below log 2, so a lower threshold would drive its weight up without end.
 FORMS = {
@@ -24,6 +25,13 @@ FORMS = {
     "cql": ("cql", False, {}),
     "cql-rho": ("cql", False, {"variant": "rho"}),
     "cql-lagrange": ("cql", False, {"penalty_threshold": 1.0, "learn_entropy_weight": True}),
+    "cql-published": ("cql", False, PUBLISHED | {"warm_up": 4, "n_action_samples": 2}),
+    "bear-published": ("bear", False, PUBLISHED | {"warm_up": 4, "generator_sizes": (8,)}),
+    "awac-published": ("awac", False, PUBLISHED),
+    "iql-published": ("iql", False, PUBLISHED | {"n_step": 2, "n_critics": 3}),
+    "td3bc-published": ("td3bc", False, PUBLISHED),
+    "calql": ("calql", False, {}),
+    "edac": ("edac", False, {"n_critics": 3}),
     "one-step": ("one_step", False, {}),
     "dt": ("dt", False, {"context": 3}),
     "fql": ("fql", False, {"flow_steps": 3}),

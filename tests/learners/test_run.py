@@ -96,7 +96,10 @@ def test_each_loss_changes_its_own_network_and_no_other(small_run):
 def test_no_gradient_leaks_through_a_target_or_a_weight(small_run):
     """An actor's loss must pass through the critic; nothing else may touch another network."""
     run = small_run()
-    learner, through_critic = run.learner, ("sac", "bear", "abm", "td3bc", "rebrac", "cql", "bcq")
+    learner, through_critic = (
+        run.learner,
+        ("sac", "bear", "abm", "td3bc", "calql", "edac", "rebrac", "cql", "bcq"),
+    )
     trained = {name: x for name, x in learner.named_parameters() if x.requires_grad}
     for objective in learner.objectives():
         loss = objective.loss(learner.sample()).sum()

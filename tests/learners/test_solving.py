@@ -1,13 +1,17 @@
 """Small problems whose best policy, and values, are known."""
 
+import pickle
+
 import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
+import orlbook
 from orlbook import InputError, read_log
 from orlbook.learners import Run, fine_tune
+from orlbook.model_based import ModelRun
 from orlbook.shift import conservative_step
 
 FAST = {"hidden_sizes": (32, 32), "batch_size": 128, "learning_rate": 3e-3, "polyak": 0.1}
@@ -108,9 +112,48 @@ def test_fine_tuning_finds_an_action_that_the_log_lacked(algorithm, rng):
     assert run.policies()[0].act([[0.0]]).item() == pytest.approx(0.7, abs=0.15)
 
 
-def test_fine_tuning_a_trained_policy_says_how_to_make_its_run(rng):
-    with pytest.raises(InputError, match=r"learners\.Run\(algorithm, log"):
-        fine_tune(aim_run("td3bc", rng).policies()[0], Aim, 10, rng)
+@pytest.mark.parametrize("algorithm", ["td3bc", "calql", "mopo"])
+def test_a_trained_policy_is_tuned_as_its_run_would_be_and_is_left_alone(algorithm, rng, tmp_path):
+    def tuned(start):
+        return fine_tune(start, Aim, 6, np.random.default_rng(0), round_length=2, progress=False)
+
+    log, small = aim_run("bc", rng).learner.replay.log, {"hidden_sizes": (8,), "batch_size": 8}
+    small |= {"model_steps": 2, "n_rollouts": 5, "refit_every": 4} if algorithm == "mopo" else {}
+    run = (ModelRun if algorithm == "mopo" else Run)(algorithm, log, **small)
+    run.train(3, progress=False)
+    policy = orlbook.train(algorithm, log, steps=3, progress=False, **small)
+    first, again = tuned(policy), tuned(policy)
+    pd.testing.assert_frame_equal(tuned(run), first.curves)
+    pd.testing.assert_frame_equal(again.curves, first.curves)
+    pd.testing.assert_frame_equal(tuned(run), tuned(first).curves)
+    policy.save(tmp_path)
+    for kept in orlbook.load_policy(tmp_path), pickle.loads(pickle.dumps(policy)):
+        with pytest.raises(InputError, match="resume=True"):
+            tuned(kept)
+
+
+@pytest.mark.parametrize("algorithm", ["td3bc", "rebrac", "bcq"])
+def test_a_deterministic_learner_explores(algorithm, rng):
+    run = aim_run(algorithm, rng)
+    planned = run.policies()[0]
+    fine_tune(run, Aim, 200, rng, exploration=0.2, progress=False)
+    new = run.learner.replay.logs[-1]
+    assert (new.action.numpy() - planned.act(new.state.numpy())).std() == pytest.approx(
+        0.2, rel=0.2
+    )
+
+
+def test_a_model_learns_what_fine_tuning_finds(rng):
+    def error():
+        guess = run.model.step(torch.zeros(50, 1), torch.ones(50, 1), rng)[0]
+        return abs(guess.mean().item() + 0.3)
+
+    log, small = aim_run("bc", rng).learner.replay.log, {"hidden_sizes": (8,), "n_rollouts": 5}
+    small |= {"model_hidden_sizes": (32, 32), "model_steps": 2000, "refit_every": 200}
+    run = ModelRun("mbpo", log, action_bounds=(-1, 1), **small)
+    assert error() > 0.2  # the log's rewards only ever rise with the action
+    fine_tune(run, Aim, 200, rng, progress=False)
+    assert error() < 0.1
 
 
 def test_fine_tuning_takes_exactly_the_steps_asked_for(rng):

@@ -201,10 +201,12 @@ def test_the_multiple_of_cloning_is_a_ratio_of_mean_scores():
         {
             "algorithm": ["bc"] * 2 + ["iql"] * 4,
             "log": [*"ab", *"aabb"],
+            "seed": [0, 0, 0, 1, 0, 1],
             "score": [10, 30, 20, 40, 60, None],
         }
     ).assign(logged_score=5.0, status=["ok"] * 4 + ["diverged", "failed"])
-    assert summary(runs).loc["iql"].tolist() == ["30.0 ± 10.0", "30.0 ± 30.0†‡", "30.0", "1.50"]
+    row = ["30.0 ± 10.0", "30.0 ± 30.0†‡", "30.0", "30.0 [10.0, 50.0]", "1.50"]
+    assert summary(runs).loc["iql"].tolist() == row
 
 
 @pytest.mark.parametrize(

@@ -225,10 +225,8 @@ class Run:
         if len(self.learner.replay.logs) > 1:
             return partial(deepcopy, deepcopy(self))
         blank, (header, arrays) = copy(self), self._state()
-        arrays = {
-            name: np.array(x.cpu() if isinstance(x, torch.Tensor) else x)
-            for name, x in arrays.items()
-        }
+        arrays = {k: x.numpy(force=True) if torch.is_tensor(x) else x for k, x in arrays.items()}
+        arrays = deepcopy(arrays)
         settings = self.learner.settings
         del blank.learner, blank.training
 
