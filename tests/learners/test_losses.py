@@ -58,6 +58,8 @@ def set_actor(actor, mean, std):
 def make(algorithm, *, actions=(-1.0, 1.0), **settings):
     name = "action" if isinstance(actions[0], int) else "action_0"
     frame = pd.DataFrame({"state_0": [-1.0, 1.0], name: actions, "reward": [-1.0, 1.0]})
+    if algorithm == "abm":
+        settings = {"relative": False} | settings
     if algorithm in ("bear", "cql") and name == "action_0":
         settings = {"cloning_weight": 0} | settings
     learner = Run(algorithm, read_log(frame), hidden_sizes=(), **settings).learner
@@ -147,6 +149,16 @@ def test_abm_prior_keeps_segments_that_beat_the_value(prior, reward, kept):
     segment.reward.fill_(reward)
     set_actor(abm.prior, 0.2, 0.1)
     assert abm.prior_loss(segment).item() == close(kept * CLONING)
+
+
+def test_abm_shifts_its_prior_by_the_priors_own_spread():
+    abm = make("abm", relative=True, kl_threshold=0.25)
+    assign(abm.critic.net, [1, 2, 0, 1], [0, 3])
+    assign(abm.actor.net, [0.0], [2.0])
+    set_actor(abm.prior, 0.2, 0.1)
+    # The mean is 0.2 + 2 * 0.1, the draw 0.5, and the KL 2^2 / 2.
+    assert abm.actor_loss(transition()).item() == close((10 * (2 - 0.25) - 2) / 11)
+    assert abm.heads(0)[0](torch.ones(1, 1), None).mode.item() == close(0.4)
 
 
 def test_abm_actor_pays_for_kl_from_itself_to_the_prior():

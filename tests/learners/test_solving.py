@@ -13,6 +13,7 @@ from orlbook import InputError, read_log
 from orlbook.learners import Run, fine_tune
 from orlbook.model_based import ModelRun
 from orlbook.shift import conservative_step
+from orlbook.tasks import control
 
 FAST = {"hidden_sizes": (32, 32), "batch_size": 128, "learning_rate": 3e-3, "polyak": 0.1}
 
@@ -55,6 +56,8 @@ def test_every_learner_finds_the_best_policy(form, rng):
         "td3bc": {"q_weight": 20.0},
         "bcq": {} if discrete else {"max_perturbation": 1.0},
     }
+    if settings.get("published"):  # whose weights are in the units of these small rewards
+        looser |= {"cql": {"alpha": 0.05}, "awac": {"temperature": 0.05}}
     run = Run(algorithm, read_log(frame), gamma=1.0, **FAST | settings | looser.get(algorithm, {}))
     run.train(1000, progress=False)
     actions = run.policies()[0].start_episode().act([[-1.0, 0, 0], [1.0, 0, 0]]).ravel()
@@ -144,16 +147,19 @@ def test_a_deterministic_learner_explores(algorithm, rng):
 
 
 def test_a_model_learns_what_fine_tuning_finds(rng):
-    def error():
-        guess = run.model.step(torch.zeros(50, 1), torch.ones(50, 1), rng)[0]
-        return abs(guess.mean().item() + 0.3)
+    def gain_from_overshooting():
+        on_target, beyond = (torch.full((50, 1), x) for x in (0.7, 1.0))
+        rewards = [
+            run.model.step(torch.zeros(50, 1), x, rng)[0].mean() for x in (on_target, beyond)
+        ]
+        return rewards[1] - rewards[0]
 
     log, small = aim_run("bc", rng).learner.replay.log, {"hidden_sizes": (8,), "n_rollouts": 5}
     small |= {"model_hidden_sizes": (32, 32), "model_steps": 2000, "refit_every": 200}
     run = ModelRun("mbpo", log, action_bounds=(-1, 1), **small)
-    assert error() > 0.2  # the log's rewards only ever rise with the action
+    assert gain_from_overshooting() > 0  # the log's rewards only ever rise with the action
     fine_tune(run, Aim, 200, rng, progress=False)
-    assert error() < 0.1
+    assert gain_from_overshooting() < 0
 
 
 def test_fine_tuning_takes_exactly_the_steps_asked_for(rng):
@@ -164,3 +170,17 @@ def test_fine_tuning_takes_exactly_the_steps_asked_for(rng):
     assert len(run.learner.replay) == 60 + 11
     with pytest.raises(InputError, match="multiple of round_length"):
         fine_tune(run, Aim, 11, rng, round_length=4, report_every=6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("algorithm", "name", "budget"), [("abm", "kl", 0.02), ("bear", "mmd", 0.02)]
+)
+@pytest.mark.parametrize("kind", ["narrow", "random"])
+def test_a_constrained_actor_keeps_its_budget(algorithm, name, budget, kind):
+    log = control.dataset("Pendulum-v1", kind, n_steps=4000)
+    run = Run(
+        algorithm, log, hidden_sizes=(32, 32), batch_size=128, **{f"{name}_threshold": budget}
+    )
+    curves = run.train(4000, report_every=100, progress=False)
+    assert curves[f"{name}_violation"].tail(10).mean() < budget / 2

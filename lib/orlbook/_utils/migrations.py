@@ -36,7 +36,8 @@ _ADDED: dict[str, Any] = {
 
 
 def _added_since(algorithm: str) -> dict[str, Any]:
-    return _ADDED | ({"n_critics": 1} if algorithm == "one_step" else {})
+    own: dict[str, dict[str, Any]] = {"one_step": {"n_critics": 1}, "abm": {"relative": False}}
+    return _ADDED | own.get(algorithm, {})
 
 
 def upgrade(kind: str, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -168,14 +169,16 @@ def _upgrade_checkpoint(header: dict[str, Any], arrays: dict[str, np.ndarray]) -
 
     An older run also keeps its `origin`, which says how its log was read when it began.
     """
-    recipe = header["recipe"] = _added_since(header["recipe"]["algorithm"]) | header["recipe"]
+    added = _added_since(header["recipe"]["algorithm"])
+    header["defaults"] = [*header.get("defaults", ()), *added.keys() - header["recipe"].keys()]
+    recipe = header["recipe"] = added | header["recipe"]
     if header["format_version"] >= 3:
         return
     former = {"layer_norm": False} if "hidden_sizes" in recipe else {}
     former |= _FORMER_DEFAULTS.get(recipe["algorithm"], {})
     soft_actor_critic = {"cloning_weight": 0.0} if "entropy_weight" in recipe else {}
     pairs = (former | soft_actor_critic).items()
-    header["defaults"] = [name for name, x in pairs if recipe.setdefault(name, x) == x]
+    header["defaults"] += [name for name, x in pairs if recipe.setdefault(name, x) == x]
     header["origin"] = {"unconstrained": header["format_version"] == 1 or header["unconstrained"]}
     header.setdefault("diverged", [])
     header["inputs"] = None

@@ -17,13 +17,16 @@ has no trust region.
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from orlbook.fitting.networks import frozen_copy
+from orlbook.fitting.networks import MLP, frozen_copy
 from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import Multiplier
+from orlbook.learners.networks.actors import Actor, Gaussian
 from orlbook.learners.networks.critics import bellman_loss
+from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.replay import Batch, NSteps
 from orlbook.learners.settings import (
     USUAL_IN_PAPERS,
@@ -44,13 +47,49 @@ class ABMSettings(ActorCriticSettings):
         segment_length: N. Longer segments rely less on the critic, and are noisier.
         rejected_weight: f where the segment did worse. The paper has 0, with which an
             overestimated V leaves the prior no rows.
+        relative: Whether the actor gives a shift from the prior, in the prior's standard
+            deviations.
+            Two separate networks, as in the paper, jitter by more than a narrow prior is wide, and
+            then no multiplier can meet the budget.
     """
 
     prior: Literal["advantage", "plain"] = "advantage"
     kl_threshold: Positive = 0.1
     segment_length: int = 10
     rejected_weight: Share = 0.1
-    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {"rejected_weight": 0.0, "n_critics": 1}
+    relative: bool = True
+    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
+        "rejected_weight": 0.0,
+        "n_critics": 1,
+        "relative": False,
+    }
+
+
+class Shift(nn.Module):
+    """Moves a prior. The KL between the two does not depend on how narrow that is."""
+
+    def __init__(self, net: MLP) -> None:
+        super().__init__()
+        self.net, self.log_ratio = net, nn.Parameter(torch.zeros_like(net.biases[-1]))
+
+    def forward(self, state: Tensor, prior: Gaussian) -> Gaussian:
+        mean, log_std = prior.mode.detach(), prior.log_std.detach()
+        return Gaussian(mean.addcmul(log_std.exp(), self.net(state)), log_std + self.log_ratio)
+
+
+class ShiftedHead(Head):
+    """A normal prior, moved."""
+
+    kind = "shifted"
+
+    def __init__(self, *, sizes: list[int]) -> None:
+        super().__init__(sizes=sizes)
+        rng = np.random.default_rng(0)
+        self.prior, self.actor = Actor(MLP(sizes, rng), "gaussian"), Shift(MLP(sizes, rng))
+
+    def forward(self, inputs: Tensor, previous: None) -> Gaussian:
+        policy = self.actor(inputs[None], self.prior(inputs[None]))
+        return Gaussian(policy.mode.clamp(-1, 1), policy.log_std)
 
 
 class ABM(Learner):
@@ -61,7 +100,10 @@ class ABM(Learner):
 
     def __init__(self, settings: ABMSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
-        self.actor, self.prior, self.critic = workshop.actor(), workshop.actor(), workshop.critic()
+        self.actor: Any = (
+            Shift(workshop.network(workshop.n_actions)) if settings.relative else workshop.actor()
+        )
+        self.prior, self.critic = workshop.actor(), workshop.critic()
         self.target_critic = frozen_copy(self.critic)
         self.kl = Multiplier(10.0, workshop.members)
         self.sampler = NSteps(settings.segment_length)
@@ -74,9 +116,23 @@ class ABM(Learner):
         segment, backup = (NSteps(n).from_rows(self.replay, start) for n in lengths)
         return replace(segment, extra={**segment.extra, "first_step": backup})
 
+    def policy(self, state: Tensor, prior: Gaussian | None = None) -> Any:
+        if self.settings.relative:
+            return self.actor(state, prior or self.prior(state))
+        return self.actor(state)
+
+    def heads(self, member: int) -> list[Head]:
+        if not self.settings.relative:
+            return super().heads(member)
+        weights = weights_of(member, {"prior": self.prior, "actor": self.actor})
+        return [ShiftedHead.restore({"sizes": self.actor.net.sizes}, weights)]
+
+    def deployed_action(self, state: Tensor) -> Tensor:
+        return self.policy(state).mode.clamp(-1, 1)
+
     @torch.no_grad()
     def value(self, state: Tensor) -> Tensor:
-        return self.target_critic.expected(state, self.actor(state), self.noise)
+        return self.target_critic.expected(state, self.policy(state), self.noise)
 
     def prior_loss(self, batch: Batch) -> Tensor:
         log_prob = self.prior(batch.state).log_prob(batch.action)
@@ -90,9 +146,9 @@ class ABM(Learner):
         return bellman_loss(self.critic(batch.state, batch.action), target)
 
     def actor_loss(self, batch: Batch) -> Tensor:
-        policy = self.actor(batch.state)
         with torch.no_grad():
             prior = self.prior(batch.state)
+        policy = self.policy(batch.state, prior)
         allowed = self.settings.kl_threshold * batch.action.shape[-1]
         value = self.critic.expected(batch.state, policy, self.noise)
         excess = batch.mean(policy.kl(prior)) - allowed

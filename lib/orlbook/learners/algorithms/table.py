@@ -4,7 +4,7 @@ from typing import Any
 
 from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, suggest
-from orlbook.learners.algorithms.abm import ABM
+from orlbook.learners.algorithms.abm import ABM, ShiftedHead
 from orlbook.learners.algorithms.awac import AWAC
 from orlbook.learners.algorithms.bc import BC
 from orlbook.learners.algorithms.bcq import BCQ, BCQHead
@@ -41,7 +41,7 @@ LEARNERS: tuple[type[BaseLearner], ...] = (
 )
 HEADS: tuple[type[Head], ...] = (
     *(ActorHead, BestDrawHead, BCQHead, DiscreteBCQHead),
-    *(TransformerHead, FlowHead, LookupHead, TreeHead),
+    *(TransformerHead, FlowHead, ShiftedHead, LookupHead, TreeHead),
 )
 
 
