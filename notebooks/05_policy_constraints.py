@@ -656,8 +656,8 @@ axes[1].legend(loc="center left")
 figure(
     "5.4",
     f"Eight learners on two Pendulum logs, after {steps:,} updates.",
-    alt="Dots for each learner's seeds. On the narrow log cloning, AWAC, TD3+BC and IQL match "
-    "the expert, and SAC and filtered cloning are worst. On the mixed log cloning is "
+    alt="Dots for each learner's seeds. On the narrow log cloning, ABM, AWAC, TD3+BC and IQL "
+    "match the expert, and SAC and filtered cloning are worst. On the mixed log cloning is "
     "worst, IQL is next, and most other dots are near the expert.",
 )
 
@@ -687,9 +687,9 @@ claim(
 # Cloning and SAC change places between the panels. On the narrow log SAC fails, as it did in
 # [chapter 4](04_distribution_shift.ipynb), and cloning is as good as the expert. There is nothing
 # to improve, so the most that a constrained learner can do is to match cloning. AWAC, TD3+BC and
-# IQL, which fit logged actions directly, manage it. BEAR and ABM, which stay near a *model* of the
-# log, do not. That is a failure, and this experiment does not say whether the model is to blame or
-# a budget that is met only on average over the states.
+# IQL, which fit logged actions directly, manage it. So does ABM, whose actor is here a shift from
+# its prior, in the prior's own standard deviations, so that it can keep a small budget. BEAR does
+# not, and this experiment does not say whether its model of the log is to blame, or its budget.
 #
 # On the mixed log it is cloning that fails. It averages the expert's torque with the random ones,
 # and is left too weak to lift the pendulum. The five constrained learners use the rewards to pick
