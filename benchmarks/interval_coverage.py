@@ -13,7 +13,6 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -65,7 +64,6 @@ def random_task(horizon: int, mix: float, rewards: str, rng: np.random.Generator
     )
 
 
-@cache
 def sepsis_task(mix: float) -> tasks.Task:
     """The clinicians, moved towards the best of the actions that they sometimes take."""
     sepsis = tasks.icu_sepsis()

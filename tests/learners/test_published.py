@@ -124,3 +124,10 @@ def test_published_mopo_charges_the_spread_in_the_logs_units(noise_frame):
     guess = learner.model(torch.zeros(1, 2), torch.zeros(1, 2))
     guess.log_std.fill_(log(0.1))[0].fill_(1.0)
     assert learner.judge(guess, torch.zeros(1), None)[0].item() == pytest.approx(-2 * 13 * exp(1))
+
+
+@pytest.mark.parametrize("scaling", ["spread", "none"])
+def test_calql_goes_on_at_the_usual_value_where_an_episode_was_cut(scaling):
+    frame = corridor().assign(reward=-1.0, terminated=False, next_state_0=0.0)
+    replay = make("calql", frame, gamma=0.9, reward_scaling=scaling).learner.replay
+    np.testing.assert_allclose(replay.offset + replay.scale * replay.whole().to_go, -10, rtol=1e-5)

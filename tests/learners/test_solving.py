@@ -10,7 +10,7 @@ import torch
 
 import orlbook
 from orlbook import InputError, read_log
-from orlbook.learners import Run, fine_tune
+from orlbook.learners import Learner, Run, fine_tune
 from orlbook.model_based import ModelRun
 from orlbook.shift import conservative_step
 from orlbook.tasks import control
@@ -50,6 +50,7 @@ def test_every_learner_finds_the_best_policy(form, rng):
     looser = {
         "bear": {"mmd_threshold": 0.3, "cloning_weight": 0},
         "cql": {} if discrete else {"cloning_weight": 0},
+        "calql": {"cloning_weight": 0},
         "awac": {"min_weight": 0, "max_weight": 100},
         "abm": {"kl_threshold": 1.0},
         "fql": {"alpha": 0.1},
@@ -133,6 +134,26 @@ def test_a_trained_policy_is_tuned_as_its_run_would_be_and_is_left_alone(algorit
     for kept in orlbook.load_policy(tmp_path), pickle.loads(pickle.dumps(policy)):
         with pytest.raises(InputError, match="resume=True"):
             tuned(kept)
+
+
+def test_a_users_learner_is_tuned_again_and_again_whatever_it_holds(rng):
+    class Keeping(Learner):
+        def __init__(self, settings, workshop):
+            super().__init__(settings, workshop)
+            self.actor = workshop.actor()
+            self.register_buffer("short", torch.zeros(2, dtype=torch.bfloat16))
+
+        def objectives(self):
+            def loss(batch):
+                self.last = -self.actor(batch.state).log_prob(batch.action)
+                return self.last
+
+            return [self.objective("actor", loss)]
+
+    policy = orlbook.train(Keeping, aim_run("bc", rng).learner.replay.log, steps=1, progress=False)
+    for _ in range(2):
+        policy = fine_tune(policy, Aim, 3, rng, progress=False)
+    assert policy.info["steps"] == 7
 
 
 @pytest.mark.parametrize("algorithm", ["td3bc", "rebrac", "bcq"])

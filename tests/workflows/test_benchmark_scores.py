@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from orlbook import InputError, summarize
+from orlbook import InputError, benchmark, summarize
 from orlbook.cli import main
+from orlbook.tasks import control
 
 
 def runs_of(**scores):
@@ -76,3 +77,13 @@ def test_the_command_takes_a_users_class_and_draws_the_scores(tmp_path, monkeypa
     assert "IQM" in capsys.readouterr().out and (tmp_path / "b/scores.png").stat().st_size
     assert main([*line.split(), "my_learners:Other"]) == 2
     assert "cannot be imported" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_by_default_only_learners_that_take_the_settings_run():
+    log = control.dataset("Pendulum-v1", "random", n_steps=200)
+    brief = {"seeds": [0], "steps": 1, "episodes": 1, "hidden_sizes": (4,), "generator_sizes": (4,)}
+    runs = benchmark(log, simulator="Pendulum-v1", published=True, n_step=2, **brief)
+    assert {"bc", "cql", "edac"} <= set(runs.algorithm) and {"fql", "mopo"}.isdisjoint(
+        runs.algorithm
+    )

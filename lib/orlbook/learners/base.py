@@ -328,8 +328,12 @@ class Learner(BaseLearner):
             progress: Whether to show a bar.
         """
 
-    def after_collecting(self) -> None:
-        """Called when fine-tuning has added rows. The model-based learners refit their model."""
+    def after_collecting(self, n_rows: int) -> None:
+        """Called when fine-tuning has added rows. The model-based learners refit their model.
+
+        Args:
+            n_rows: How many, for each seed.
+        """
 
     def sample(self) -> Batch:
         """What one step trains on.

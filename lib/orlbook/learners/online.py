@@ -73,10 +73,10 @@ def fine_tune(
         return tunable_policies(run)[0]
     if not isinstance(run, Run):
         raise InputError(
-            "fine_tune takes a policy that a learner with networks has just been trained to, or a "
-            f"learners.Run, and was given {run!r:.60}. A saved policy holds neither the critic nor "
-            "the log. Get them back from its folder: orlbook.train(algorithm, log, out=folder, "
-            "resume=True), with the same settings and steps."
+            "fine_tune takes a learners.Run, or the very policy that train gave for a learner with "
+            f"networks, and was given {run!r:.60}. A copy or a saved one holds neither the critic "
+            "nor the log. To get them back from a folder, call orlbook.train(algorithm, log, "
+            "out=folder, resume=True) with the same settings and steps."
         )
     check_within(0, 2, exploration=exploration)
     if not isinstance(learner := run.learner, Learner):
@@ -104,7 +104,7 @@ def fine_tune(
             pairs = zip(streams, run.policies(), strict=True)
             logs = [stream.take(policy, size, shaken) for stream, policy in pairs]
             learner.replay.extend(logs, learner.extra_fields)
-            learner.after_collecting()
+            learner.after_collecting(size)
             run.training.take(size, reached)
             if (run.step - start) % report_every == 0 or run.step == end:
                 run.report(callbacks)

@@ -127,8 +127,8 @@ class Replay:
         self.offset = float(reward.mean()) / leak if leak else 0.0
         spread = float((reward - self.offset * (1 - discount)).std(correction=0))
         self.scale = spread if spread > 1e-9 * abs(self.offset) else 1.0
-        self.usual_error = self.scale
-        if scaling != "spread":
+        self.usual_value, self.usual_error = self.offset, self.scale
+        if scaling in ("none", "returns"):
             span = float(log.returns().max() - log.returns().min()) * (scaling == "returns")
             self.offset, self.scale = 0.0, span / 1000 or 1.0
         self.mean_horizon = 1 / leak if leak else float(log.max_length)

@@ -23,7 +23,7 @@ from orlbook.fitting.devices import resolve_device
 from orlbook.fitting.noise import Noise
 from orlbook.fitting.wild_cells import check_no_wild_action
 from orlbook.learners.algorithms.table import learner_for
-from orlbook.learners.base import BaseLearner, Workshop
+from orlbook.learners.base import BaseLearner, Learner, Workshop
 from orlbook.learners.divergence import Divergence
 from orlbook.learners.replay import Replay
 from orlbook.learners.settings import ValueSettings, parse_settings
@@ -217,23 +217,22 @@ class Run:
         self._own_files.add(_stamp(Path(checkpoint)))
 
     def snapshot(self) -> Callable[[], "Run"]:
-        """Keep where the run now is, in little more memory than its networks take.
+        """Keep where the run now is, in the memory of its networks. Its logs are shared.
 
         Returns:
             A function that makes a new run at this point, each time that it is called.
         """
-        if len(self.learner.replay.logs) > 1:
-            return partial(deepcopy, deepcopy(self))
-        blank, (header, arrays) = copy(self), self._state()
-        arrays = {k: x.numpy(force=True) if torch.is_tensor(x) else x for k, x in arrays.items()}
-        arrays = deepcopy(arrays)
-        settings = self.learner.settings
+        blank, (header, arrays) = copy(self), deepcopy(self._state())
+        settings, (_, *added) = self.learner.settings, self.learner.replay.logs
         del blank.learner, blank.training
 
         def again() -> Run:
-            run = copy(blank)
+            run, members = copy(blank), blank._members
             run.learner, run._own_files = run._new_learner(settings, run._origin), set()
-            run.training = Training(run.learner, run.mode)
+            run.training = Training(learner := run.learner, run.mode)
+            for i in range(0, len(added), members):
+                assert isinstance(learner, Learner)
+                learner.replay.extend(added[i : i + members], learner.extra_fields)
             run._load(header, arrays, "the snapshot")
             return run
 
@@ -258,7 +257,9 @@ class Run:
             raise InputError(f"{checkpoint} was trained on another log, or other action bounds.")
         if header["inputs"] not in (None, _inputs(learner)):
             raise InputError(f"{checkpoint} was trained on columns with other names.")
-        tensors = {name: torch.tensor(x) for name, x in arrays.items()}
+        tensors = {
+            k: torch.tensor(x) if isinstance(x, np.ndarray) else x for k, x in arrays.items()
+        }
         learner.load_state_dict(archive.section(tensors, "learner"))
         learner.noise.generator.set_state(tensors["noise"])
         if learner.takes_steps:  # the checkpoint of one that takes none may hold no trainer

@@ -65,7 +65,7 @@ def benchmark(
         out: A folder for `results.csv`, and for each run's policy and checkpoint. Runs that it
             holds are not repeated while they stand. By default nothing is kept.
         algorithms: Names, or your own subclasses of `learners.Learner`. By default, all that have
-            networks and suit the log.
+            networks, and suit the log and the settings.
         seeds: There is a run for each.
         steps: The updates of each run.
         episodes: How many the last policy is scored on, from the same starts.
@@ -137,7 +137,7 @@ class _Bench:
     def plans(self, problem: Problem, algorithms: Any, seeds: Sequence[int]) -> Iterator[_Plan]:
         """Whatever can be found wrong is found here, before the first run."""
         log, simulator = problem.log(), problem.simulator
-        label, kinds = problem.simulator_name, _learners(log, algorithms)
+        label, kinds = problem.simulator_name, _learners(log, algorithms, self.settings)
         for name in self.settings.keys() - {x for kind in kinds for x in self._own(kind)}:
             raise InputError(f"none of these learners has a setting {name!r}")
         trial = train("bc", log, steps=1, hidden_sizes=(1,), progress=False)
@@ -227,10 +227,13 @@ class _Bench:
         return {"status": status} | {name: round(x, 2) for name, x in numbers.items()}
 
 
-def _learners(log: Log, algorithms: Any) -> list[type[BaseLearner]]:
+def _learners(log: Log, algorithms: Any, settings: Mapping[str, Any]) -> list[type[BaseLearner]]:
     if algorithms is None:
         actions = "discrete" if log.discrete_actions else "continuous"
-        return [x for x in LEARNERS if actions in x.actions and x.takes_steps]
+        kinds = [x for x in LEARNERS if actions in x.actions and x.takes_steps]
+        if settings.get("published"):
+            kinds = [x for x in kinds if x.name == "bc" or "paper" in vars(x.settings_type)]
+        return [x for x in kinds if not x.needs_model or settings.get("n_step", 1) == 1]
     given = [algorithms] if isinstance(algorithms, str | type) else algorithms
     kinds = list(dict.fromkeys(learner_for(algorithm, log) for algorithm in given))
     if len({kind.name for kind in kinds}) < len(kinds):

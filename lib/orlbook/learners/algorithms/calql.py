@@ -6,7 +6,8 @@ G is the discounted return that followed in the log. The penalty then stops push
 values down once they are below what the behavior policy earned. So they keep the scale of real
 returns, and fine-tuning need not first unlearn them.
 
-Departures from the paper: those of `cql`; and in fine-tuning, logged and new rows are drawn alike.
+Departures from the paper: those of `cql`; an episode that was cut, by a time limit or by the end of
+a round of fine-tuning, goes on at the log's mean value; and logged and new rows are drawn alike.
 """
 
 from dataclasses import dataclass
@@ -32,11 +33,14 @@ class CalQL(CQL):
     settings_type = CalQLSettings
 
     def extra_fields(self, log: Log) -> dict[str, Any]:
-        """In the critic's units, where an episode that was cut goes on at the log's usual value."""
+        """G, in the critic's units."""
         gamma, replay = self.settings.gamma, self.replay
         discount = gamma * ~transitions(log, "stationary", gamma=gamma).stops
-        rewards = replay.scaled_reward(log.reward, discount)
-        return {"to_go": returns_to_go(log, gamma, rewards.double()).float()}
+        reward = log.reward.index_add(
+            0, log.last, replay.usual_value * discount[log.last].to(log.reward)
+        )
+        to_go = (returns_to_go(log, gamma, reward) - replay.offset) / replay.scale
+        return {"to_go": to_go.float()}
 
     def pushed_down(self, q: Tensor, batch: Batch) -> Tensor:
         n_uniform = self.settings.n_action_samples * (self.settings.variant == "H")

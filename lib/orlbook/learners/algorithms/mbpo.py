@@ -77,7 +77,7 @@ class MBPOSettings(SACSettings):
         super().__post_init__()
         check_members(self.n_members, self.n_candidates)
         if self.n_step > 1:
-            raise InputError("n_step must be 1 for a learner that trains on imagined transitions")
+            raise InputError("n_step must be 1 for a model-based learner: its rows are imagined")
 
     @property
     def n_real(self) -> int:
@@ -112,7 +112,6 @@ class MBPO(SAC):
             terminates=terminates,
         )
         self.model.requires_grad_(False).check_columns(self.replay.log)
-        self._fitted_on = len(self.replay)
         n_inputs, members = self.replay.units.n_inputs, workshop.members
         self._widths = (n_inputs, workshop.n_actions, 1, n_inputs, 1)
         self._round = settings.n_rollouts * settings.rollout_length
@@ -126,11 +125,8 @@ class MBPO(SAC):
         self._fit(self.replay.log.to(self.noise.device), progress=progress)
         self._ready = True
 
-    def after_collecting(self) -> None:
-        if (
-            not self._given_model
-            and len(self.replay) >= self._fitted_on + self.settings.refit_every
-        ):
+    def after_collecting(self, n_rows: int) -> None:
+        if not self._given_model and len(self.replay) % self.settings.refit_every < n_rows:
             spaces = self.model.spaces
             self._fit(self.replay.as_log(), progress=False)
             self.model.spaces = spaces
@@ -143,7 +139,6 @@ class MBPO(SAC):
                 log, rng, terminates=rule, progress=progress, compile=self._compile, **options
             )
         self.calibrate(log)
-        self._fitted_on = len(self.replay)
 
     def described_settings(self) -> dict[str, Any]:
         unused = MODEL_SETTINGS if self._given_model else ()
