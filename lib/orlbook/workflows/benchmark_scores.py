@@ -98,6 +98,6 @@ def save_plot(table: pd.DataFrame, folder: Path) -> Path:
         figure = Figure(figsize=(6.4, 1 + 0.3 * len(table)))
         rows = dict(zip(table.index, zip(table.iqm, ends, strict=True), strict=True))
         intervals(ax := figure.subplots(), rows)
-        ax.set_xlabel("interquartile mean of the normalized score, with its 95% interval")
+        ax.set_xlabel("normalized score: IQM, with a 95% interval")
         figure.savefig(temporary, dpi=150)
     return path

@@ -24,6 +24,7 @@ import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import frozen_copy
+from orlbook.learners.algorithms.bcq import BCQSettings
 from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import (
     AnchoredSettings,
@@ -39,7 +40,6 @@ from orlbook.learners.networks.critics import bellman_loss, best_blend
 from orlbook.learners.networks.heads import Head
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import (
-    USUAL_IN_PAPERS,
     Positive,
     Share,
 )
@@ -79,11 +79,7 @@ class BEARSettings(AnchoredSettings):
     above_floor: bool = True
     warm_up: int = field(default=0, metadata={"least": 0})
     generator_sizes: tuple[int, ...] | None = None
-    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
-        "hidden_sizes": (400, 300),
-        "generator_sizes": (750, 750),
-        "batch_size": 100,
-        "learning_rate": 1e-3,
+    paper: ClassVar[dict[str, Any]] = BCQSettings.paper | {
         "multiplier_learning_rate": 1e-3,
         "mmd_threshold": 0.05,
         "above_floor": False,
