@@ -189,7 +189,7 @@ def test_the_gpu_tests_need_only_torch_numpy_pandas_and_pytest():
         f"import sys, pytest; sys.modules.update(dict.fromkeys({absent.split()})); "
         "sys.exit(pytest.main(['-q', '--confcutdir', sys.argv[1], sys.argv[1]]))"
     )
-    env = os.environ | {"ORLBOOK_TEST_DEVICE": "cpu", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-c", code, Path(__file__).with_name("gpu")]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout

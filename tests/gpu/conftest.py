@@ -11,10 +11,17 @@ def pytest_terminal_summary(terminalreporter):
 
 
 @pytest.fixture
-def device():
+def device(request):
     if torch.cuda.is_available():
         yield "cuda"
         return
-    with pretend_gpu() as placement:
+    with pretend_gpu() as request.node.placement:
         yield "cuda"
-    assert placement.calls_on_gpu
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    result = yield
+    if hasattr(item, "placement"):
+        assert item.placement.calls_on_gpu, "nothing ran on the device"
+    return result

@@ -85,7 +85,8 @@ def test_a_policy_is_resumed_saved_and_acts_on_the_host(algorithm, device, tmp_p
 
 
 def test_fine_tuning_and_a_benchmark_need_no_compiler(device, tmp_path, monkeypatch):
-    pytest.importorskip("mujoco")
+    for name in "gymnasium", "mujoco":
+        pytest.importorskip(name)
     monkeypatch.setenv("CXX", "no-such-compiler")
     log, small = control.dataset("Pendulum-v1", "random", n_steps=200), {"hidden_sizes": (4,)}
     run = Run("sac", log, device=device, compile=True, **small)

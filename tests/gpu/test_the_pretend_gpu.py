@@ -69,7 +69,8 @@ def test_a_planted_fault_is_caught(fault, monkeypatch):
     def train():
         values = np.random.default_rng(0).normal(size=(20, 3))
         frame = pd.DataFrame(values, columns=["state_0", "action_0", "reward"]).assign(episode=0)
-        run = Run("td3bc", orlbook.read_log(frame), hidden_sizes=(4,), device="cuda", compile=True)
+        how = {"device": "cuda", "compile": fault is None or "graph" in fault}
+        run = Run("td3bc", orlbook.read_log(frame), hidden_sizes=(4,), **how)
         return run.train(3, progress=False)
 
     if fault is None:

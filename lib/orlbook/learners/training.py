@@ -129,9 +129,7 @@ class Training:
 def _trainer(learner: BaseLearner, mode: Mode) -> Trainer:
     if not isinstance(learner, Learner):
         if mode.precision != "float32" or mode.compile is True:
-            raise InputError(
-                f"compile, precision and cuda_graph are for networks, not for {learner.name}"
-            )
+            raise InputError(f"compile and precision are for networks, not for {learner.name}")
         return Trainer([], lambda: None)
     learner.replay.add_fields(learner.extra_fields)
     if mode.precision == "bfloat16":
