@@ -41,7 +41,9 @@ def list_settings(
     names = [x.name for x in fields(thing)][len(fields(Settings)) :]
     entries = [f"    {name}: {meanings.get(name)}" for name in names]
     summary = "" if own.startswith(f"{thing.__name__}(") else own
-    lines[:] = "\n".join([summary.rstrip(), "", "Attributes:" * bool(entries), *entries, ""]).splitlines()
+    lines[:] = "\n".join(
+        [summary.rstrip(), "", "Attributes:" * bool(entries), *entries, ""]
+    ).splitlines()
 
 
 def setup(app: Sphinx) -> None:
