@@ -37,7 +37,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_call_that_is_stuck_in_a_fit_says_where(name, table, capsys, wait_for):
+def test_a_call_that_is_stuck_in_a_fit_says_where(name, table, capsys, wait_for, monkeypatch):
     shown = []
 
     def drawn():
@@ -52,6 +52,7 @@ def test_a_call_that_is_stuck_in_a_fit_says_where(name, table, capsys, wait_for)
     CALLS[name](table, value_model=Waiting())
     *_, last, after = ("".join(shown) + capsys.readouterr().err).split("\r")
     assert not last.strip() and not after
+    monkeypatch.setattr(progress, "_PATIENCE", 0)
     CALLS[name](table, progress=False)
     assert not capsys.readouterr().err
 

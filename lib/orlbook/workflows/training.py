@@ -14,6 +14,7 @@ from orlbook._utils.advice import option
 from orlbook._utils.errors import InputError, whole_number
 from orlbook._utils.files import discard_partial, write_csv
 from orlbook._utils.folders import holding, make_writable, notice
+from orlbook._utils.progress import stage
 from orlbook.evaluation.evaluate import Evaluator
 from orlbook.fitting.compiled.programs import Compile
 from orlbook.learners import Run, TrainedPolicy
@@ -131,19 +132,21 @@ def train_seeds(
     if resume and out is None:
         raise InputError("resume needs `out`, the folder of the run to go on with")
     kind: Any = ModelRun if learner.needs_model else Run
-    run: Run = kind(algorithm, read_log(log), **options)
-    for note in run.notes if progress else ():
-        notice(note)
-    # Each measure is tried on the untrained policy, so that a mistake shows before the first step.
-    measures = [] if simulator is None else [_in_simulator(simulator, run.policies()[0])]
-    if held_out is not None:
-        log = read_log(held_out)
-        measures.append(_on_held_out(log, run.policies()[0], device=options["device"]))
-    if report_every is None:
-        report_every = max(steps // 10, 1) if measures else 500
-    callbacks = [*measures, *as_callbacks(callback, None)]
-    folder = None if out is None else Path(out)
     with ExitStack() as stack:
+        if not progress:  # nor for the reading and the measures
+            stack.enter_context(stage("train", show=False))
+        run: Run = kind(algorithm, read_log(log), **options)
+        for note in run.notes if progress else ():
+            notice(note)
+        # Each measure is tried on the untrained policy, so that a mistake shows before the first step.
+        measures = [] if simulator is None else [_in_simulator(simulator, run.policies()[0])]
+        if held_out is not None:
+            log = read_log(held_out)
+            measures.append(_on_held_out(log, run.policies()[0], device=options["device"]))
+        if report_every is None:
+            report_every = max(steps // 10, 1) if measures else 500
+        callbacks = [*measures, *as_callbacks(callback, None)]
+        folder = None if out is None else Path(out)
         if folder:
             stack.enter_context(_training_in(folder, run, steps, resume=resume))
         if tensorboard is not None:
