@@ -758,7 +758,7 @@ record(stored_long_runs=long_runs(["bc", "bear", "abm", "awac", "td3bc", "iql"])
 # Failures like TD3+BC's and BEAR's are why the library has its safeguards. Here are the stored
 # scores with them, at the library's defaults, on the six logs of [chapter
 # 4](04_distribution_shift.ipynb)'s benchmark. A score of 0 is a random policy's and 100 an
-# expert's. Each is a mean of three seeds. ABM's are with a separate actor, `relative=False`.
+# expert's. Each is a mean of three seeds. ABM's are with a separate actor, `shifted=False`.
 
 # %% tags=["hide-input"]
 kept = ["bc", "filtered_bc", "bcq", "bear", "abm", "awac", "iql", "td3bc", "rebrac"]

@@ -59,7 +59,7 @@ def make(algorithm, *, actions=(-1.0, 1.0), **settings):
     name = "action" if isinstance(actions[0], int) else "action_0"
     frame = pd.DataFrame({"state_0": [-1.0, 1.0], name: actions, "reward": [-1.0, 1.0]})
     if algorithm == "abm":
-        settings = {"relative": False} | settings
+        settings = {"shifted": False} | settings
     if algorithm in ("bear", "cql") and name == "action_0":
         settings = {"cloning_weight": 0} | settings
     learner = Run(algorithm, read_log(frame), hidden_sizes=(), **settings).learner
@@ -152,7 +152,7 @@ def test_abm_prior_keeps_segments_that_beat_the_value(prior, reward, kept):
 
 
 def test_abm_shifts_its_prior_by_the_priors_own_spread():
-    abm = make("abm", relative=True, kl_threshold=0.25)
+    abm = make("abm", shifted=True, kl_threshold=0.25)
     assign(abm.critic.net, [1, 2, 0, 1], [0, 3])
     assign(abm.actor.net, [0.0], [2.0])
     set_actor(abm.prior, 0.2, 0.1)

@@ -36,7 +36,7 @@ _ADDED: dict[str, Any] = {
 
 
 def _added_since(algorithm: str) -> dict[str, Any]:
-    own: dict[str, dict[str, Any]] = {"one_step": {"n_critics": 1}, "abm": {"relative": False}}
+    own: dict[str, dict[str, Any]] = {"one_step": {"n_critics": 1}, "abm": {"shifted": False}}
     return _ADDED | own.get(algorithm, {})
 
 

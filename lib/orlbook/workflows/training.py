@@ -138,7 +138,7 @@ def train_seeds(
         run: Run = kind(algorithm, read_log(log), **options)
         for note in run.notes if progress else ():
             notice(note)
-        # Each measure is tried on the untrained policy, so that a mistake shows before the first step.
+        # Each measure is tried on the untrained policy, so that a mistake shows at once.
         measures = [] if simulator is None else [_in_simulator(simulator, run.policies()[0])]
         if held_out is not None:
             log = read_log(held_out)

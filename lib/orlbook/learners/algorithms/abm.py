@@ -47,7 +47,7 @@ class ABMSettings(ActorCriticSettings):
         segment_length: N. Longer segments rely less on the critic, and are noisier.
         rejected_weight: f where the segment did worse. The paper has 0, with which an
             overestimated V leaves the prior no rows.
-        relative: Whether the actor gives a shift from the prior, in the prior's standard
+        shifted: Whether the actor gives a shift from the prior, in the prior's standard
             deviations.
             Two separate networks, as in the paper, jitter by more than a narrow prior is wide, and
             then no multiplier can meet the budget.
@@ -57,11 +57,11 @@ class ABMSettings(ActorCriticSettings):
     kl_threshold: Positive = 0.1
     segment_length: int = 10
     rejected_weight: Share = 0.1
-    relative: bool = True
+    shifted: bool = True
     paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
         "rejected_weight": 0.0,
         "n_critics": 1,
-        "relative": False,
+        "shifted": False,
     }
 
 
@@ -101,7 +101,7 @@ class ABM(Learner):
     def __init__(self, settings: ABMSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
         self.actor: Any = (
-            Shift(workshop.network(workshop.n_actions)) if settings.relative else workshop.actor()
+            Shift(workshop.network(workshop.n_actions)) if settings.shifted else workshop.actor()
         )
         self.prior, self.critic = workshop.actor(), workshop.critic()
         self.target_critic = frozen_copy(self.critic)
@@ -117,12 +117,12 @@ class ABM(Learner):
         return replace(segment, extra={**segment.extra, "first_step": backup})
 
     def policy(self, state: Tensor, prior: Gaussian | None = None) -> Any:
-        if self.settings.relative:
+        if self.settings.shifted:
             return self.actor(state, prior or self.prior(state))
         return self.actor(state)
 
     def heads(self, member: int) -> list[Head]:
-        if not self.settings.relative:
+        if not self.settings.shifted:
             return super().heads(member)
         weights = weights_of(member, {"prior": self.prior, "actor": self.actor})
         return [ShiftedHead.restore({"sizes": self.actor.net.sizes}, weights)]
