@@ -48,6 +48,7 @@ class Outcomes:
         self.returns, repeats = returns_to_go(log, gamma), 1
         y = self.returns.double().cpu().numpy()
         self._rows, self._model = torch.arange(log.n_steps, device=log.device), model
+        self._compared_rows = self._rows[:: 1 + log.n_steps // _COMPARED_ROWS]
         if model is None:
             some = data.some_rows()
             x, own = self._inputs(some, data.action[some]), y[some.cpu().numpy()]
@@ -111,10 +112,7 @@ class Outcomes:
             prob, action = target.probs(state[rows])[:, known].max(-1)
             return action.where(prob == 1, -1)
 
-        action, some = (
-            in_chunks(certain, self._rows),
-            self._rows[:: 1 + len(state) // _COMPARED_ROWS],
-        )
+        action, some = in_chunks(certain, self._rows), self._compared_rows
         if (action >= 0).all():
             v = self._chosen(action)
             by_fold = torch.stack([self._predict(x, some, action[some]) for x in self._fits[0][1]])
@@ -135,8 +133,7 @@ class Outcomes:
     @cached_property
     def _compared(self) -> Tensor:
         """[folds, n, A], on rows that all the first split's fits are asked about."""
-        some = self._rows[:: 1 + len(self._rows) // _COMPARED_ROWS]
-        return torch.stack([self._predict(fit, some, None) for fit in self._fits[0][1]])
+        return torch.stack([self._predict(x, self._compared_rows, None) for x in self._fits[0][1]])
 
     def _predict(self, fit: Regressor, rows: Tensor, action: Tensor | None) -> Tensor:
         n_actions = self.data.n_actions

@@ -38,11 +38,8 @@ class Programs:
     def __init__(self, compile: Compile, device: torch.device, model: nn.Module | None) -> None:
         check_compile(compile)
         self._compile = compile if compile != "auto" or device.type == "cpu" else False
-        self._device, self._model, self._ours = (
-            device,
-            nn.Module() if model is None else model,
-            True,
-        )
+        self._device, self._ours = device, True
+        self._model = nn.Module() if model is None else model
         self._programs: dict[Hashable, Program] = {}
         self._made_with: list[Any] = []
 
@@ -87,7 +84,7 @@ class Program:
         from orlbook.fitting.compiled import checks, cuda, library, recording, tape
 
         on_cuda = device.type == "cuda"
-        if not on_cuda:
+        if not on_cuda:  # so that a missing compiler shows before any draw is used up
             library.kernels()
         with cuda.side_stream(device) if on_cuda else nullcontext():
             step = (
