@@ -955,8 +955,8 @@ claim(
 # and may hug the inside of the bend.
 #
 # But IQL gets most of that gain with no model and no tuning, since the guide's noise holds fast
-# steps as well as slow ones. At the default seed MOReL is about 2 ahead of it, and MOPO's gap is
-# smaller than the spread of its own seeds.
+# steps as well as slow ones. At the default seed MOReL is about 2 ahead of it, and MOPO is
+# slightly behind it.
 #
 # And COMBO sinks like MBPO. At the default seed it has the same false promise, the same return and
 # no arrivals. That does not rank the methods. COMBO runs at the library's default, $\alpha = 0.1$,
