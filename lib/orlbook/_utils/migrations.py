@@ -21,6 +21,8 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "bear": {"cloning_weight": 0.0, "mmd_threshold": 0.05, "above_floor": False},
     "mopo": {"penalty": 1.0},
 }
+_NOT_SETTINGS = {"algorithm", "seed", "n_seeds", "device", "precision"}
+_NOT_SETTINGS |= {"given_model", "termination_rule"}
 # Settings that came later, at the values that earlier runs had in effect.
 _ADDED: dict[str, Any] = {
     "n_step": 1,
@@ -32,11 +34,17 @@ _ADDED: dict[str, Any] = {
     "warm_up": 0,
     "generator_sizes": None,
     "refit_every": 1000,
+    "start_share": 0.0,
+    "model_balanced": False,
 }
 
 
 def _added_since(algorithm: str) -> dict[str, Any]:
-    own: dict[str, dict[str, Any]] = {"one_step": {"n_critics": 1}, "abm": {"shifted": False}}
+    own: dict[str, dict[str, Any]] = {
+        "one_step": {"n_critics": 1},
+        "abm": {"shifted": False},
+        "fql": {"min_weight": 0.5},
+    }
     return _ADDED | own.get(algorithm, {})
 
 
@@ -167,7 +175,8 @@ def _first_units(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
 def _upgrade_checkpoint(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     """Version 3 names the settings that a run left at their defaults, so that these can change.
 
-    An older run also keeps its `origin`, which says how its log was read when it began.
+    Any setting of an older run may have been a default. It also keeps its `origin`, which says how
+    its log was read when it began.
     """
     added = _added_since(header["recipe"]["algorithm"])
     header["defaults"] = [*header.get("defaults", ()), *added.keys() - header["recipe"].keys()]
@@ -176,9 +185,9 @@ def _upgrade_checkpoint(header: dict[str, Any], arrays: dict[str, np.ndarray]) -
         return
     former = {"layer_norm": False} if "hidden_sizes" in recipe else {}
     former |= _FORMER_DEFAULTS.get(recipe["algorithm"], {})
-    soft_actor_critic = {"cloning_weight": 0.0} if "entropy_weight" in recipe else {}
-    pairs = (former | soft_actor_critic).items()
-    header["defaults"] += [name for name, x in pairs if recipe.setdefault(name, x) == x]
+    former |= {"cloning_weight": 0.0} if "entropy_weight" in recipe else {}
+    header["recipe"] = former | recipe
+    header["defaults"] = [*header["recipe"].keys() - _NOT_SETTINGS]
     header["origin"] = {"unconstrained": header["format_version"] == 1 or header["unconstrained"]}
     header.setdefault("diverged", [])
     header["inputs"] = None

@@ -23,6 +23,7 @@ from orlbook.policies.continuous import gaussian_log_density
 
 _PILES, _MOST_CHECKED = 10, 4096
 _STEPS_PER_CHECK, _PATIENCE = 100, 10
+_ENDINGS_WEIGHT = 5
 
 
 def fit_ensemble(
@@ -30,11 +31,12 @@ def fit_ensemble(
     rng: np.random.Generator,
     *,
     n_members: int = 5,
-    n_candidates: int = 7,
+    n_candidates: int = 5,
     hidden_sizes: Sequence[int] = (64, 64, 64),
-    steps: int = 5000,
+    steps: int = 10_000,
     batch_size: int = 256,
     learning_rate: float = 1e-2,
+    balanced: bool = True,
     terminates: TerminationRule | None = None,
     progress: bool | None = None,
     compile: Compile = "auto",
@@ -54,6 +56,9 @@ def fit_ensemble(
         steps: The most gradient steps. The learning rate falls to zero over that many.
         batch_size: Rows for each candidate in each step.
         learning_rate: Adam's first one.
+        balanced: Weight each number's log-likelihood by its predicted spread (Seitzer et al., 2022,
+            arXiv:2203.09168), and endings five times. Plain likelihood polishes what is already
+            predicted well, and calls the rest noise: on MuJoCo logs its errors are nearly double.
         terminates: A function from tensors (state, action, next_state) to [n] booleans. Without
             it, the chance of terminating is learned from the log.
         progress: Show a bar. By default one appears after two seconds.
@@ -84,8 +89,11 @@ def fit_ensemble(
     def draw() -> Tensor:
         return take(loss.table, training[noise.integers(len(training), *shape)])
 
+    def mean_loss(rows: Tensor) -> Tensor:
+        return loss(rows, balanced=balanced).mean(-1)
+
     trainer = Trainer(
-        [Objective("model", lambda rows: loss(rows).mean(-1), [*pool.parameters()], learning_rate)],
+        [Objective("model", mean_loss, [*pool.parameters()], learning_rate)],
         lambda: supplied(draw, (*shape, loss.table.shape[1]), torch.float32, log.device),
         decay_steps=steps,
         compile=compile,
@@ -117,15 +125,17 @@ class _Loss:
         self._model, self._widths = model, [x.shape[1] for x in parts]
         self.table = torch.cat(parts, 1)
 
-    def __call__(self, rows: Tensor) -> Tensor:
+    def __call__(self, rows: Tensor, *, balanced: bool = False) -> Tensor:
         inputs, outcome, counted, ends = rows.split(self._widths, -1)
         prediction = self._model.from_inputs(inputs)
         mean, log_std = prediction.mean * counted, prediction.log_std * counted
-        loss = -gaussian_log_density(outcome, mean, log_std)
+        each = -gaussian_log_density(outcome[..., None], mean[..., None], log_std[..., None])
+        loss = (each * log_std.detach().exp() if balanced else each).sum(-1)
         if not self._model.learns_endings:
             return loss
         logit, ends = torch.broadcast_tensors(prediction.end_logit, ends[..., 0])
-        return loss + binary_cross_entropy_with_logits(logit, ends, reduction="none")
+        endings = binary_cross_entropy_with_logits(logit, ends, reduction="none")
+        return loss + (_ENDINGS_WEIGHT if balanced else 1) * endings
 
 
 class _BestSoFar:

@@ -274,6 +274,8 @@ class Learner(BaseLearner):
         check_network(sizes, members=2 * workshop.members, rows=settings.batch_size)
         if isinstance(settings, ValueSettings) and settings.n_step > 1:
             self.sampler = NSteps(settings.n_step)
+        if isinstance(settings, ActorCriticSettings):
+            self.replay.start_share = settings.start_share
 
     def objectives(self) -> list[Objective]:
         """What is trained.

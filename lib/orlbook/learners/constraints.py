@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from orlbook._utils.errors import InputError, check_positive
 from orlbook.fitting.trainer import Objective
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import ActorCriticSettings, NonNegative, Positive
+from orlbook.learners.settings import ActorCriticSettings, NonNegative, Positive, suited
 
 # A deterministic behavior policy could otherwise be cloned so well that the pull had no limit.
 _LEAST_ERROR = 1e-4
@@ -19,21 +19,21 @@ _LEARNING_RATE = 3e-3
 
 @dataclass(frozen=True, kw_only=True)
 class AnchoredSettings(ActorCriticSettings):
-    """A weak pull of the actor towards the logged actions, which is no part of the papers' losses.
+    """A pull of the actor towards the logged actions, which is no part of the papers' losses.
 
-    A critic is least accurate in rare states, such as an episode's first. There its slope can be
-    large and wrong, and an actor that follows it leaves the log's actions where a mistake costs the
-    most. A penalty or a constraint on the average over states does not notice. This term grows with
-    the square of the distance, in every state alike.
+    A critic is least accurate in rare states. There its slope can be large and wrong, and an actor
+    that follows it leaves the log's actions where a mistake costs the most. A penalty or a
+    constraint on the average over states does not notice. This term grows with the square of the
+    distance, in every state alike.
 
     Attributes:
         cloning_weight: The weight of that term in the actor's loss. The papers have 0. At 1 it is
-            the log-likelihood of the logged actions, unscaled.
+            the log-likelihood of the logged actions. By default, the log's strictness in its unit.
         multiplier_learning_rate: Adam's, for the logarithm of each weight that is learned. The
             default is ten times most papers', to suit short runs.
     """
 
-    cloning_weight: NonNegative = 1.0
+    cloning_weight: NonNegative = suited(lambda needs: needs.weight)
     multiplier_learning_rate: Positive = _LEARNING_RATE
 
 

@@ -24,6 +24,7 @@ from orlbook.logs.labels import positions
 from orlbook.logs.masks import permitted
 
 Fields = Callable[[Log], Mapping[str, Any]]
+_START_STEPS = 20
 _FINGERPRINTED = (
     "offsets",
     "state",
@@ -120,6 +121,7 @@ class Replay:
     ) -> None:
         self.units, self.gamma, self._bootstraps = units, gamma, bootstraps
         self.assumptions: tuple[str, ...] = ()
+        self.start_share = 0.0
         self.logs, (columns, self._last, self._usable) = [log], self._transitions(log)
         self._extra: dict[str, Tensor] = {}
         reward, discount = columns["reward"], columns["discount"].double()
@@ -128,6 +130,11 @@ class Replay:
         spread = float((reward - self.offset * (1 - discount)).std(correction=0))
         self.scale = spread if spread > 1e-9 * abs(self.offset) else 1.0
         self.usual_value, self.usual_error = self.offset, self.scale
+        # A reward that never varies, such as a cost for each step, is measured by its size.
+        own = max(
+            float(log.reward.double().std(correction=0)), 0.1 * float(log.reward.abs().mean())
+        )
+        self.reward_spread = min(own or self.scale, self.scale)
         if scaling in ("none", "returns"):
             span = float(log.returns().max() - log.returns().min()) * (scaling == "returns")
             self.offset, self.scale = 0.0, span / 1000 or 1.0
@@ -150,6 +157,10 @@ class Replay:
         return self.logs[0]
 
     @property
+    def device(self) -> torch.device:
+        return self._rows.device
+
+    @property
     def value_range(self) -> tuple[float, float]:
         """The least and the greatest value that its rewards could add up to, in the log's units."""
         return value_range(*self._extremes, gamma=self.gamma, longest=self.log.max_length)
@@ -164,13 +175,20 @@ class Replay:
         self._extra = self._checked(fields, self.log, self._usable)
 
     def draw(self, size: int, noise: Noise, *, among: Tensor | None = None) -> Drawn:
-        """[M, size] rows, uniform with replacement, from all that a seed has or `among` some."""
+        """[M, size] rows, uniform with replacement, from all that a seed has or `among` some.
+
+        The `start_share` of them are then moved back to the first steps of their episodes.
+        """
         shape = len(self._rows), size
 
         def rows() -> Tensor:
             places = noise.integers(len(self if among is None else among), *shape)
             places = places if among is None else among[places]
-            return places if len(self._table) == self._n_logged else self._rows.gather(1, places)
+            found = places if len(self._table) == self._n_logged else self._rows.gather(1, places)
+            if n_moved := round(self.start_share * size):
+                moved = found[:, -n_moved:]
+                moved -= (moved - self.first_of(moved)) // _START_STEPS * _START_STEPS
+            return found
 
         return Drawn(rows, shape, torch.long, noise.device)
 
@@ -194,7 +212,7 @@ class Replay:
 
     def spread(self, size: int) -> Batch:
         """Rows scattered evenly by the golden ratio, which no episode length is in step with."""
-        steps = torch.arange(min(size, len(self)), dtype=torch.float64, device=self._rows.device)
+        steps = torch.arange(min(size, len(self)), dtype=torch.float64, device=self.device)
         return self.at(self._rows[:, (steps * (5**0.5 - 1) / 2 % 1 * len(self)).long()])
 
     def whole(self) -> Batch:
@@ -225,7 +243,7 @@ class Replay:
 
     def extend(self, logs: Sequence[Log], fields: Fields) -> None:
         """Add one log for each seed, which only that seed will draw from. The units stay."""
-        units, device = self.units, self._rows.device
+        units, device = self.units, self.device
         if units.masks:
             raise InputError("a run on a log with masks cannot take rows from a simulator")
         space = units.encoder and units.encoder.space
@@ -251,7 +269,7 @@ class Replay:
 
     def as_log(self) -> Log:
         """Every seed's rows, back in the log's units. The states must be plain numbers."""
-        rows = torch.arange(self._filled, device=self._rows.device)
+        rows = torch.arange(self._filled, device=self.device)
         batch, encoder, closes = self.at(rows), self.units.encoder, self._last[rows] == rows
         assert encoder is not None
         ends = batch.discount == 0
@@ -293,7 +311,7 @@ class Replay:
         return torch.as_tensor(codes, device=log.device)[action]
 
     def _checked(self, fields: Fields, log: Log, usable: Tensor) -> dict[str, Tensor]:
-        found, kept = {}, usable.nonzero()[:, 0].to(self._rows.device)
+        found, kept = {}, usable.nonzero()[:, 0].to(self.device)
         for name, values in fields(log).items():
             x = values if isinstance(values, Tensor) else torch.tensor(np.array(values))
             if x.shape[:1] != usable.shape or name in Batch.__annotations__ or hasattr(Batch, name):

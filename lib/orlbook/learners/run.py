@@ -24,6 +24,7 @@ from orlbook.fitting.noise import Noise
 from orlbook.fitting.wild_cells import check_no_wild_action
 from orlbook.learners.algorithms.table import learner_for
 from orlbook.learners.base import BaseLearner, Learner, Workshop
+from orlbook.learners.coverage import suit
 from orlbook.learners.divergence import Divergence
 from orlbook.learners.replay import Replay
 from orlbook.learners.settings import ValueSettings, parse_settings
@@ -95,7 +96,8 @@ class Run:
         self._seed = whole_number("seed", seed, least=0)
         self._members = whole_number("n_seeds", n_seeds)
         check_within(1, MAX_SEEDS, n_seeds=n_seeds)
-        self._log, self._bounds, self._stated = log, action_bounds, set(settings)
+        self._log, self._bounds = log, action_bounds
+        self._stated = {name for name, x in settings.items() if x is not None}
         if cuda_graph and self._device.type != "cuda":
             raise InputError("cuda_graph needs device='cuda'")
         self.mode, self._origin = Mode(precision, True if cuda_graph else compile), None
@@ -280,7 +282,8 @@ class Run:
             members=members,
             bootstraps=kind.bootstraps,
             scaling=scaling,
-        ).to(device)
+        )
+        settings, replay = suit(settings, replay), replay.to(device)
         workshop = Workshop(replay, settings, members, rng, Noise(rng, device), self.mode.compile)
         return kind(settings, workshop, **given).to(device)
 

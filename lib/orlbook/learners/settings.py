@@ -1,8 +1,8 @@
 """The settings that every learner has, and the checking of a user's values."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
@@ -35,6 +35,11 @@ Positive = Annotated[float, Within(0, positive=True)]
 NonNegative = Annotated[float, Within(0)]
 Share = Annotated[float, Within(0, 1)]
 PositiveShare = Annotated[float, Within(0, 1, positive=True)]
+
+
+def suited(rule: Callable[[Any], float]) -> Any:
+    """A default that follows from the log's `coverage.Needs`. It is None until a run has a log."""
+    return field(default=None, metadata={"suited": rule})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,10 +110,14 @@ class ActorCriticSettings(ValueSettings):
     Attributes:
         n_critics: The copies of Q for each seed. More make their minimum more pessimistic.
         actor_learning_rate: By default, `learning_rate`.
+        start_share: Of each batch, this share is drawn from the first 20 steps of episodes. Every
+            episode must get through those, yet in long ones they are too rare to be fitted well,
+            and the policy stalls there. By default 0.1, or 0 over discrete actions.
     """
 
     n_critics: int = 2
     actor_learning_rate: Annotated[float | None, Within(0, positive=True)] = None
+    start_share: Share = suited(lambda needs: 0.0 if needs.discrete else 0.1)
 
 
 # Most of the papers share these.
@@ -119,6 +128,8 @@ USUAL_IN_PAPERS: dict[str, Any] = {
     "polyak": 0.005,
     "layer_norm": False,
     "reward_scaling": "none",
+    "n_critics": 2,
+    "start_share": 0.0,
 }
 
 
@@ -128,7 +139,11 @@ def parse_settings(kind: type[DirectSettings], algorithm: str, values: Mapping[s
     known = {x.name: (hints[x.name], x.metadata.get("least", 1)) for x in fields(kind)}
     for name in values.keys() - known.keys():
         raise InputError(f"{algorithm} has no setting {name!r}. {suggest(name, known)}")
-    values = {name: _convert(name, x, *known[name]) for name, x in values.items()}
+    left_to_log = {x.name for x in fields(kind) if "suited" in x.metadata}
+    values = {
+        name: None if x is None and name in left_to_log else _convert(name, x, *known[name])
+        for name, x in values.items()
+    }
     if issubclass(kind, ValueSettings) and values.get("published"):
         if "paper" not in vars(kind):
             raise InputError(

@@ -1,4 +1,4 @@
-"""The logs of a benchmark: the six of our own, or a user's files, each with its simulator."""
+"""The logs of a benchmark: the eight of our own, or a user's files, each with its simulator."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ REFERENCES = {
 }
 OWN_LOGS = [
     f"{task}-v5/{kind}" for task in REFERENCES for kind in ("sac-medium", "sac-medium-replay")
-]
+] + ["HalfCheetah-v5/random", "Hopper-v5/random"]
 
 
 @dataclass(frozen=True, eq=False)

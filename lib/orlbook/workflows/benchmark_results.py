@@ -140,4 +140,4 @@ def _shortened(names: list[str]) -> list[str]:
     """Ours lose their version, and files in one folder lose that."""
     if len(names) > 1 and len({PurePath(name).parent for name in names}) == 1:
         return [PurePath(name).name for name in names]
-    return [name.replace("-v5/sac-", " ") for name in names]
+    return [name.replace("-v5/", " ").replace(" sac-", " ") for name in names]

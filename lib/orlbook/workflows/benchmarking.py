@@ -61,7 +61,7 @@ def benchmark(
 
     Args:
         logs: Anything that `read_log` reads, or the name of one of ours such as
-            `Hopper-v5/sac-medium`; or several, in a list or by name. By default, our six.
+            `Hopper-v5/sac-medium`; or several, in a list or by name. By default, our eight.
         out: A folder for `results.csv`, and for each run's policy and checkpoint. Runs that it
             holds are not repeated while they stand. By default nothing is kept.
         algorithms: Names, or your own subclasses of `learners.Learner`. By default, all that have

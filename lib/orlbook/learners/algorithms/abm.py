@@ -9,9 +9,9 @@ segment did at least as well as the current policy is expected to, and little el
 
 Departures from the paper: rejected rows keep a small weight, since where V is overestimated every
 row is rejected and the prior would be fitted to nothing; it is the variant with reparameterized
-gradients, not the one with MPO; every row starts a segment of its own; there are two critics, whose
-minimum is used, with one draw for each expectation; targets move by Polyak averaging; and the prior
-has no trust region.
+gradients, not the one with MPO; every row starts a segment of its own; there are four critics,
+whose minimum is used, with one draw for each expectation; targets move by Polyak averaging; and the
+prior has no trust region.
 """
 
 from dataclasses import dataclass, replace
@@ -33,6 +33,7 @@ from orlbook.learners.settings import (
     ActorCriticSettings,
     Positive,
     Share,
+    suited,
 )
 
 
@@ -42,23 +43,25 @@ class ABMSettings(ActorCriticSettings):
 
     Attributes:
         prior: `advantage` for ABM, or `plain` for a clone of the whole log.
-        kl_threshold: epsilon, in nats for each action dimension. The default lets the mean move
-            by about half of the prior's standard deviation.
+        kl_threshold: epsilon, in nats for each action dimension. By default 0.02, which lets the
+            mean move by a fifth of the prior's spread, over the square of the log's strictness.
+        n_critics: The paper has 1.
         segment_length: N. Longer segments rely less on the critic, and are noisier.
         rejected_weight: f where the segment did worse. The paper has 0, with which an
             overestimated V leaves the prior no rows.
         shifted: Whether the actor gives a shift from the prior, in the prior's standard
-            deviations.
-            Two separate networks, as in the paper, jitter by more than a narrow prior is wide, and
-            then no multiplier can meet the budget.
+            deviations. Two separate networks, as in the paper, jitter by more than a narrow prior
+            is wide, and then no multiplier can meet the budget.
     """
 
     prior: Literal["advantage", "plain"] = "advantage"
-    kl_threshold: Positive = 0.1
+    kl_threshold: Positive = suited(lambda needs: 0.02 / needs.strictness**2)
+    n_critics: int = 4
     segment_length: int = 10
     rejected_weight: Share = 0.1
     shifted: bool = True
     paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
+        "kl_threshold": 0.1,
         "rejected_weight": 0.0,
         "n_critics": 1,
         "shifted": False,

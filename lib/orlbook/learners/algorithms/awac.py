@@ -10,6 +10,7 @@ Departures from the paper: unless `published`, weights are held within limits, n
 the batch, and there is no weight decay. Over discrete actions the expectations are exact sums.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -22,7 +23,7 @@ from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import weighted_cloning_loss
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import USUAL_IN_PAPERS, ActorCriticSettings, Positive
+from orlbook.learners.settings import USUAL_IN_PAPERS, ActorCriticSettings, Positive, suited
 
 _WEIGHT_DECAY = 1e-4
 
@@ -35,13 +36,15 @@ class AWACSettings(ActorCriticSettings):
         temperature: lambda. A high one clones the log; a low one copies only its best actions.
             The default is that of `iql`, whose actor has the same loss.
         min_weight: The least exp(A / lambda). The paper has 0. In a rare state the critic's errors
-            can make every weight nearly zero, and the actor is lost there.
+            can make every weight nearly zero, and the actor is lost there. By default 0.3
+            times the log's strictness, up to 1.
         max_weight: The greatest. A low one keeps a single overestimated row from ruling a state.
+            By default 5 over the same.
     """
 
-    temperature: Positive = 0.3
-    min_weight: float = 0.3
-    max_weight: Positive = 5.0
+    temperature: Positive = suited(lambda needs: needs.temperature)
+    min_weight: float = suited(lambda needs: 0.3 * min(needs.strictness, 1))
+    max_weight: Positive = suited(lambda needs: 5 / min(needs.strictness, 1))
     paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
         "hidden_sizes": (256,) * 4,
         "batch_size": 1024,
@@ -50,7 +53,8 @@ class AWACSettings(ActorCriticSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_within(0, self.max_weight, min_weight=self.min_weight)
+        if self.min_weight is not None:
+            check_within(0, self.max_weight or math.inf, min_weight=self.min_weight)
 
 
 class AWAC(Learner):

@@ -27,7 +27,15 @@ from orlbook.learners.networks.best_draw import best_of, even_draws
 from orlbook.learners.networks.critics import ContinuousCritic, bellman_loss, best_blend, paired
 from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import USUAL_IN_PAPERS, ActorCriticSettings, Share, Within
+from orlbook.learners.settings import USUAL_IN_PAPERS, ActorCriticSettings, Share, Within, suited
+
+# BEAR's code is built on BCQ's, and has these too.
+SIZES_IN_PAPER: dict[str, Any] = USUAL_IN_PAPERS | {
+    "hidden_sizes": (400, 300),
+    "generator_sizes": (750, 750),
+    "batch_size": 100,
+    "learning_rate": 1e-3,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +43,8 @@ class BCQSettings(ActorCriticSettings):
     """The settings of `bcq` over continuous actions.
 
     Attributes:
-        max_perturbation: Phi, as a share of half the range of actions. The default is the paper's.
+        max_perturbation: Phi, as a share of half the range of actions. By default the paper's
+            0.05, over the log's strictness.
         n_target_samples: The proposals in a backup. The default is the paper's.
         n_deployed_samples: Those among which the trained policy chooses. It can afford more, as
             it does so once for each state.
@@ -43,17 +52,14 @@ class BCQSettings(ActorCriticSettings):
         generator_sizes: The autoencoder's hidden layers. By default, `hidden_sizes`.
     """
 
-    max_perturbation: Annotated[float, Within(0, 2)] = 0.05
+    max_perturbation: Annotated[float, Within(0, 2)] = suited(
+        lambda needs: min(0.05 / needs.strictness, 2)
+    )
     n_target_samples: int = 10
     n_deployed_samples: int = 100
     min_weight: Share = 0.75
     generator_sizes: tuple[int, ...] | None = None
-    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
-        "hidden_sizes": (400, 300),
-        "generator_sizes": (750, 750),
-        "batch_size": 100,
-        "learning_rate": 1e-3,
-    }
+    paper: ClassVar[dict[str, Any]] = SIZES_IN_PAPER | {"max_perturbation": 0.05}
 
 
 def propose(decoder: MLP, perturbation: MLP, limit: float, state: Tensor, z: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """BEAR: bootstrapping error accumulation reduction (Kumar et al., 2019, arXiv:1906.00949).
 
-    y = r + gamma (1 - terminated) max_k [0.75 min_j Qbar_j + 0.25 max_j Qbar_j](s', a_k)
+    y = r + gamma (1 - terminated) max_k [w min_j Qbar_j + (1 - w) max_j Qbar_j](s', a_k)
     actor: -E min_j Q_j(s, a) + lambda (MMD(pi(.|s), behavior(.|s)) - epsilon)
 
 The a_k come from the target actor. MMD compares a few actions per state, before the tanh, and
@@ -10,7 +10,7 @@ clones. So epsilon is counted from the floor, the MMD between two samples of the
 
 Departures from the paper, unless `published`: the behavior model is a squashed Gaussian, not a
 variational autoencoder with clipped codes, whose narrow samples have a low floor; in place of a
-warm-up, lambda starts high and the actor keeps a weak cloning term; the bandwidth is per action
+warm-up, lambda starts high and the actor keeps a cloning term; the bandwidth is per action
 dimension; and the policy is deployed at its median, not as the best of several draws. As in the
 authors' own runs, there is no penalty on the critics' variance.
 """
@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import frozen_copy
-from orlbook.learners.algorithms.bcq import BCQSettings
+from orlbook.learners.algorithms.bcq import SIZES_IN_PAPER
 from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import (
     AnchoredSettings,
@@ -42,6 +42,7 @@ from orlbook.learners.replay import Batch
 from orlbook.learners.settings import (
     Positive,
     Share,
+    suited,
 )
 
 # The square root has no derivative at zero.
@@ -53,37 +54,45 @@ class BEARSettings(AnchoredSettings):
     """The settings of `bear`.
 
     Attributes:
-        mmd_threshold: epsilon. The paper has 0.05, counted from zero. The slack of a looser budget
-            goes to rare states, such as an episode's first.
+        mmd_threshold: epsilon. The paper has 0.05, counted from zero. By default 0.02, over the
+            log's strictness.
+        n_critics: The authors' code has 2, and their paper 4.
+        n_step: By default 3, so that a critic learns of endings before its maximum can step round
+            them. It is 1 on a log so broad that the next logged actions are nearly random.
         above_floor: Whether epsilon is counted from the floor, or from zero as in the paper.
         kernel: `laplacian` or `gaussian`. The paper tries both.
         bandwidth: The kernel's, for each action dimension. If `published` it is for all together,
             and 2 sigma of the authors' Laplacian kernel.
         n_mmd_samples: The draws from each side. With few, MMD compares supports more than
             densities, which is the paper's aim.
-        n_target_samples: The draws in a backup, as many as `bcq` takes.
+        n_target_samples: The draws in a backup. The paper has 10, whose best is overestimated more.
         n_deployed_samples: The trained policy takes the best of this many fixed draws, by Q. More
             than one helps on a broad log, and hurts on a narrow one, where Q cannot rank them.
-        min_weight: The share of the smaller critic in the target. The default is the paper's.
+        min_weight: The share of the least critic in the target. The paper has 0.75.
         warm_up: The first steps, in which the actor ignores Q.
         generator_sizes: If `published`, the autoencoder's hidden layers.
     """
 
-    mmd_threshold: Positive = 0.02
+    mmd_threshold: Positive = suited(lambda needs: 0.02 / needs.strictness)
+    n_critics: int = 4
+    n_step: int = suited(lambda needs: 3 if needs.strictness > 0.1 else 1)
     kernel: Kernel = "laplacian"
     bandwidth: Positive = 20.0
     n_mmd_samples: int = 4
-    n_target_samples: int = 10
+    n_target_samples: int = 2
     n_deployed_samples: int = 1
-    min_weight: Share = 0.75
+    min_weight: Share = 1.0
     above_floor: bool = True
     warm_up: int = field(default=0, metadata={"least": 0})
     generator_sizes: tuple[int, ...] | None = None
-    paper: ClassVar[dict[str, Any]] = BCQSettings.paper | {
+    paper: ClassVar[dict[str, Any]] = SIZES_IN_PAPER | {
         "multiplier_learning_rate": 1e-3,
         "mmd_threshold": 0.05,
         "above_floor": False,
         "n_mmd_samples": 5,
+        "n_step": 1,
+        "n_target_samples": 10,
+        "min_weight": 0.75,
         "n_deployed_samples": 10,
         "cloning_weight": 0.0,
         "warm_up": 20_000,

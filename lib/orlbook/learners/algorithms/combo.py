@@ -7,8 +7,7 @@ conservative critic, so the model need not know where it is wrong. Q is lowered 
 and not at every pair.
 
 Departures from the paper, unless `published`: it estimates the first term by CQL's log-sum-exp,
-which here is a variant that costs three times as much; one alpha serves every log; and the actor
-has a weak cloning term.
+which here is a variant that costs three times as much; and the actor has a cloning term.
 """
 
 from dataclasses import dataclass
@@ -18,26 +17,26 @@ from torch import Tensor
 
 from orlbook._utils.errors import InputError
 from orlbook.learners.algorithms.cql import CQL, CQLSettings
-from orlbook.learners.algorithms.mbpo import MBPO, MODEL_IN_PAPERS, MBPOSettings
+from orlbook.learners.algorithms.mbpo import MBPO, MODEL_IN_PAPERS, RolloutSettings
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import NonNegative, Share
+from orlbook.learners.settings import NonNegative, suited
 
 
 @dataclass(frozen=True, kw_only=True)
-class COMBOSettings(CQLSettings, MBPOSettings):
+class COMBOSettings(CQLSettings, RolloutSettings):
     """The settings of `combo`.
 
     Attributes:
         variant: `H` and `rho` push down at every state of a batch, as for CQL. `rollouts` pushes
             down the imagined pairs themselves, as in the formula, at a third of the cost.
-        alpha: The weight of the penalty. It is lower than CQL's, since the imagined transitions
-            already teach the critic about the policy's actions.
-        real_share: f. The default is one of the paper's two values.
+        alpha: The weight of the penalty. By default a tenth of CQL's, since the imagined
+            transitions already teach the critic about the policy's actions.
+        n_critics: As for the other model-based learners.
     """
 
     variant: Literal["H", "rho", "rollouts"] = "rollouts"  # type: ignore[assignment]
-    alpha: NonNegative = 0.1
-    real_share: Share = 0.5
+    alpha: NonNegative = suited(lambda needs: 0.1 * needs.weight)
+    n_critics: int = 4
     paper: ClassVar[dict[str, Any]] = (
         CQLSettings.paper | MODEL_IN_PAPERS | {"variant": "H", "warm_up": 0}
     )

@@ -9,7 +9,7 @@ exceeds tau. The actor-critic form is SAC with this critic, and no entropy in it
 
 Departures from the paper: over continuous actions the sum is an integral, estimated with the
 factor 1 / count that the authors' code omits, so thresholds differ from theirs by log(count).
-Unless `published`, in place of their 40,000 first steps of pure cloning, the actor keeps a weak
+Unless `published`, in place of their 40,000 first steps of pure cloning, the actor keeps a
 cloning term, and the entropy weight is fixed. The discrete form has a single Q-network, whose
 previous policy is the softmax of its target network.
 """
@@ -22,7 +22,7 @@ import torch
 from torch import Tensor
 
 from orlbook.fitting.networks import frozen_copy
-from orlbook.learners.algorithms.sac import SAC, SACSettings
+from orlbook.learners.algorithms.sac import SAC, SACSettings, SoftSettings
 from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.constraints import Multiplier, WarmUp
 from orlbook.learners.networks.actors import Actor, SquashedGaussian
@@ -31,6 +31,7 @@ from orlbook.learners.replay import Batch
 from orlbook.learners.settings import (
     NonNegative,
     ValueSettings,
+    suited,
 )
 
 
@@ -40,33 +41,28 @@ class DiscreteCQLSettings(ValueSettings):
 
     Attributes:
         alpha: The weight of the penalty, or its first value when there is a threshold. At 1 it
-            counts as much as the Bellman error.
+            counts as much as the Bellman error. By default, the log's strictness in its unit.
         variant: `H`, the paper's main form, or `rho`.
         penalty_threshold: tau. None keeps alpha fixed, since no one threshold suits all logs.
     """
 
-    alpha: NonNegative = 1.0
+    alpha: NonNegative = suited(lambda needs: needs.weight)
     variant: Literal["H", "rho"] = "H"
     penalty_threshold: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class CQLSettings(DiscreteCQLSettings, SACSettings):
+class CQLSettings(DiscreteCQLSettings, SoftSettings):
     """The settings of `cql` over continuous actions.
 
     Attributes:
         n_action_samples: Draws from each of three proposals: uniform, pi(.|s) and pi(.|s'). They
             are most of a step's cost. The paper takes 10.
-        learn_entropy_weight: Off, so that alpha alone sets how near the log the policy stays.
-        entropy_in_backup: Off, so that Q estimates the return, and can be a lower bound on it.
-        cloning_weight: On, in place of the authors' first steps of pure cloning.
-        warm_up: Those steps: at first the actor maximizes the logged actions' likelihood, not Q.
+        warm_up: The first steps, in which the actor maximizes the logged actions' likelihood, and
+            not Q. The authors have them where we have the cloning term.
     """
 
-    n_action_samples: int = 3
-    learn_entropy_weight: bool = False
-    entropy_in_backup: bool = False
-    cloning_weight: NonNegative = 1.0
+    n_action_samples: int = 1
     warm_up: int = field(default=0, metadata={"least": 0})
     paper: ClassVar[dict[str, Any]] = SACSettings.paper | {
         "hidden_sizes": (256, 256, 256),
@@ -74,8 +70,7 @@ class CQLSettings(DiscreteCQLSettings, SACSettings):
         "multiplier_learning_rate": 1e-4,
         "alpha": 2.5,  # the authors' 5, beside a squared error that is not halved
         "n_action_samples": 10,
-        "learn_entropy_weight": True,
-        "cloning_weight": 0.0,
+        "entropy_in_backup": False,
         "warm_up": 40_000,
     }
 
@@ -127,7 +122,7 @@ class DiscreteCQL(Learner):
 
 
 class CQL(SAC):
-    settings_type: ClassVar[type[SACSettings]] = CQLSettings
+    settings_type: ClassVar[type[SoftSettings]] = CQLSettings
     trains = ("critic", "penalty", "actor", "entropy")
     remedy = "raise alpha if the values are too high, and lower it if they are too low"
 

@@ -5,7 +5,10 @@
 
 Away from the log the critics disagree, so their minimum is pessimistic there. The second term turns
 their slopes at the logged actions apart, which makes a few critics disagree as many would. With
-eta = 0 this is SAC-N. Nothing in it imitates the log, so it needs more updates than the others.
+eta = 0 this is SAC-N.
+
+Departures from the paper, unless `published`: there are fewer critics, and the actor has a cloning
+term, without which it needs far more updates than the other learners.
 """
 
 from dataclasses import dataclass
@@ -14,24 +17,29 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from orlbook.learners.algorithms.sac import SAC, SACSettings
+from orlbook.learners.algorithms.sac import SAC, SACSettings, SoftSettings
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import NonNegative
+from orlbook.learners.settings import NonNegative, suited
 
 
 @dataclass(frozen=True, kw_only=True)
-class EDACSettings(SACSettings):
+class EDACSettings(SoftSettings):
     """The settings of `edac`.
 
     Attributes:
         n_critics: N. The paper takes 10, or 50 for the hopper, and up to 500 for SAC-N.
-        diversity_weight: eta. The paper tunes it for each log, among 0, 1 and 5.
+        diversity_weight: eta. It is set against a squared error, so by default it is the square of
+            `cloning_weight`'s default. The paper tunes it for each log, among 0, 1 and 5.
     """
 
-    n_critics: int = 10
-    diversity_weight: NonNegative = 1.0
-    paper: ClassVar[dict[str, Any]] = SACSettings.paper | {"hidden_sizes": (256, 256, 256)}
+    n_critics: int = 4
+    diversity_weight: NonNegative = suited(lambda needs: needs.weight**2)
+    paper: ClassVar[dict[str, Any]] = SACSettings.paper | {
+        "hidden_sizes": (256, 256, 256),
+        "n_critics": 10,
+        "diversity_weight": 1.0,
+    }
 
 
 class EDAC(SAC):

@@ -2,13 +2,13 @@
 
     flow:   |v(s, x, t) - (a - z)|^2,  x = (1 - t) z + t a,  z normal, t uniform
     F(s, z): Euler's method on dx/dt = v from x = z, which draws from the behavior policy
-    critic: y = r + gamma (1 - terminated) mean_j Qbar_j(s', f(s', z))
+    critic: y = r + gamma (1 - terminated) min_j Qbar_j(s', f(s', z))
     actor:  alpha |f(s, z) - F(s, z)|^2 - mean_j Q_j(s, f(s, z)) / mean |Q|,  the same z in both
 
 Each draw of the one-pass policy f is held near one draw of the flow. So f can keep several modes,
 where a term that holds it near all the logged actions takes their mean.
 
-Departures from the paper: one alpha serves every log, where the paper tunes it for each; so Q is
+Departures from the paper: alpha follows the log's coverage, where the paper tunes it; so Q is
 divided by its mean size, as in TD3+BC, which the authors' code has as an option; networks have the
 sizes of the other learners; and unless it is asked to sample, the policy takes the most typical of
 some fixed draws, so that a state always gets the same action.
@@ -24,10 +24,10 @@ from orlbook.fitting.networks import MLP, frozen_copy
 from orlbook.learners.base import Learner, Workshop
 from orlbook.learners.networks.actors import Pushforward
 from orlbook.learners.networks.best_draw import even_draws
-from orlbook.learners.networks.critics import bellman_loss, relative_value
+from orlbook.learners.networks.critics import bellman_loss, best_blend, relative_value
 from orlbook.learners.networks.heads import Head, weights_of
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import ActorCriticSettings, NonNegative
+from orlbook.learners.settings import ActorCriticSettings, NonNegative, Share, suited
 
 _N_DRAWS = 32
 
@@ -37,15 +37,20 @@ class FQLSettings(ActorCriticSettings):
     """The settings of `fql`.
 
     Attributes:
-        alpha: The pull towards the flow's draw. A large one clones the log. The default lies
-            between what suits a narrow log and what suits a broad one.
+        alpha: The pull towards the flow's draw. A large one clones the log. By default 1.5 times
+            the square of the log's strictness.
+        n_critics: The paper has 2.
+        min_weight: The share of the least critic in the target, beside the greatest. The paper
+            takes the mean of two, which is 0.5, or on some tasks the least.
         relative: Divide Q by its mean size, about the log's own zero of reward. Otherwise Q is in
             units of the rewards' spread, and the best alpha differs widely between logs.
         flow_steps: Euler steps. With one, the flow gives the mean action. The default is the
             paper's.
     """
 
-    alpha: NonNegative = 0.25
+    alpha: NonNegative = suited(lambda needs: 1.5 * needs.strictness**2)
+    n_critics: int = 4
+    min_weight: Share = 1.0
     relative: bool = True
     flow_steps: int = 10
 
@@ -101,7 +106,8 @@ class FQL(Learner):
         with torch.no_grad():
             z = self.noise.normal(*batch.action.shape)
             action = self.one_pass(torch.cat([batch.next_state, z], -1)).clamp(-1, 1)
-            target = batch.backup(self.target_critic(batch.next_state, action).mean(0))
+            q = self.target_critic(batch.next_state, action[None])
+            target = batch.backup(best_blend(q, self.settings.min_weight))
         return bellman_loss(self.critic(batch.state, batch.action), target)
 
     def one_pass_loss(self, batch: Batch) -> Tensor:

@@ -31,6 +31,7 @@ from orlbook.learners.settings import (
     Positive,
     Settings,
     Within,
+    suited,
 )
 
 _PAPERS_STEPS = 1_000_000
@@ -38,15 +39,17 @@ _PAPERS_STEPS = 1_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class IQLSettings(ActorCriticSettings):
-    """The settings of `iql`. Both defaults are about the paper's for locomotion.
+    """The settings of `iql`.
 
     Attributes:
-        expectile: 0.5 evaluates the behavior policy; towards 1 it evaluates its best actions.
-        temperature: A high one clones the log; a low one copies only its best actions.
+        expectile: 0.5 evaluates the behavior policy; towards 1 it evaluates its best actions. The
+            default is the paper's for locomotion.
+        temperature: A high one clones the log; a low one copies only its best actions. By default
+            0.3 in the log's unit, times its strictness or 0.3, whichever is more.
     """
 
     expectile: Annotated[float, Within(0.5, 0.999)] = 0.7
-    temperature: Positive = 0.3
+    temperature: Positive = suited(lambda needs: needs.temperature)
     paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
         "temperature": 1 / 3,
         "reward_scaling": "returns",

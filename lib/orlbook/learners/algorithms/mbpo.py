@@ -1,8 +1,8 @@
 """Model-based policy optimization, offline (Janner et al., 2019, arXiv:1906.08253).
 
 Short rollouts branch from logged states, under the current policy and a random member of the
-ensemble at each step. SAC learns from those and from a small share of logged transitions. The end
-of a rollout is a truncation: its last state is bootstrapped.
+ensemble at each step. SAC learns from those and from a share of logged transitions. The end of a
+rollout is a truncation: its last state is bootstrapped.
 
 The model is believed everywhere, so offline this is the learner that exploits it. The model is
 fitted once, and again as `fine_tune` brings data.
@@ -11,7 +11,7 @@ fitted once, and again as `fine_tune` brings data.
 import hashlib
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from orlbook._utils.errors import InputError
 from orlbook.dynamics.ensemble import Ensemble, Prediction, TerminationRule
 from orlbook.dynamics.training import check_members, fit_ensemble
 from orlbook.fitting.supply import supplied
-from orlbook.learners.algorithms.sac import SAC, SACSettings
+from orlbook.learners.algorithms.sac import SAC, SACSettings, SoftSettings
 from orlbook.learners.base import Workshop
 from orlbook.learners.replay import Batch
 from orlbook.learners.settings import Positive, Share
@@ -29,12 +29,14 @@ from orlbook.logs import Log
 
 # The settings that are passed to `fit_ensemble`, each without its prefix.
 MODEL_SETTINGS = {"model_hidden_sizes", "model_steps", "model_learning_rate"}
-MODEL_SETTINGS |= {"n_members", "n_candidates"}
+MODEL_SETTINGS |= {"n_members", "n_candidates", "model_balanced"}
 # MOPO's and COMBO's. The ensemble still stops early.
 MODEL_IN_PAPERS: dict[str, Any] = {
     "model_hidden_sizes": (200, 200, 200, 200),
     "model_learning_rate": 1e-3,
     "model_steps": 500_000,
+    "model_balanced": False,
+    "n_candidates": 7,
     "n_rollouts": 50_000,
     "rollout_every": 1000,
 }
@@ -43,8 +45,8 @@ _COLUMNS = ("state", "action", "reward", "next_state", "discount")
 
 
 @dataclass(frozen=True, kw_only=True)
-class MBPOSettings(SACSettings):
-    """The settings of `mbpo`.
+class RolloutSettings(SoftSettings):
+    """The settings of the model-based learners.
 
     Attributes:
         rollout_length: Steps in each branched rollout. The model's error compounds along one, so
@@ -52,25 +54,30 @@ class MBPOSettings(SACSettings):
         n_rollouts: Begun in each round. The last four rounds are kept.
         rollout_every: Updates between rounds. With the defaults, a round imagines about one new
             transition for every three that are drawn.
-        real_share: The share of logged transitions in a batch. The default is MOPO's.
+        real_share: The share of logged transitions in a batch. MOPO's paper has 0.05, and COMBO's
+            this. Logged rows hold the true endings, which a model blurs.
+        n_critics: The least of four overestimates far less than the least of two.
         model_hidden_sizes: The ensemble's. They are small, to be quick to fit and to roll out.
         model_steps: The most updates of the ensemble, which stops once it no longer improves.
         model_learning_rate: The ensemble's first. It is high because it decays to zero.
         n_members: The networks that are kept. The default is MOPO's.
-        n_candidates: The networks that are trained. The default is MOPO's.
+        n_candidates: The networks that are trained. MOPO's paper has 7.
+        model_balanced: As `balanced` in `fit_ensemble`.
         refit_every: In fine-tuning, the steps after which the ensemble is fitted anew, on the rows
             of all the seeds. One that you gave is kept.
     """
 
     rollout_length: int = 5
     n_rollouts: int = 4000
-    rollout_every: int = 250
-    real_share: Share = 0.05
+    rollout_every: int = 500
+    real_share: Share = 0.5
+    n_critics: int = 4
     model_hidden_sizes: tuple[int, ...] = (64, 64, 64)
-    model_steps: int = 5000
+    model_steps: int = 10_000
     model_learning_rate: Positive = 1e-2
     n_members: int = 5
-    n_candidates: int = 7
+    n_candidates: int = 5
+    model_balanced: bool = True
     refit_every: int = 1000
 
     def __post_init__(self) -> None:
@@ -85,17 +92,29 @@ class MBPOSettings(SACSettings):
         return round(self.real_share * self.batch_size)
 
 
+@dataclass(frozen=True, kw_only=True)
+class MBPOSettings(SACSettings, RolloutSettings):
+    """The settings of `mbpo`, which has no more pessimism than `sac`.
+
+    Attributes:
+        real_share: The default is the paper's.
+    """
+
+    real_share: Share = 0.05
+
+
 class MBPO(SAC):
     """SAC with another source of batches. The pessimistic learners change only `judge`."""
 
-    settings_type, needs_model = MBPOSettings, True
+    settings_type: ClassVar[type[SoftSettings]] = MBPOSettings
+    needs_model = True
     remedy = "choose a pessimistic learner, such as mopo or combo"
     imagined: Tensor
     summary: Tensor
 
     def __init__(
         self,
-        settings: MBPOSettings,
+        settings: RolloutSettings,
         workshop: Workshop,
         *,
         model: Ensemble | None = None,

@@ -7,7 +7,7 @@ neither holds here, so this is a heuristic.
 Departures from the paper, unless `published`: u is measured in standard deviations of the logged
 (s' - s, r), and lambda relative to the rewards, so that neither depends on the log's units. And u
 is the members' disagreement. The paper's choice, `max_std`, is trained to predict noise, and need
-not grow away from the data (chapter 7). The actor has a weak cloning term.
+not grow away from the data (chapter 7). The actor has a cloning term.
 """
 
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ from typing import Annotated, Any, ClassVar
 from torch import Tensor
 
 from orlbook.dynamics.ensemble import Measure, Prediction
-from orlbook.learners.algorithms.mbpo import MBPO, MODEL_IN_PAPERS, MBPOSettings
+from orlbook.learners.algorithms.mbpo import MBPO, MODEL_IN_PAPERS, RolloutSettings
 from orlbook.learners.algorithms.sac import SACSettings
 from orlbook.learners.base import Workshop
-from orlbook.learners.settings import NonNegative, Within
+from orlbook.learners.settings import Within
 
 
 @dataclass(frozen=True, kw_only=True)
-class MOPOSettings(MBPOSettings):
+class MOPOSettings(RolloutSettings):
     """The settings of `mopo`.
 
     Attributes:
@@ -32,16 +32,14 @@ class MOPOSettings(MBPOSettings):
             makes it pay to end the episode.
         uncertainty: Which measure of `Prediction.uncertainty` is u. The default is the one that
             is all epistemic, and so grows away from the data.
-        cloning_weight: On, since the penalty alone does not hold the actor in rare states.
     """
 
     penalty: Annotated[float | None, Within(0)] = None
     uncertainty: Measure = "disagreement"
-    cloning_weight: NonNegative = 1.0
     paper: ClassVar[dict[str, Any]] = (
         SACSettings.paper
         | MODEL_IN_PAPERS
-        | {"penalty": 1.0, "uncertainty": "max_std", "cloning_weight": 0.0}
+        | {"penalty": 1.0, "uncertainty": "max_std", "real_share": 0.05}
     )
 
 
@@ -51,10 +49,8 @@ class MOPO(MBPO):
 
     def __init__(self, settings: MOPOSettings, workshop: Workshop, **given: Any) -> None:
         super().__init__(settings, workshop, **given)
-        reward, scale = self.replay.log.reward.double(), self.replay.scale
-        # A reward that never varies, such as a cost for each step, is measured by its size.
-        spread = max(float(reward.std(correction=0)), 0.1 * float(reward.abs().mean())) or scale
-        self.weight = min(spread, scale) if settings.penalty is None else settings.penalty * scale
+        replay, penalty = self.replay, settings.penalty
+        self.weight = replay.reward_spread if penalty is None else penalty * replay.scale
 
     def judge(
         self, prediction: Prediction, reward: Tensor, terminated: Tensor

@@ -5,7 +5,7 @@ It leads to a state HALT that pays -kappa for ever, so the rollout ends with -ka
 
 Departures from the paper: the planner is SAC on branched rollouts, not a policy gradient on whole
 episodes; the reward is learned, and counts in the disagreement; the threshold is a multiple of a
-high quantile of the disagreement on the log; and the actor has a weak cloning term.
+high quantile of the disagreement on the log; and the actor has a cloning term.
 """
 
 import math
@@ -18,29 +18,28 @@ from torch import Tensor
 from orlbook._utils.errors import InputError
 from orlbook.dynamics.ensemble import Ensemble, Prediction
 from orlbook.fitting.wild_cells import tamed
-from orlbook.learners.algorithms.mbpo import MBPO, MBPOSettings
+from orlbook.learners.algorithms.mbpo import MBPO, RolloutSettings
 from orlbook.learners.base import Workshop
-from orlbook.learners.settings import NonNegative, Positive, Within
+from orlbook.learners.settings import Positive, Within
 from orlbook.logs import Log
 
 _QUANTILE = 0.99
 
 
 @dataclass(frozen=True, kw_only=True)
-class MOReLSettings(MBPOSettings):
+class MOReLSettings(RolloutSettings):
     """The settings of `morel`.
 
     Attributes:
         threshold: A pair is unknown if its disagreement exceeds this multiple of
             `usual_disagreement`. At 1, one logged pair in a hundred would itself be unknown.
-        halt_cost: kappa, in the log's own units. By default the largest logged |r|, so that
-            halting is never better than going on.
-        cloning_weight: On, as for `mopo`.
+        halt_cost: kappa, in the log's own units. By default the least with which halting is never
+            better than going on or ending: minus the least logged reward, or 0. The theorem's, the
+            largest |r|, gives targets so far apart that a critic fits none of them.
     """
 
-    threshold: Positive = 3.0
+    threshold: Positive = 5.0
     halt_cost: Annotated[float | None, Within(0)] = None
-    cloning_weight: NonNegative = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +79,7 @@ class MOReL(MBPO):
     def calibrate(self, log: Log) -> None:
         cost = self.settings.halt_cost
         self.limit.fill_(self.settings.threshold * usual_disagreement(self.model, log))
-        self.halt_cost.fill_(log.reward.abs().max() if cost is None else cost)
+        self.halt_cost.fill_((-log.reward.min()).clamp(min=0) if cost is None else cost)
 
     def judge(
         self, prediction: Prediction, reward: Tensor, terminated: Tensor

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from orlbook.learners.algorithms.iql import IQL
-from orlbook.learners.settings import ActorCriticSettings, Positive
+from orlbook.learners.settings import ActorCriticSettings, Positive, suited
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class OneStepSettings(ActorCriticSettings):
         n_critics: Nothing is maximized, so one is enough.
     """
 
-    temperature: Positive = 0.3
+    temperature: Positive = suited(lambda needs: needs.temperature)
     n_critics: int = 1
     expectile: ClassVar[float] = 0.5
 

@@ -6,7 +6,7 @@
 Here a~ is the target actor's action plus clipped noise, and a' the logged next action. Squares are
 summed over dimensions. As in TD3+BC, |Q| is taken about the log's own zero of reward.
 
-Departures from the paper: one pair of weights serves every log, where the paper tunes them for
+Departures from the paper: the weights follow the log's coverage, where the paper tunes them for
 each; beta_2 is in units of the rewards' spread; an episode's last row has no a', and so no penalty;
 and networks and batches have the sizes of the other learners, not three layers and 1,024 rows.
 """
@@ -18,20 +18,22 @@ from torch import Tensor
 from orlbook.learners.algorithms.td3bc import TD3, TD3Settings
 from orlbook.learners.networks.critics import relative_value
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import NonNegative
+from orlbook.learners.settings import NonNegative, suited
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReBRACSettings(TD3Settings):
-    """The settings of `rebrac`. The paper tunes both for each log; these are one compromise.
+    """The settings of `rebrac`.
 
     Attributes:
-        actor_penalty: beta_1, the actor's pull towards the logged action.
-        critic_penalty: beta_2, what the backup pays for leaving the logged next action.
+        actor_penalty: beta_1, the actor's pull towards the logged action. By default 0.07 times
+            the log's strictness.
+        critic_penalty: beta_2, what the backup pays for leaving the logged next action. By default
+            0.01 times the log's strictness, in its unit.
     """
 
-    actor_penalty: NonNegative = 0.05
-    critic_penalty: NonNegative = 0.01
+    actor_penalty: NonNegative = suited(lambda needs: 0.07 * needs.strictness)
+    critic_penalty: NonNegative = suited(lambda needs: 0.01 * needs.weight)
 
 
 class ReBRAC(TD3):

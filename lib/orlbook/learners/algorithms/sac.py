@@ -23,37 +23,59 @@ from orlbook.learners.constraints import AnchoredSettings, Multiplier, cloning_l
 from orlbook.learners.networks.actors import SquashedGaussian
 from orlbook.learners.networks.critics import bellman_loss
 from orlbook.learners.replay import Batch
-from orlbook.learners.settings import USUAL_IN_PAPERS, NonNegative
+from orlbook.learners.settings import USUAL_IN_PAPERS, NonNegative, Share, suited
 
 
 @dataclass(frozen=True, kw_only=True)
-class SACSettings(AnchoredSettings):
-    """The settings of `sac`.
+class SoftSettings(AnchoredSettings):
+    """The settings of the offline learners that are built on SAC.
 
     Attributes:
-        entropy_weight: beta, or its first value. It is small beside rewards of unit spread.
-        learn_entropy_weight: Whether beta is learned, as in the paper.
-        entropy_in_backup: Whether the critic's target includes the bonus, as in the paper.
+        entropy_weight: beta, or its first value. By default 0.05 in the log's unit.
+        learn_entropy_weight: Whether beta is learned, as in SAC's paper. It is not, so that the
+            learner's own pessimism sets how near the log the policy stays.
+        entropy_in_backup: Whether the critic's target includes the bonus, as in SAC's paper.
+            Without it, Q estimates the return.
+    """
+
+    entropy_weight: NonNegative = suited(lambda needs: 0.05 * needs.unit)
+    learn_entropy_weight: bool = False
+    entropy_in_backup: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACSettings(SoftSettings):
+    """The settings of `sac`, in which nothing follows the log.
+
+    Attributes:
+        entropy_weight: beta's first value. It is small beside rewards of unit spread.
+        learn_entropy_weight: On, as in the paper.
+        entropy_in_backup: On, as in the paper.
         cloning_weight: Off, since this is the learner with no constraint.
+        start_share: Off.
     """
 
     entropy_weight: NonNegative = 0.05
     learn_entropy_weight: bool = True
     entropy_in_backup: bool = True
     cloning_weight: NonNegative = 0.0
+    start_share: Share = 0.0
     paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {
         "entropy_weight": 1.0,
+        "learn_entropy_weight": True,
+        "entropy_in_backup": True,
         "multiplier_learning_rate": 3e-4,
+        "cloning_weight": 0.0,
     }
 
 
 class SAC(Learner):
     actions = ("continuous",)
-    settings_type = SACSettings
+    settings_type: ClassVar[type[SoftSettings]] = SACSettings
     trains: ClassVar[tuple[str, ...]] = ("critic", "actor", "entropy")
     remedy = "choose a learner that stays near the log, such as iql or cql"
 
-    def __init__(self, settings: SACSettings, workshop: Workshop) -> None:
+    def __init__(self, settings: SoftSettings, workshop: Workshop) -> None:
         super().__init__(settings, workshop)
         self.actor, self.critic = workshop.actor("squashed"), workshop.critic()
         self.target_critic = frozen_copy(self.critic)

@@ -6,7 +6,8 @@
 The actor is deterministic and moves on every second step. The mean of |Q| is taken about the log's
 own zero of reward, as in the paper, so adding a constant to every reward changes this learner.
 
-Departures from the paper: unless `published`, the target networks move on every step.
+Departures from the paper: unless `published`, the target networks move on every step, and there are
+four critics.
 """
 
 from abc import abstractmethod
@@ -25,22 +26,25 @@ from orlbook.learners.settings import (
     USUAL_IN_PAPERS,
     ActorCriticSettings,
     NonNegative,
+    suited,
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Settings(ActorCriticSettings):
-    """The settings that `td3bc` and `rebrac` share. The defaults are TD3's.
+    """The settings that `td3bc` and `rebrac` share. Most defaults are TD3's.
 
     Attributes:
         target_noise: The standard deviation of the noise on the target actor's action.
         target_noise_clip: The most that this noise moves an action, which spans [-1, 1].
         actor_every: The actor moves once in this many steps.
+        n_critics: TD3 has 2, with which an offline critic comes to believe that no episode ends.
     """
 
     target_noise: NonNegative = 0.2
     target_noise_clip: NonNegative = 0.5
     actor_every: int = 2
+    n_critics: int = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +52,12 @@ class TD3BCSettings(TD3Settings):
     """The settings of `td3bc`.
 
     Attributes:
-        q_weight: The paper's alpha, at its value there. Zero is cloning.
+        q_weight: The paper's alpha. Zero is cloning. By default the paper's 2.5, over the log's
+            strictness.
     """
 
-    q_weight: NonNegative = 2.5
-    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS
+    q_weight: NonNegative = suited(lambda needs: 2.5 / needs.strictness)
+    paper: ClassVar[dict[str, Any]] = USUAL_IN_PAPERS | {"q_weight": 2.5}
 
 
 class TD3(Learner):

@@ -15,7 +15,7 @@ from orlbook._utils.files import cache_folder
 from orlbook._utils.limits import check_size
 from orlbook._utils.progress import stage
 from orlbook.logs import Log, read_log
-from orlbook.tasks.control.logging_policies import TASKS, check_task, logging_policy
+from orlbook.tasks.control.logging_policies import EPISODE_LENGTHS, check_task, logging_policy
 from orlbook.tasks.control.rollouts import rollout
 from orlbook.tasks.control.sac_loggers import checksum, replay_buffer
 
@@ -28,6 +28,7 @@ _KINDS = {
 }
 _SAC_KINDS = ("sac-medium", "sac-medium-replay")
 _WAVE = 25
+_FALL = 20  # about how many steps a hopper or a walker lasts under random actions
 _COLUMNS = ("state", "action", "reward", "next_state", "terminated", "truncated")
 
 
@@ -41,7 +42,7 @@ def dataset(task: str, kind: str, *, n_steps: int = 100_000, seed: int = 0) -> L
 
     Args:
         task: `Pendulum-v1`, with episodes of 200 steps, or `HalfCheetah-v5`, with episodes of 1000.
-            SAC's kinds are for `HalfCheetah-v5`, `Hopper-v5` and `Walker2d-v5`.
+            SAC's kinds, and `random`, are for `HalfCheetah-v5`, `Hopper-v5` and `Walker2d-v5`.
         kind: `narrow` is the expert with little noise, `medium` the medium policy, `random` uniform
             actions, and `mixed` a quarter expert, a quarter medium and half random episodes.
             By D4RL's recipe, `sac-medium` is sampled from a half-trained SAC, and
@@ -58,7 +59,7 @@ def dataset(task: str, kind: str, *, n_steps: int = 100_000, seed: int = 0) -> L
     """
     if kind not in (kinds := [*_KINDS, *_SAC_KINDS]):
         raise InputError(f"there is no kind of log {kind!r}. {suggest(kind, kinds)}")
-    check_task(task, by_sac=kind in _SAC_KINDS)
+    check_task(task, kind)
     check_positive(n_steps=n_steps)
     check_size("the log asked for", rows=n_steps)
     log = replay_buffer(task) if kind == "sac-medium-replay" else _cached(task, kind, n_steps, seed)
@@ -66,13 +67,14 @@ def dataset(task: str, kind: str, *, n_steps: int = 100_000, seed: int = 0) -> L
 
 
 def _cached(task: str, kind: str, n_steps: int, seed: int) -> Log:
-    size = n_steps if kind in _SAC_KINDS else -(-n_steps // TASKS[task].episode_length)
+    dealt = kind in _KINDS and task in EPISODE_LENGTHS
+    size = -(-n_steps // EPISODE_LENGTHS[task]) if dealt else n_steps
     path = cache_folder() / f"{task}-{kind}-{size}-{seed}-{_recipe_hash(task, kind)}.npz"
     try:
         return read_log(path)
     except InputError:
         rng = np.random.default_rng(seed)
-    log = _sampled(task, size, rng) if kind in _SAC_KINDS else _dealt(task, _KINDS[kind], size, rng)
+    log = _dealt(task, _KINDS[kind], size, rng) if dealt else _sampled(task, kind, size, rng)
     # A cache that cannot be written costs only time.
     with suppress(OSError):
         log.save(path)
@@ -100,11 +102,12 @@ def _dealt(task: str, skills: tuple[str, ...], n_episodes: int, rng: np.random.G
     return _joined(parts).select(np.concatenate(turns).argsort())
 
 
-def _sampled(task: str, n_steps: int, rng: np.random.Generator) -> Log:
+def _sampled(task: str, skill: str, n_steps: int, rng: np.random.Generator) -> Log:
     """The fewest episodes that make up `n_steps`. Their lengths are not known beforehand."""
-    policy, parts = logging_policy(task, "sac-medium"), list[Log]()
+    policy, parts = logging_policy(task, skill), list[Log]()
     while (lacking := n_steps - sum(part.n_steps for part in parts)) > 0:
-        parts.append(rollout(task, policy, min(-(-lacking // 1000), _WAVE), rng, sample=True))
+        count = -(-lacking // _FALL) if skill == "random" else min(-(-lacking // 1000), _WAVE)
+        parts.append(rollout(task, policy, count, rng, sample=True))
     log = _joined(parts)
     return log.select(log.first < n_steps)
 

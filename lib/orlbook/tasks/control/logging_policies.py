@@ -3,7 +3,6 @@
 import json
 from functools import partial
 from importlib.resources import files
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,25 +13,27 @@ from orlbook._utils.sampling import uniform
 from orlbook.policies import ContinuousPolicy, GaussianPolicy
 from orlbook.tasks.control.sac_loggers import TASKS as SAC_TASKS, SACPolicy
 
-
-class _Sizes(NamedTuple):
-    episode_length: int
-    action_size: int
-    action_bound: float
-
-
-TASKS = {"Pendulum-v1": _Sizes(200, 1, 2.0), "HalfCheetah-v5": _Sizes(1000, 6, 1.0)}
+# The tasks that have scripted policies, in which no episode ends early.
+EPISODE_LENGTHS = {"Pendulum-v1": 200, "HalfCheetah-v5": 1000}
+# The length of an action, and its bound.
+_ACTIONS = {
+    "Pendulum-v1": (1, 2.0),
+    "HalfCheetah-v5": (6, 1.0),
+    "Hopper-v5": (3, 1.0),
+    "Walker2d-v5": (6, 1.0),
+}
 _SKILLS = ("expert", "medium", "random", "sac-medium")
 
 
-def check_task(task: str, *, by_sac: bool) -> None:
-    if task not in {*TASKS, *SAC_TASKS}:
-        hint = suggest(task, dict.fromkeys([*TASKS, *SAC_TASKS]))
-        raise InputError(f"there are no logs of the task {task!r}. {hint}")
+def check_task(task: str, kind: str) -> None:
+    """That the task has that kind of log, or of logging policy."""
+    if task not in _ACTIONS:
+        raise InputError(f"there are no logs of the task {task!r}. {suggest(task, _ACTIONS)}")
+    by_sac = kind.startswith("sac-")
     if by_sac and task not in SAC_TASKS:
         raise InputError(f"SAC's logs are of {', '.join(SAC_TASKS)}, and not of {task}")
-    if not by_sac and task not in TASKS:
-        raise InputError(f"{task} has only SAC's logs: 'sac-medium' and 'sac-medium-replay'")
+    if not by_sac and kind != "random" and task not in EPISODE_LENGTHS:
+        raise InputError(f"{task} has only 'random', 'sac-medium' and 'sac-medium-replay' logs")
 
 
 def logging_policy(task: str, skill: str) -> ContinuousPolicy:
@@ -43,7 +44,7 @@ def logging_policy(task: str, skill: str) -> ContinuousPolicy:
     run of `scripts/train_logging_policies.py`. Those four add Gaussian noise when sampled.
 
     Args:
-        task: `Pendulum-v1` or `HalfCheetah-v5`; for `sac-medium`, one of the tasks of that log.
+        task: `Pendulum-v1` or `HalfCheetah-v5`; for the last two skills, any task of such a log.
         skill: `expert`, `medium`, or `random` for actions that are uniform within the task's
             bounds; or `sac-medium`, a SAC that was stopped at a third of an expert's return.
 
@@ -56,11 +57,11 @@ def logging_policy(task: str, skill: str) -> ContinuousPolicy:
     """
     if skill not in _SKILLS:
         raise InputError(f"there is no logging policy {skill!r}. {suggest(skill, _SKILLS)}")
-    check_task(task, by_sac=skill == "sac-medium")
+    check_task(task, skill)
     if skill == "sac-medium":
         return SACPolicy(task)
     if skill == "random":
-        return _Uniform(TASKS[task].action_size, TASKS[task].action_bound)
+        return _Uniform(*_ACTIONS[task])
     if task == "Pendulum-v1":
         expert = skill == "expert"
         return GaussianPolicy(partial(_swing_up, balance=expert), 0.05 if expert else 0.5)
