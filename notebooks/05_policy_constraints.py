@@ -606,14 +606,15 @@ claim(
 # beside them, and so does SAC, with no constraint at all. These are short runs of small networks,
 # with settings that we chose by hand: they show mechanisms, and they do not rank the methods.
 #
-# The library adds safeguards to the formulas above. Critics have LayerNorm, BEAR's budget is
-# counted from its floor and its actor has a weak cloning term, and AWAC's weights are kept between
-# 0.3 and 5. We take those out, so that the constraint alone is at work. Some runs are meant to
-# fail, so we silence the warning that a diverging critic draws.
+# The library adds safeguards to the formulas above. Critics have LayerNorm and come in fours,
+# batches favor an episode's first steps, BEAR's actor has a cloning term, and AWAC's weights have
+# limits. We take those out, so that the constraint alone is at work. Some runs are meant to fail,
+# so we silence the warning that a diverging critic draws.
 
 # %%
 warnings.simplefilter("ignore", learners.DivergenceWarning)
-bear = {"n_target_samples": 4, "above_floor": False, "cloning_weight": 0}
+bare = {"n_critics": 2, "start_share": 0, "n_step": 1}
+bear = {"n_target_samples": 4, "min_weight": 0.75, "above_floor": False, "cloning_weight": 0}
 awac = {"min_weight": 0, "max_weight": 100}
 recipes = {  # name: (algorithm, strong constraint, weak constraint)
     "cloning": ("bc", {}, {}),
@@ -630,7 +631,8 @@ shared |= {"hidden_sizes": hidden_sizes, "batch_size": batch_size, "learning_rat
 
 
 def scores_of(algorithm, kind, settings):
-    run = learners.Run(algorithm, logs[kind], **shared, **settings)
+    own = settings if algorithm in ("bc", "filtered_bc") else bare | settings
+    run = learners.Run(algorithm, logs[kind], **shared, **own)
     return run.train(steps, report_every=steps, score=true_return).score
 
 
@@ -728,8 +730,9 @@ claim(
 # %% [markdown]
 # Each end of the range is ruinous on one log, and in these short runs the usual value is poor on
 # both. This is the uncomfortable part of offline RL. We can read the table because we have a
-# simulator, and a real user has none. Choosing from the log alone is a problem of off-policy
-# evaluation, which [chapter 10](10_collecting_data.ipynb) takes up.
+# simulator, and a real user has none. The library's default $w$ follows what the log does show: the
+# share of the range of actions that it covers in a typical state. Choosing among trained policies
+# is a problem of off-policy evaluation, which [chapter 10](10_collecting_data.ipynb) takes up.
 #
 # ### On the cheetah
 #
@@ -787,11 +790,11 @@ record(benchmark=benchmark_scores(kept), digits=3)
 
 # %%
 warm_up = control.dataset(pendulum, "random", n_steps=1000, seed=seed)
-pretrained = learners.Run("awac", logs["medium"], **shared, **awac, temperature=1.0)
+pretrained = learners.Run("awac", logs["medium"], **shared, **bare | awac, temperature=1.0)
 pretrained.train(steps)
 starts = {
     "AWAC, from the medium log": pretrained,
-    "AWAC, from scratch": learners.Run("awac", warm_up, **shared, **awac, temperature=1.0),
+    "AWAC, from scratch": learners.Run("awac", warm_up, **shared, **bare | awac, temperature=1.0),
     "SAC, from scratch": learners.Run("sac", warm_up, **shared),
 }
 online = {}

@@ -614,8 +614,8 @@ agree("Our sampled integral is the library's", estimates["near the peak"], their
 # has nothing to do with the entropy weight $\beta$.
 #
 # Back to the cheetah, with the log and the settings under which SAC failed. SAC and the three forms
-# of CQL differ *only* in the penalty: none has LayerNorm, nor the weak cloning term that the
-# library gives CQL's actor by default. As before, the data are our own, the run is scaled down, and
+# of CQL differ *only* in the penalty: none has LayerNorm, nor the other safeguards that the
+# library gives CQL by default. As before, the data are our own, the run is scaled down, and
 # the scores do not compare with D4RL tables. The library centers the rewards and scales them to
 # unit spread, and $\alpha$ is in those units. So an untrained critic again starts at the value of
 # the log's mean reward.
@@ -627,6 +627,7 @@ shared = {"seed": seed, "n_seeds": n_seeds, "device": device, "gamma": discount,
 shared |= {"hidden_sizes": hidden_sizes, "batch_size": batch_size, "learning_rate": learning_rate}
 shared |= {"entropy_in_backup": False, "learn_entropy_weight": False, "layer_norm": False}
 penalized = shared | {"alpha": alpha, "n_action_samples": n_action_samples, "cloning_weight": 0}
+penalized |= {"start_share": 0}
 
 runs = {
     "SAC": learners.Run("sac", log, **shared),

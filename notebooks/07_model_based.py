@@ -665,8 +665,9 @@ claim(
 )
 
 # %% [markdown]
-# The library bounds $\sigma$ on both sides, trains seven members at once from different first
-# weights, stops each at its best on held-out episodes, and keeps the best five.
+# The library bounds $\sigma$ on both sides, trains five members at once from different first
+# weights, and stops each at its best on held-out episodes. It also weights each term of the loss by
+# its $\sigma$, since plain likelihood can give up on what is hard to predict by calling it noise.
 #
 # A model that states its own spread can be held to it. It is **calibrated** if its 90% intervals
 # hold 90% of what happens. We test that on fresh walks of the guide, and on single random steps
@@ -863,8 +864,8 @@ record(one_rollout=pd.DataFrame(story).map(float).rename_axis("step"), digits=2,
 # so the values fall wherever the rollouts go and the log does not. How far they fall depends on the
 # weight $\alpha$. Half of each of its batches is real.
 #
-# All four get the same ensemble, at every seed. The library would also give their critics
-# LayerNorm, and the pessimists a weak pull towards the logged actions. We take both out, so that
+# All four get the same ensemble, at every seed. The library would also give the pessimists its
+# safeguards, such as LayerNorm and a pull towards the logged actions. We take those out, so that
 # only pessimism keeps them safe. And since a model is worth having only if it beats doing without,
 # cloning and IQL run beside them.
 
@@ -872,8 +873,15 @@ record(one_rollout=pd.DataFrame(story).map(float).rename_axis("step"), digits=2,
 warnings.simplefilter("ignore", learners.DivergenceWarning)  # MBPO is meant to go wrong
 small = {"seed": seed, "device": device, "gamma": discount, "polyak": 0.05, "layer_norm": False}
 small |= {"hidden_sizes": (64, 64), "batch_size": 128}
-with_a_model = {"model": ensemble, "n_rollouts": 1000, "cloning_weight": 0}
-recipes = {"mbpo": {}, "mopo": {"penalty": penalty}, "morel": {"halt_cost": halt_cost}, "combo": {}}
+with_a_model = {"model": ensemble, "n_rollouts": 1000, "rollout_every": 250}
+with_a_model |= {"cloning_weight": 0, "n_critics": 2, "start_share": 0, "entropy_weight": 0.05}
+as_mbpo = {"real_share": 0.05, "learn_entropy_weight": True, "entropy_in_backup": True}
+recipes = {
+    "mbpo": {},
+    "mopo": as_mbpo | {"penalty": penalty},
+    "morel": as_mbpo | {"halt_cost": halt_cost, "threshold": 3},
+    "combo": {"alpha": 0.1},
+}
 
 
 def learn(algorithm, n_seeds=1, **settings):
@@ -959,7 +967,7 @@ claim(
 # slightly behind it.
 #
 # And COMBO sinks like MBPO. At the default seed it has the same false promise, the same return and
-# no arrivals. That does not rank the methods. COMBO runs at the library's default, $\alpha = 0.1$,
+# no arrivals. That does not rank the methods. COMBO runs at an untuned $\alpha = 0.1$,
 # while we chose MOPO's weight and MOReL's cost knowing the task. At its own default MOPO sinks too.
 # So doing without a stand-in does not spare us the tuning: how much pessimism is enough depends on
 # what the temptation is worth (exercise 7.6).

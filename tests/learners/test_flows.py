@@ -50,16 +50,17 @@ def test_a_critic_of_unit_slope_shifts_each_draw_by_half_over_alpha():
     assert max(x.abs().max() for x in gradients) < 1e-5
 
 
-def test_the_backup_takes_the_mean_of_the_critics():
+@pytest.mark.parametrize(("settings", "value"), [({}, 2), ({"min_weight": 0.5}, 4)])
+def test_the_backup_takes_the_least_of_the_critics_or_their_mean(settings, value):
     frame = FRAME.assign(episode=0, next_state_0=0.0, truncated=np.arange(100) == 99)
-    learner = Run("fql", read_log(frame), hidden_sizes=(), gamma=0.5).learner
+    run = Run("fql", read_log(frame), hidden_sizes=(), gamma=0.5, n_critics=2, **settings)
     with torch.no_grad():
-        for parameter in learner.parameters():
+        for parameter in run.learner.parameters():
             parameter.zero_()
-        learner.target_critic.net.biases[0][:, 0, 0] = torch.tensor([2.0, 6.0])
-    batch = learner.sample()
-    assert learner.critic_loss(batch).mean().item() == pytest.approx(
-        (batch.reward + 2).square().mean().item()
+        run.learner.target_critic.net.biases[0][:, 0, 0] = torch.tensor([2.0, 6.0])
+    batch = run.learner.sample()
+    assert run.learner.critic_loss(batch).mean().item() == pytest.approx(
+        (batch.reward + value / 2).square().mean().item()
     )
 
 

@@ -17,6 +17,11 @@ from orlbook.learners import Run
 from orlbook.learners.replay import Batch
 
 HALF_LOG_2PI = log(2 * math.pi) / 2
+IN_THE_SUMS = {
+    "abm": {"kl_threshold": 0.1},
+    "bear": {"min_weight": 0.75, "mmd_threshold": 0.02},
+    "td3bc": {"q_weight": 2.5},
+}
 
 
 class FixedNoise:
@@ -58,6 +63,8 @@ def set_actor(actor, mean, std):
 def make(algorithm, *, actions=(-1.0, 1.0), **settings):
     name = "action" if isinstance(actions[0], int) else "action_0"
     frame = pd.DataFrame({"state_0": [-1.0, 1.0], name: actions, "reward": [-1.0, 1.0]})
+    if algorithm not in ("bc", "filtered_bc", "one_step") and name == "action_0":
+        settings = {"n_critics": 2} | IN_THE_SUMS.get(algorithm, {}) | settings
     if algorithm == "abm":
         settings = {"shifted": False} | settings
     if algorithm in ("bear", "cql") and name == "action_0":

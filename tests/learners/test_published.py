@@ -1,5 +1,6 @@
 """The papers' own forms, the settings that they need, and the learners that came with them."""
 
+from dataclasses import fields
 from math import exp, log, sqrt
 
 import numpy as np
@@ -30,6 +31,9 @@ def test_a_published_form_has_none_of_our_safeguards(kind, noise_frame):
     learner = make(kind, frame, published=True, polyak=0.5).learner
     settings = learner.settings
     assert not settings.layer_norm and not getattr(settings, "cloning_weight", 0)
+    assert not settings.start_share and not getattr(settings, "model_balanced", False)
+    left_to_the_log = {x.name for x in fields(settings) if "suited" in x.metadata}
+    assert left_to_the_log - {"min_weight", "max_weight"} <= settings.paper.keys()  # AWAC's, unused
     assert (settings.polyak, settings.hidden_sizes) == (0.5, (8,))
     returns = frame.groupby("episode").reward.sum()
     factor = 1000 / (returns.max() - returns.min()) if kind.name == "iql" else 1

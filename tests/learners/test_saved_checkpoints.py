@@ -13,7 +13,14 @@ SETTINGS = {"cql": {"penalty_threshold": 1.0}, "iql": {}, "morel": MODEL}
 
 
 # The defaults of that time, which a resumed run must find for itself.
-THEN = {"cql": {"cloning_weight": 0}, "iql": {}, "morel": {"cloning_weight": 0}}
+SOFT = {"cloning_weight": 0, "entropy_weight": 0.05, "start_share": 0}
+THEN = {
+    "cql": SOFT | {"alpha": 1, "n_action_samples": 3},
+    "iql": {"temperature": 0.3, "start_share": 0},
+    "morel": SOFT
+    | {"learn_entropy_weight": True, "entropy_in_backup": True, "n_critics": 2, "threshold": 3}
+    | {"real_share": 0.05, "rollout_every": 250, "n_candidates": 7, "model_balanced": False},
+}
 
 
 def train(algorithm, steps, out, **more):

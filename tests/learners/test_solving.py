@@ -46,20 +46,10 @@ def test_every_learner_finds_the_best_policy(form, rng):
     if algorithm == "bc":
         good = (frame.t == 0) & ((frame.action * frame.state_0 - 0.5 - discrete / 2).abs() < 0.3)
         frame = frame[frame.episode.isin(frame.episode[good])]
-    # Constraints are loosened where the default would, rightly, stay near the uniform log.
-    looser = {
-        "bear": {"mmd_threshold": 0.3, "cloning_weight": 0},
-        "cql": {} if discrete else {"cloning_weight": 0},
-        "calql": {"cloning_weight": 0},
-        "awac": {"min_weight": 0, "max_weight": 100},
-        "abm": {"kl_threshold": 1.0},
-        "fql": {"alpha": 0.1},
-        "td3bc": {"q_weight": 20.0},
-        "bcq": {} if discrete else {"max_perturbation": 1.0},
-    }
-    if settings.get("published"):  # whose weights are in the units of these small rewards
-        looser |= {"cql": {"alpha": 0.05}, "awac": {"temperature": 0.05}}
-    run = Run(algorithm, read_log(frame), gamma=1.0, **FAST | settings | looser.get(algorithm, {}))
+    if settings.get("published"):  # whose weights are in the units of the paper's own rewards
+        weights = {"cql": {"alpha": 0.05}, "awac": {"temperature": 0.05}, "td3bc": {"q_weight": 20}}
+        settings = settings | (weights | {"bear": {"mmd_threshold": 0.3}}).get(algorithm, {})
+    run = Run(algorithm, read_log(frame), gamma=1.0, **FAST | settings)
     run.train(1000, progress=False)
     actions = run.policies()[0].start_episode().act([[-1.0, 0, 0], [1.0, 0, 0]]).ravel()
     best = 1 if discrete else 0.45

@@ -95,7 +95,7 @@ def test_combo_reaches_its_tabular_fixed_point_which_bounds_no_single_pair(model
         combo.critic_loss(batch).mean().backward()
         descent.step()
     q = combo.critic(state, action)[:, 0].detach()
-    np.testing.assert_allclose(q[:, 10:12], [[4 / 7, -4 / 3]] * 2, atol=1e-4)
+    np.testing.assert_allclose(q[:, 10:12], [[4 / 7, -4 / 3]] * 4, atol=1e-4)
     assert q[:, 10:].mean() == pytest.approx(-8 / 21, abs=1e-4)
 
 
@@ -108,7 +108,7 @@ def test_morel_charges_the_whole_of_halt_at_unknown_pairs(halt_cost, model, drif
     unknown = model.uncertainty(state, action, measure="disagreement") > limit
     assert 0.05 < unknown.float().mean() < 0.95
     assert torch.equal(discount == 0, unknown)
-    np.testing.assert_allclose(reward[unknown], -10 * (halt_cost or log.reward.abs().max()), 1e-5)
+    np.testing.assert_allclose(reward[unknown], -10 * (halt_cost or -log.reward.min()), 1e-5)
     assert (reward - state[:, 0] - action[:, 0])[~unknown].abs().mean() < 0.02
 
 

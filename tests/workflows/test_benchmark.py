@@ -137,9 +137,8 @@ def test_the_committed_runs_are_known_by_todays_recipes():
     Path("out").mkdir()
     shutil.copy(ROOT / "benchmarks/returns/results.csv", "out")
     log, stored = "Hopper-v5/sac-medium-replay", benchmark_runs()
-    names = stored.algorithm.unique().tolist()
-    how = {"algorithms": names, "seeds": [1, 2, 3], "hidden_sizes": [64, 64], "reuse_stale": True}
-    how["shifted"] = False  # the form of ABM that the table holds
+    how = {"algorithms": ["bc", "sac"], "seeds": [1, 2, 3], "hidden_sizes": [64, 64]}
+    how["reuse_stale"] = True
     # On a device that does not exist, a run that is not recognized fails at once.
     benchmark(log, out="out", device="cuda:99", **how)
     assert pd.read_csv("out/results.csv")[list(stored)].equals(stored)

@@ -51,7 +51,13 @@ def test_the_bundled_files_are_small_and_damage_is_noticed(monkeypatch):
 
 
 def test_a_kind_that_a_task_lacks_is_named():
-    with pytest.raises(InputError, match="only SAC's logs"):
+    with pytest.raises(InputError, match="only 'random', 'sac-medium'"):
         dataset("Hopper-v5", "mixed")
     with pytest.raises(InputError, match="not of Pendulum-v1"):
         dataset("Pendulum-v1", "sac-medium")
+
+
+def test_a_robot_that_falls_has_a_random_log_too():
+    log = dataset("Hopper-v5", "random", n_steps=500)
+    assert log.first[-1] < 500 <= log.n_steps and log.terminated[log.last].all()
+    assert log.action.var() == pytest.approx(1 / 3, rel=0.1)
