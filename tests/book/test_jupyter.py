@@ -13,9 +13,9 @@ from pathlib import Path
 import nbformat
 import pytest
 from jupyter_client.manager import start_new_kernel
-from nbformat.v4 import new_code_cell
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_raw_cell
 
-from orlbook.book.chapters import Chapter, list_chapters
+from orlbook.book.chapters import Chapter, content_of, list_chapters
 from orlbook.book.runner.building import problems
 from orlbook.cli import main
 
@@ -39,6 +39,10 @@ class Server:
         reply = self.ask("GET", f"contents/{path}?type=notebook")
         assert reply.ok, reply.text
         return nbformat.from_dict(reply.json()["content"])
+
+    def stop_kernels(self):
+        for session in self.ask("GET", "sessions").json():
+            self.ask("DELETE", f"sessions/{session['id']}")
 
     def save(self, path, notebook):
         assert self.ask("PUT", f"contents/{path}", type="notebook", content=notebook).ok
@@ -129,25 +133,56 @@ def test_a_renamed_and_moved_chapter_runs(server):
 def test_a_duplicate_does_not_stand_in_the_chapters_way(server):
     copy = server.ask("POST", "contents/notebooks", copy_from=NAME).json()["path"]
     server.save(copy, server.open(copy))
-    assert Path(copy).with_suffix(".py").exists()
     assert [chapter.name for chapter in list_chapters(server.root)] == ["01_first"]
     assert main(["run", "01"]) == 0
     assert [path.name for path in Path("out").glob("*.ipynb")] == ["01_first.ipynb"]
     assert main(["run", copy, "--out", "out/copy"]) == 0
 
 
-@pytest.mark.parametrize("newer", [".py", ".ipynb"])
-def test_a_cell_that_only_the_notebook_has_is_never_dropped(server, newer):
-    source, notebook = Path(NAME).with_suffix(".py"), server.open(NAME)
-    original = source.read_text()
-    notebook.cells.append(new_code_cell("my_work = 1"))
+AWKWARD = [" ", "", "# In[3]:", '"""unclosed', "'''", "# %%", "# %% [markdown]", "%time 1", "\t"]
+AWKWARD += ["# ---", "```", "é 日本語", "\\", "def f():", "\r", "# + tags=[]", "!ls", "x = 1"]
+
+
+def test_whatever_is_saved_opens_again(server, rng):
+    notebook = server.open(NAME)
+    first = notebook.cells
+    for _ in range(40):
+        texts = ["\n".join(rng.choice(AWKWARD, rng.integers(1, 4))) for _ in range(4)]
+        kinds = rng.choice([new_code_cell, new_markdown_cell, new_raw_cell], 4)
+        notebook.cells = [*(kind(x) for kind, x in zip(kinds, texts, strict=True)), *first]
+        server.save(NAME, notebook)
+        assert [*map(content_of, server.open(NAME).cells)] == [*map(content_of, notebook.cells)]
+    notebook.cells = [*first, new_code_cell("my_work = 1")]
     server.save(NAME, notebook)
-    source.write_text(original)
-    os.utime(source.with_suffix(newer), (time.time() + 60,) * 2)
-    reply = server.ask("GET", f"contents/{NAME}")
-    assert reply.status_code == 400 and "my_work = 1" in reply.text
-    subprocess.run([sys.executable, "-m", "jupytext", "--to", "py:percent", NAME], check=True)
-    assert code(server.open(NAME))[-1] == "my_work = 1"
+    assert code(Chapter(server.root, "01_first").read()) == code(notebook)
+    assert not list(Path("notebooks").glob("earlier_*"))
+
+
+def test_edits_to_the_script_are_never_lost_and_other_scripts_are_left_alone(server):
+    source, notebook = Path(NAME).with_suffix(".py"), server.open(NAME)
+    source.write_text(edited := source.read_text() + "\n# %%\nin_my_editor = 1\n")
+    server.save(NAME, notebook)
+    assert source.read_text() == edited
+    notebook.cells.append(new_code_cell("in_jupyter = 1"))
+    server.save(NAME, notebook)
+    assert "in_jupyter" in source.read_text()
+    assert Path("notebooks/earlier_1", source.name).read_text() == edited
+    Path("notebooks/other.py").write_text("mine = 1")
+    server.save("notebooks/other.ipynb", notebook)
+    assert Path("notebooks/other.py").read_text() == "mine = 1"
+
+
+def test_a_link_to_the_manual_opens_in_a_copy_of_the_book(server, browser):
+    for part in server.root.iterdir():
+        shutil.rmtree(part)
+    assert main(["init", ".", "--no-solutions"]) == 0
+    page = browser.new_page()
+    page.set_default_timeout(200_000)
+    page.goto(f"{server.url}lab/tree/notebooks/01_mdp_basics.ipynb?token={server.token}&reset")
+    page.locator('.jp-RenderedMarkdown a[href*="docs/notation.md"]').click()
+    assert page.locator(".jp-MarkdownViewer h1").inner_text().startswith("Notation")
+    page.close()
+    server.stop_kernels()
 
 
 @pytest.mark.parametrize("newer", [".py", ".ipynb"])
@@ -211,9 +246,9 @@ def test_sliders_and_solutions_in_the_browser(server, browser):
     outputs, picture = page.locator(".jp-OutputArea"), page.locator(".jp-RenderedImage img")
     expect(outputs.get_by_text("mine is a function")).to_be_visible()
     expect(outputs.get_by_text("not started")).to_be_visible()
-    expect(outputs.get_by_text("the_secret")).to_be_hidden()
+    expect(outputs.get_by_text("The secret")).to_be_hidden()
     outputs.get_by_text("What the solution gives").click()
-    expect(outputs.get_by_text("the_secret")).to_be_visible()
+    expect(outputs.get_by_text("The secret")).to_be_visible()
 
     first = picture.get_attribute("src")
     page.locator(".noUi-handle").press("ArrowLeft")
@@ -222,8 +257,7 @@ def test_sliders_and_solutions_in_the_browser(server, browser):
     with page.expect_response(lambda x: x.request.method == "PUT" and NAME in x.url):
         page.keyboard.press("Control+s")
     page.close()
-    for session in server.ask("GET", "sessions").json():
-        server.ask("DELETE", f"sessions/{session['id']}")
+    server.stop_kernels()
 
     page = opened()
     expect(page.locator(".jp-RenderedImage img")).to_have_attribute("src", moved)

@@ -183,7 +183,7 @@ def _upgrade_checkpoint(header: dict[str, Any], arrays: dict[str, np.ndarray]) -
     recipe = header["recipe"] = added | header["recipe"]
     if header["format_version"] >= 3:
         return
-    former = {"layer_norm": False} if "hidden_sizes" in recipe else {}
+    former: dict[str, Any] = {"layer_norm": False} if "hidden_sizes" in recipe else {}
     former |= _FORMER_DEFAULTS.get(recipe["algorithm"], {})
     former |= {"cloning_weight": 0.0} if "entropy_weight" in recipe else {}
     header["recipe"] = former | recipe
