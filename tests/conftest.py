@@ -145,3 +145,15 @@ def model():
 @pytest.fixture(scope="session")
 def stopping_model():
     return _fit(_drift(1000, stop=True))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    names = "chromium", "chromium-browser", "google-chrome"
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("no Chromium is installed")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with playwright.sync_playwright() as driver:
+        yield (chromium := driver.chromium.launch(executable_path=program, args=quiet))
+        chromium.close()

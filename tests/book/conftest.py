@@ -91,15 +91,3 @@ def probes(tmp_path, monkeypatch):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
         shutil.copy(Path(__file__).with_name("saved") / "probe.py", chapter.source)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    names = "chromium", "chromium-browser", "google-chrome"
-    if not (program := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("no Chromium is installed")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with playwright.sync_playwright() as driver:
-        yield (chromium := driver.chromium.launch(executable_path=program, args=quiet))
-        chromium.close()

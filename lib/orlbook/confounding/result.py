@@ -16,7 +16,7 @@ from orlbook.fitting.user_models import Classifier
 from orlbook.logs import Log
 from orlbook.reporting import figures
 from orlbook.reporting.pages import Page
-from orlbook.reporting.text import bullet, columns, level, plain, records, span
+from orlbook.reporting.text import bullet, columns, level, outcome_of, plain, records, span
 
 FORMAT_VERSION = 1
 # Each costs one more fit of the behavior policy.
@@ -132,6 +132,7 @@ class Sensitivity(Page):
         return {
             "title": f"Sensitivity to confounding: {self.policy}",
             "template": "sensitivity.html",
+            "outcome": outcome_of(self.log),
             "bounds": bounds_parts(self, figures_too=figures_too),
         }
 

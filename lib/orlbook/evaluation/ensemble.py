@@ -10,13 +10,14 @@ from torch import Tensor
 from orlbook._utils.segments import sum_by
 from orlbook.dynamics.rollouts import imagine
 from orlbook.dynamics.training import fit_ensemble
-from orlbook.learners.algorithms.morel import MOReLSettings, usual_disagreement
+from orlbook.learners.algorithms.morel import usual_disagreement
 from orlbook.logs import Log
 from orlbook.logs.endings import Transitions
 from orlbook.ope import Estimate
 from orlbook.ope.horizon import backups_needed, transitions_for
 from orlbook.policies import Policy
 
+_UNKNOWN = 3.0  # a step is unknown past this multiple of the log's usual disagreement
 _LEAST_ROLLOUTS, _ROWS_AT_ONCE, _FADED = 200, 500_000, 1e-5
 
 
@@ -48,7 +49,7 @@ def simulate(
     )
     log = _apart_from_the_clock(log, ends)
     model = fit_ensemble(log, rng, steps=steps) if steps else fit_ensemble(log, rng)
-    limit = MOReLSettings.threshold * usual_disagreement(model, log)
+    limit = _UNKNOWN * usual_disagreement(model, log)
     starts = log.states()[0][log.first].repeat(math.ceil(_LEAST_ROLLOUTS / log.n_episodes), 1)
     returns, unknown, total = [], 0.0, 0.0
     for part in starts.split(1 + _ROWS_AT_ONCE // (model.n_members * len(weights))):

@@ -31,7 +31,7 @@ from orlbook.fitting.devices import resolve_device
 from orlbook.logs import Log, read_log
 from orlbook.logs.io.read import LogLike
 from orlbook.ope.importance import lower_bound
-from orlbook.reporting.text import Value
+from orlbook.reporting.text import Value, outcome_of
 
 _NO_BOUND = (
     "There is no lower bound: its guarantee needs logged propensities, a policy with a probability "
@@ -224,6 +224,7 @@ class Evaluator:
             policy=candidate.name,
             compared_with=baseline.evidence.candidate.name if baseline else "the logged policy",
             source=self.log.source,
+            outcome=outcome_of(self.log),
             gamma=evidence.gamma,
             horizon=evidence.horizon,
             confidence=self.options.confidence,

@@ -111,6 +111,8 @@ def save_ranking(
         close = list(map(str, table.index[(table["rank"].fillna(0) > 1) & ~(table.gap_low > 0)]))
         lead = f"is not clearly ahead of {', '.join(close)}" if close else "leads clearly"
         finding = f"{first.policy} has the highest estimate, and {lead}. {finding}"
+    if first.estimator and (unranked := [x.policy for x in ordered if not x.estimator]):
+        finding += f" This log cannot value {', '.join(unranked)}, which may be better still."
     shown = rows.assign(
         behind=table.value.iloc[0] - table.value,
         behind_low=table.gap_low,
@@ -127,6 +129,8 @@ def save_ranking(
         finding=finding,
         next_step=parts[0]["next_step"],
         compared_with=other,
+        reports=ordered,
+        notes=[x for x in first.notes if all(x in report.notes for report in ordered)],
         rows=labelled_rows(shown, first.confidence),
         figure=first.difference.interval and figures.differences(gaps, other, first.confidence),
         each=[(x["report"].policy, render(**x)) for x in parts],

@@ -82,6 +82,7 @@ class Report(Page):
         findings: Each problem behind the verdict, the gravest first, as a code with numbers.
         notes: Anything else that a reader should know.
         source: Where the log came from.
+        outcome: The name of its reward column.
         gamma: The discount.
         horizon: `episode` or `infinite`.
         confidence: Of the intervals.
@@ -109,6 +110,7 @@ class Report(Page):
     findings: Sequence[Reason]
     notes: Sequence[str]
     source: str
+    outcome: str
     gamma: float
     horizon: str
     confidence: float
@@ -171,7 +173,7 @@ class Report(Page):
             *("verdict", "estimator", "value", "interval", "estimates", "behavior", "difference"),
             *("lower_bound", "diagnostics", "warnings"),
             *("finding", "policy", "compared_with", "baseline"),
-            *("source", "gamma", "horizon", "confidence", "deployment", "diverged"),
+            *("source", "outcome", "gamma", "horizon", "confidence", "deployment", "diverged"),
         )
         shown = {name: plain(getattr(self, name)) for name in names}
         for name in _TABLES:
@@ -198,9 +200,9 @@ class Report(Page):
     def _parts(self, *, figures_too: bool) -> dict[str, Any]:
         return report_parts(self, figures_too=figures_too)
 
-    def _figures(self) -> dict[str, tuple[str, str]]:
+    def _figures(self) -> dict[str, Any]:
         """An unsupported policy gets no picture of its estimates."""
-        drawn = {}
+        drawn: dict[str, Any] = {}
         if len(self.ess_by_step) > 1:
             drawn["sizes"] = figures.effective_sizes(self.ess_by_step, MIN_ESS)
         if self.estimator:
@@ -326,7 +328,9 @@ def sensitivity_section(report: Report) -> list[str]:
 def report_parts(report: Report, *, figures_too: bool = False) -> dict[str, Any]:
     """What `report.html` shows. The figures take time."""
     tones = {1: "better", -1: "worse"} if report.verdict == "reliable" else {}
+    reasons = () if report.subgroups is None else report.subgroups.reason.items()
     return {
+        "doubts": [f"{label}: {reason}" for label, reason in reasons if reason],
         "title": f"Evaluation of {report.policy}",
         "template": "report.html",
         "report": report,

@@ -1,15 +1,16 @@
-"""The figures of a page, each as its caption and a PNG in base 64."""
+"""The figures of a page, each as its caption and a PNG in base 64, or as places to draw at."""
 
 import base64
 import io
-import warnings
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from orlbook.reporting.text import Value, level
+from orlbook.reporting.text import Value, level, number
 
 
 def _figure(draw: Callable[..., str]) -> Callable[..., tuple[str, str]]:
@@ -23,8 +24,7 @@ def _figure(draw: Callable[..., str]) -> Callable[..., tuple[str, str]]:
         from orlbook import plots
         from orlbook.plots.theme import RC
 
-        with matplotlib.rc_context(RC), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # the page's table has the label in full
+        with matplotlib.rc_context(RC):
             figure, png = Figure(figsize=(7, 3.2)), io.BytesIO()
             caption = draw(figure.subplots(), plots, *args)
             figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
@@ -33,30 +33,44 @@ def _figure(draw: Callable[..., str]) -> Callable[..., tuple[str, str]]:
     return drawn
 
 
-@_figure
-def estimates(ax: Any, plots: Any, rows: Mapping[str, Value], confidence: float) -> str:
-    plots.intervals(ax, {k: (v.value, v.interval) for k, v in rows.items() if v.value is not None})
-    ax.set_xlabel("expected discounted return")
-    return f"Each estimate with its {level(confidence)} interval, and the behavior policy's value."
-
-
-@_figure
-def differences(
-    ax: Any, plots: Any, rows: Mapping[str, Value], other: str, confidence: float
-) -> str:
-    color = plots.color("target")
-    ax.figure.set_figheight(0.9 + 0.35 * len(rows))
-    for place, row in enumerate(rows.values()):
-        if row.interval:
-            ax.plot(row.interval, [place] * 2, color=color, lw=3, solid_capstyle="butt")
-            ax.plot(row.value, place, "o", color=color, mec="white", ms=9)
-    ax.axvline(0, color=plots.color("behavior"), ls="--", lw=1)
-    ax.set_yticks(range(len(rows)), [name[-40:] for name in rows], parse_math=False)
-    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel="← worse     difference per episode     better →")
-    return (
-        f"The difference from {other}, with its {level(confidence)} interval. At zero they are "
-        "equal."
+def estimates(rows: Mapping[str, Value], confidence: float) -> dict[str, Any]:
+    caption = (
+        f"Each estimate with its {level(confidence)} interval, and the behavior policy's value."
     )
+    return _intervals({name: x for name, x in rows.items() if x.value is not None}, [], caption)
+
+
+def differences(rows: Mapping[str, Value], other: str, confidence: float) -> dict[str, Any]:
+    caption = (
+        f"The difference per episode from {other}, with its {level(confidence)} interval. At the "
+        "dashed line they are equal, and to its right the policy is better."
+    )
+    return _intervals(
+        {name: x if x.interval else Value() for name, x in rows.items()}, [0], caption
+    )
+
+
+def _intervals(rows: Mapping[str, Value], lines: Sequence[float], caption: str) -> dict[str, Any]:
+    """Places in percent, for the template to draw. A browser has fonts for any label, and wraps."""
+    from matplotlib.ticker import MaxNLocator
+
+    points = {
+        name: [] if x.value is None else [x.value, *(x.interval or [x.value] * 2)]
+        for name, x in rows.items()
+    }
+    known = [x for own in (lines, *points.values()) for x in own if math.isfinite(x)] or [0]
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(known), max(known))
+    ends = float(ticks[0]), float(ticks[-1])
+
+    def place(x: float) -> str:
+        return f"{np.interp(x, ends, (6, 94)):.1f}%"
+
+    return {
+        "caption": caption,
+        "rows": {name: [*map(place, own)] for name, own in points.items()},
+        "lines": [*map(place, lines)],
+        "ticks": {place(x): number(x, ends) for x in ticks},
+    }
 
 
 def differences_in(table: pd.DataFrame, prefix: str = "") -> dict[str, Value]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from orlbook.logs import Log
 from orlbook.ope import Bootstrap, Estimate
 
 
@@ -46,6 +47,12 @@ def number(value: float | bool | None, interval: tuple[float, float] | None = No
         if decimals + math.floor(math.log10(abs(value))) >= 4:
             return f"{value:,.{max(decimals, 0)}f}"
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def outcome_of(log: Log) -> str:
+    """The user's own name for the reward."""
+    headers = log.table.used.get("reward", ()) if log.table else ()
+    return ", ".join(map(str, headers)) or "reward"
 
 
 def percent(share: float) -> str:
