@@ -19,7 +19,7 @@ dependencies:
   - matplotlib-base>=3.9
   - mujoco-python
   - narwhals>=2
-  - numpy>=2.2,<2.5  # 2.5 draws other binomials from a seed, so stored outputs would differ
+  - numpy>=2.2
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=10

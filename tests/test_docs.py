@@ -30,6 +30,7 @@ PAGES = TODAY | {
 }
 # These install packages, or need a cluster. `tests/book` runs papermill and Dask for itself.
 NOT_RUN = {"pip", "conda", "papermill", "dask", "srun", "pre-commit", "pytest", "jupytext"}
+NOT_RUN |= {"cd", "nbgrader"}
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jupytext
 import nbformat
+import numpy as np
 import pytest
 import torch
 
@@ -41,6 +42,56 @@ def test_an_unforeseen_answer_fails_with_the_general_hint(exercise):
     for words, answer in answers.items():
         outcome, said = exercise.judge(answer)
         assert outcome == "wrong" and words in said and said.endswith(exercise.hint)
+
+
+def in_numpy_values(transitions, rewards, gamma, horizon):
+    q = np.zeros_like(rewards)
+    for _ in range(horizon):
+        q = rewards + gamma * transitions @ np.max(q, axis=1)
+    return q
+
+
+def in_place(q, state, action, reward, next_state, terminated):
+    q[state, action] = reward + np.max(q[next_state], axis=1) * ~terminated
+    return q
+
+
+def in_numpy_bound(x, cap, delta):
+    y, level = np.minimum(x, cap), np.log(2 / delta)
+    return np.mean(y) - np.sqrt(2 * np.var(y, ddof=1) * level / 200) - 7 * cap * level / (3 * 199)
+
+
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [
+        ("first_step_values", in_numpy_values),
+        ("exploring_policy", lambda q, e: (1 - e) * (q == np.max(q, axis=1)[:, None]) + e / 3),
+        ("exploring_policy", lambda q, e: e / 3 + (1 - e) * (q == q.max(axis=1, keepdims=True))),
+        ("value_from_ratios", lambda w, r, gamma: np.dot(w, r) / w.sum() / (1 - gamma)),
+        ("swept", lambda q, *log: in_place(q.copy(), *log)),
+        ("coverage_ratio", lambda wanted, logged: np.max(wanted[wanted > 0] / logged[wanted > 0])),
+        ("held_out_bound", in_numpy_bound),
+    ],
+)
+def test_an_answer_in_numpy_is_right_and_draws_no_warning(name, answer, recwarn):
+    assert EXERCISES[name].judge(answer) == ("right", "right.")
+    assert not recwarn  # nbgrader gives nothing for a cell that writes to standard error
+
+
+def test_an_answer_that_overwrites_its_input_gets_a_hint():
+    def in_torch(q, state, action, reward, next_state, terminated):
+        return q.index_put_((state, action), reward + q[next_state].amax(-1) * ~terminated)
+
+    for answer in in_place, in_torch:
+        outcome, said = EXERCISES["swept"].judge(answer)
+        assert outcome == "wrong" and "It changed `q`" in said
+
+
+def test_an_error_is_that_of_the_library_that_the_answer_uses():
+    with pytest.raises(np.exceptions.AxisError):
+        check(lambda q, epsilon: np.max(q, axis=2), exercise="exploring_policy")
+    with pytest.raises(IndexError, match="Dimension out of range"):
+        check(lambda q, epsilon: q.amax(2), exercise="exploring_policy")
 
 
 def test_a_renamed_starter_is_told_what_to_do():

@@ -69,3 +69,15 @@ def test_a_missing_cell_of_a_nullable_column_is_recorded_as_missing(monkeypatch)
 def test_results_that_would_share_a_name_are_refused():
     with pytest.raises(InputError, match="repeated labels"):
         record(score=pd.Series([1, 2], index=["a", "a"]))
+
+
+def test_a_claim_that_holds_never_reads_as_its_threshold():
+    assert outputs.evidence(0.999987, "> 0 and < 1") == "measured 0.99999, required > 0 and < 1"
+    assert outputs.evidence(1.0, "< 1") == "measured 1, required < 1"
+
+
+def test_a_result_is_shown_under_its_caption_or_its_name_in_words():
+    results = {"by_arm": pd.Series([1.0]), "at_0_7": 2.927}
+    assert "<caption>By arm<" in outputs.rendered(results, 4, None)["text/html"]
+    html = outputs.rendered(results, 4, "Means <1")["text/html"]
+    assert "<caption>Means &lt;1<" in html and "At 0.7: <b>2.927" in html

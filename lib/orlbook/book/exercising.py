@@ -16,18 +16,20 @@ from orlbook.book.outputs import KEY, NOTHING, folded, show
 _MARKS = {"right": "✓", "wrong": "✗", "not started": "○"}
 
 
-def check(answer: Callable[..., Any], *, exercise: str | None = None) -> None:
+def check(answer: Callable[..., Any], *, exercise: str | None = None, strict: bool = False) -> None:
     """Try your function on a few problems, and show whether it is right, or else a hint.
 
-    A starter that still raises `NotImplementedError` is reported as not started. Any other error
-    in your function is raised as usual.
+    Write it for torch or for NumPy. A starter that still raises `NotImplementedError` is reported
+    as not started. Any other error in your function is raised as usual.
 
     Args:
         answer: Your function.
         exercise: The name of its starter. By default, the function's own name.
+        strict: Raise unless it is right, which is how nbgrader marks a cell.
 
     Raises:
         InputError: No exercise has that name.
+        AssertionError: With `strict`, the answer is not right.
     """
     from orlbook.book.exercises import EXERCISES
 
@@ -39,6 +41,8 @@ def check(answer: Callable[..., Any], *, exercise: str | None = None) -> None:
     text = f"{_MARKS[outcome]} {name}: {words}"
     content = {"text/plain": text, "text/html": f'<p class="orlbook-check">{escape(text)}</p>'}
     show(content, check={"name": name, "outcome": outcome})
+    if strict and outcome != "right":
+        raise AssertionError(text)
 
 
 @contextmanager

@@ -1,17 +1,23 @@
 """A chapter's outputs, shown and read back: plain text for nbval, and exact values as metadata."""
 
 import math
+import re
 import zlib
 from collections.abc import Mapping
 from html import escape
+from os import PathLike
 from typing import Any
 
+import nbformat
 import pandas as pd
 from IPython.display import display
 from nbformat import NotebookNode
 
+from orlbook._utils.errors import InputError
+
 KEY = "orlbook"
 FORMAT_VERSION = 1
+SCRAP = "application/scrapbook.scrap.json+json"
 # Smaller numbers are rounding error, whose digits differ between processors.
 NEGLIGIBLE = 1e-10
 # A bundle with no type that JupyterLab knows would be shown as an error.
@@ -24,6 +30,23 @@ class FalseClaimError(AssertionError):
 
 def show(content: Mapping[str, Any], **entry: Any) -> None:
     display(dict(content), metadata={KEY: {"format_version": FORMAT_VERSION, **entry}}, raw=True)
+
+
+def glue(name: str, data: Any) -> None:
+    """As scrapbook's function of that name does."""
+    scrap = {"name": name, "data": data, "encoder": "json", "version": 1}
+    metadata = {"scrapbook": {"name": name, "data": True, "display": False}}
+    display(NOTHING | {SCRAP: scrap}, metadata=metadata, raw=True)
+
+
+def remark(text: str) -> None:
+    """Show a paragraph that is true of some runs only, from under an `if`.
+
+    Args:
+        text: Markdown. Its lines are joined.
+    """
+    text = " ".join(text.split())
+    display({"text/markdown": text, "text/plain": text}, raw=True)
 
 
 def folded(summary: str, body: str, **attributes: str) -> str:
@@ -44,7 +67,18 @@ def rounded(value: Any, digits: int) -> str:
     return f"{number:,.0f}" if 10**digits <= abs(number) < 1e7 else f"{number:.{digits}g}"
 
 
-def rendered(results: Mapping[str, Any], digits: int) -> dict[str, str]:
+def evidence(value: float | None, threshold: str) -> str:
+    """With as many digits as tell the value from its thresholds."""
+    limits, digits = {float(x) for x in threshold.split()[1::3]} - {value}, 4
+    while value is not None and digits < 10 and float(f"{value:.{digits}g}") in limits:
+        digits += 1
+    return f"measured {rounded(value, digits)}, required {threshold}"
+
+
+def rendered(results: Mapping[str, Any], digits: int, caption: str | None) -> dict[str, str]:
+    """The HTML has each name in words, or the caption for the first."""
+    labels = {name: _in_words(name) for name in results}
+    labels |= dict.fromkeys([*results][:1], caption) if caption else {}
     tables = {
         name: (x.to_frame(name) if isinstance(x, pd.Series) else x).map(rounded, digits=digits)
         for name, x in results.items()
@@ -53,13 +87,40 @@ def rendered(results: Mapping[str, Any], digits: int) -> dict[str, str]:
     scalars = {name: rounded(x, digits) for name, x in results.items() if name not in tables}
     width = max(map(len, scalars), default=0)
     lines = "\n".join(f"{name:<{width}}  {text}" for name, text in scalars.items())
-    if not tables:
-        return {"text/plain": lines}
-    html = "".join(table.to_html(border=0) for table in tables.values())
+    html = [
+        table.to_html(border=0, header=not isinstance(results[name], pd.Series)).replace(
+            ">", f"><caption>{escape(labels[name])}</caption>", 1
+        )
+        for name, table in tables.items()
+    ]
+    said = (f"{escape(labels[name])}: <b>{escape(text)}</b>" for name, text in scalars.items())
+    html += [f'<p class="orlbook-results">{"<br>".join(said)}</p>'] * bool(scalars)
     return {
         "text/plain": "\n\n".join([*(t.to_string() for t in tables.values()), lines]).rstrip(),
-        "text/html": html + (lines and f"<pre>{escape(lines)}</pre>"),
+        "text/html": "".join(html),
     }
+
+
+def _in_words(name: str) -> str:
+    return name[0].upper() + re.sub(r"(?<=\d)_(?=\d)", ".", name[1:]).replace("_", " ")
+
+
+def read_results(path: str | PathLike[str]) -> dict[str, float | None]:
+    """What an executed chapter recorded, whether papermill, `orlbook run` or Jupyter ran it.
+
+    Args:
+        path: Its `.ipynb`.
+
+    Returns:
+        The numbers by name, as in `results.csv`. A table's cells are named `name/row/column`.
+
+    Raises:
+        InputError: If the file is not a notebook.
+    """
+    try:
+        return results_of(nbformat.read(path, 4))
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise InputError(f"{path} cannot be read as a notebook: {error}") from error
 
 
 def results_of(notebook: NotebookNode) -> dict[str, float | None]:

@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 from IPython import get_ipython
 
+import orlbook
 from orlbook._utils.errors import InputError
+from orlbook._utils.run_store import sources_hash
 from orlbook.book import outputs
 from orlbook.book.chapters import Chapter, code_of, find_book
 from orlbook.book.parameters import resolve
@@ -38,6 +40,7 @@ class _Session:
     first: Mapping[str, Any] = field(default_factory=dict)
     stored: Mapping[str, float | None] | None = None
     claims: dict[str, bool | None] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
 
     def must_hold(self) -> bool:
         """Whether this is a check of the stored notebook, or a batch run of the book's own."""
@@ -98,13 +101,20 @@ def _attended() -> bool:
 
 
 def record(
-    *, digits: int = 4, tolerance: float | None = None, show: bool = True, **results: Any
+    caption: str | None = None,
+    /,
+    *,
+    digits: int = 4,
+    tolerance: float | None = None,
+    show: bool = True,
+    **results: Any,
 ) -> None:
     """Show named results, and keep them for `results.csv`.
 
     A result is a number, a Series or a DataFrame; a table's cells are named `name/row/column`.
 
     Args:
+        caption: What the first result is, in place of its name.
         digits: Significant digits shown.
         tolerance: For neural results, which drift between processors: the distance from the stored
             value that passes. Tag the cell `nbval-ignore-output`. Others must agree to six digits.
@@ -118,10 +128,11 @@ def record(
     """
     values: dict[str, float | None] = {}
     for name, result in results.items():
-        values |= _flatten(name, result)
+        values |= (cells := _flatten(name, result))
+        _session.results[name] = cells.get(name, cells)
     if (stored := _session.stored) is not None:
         _compare(values, stored, tolerance)
-    content = outputs.rendered(results, digits) if show else outputs.NOTHING
+    content = outputs.rendered(results, digits, caption) if show else outputs.NOTHING
     outputs.show(content, results=values, tolerance=tolerance)
 
 
@@ -161,8 +172,7 @@ def claim(
     )
     if needs_full_size and not _session.namespace.get("full_size", True):
         held = None
-    evidence = f"measured {outputs.rounded(value, 4)}, required {threshold}"
-    _judge(statement, value, threshold, held, evidence)
+    _judge(statement, value, threshold, held, outputs.evidence(value, threshold))
 
 
 def agree(statement: str, ours: Any, theirs: Any, *, tolerance: float = 1e-8) -> None:
@@ -182,7 +192,7 @@ def agree(statement: str, ours: Any, theirs: Any, *, tolerance: float = 1e-8) ->
 
 
 def conclude() -> None:
-    """End a chapter, and count its claims.
+    """End a chapter, and count its claims. A batch run also leaves its results for scrapbook.
 
     A false claim is a finding, and the run succeeds: at a live notebook, with other parameters, and
     with edited code.
@@ -196,6 +206,11 @@ def conclude() -> None:
     print(
         f"Claims: {outcomes.count(True)} held, {len(false)} false, {outcomes.count(None)} skipped."
     )
+    if get_ipython() and _session.stored is None and not _attended():
+        made_by = {"version": orlbook.__version__, "sources_hash": sources_hash()}
+        scraps = _session.results | {"orlbook": made_by | {"claims": claims}}
+        for name in (name for name, data in scraps.items() if data is not None):
+            outputs.glue(name, scraps[name])
     if false and _session.must_hold():
         raise outputs.FalseClaimError("; ".join(false))
     for statement in false:

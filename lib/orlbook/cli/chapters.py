@@ -1,6 +1,5 @@
-"""`orlbook init`, `orlbook list` and `orlbook run`."""
+"""`orlbook init`, `orlbook handout`, `orlbook list` and `orlbook run`."""
 
-import shutil
 import signal
 import sys
 import threading
@@ -20,12 +19,22 @@ if TYPE_CHECKING:
 
 
 def add_parsers(commands: Any) -> None:
-    parser = commands.add_parser("init", help="copy the chapters and parameter files to a folder")
+    parser = commands.add_parser(
+        "init", help="copy the chapters, their presets and the manual to a folder"
+    )
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument(
         "--no-solutions", action="store_true", help="leave out the exercises' solutions"
     )
     parser.set_defaults(handler=_init)
+
+    parser = commands.add_parser("handout", help="write notebooks for a class, with no solutions")
+    option = parser.add_argument
+    option("folder", type=Path, metavar="DIR")
+    option("chapters", nargs="*", metavar="CHAPTER", help="name or number; default all")
+    option("--install", metavar="URL", help="start each with a line that installs orlbook from it")
+    option("--nbgrader", action="store_true", help="make a course, with an assignment for each")
+    parser.set_defaults(handler=_handout)
 
     parser = commands.add_parser("list", help="list the chapters")
     parser.add_argument("--parameters", action="store_true", help="with their parameters")
@@ -54,21 +63,21 @@ def add_parsers(commands: Any) -> None:
 
 
 def _init(args: Namespace) -> int:
-    from orlbook.book.chapters import LONG_RUNS, list_chapters, shipped_book
-    from orlbook.book.runner.building import remove_solutions
+    from orlbook.book.handouts import copy_book
 
-    parts = "notebooks", "params", LONG_RUNS
-    for part in parts:
-        if (args.folder / part).exists():
-            raise InputError(f"{args.folder / part} already exists. Choose a new folder.")
-    litter = shutil.ignore_patterns(".*", "__pycache__")
-    for part in parts:
-        shutil.copytree(shipped_book() / part, args.folder / part, ignore=litter)
-    for chapter in list_chapters(args.folder) if args.no_solutions else ():
-        remove_solutions(chapter)
-    print(
-        f"The chapters are in {args.folder / 'notebooks'}. In {args.folder}, try `orlbook run 1`."
-    )
+    copy_book(args.folder, solutions=not args.no_solutions)
+    print(f"The chapters are in {args.folder / 'notebooks'}.")
+    print(f"In {args.folder}, try `jupyter lab`, or `orlbook run 1`.")
+    return 0
+
+
+def _handout(args: Namespace) -> int:
+    from orlbook.book.chapters import choose_chapters, find_book
+    from orlbook.book.handouts import hand_out
+
+    chapters = choose_chapters(find_book(), args.chapters)
+    hand_out(chapters, args.folder, install=args.install, nbgrader=args.nbgrader)
+    print(*sorted(args.folder.rglob("*.ipynb")), sep="\n")
     return 0
 
 

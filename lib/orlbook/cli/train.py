@@ -111,7 +111,7 @@ def _add_benchmark(commands: Any) -> None:
         nargs="*",
         metavar="LOG",
         help="a D4RL file, a Minari data set, any other log, or one of ours such as "
-        "Hopper-v5/sac-medium (default: our six)",
+        "Hopper-v5/sac-medium (default: our eight)",
     )
     option("--out", required=True, type=Path, metavar="DIR", help="the folder to write to")
     option(

@@ -163,7 +163,8 @@ class _Level:
         # Where nothing is left to chance one row of counts, and one regression, serves all.
         n_rows = n_repeats if len(groups) < len(self._probs) else 1
         parts = zip(sizes.round().astype(int), groups, strict=True)
-        counts = np.hstack([rng.multinomial(size, p / p.sum(), n_rows) for size, p in parts])
+        frozen = np.random.RandomState(rng.bit_generator)  # whose streams NumPy never changes
+        counts = np.hstack([frozen.multinomial(size, p / p.sum(), n_rows) for size, p in parts])
         rewards = self.population.rewards.expand(n_repeats, -1)
         if noise:
             means = rng.normal(0, noise / np.sqrt(counts.clip(min=1)), rewards.shape)

@@ -87,20 +87,28 @@ EXERCISES = {
         hint="The bonus belongs to the next step, so it is discounted with the value.",
     ),
     "bcq_choice": Exercise(
-        trial=lambda f, rng: f(normal(rng, 30, 4) - 1, distribution(rng, 30, 4), 0.6),
+        trial=lambda f, rng: f(
+            normal(rng, 30, 4) - 1, distribution(rng, 30, 4), min(rng.uniform(0.5, 1.5), 1)
+        ),
         right=lambda q, clone, threshold: _best(q, _likely(clone, threshold)),
         mistakes={
             "A forbidden action now has the value 0, which beats any negative one.": (
                 lambda q, clone, threshold: (q * _likely(clone, threshold)).argmax(-1)
+            ),
+            "An action exactly at the threshold is allowed, as the likeliest is at 1.": (
+                lambda q, clone, threshold: _best(q, _likely(clone, threshold + 1e-9))
             ),
             "That is plain Q-learning.": lambda q, clone, threshold: q.argmax(-1),
         },
         hint="The threshold is relative to the likeliest action of the same state.",
     ),
     "rising_bar": Exercise(
-        trial=lambda f, rng: f(normal(rng, 200), 2),
+        trial=lambda f, rng: f(torch.arange(-9.0, 10).double()[rng.permutation(19)] ** 3, 2),
         right=_bar,
         mistakes={
+            "A reward that equals the bar is kept.": (
+                lambda rewards, n: _bar(rewards[rewards > rewards.mean()], n - 1)
+            ),
             "That is one round too few.": lambda rewards, n: _bar(rewards, n - 1),
             "That is one round too many.": lambda rewards, n: _bar(rewards, n + 1),
         },

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
 
-import jupytext
 import nbformat
 from nbclient import NotebookClient
 from nbformat import NotebookNode
@@ -12,7 +11,7 @@ from nbformat import NotebookNode
 from orlbook._utils.files import write_text
 from orlbook.book.chapters import Chapter, content_of, tags_of
 from orlbook.book.kernel import KERNEL_OPTIONS
-from orlbook.book.outputs import KEY, claims_of, entries_of
+from orlbook.book.outputs import KEY, SCRAP, claims_of, entries_of
 
 
 def build(chapter: Chapter) -> None:
@@ -25,19 +24,10 @@ def build(chapter: Chapter) -> None:
         resources={"metadata": {"path": str(chapter.source.parent)}},
         **KERNEL_OPTIONS,
     ).execute()
+    last = notebook.cells[-1]  # its scraps name the library's hash, which any edit changes
+    last.outputs = [x for x in last.outputs if SCRAP not in x.get("data", ())]
     notebook.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
     write_text(chapter.stored, nbformat.writes(notebook) + "\n")
-
-
-def remove_solutions(chapter: Chapter) -> None:
-    """Drop the cells that are tagged `solution` from both of the chapter's files."""
-    for path in chapter.source, chapter.stored:
-        notebook = jupytext.read(path)
-        notebook.cells = [x for x in notebook.cells if "solution" not in tags_of(x)]
-        if path == chapter.stored:
-            write_text(path, nbformat.writes(notebook) + "\n")
-        else:
-            write_text(path, jupytext.writes(notebook, "py:percent"))
 
 
 def problems(chapter: Chapter) -> Iterator[str]:
