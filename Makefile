@@ -12,7 +12,7 @@ NOTEBOOKS := $(sort $(if $(CHAPTERS),\
 	$(wildcard notebooks/*.ipynb)))
 
 .PHONY: run test test-fast test-unit test-compiled test-controls test-notebooks test-gpu lint
-.PHONY: setup lab notebooks html bench bench-tables bench-gpu long-runs
+.PHONY: setup lab notebooks html slides bench bench-tables bench-gpu long-runs
 .NOTPARALLEL:
 
 run: $(READY)
@@ -59,13 +59,16 @@ lint: $(READY)
 setup: $(READY)
 
 lab: $(READY)
-	PATH="$(CURDIR)/$(BIN):$$PATH" JUPYTER_PREFER_ENV_PATH=1 $(BIN)/jupyter lab notebooks
+	PATH="$(CURDIR)/$(BIN):$$PATH" JUPYTER_PREFER_ENV_PATH=1 $(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks
 
 notebooks: $(READY)
 	$(BIN)/python scripts/build_notebooks.py $(CHAPTERS)
 
 html: $(READY)
 	$(BIN)/python scripts/build_html.py $(OUT)/html
+
+slides: $(READY)
+	$(BIN)/python scripts/build_slides.py $(OUT)/slides $(CHAPTERS)
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("orlbook needs Python 3.11 or newer: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'

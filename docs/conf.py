@@ -17,7 +17,8 @@ _built = revision(Path(__file__).parents[1])
 _commit = f", commit <code>{_built['commit'][:12]}</code>" if _built["commit"] else ""
 _changed = ", with uncommitted changes" if _built["uncommitted_changes"] else ""
 
-extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "chapters", "docstrings"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_copybutton"]
+extensions += ["chapters", "docstrings", "passages"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"
@@ -40,7 +41,7 @@ html_theme_options = {
 html_sourcelink_suffix = ""
 html_static_path = ["_static"]
 html_css_files = ["book.css"]
-html_js_files = [("to-the-passage.js", {"defer": "defer"})]
-html_search_scorer = str(Path(__file__).with_name("_ext") / "scorer.js")
+html_js_files = ["book.js"]
+templates_path = ["_templates"]
 # MathJax 3.2.2 (Apache-2.0), as one file, so that the book reads with no network.
 mathjax_path = "tex-svg-full.js"

@@ -7,7 +7,7 @@ from html import escape
 import nbformat
 
 from orlbook.book.chapters import Chapter
-from orlbook.book.outputs import anchor_of, claims_of, rounded
+from orlbook.book.outputs import anchor_of, claims_of, evidence
 
 
 def claims_index(chapters: Sequence[Chapter]) -> str:
@@ -19,7 +19,7 @@ def claims_index(chapters: Sequence[Chapter]) -> str:
         lines += [f"\n## {_numbered(chapter)}\n"]
         for row in claims_of(nbformat.read(chapter.stored, as_version=4)):
             place = f"notebooks/{chapter.name}.html#{anchor_of(row['claim'])}"
-            found = f"measured {rounded(row['value'], 3)}, required {row['threshold']}"
+            found = evidence(row["value"], row["threshold"])
             link = f'<a href="{place}">{escape(row["claim"])}</a>'
             lines.append(f'<p class="indexed-claim">{link}<small>{escape(found)}</small></p>')
     return "\n".join(lines)
@@ -62,7 +62,7 @@ def prerequisites(chapters: Sequence[Chapter]) -> str:
             f'<text x="88" y="{y + 5}">{escape(_numbered(chapter))}'
             f'<tspan dx="8">{numbers and "after " + numbers}</tspan></text></a>'
         )
-    size = f"0 0 450 {34 * len(chapters) + 6}"
+    size = f"-30 0 520 {34 * len(chapters) + 6}"
     label = "Each chapter, joined to the ones that it needs"
     return (
         f'<div><svg class="map" viewBox="{size}" aria-label="{label}">{"".join(shapes)}</svg></div>'

@@ -6,6 +6,7 @@ transforms work on the tree that MyST has parsed, and make Sphinx's own nodes an
 """
 
 import re
+from pathlib import Path
 from typing import Any
 
 import nbformat
@@ -31,6 +32,9 @@ def prepare(app: Sphinx, name: str, source: list[str]) -> None:
     notebook.cells = [x for x in notebook.cells if "answer" not in x.metadata.get("tags", ())]
     for cell in (x for x in notebook.cells if x.cell_type == "code"):
         what = "the solution's code" if "solution" in cell.metadata.get("tags", ()) else "code"
+        if "parameters" in cell.metadata.get("tags", ()) or "= setup(" in cell.source:
+            what = "the imports" if "= setup(" in cell.source else "the parameters"
+            cell.metadata["tags"] = ["hide-input"]
         options: dict[str, Any] = {
             f"code_prompt_{x.lower()}": f"{x} {what}" for x in ("Show", "Hide")
         }
@@ -60,6 +64,7 @@ class Meanings(SphinxTransform):
         for section in self.document.findall(nodes.section):
             if found := NAMED.match(section[0].astext()):
                 self.label(section, *found.groups())
+        self.sections()
         self.terms()
         self.mentions()
 
@@ -104,8 +109,18 @@ class Meanings(SphinxTransform):
             if (lead := _lead(text)) is not None and (found := NAMED.match(lead.astext())):
                 after.parent.remove(after)
                 caption = nodes.caption("", "", *text.children)
-                bundle.replace_self(figure := nodes.figure("", image.deepcopy(), caption))
+                bundle.replace_self(figure := nodes.figure("", _enlarging(image), caption))
                 self.label(figure, *found.groups())
+
+    def sections(self) -> None:
+        """They are numbered within the chapter, as far as its summary."""
+        if not (chapter := re.match(r"notebooks/0?(\d+)_", self.env.docname)):
+            return
+        found = (x for x in self.document.next_node(nodes.section) if isinstance(x, nodes.section))
+        for number, (title, *_) in enumerate(found, start=1):
+            if title.astext() == "Summary":
+                break
+            title[0] = nodes.Text(re.sub(r"^(\d+\. )?", f"{chapter[1]}.{number} ", title[0]))
 
     def terms(self) -> None:
         """A term is in bold where it is defined. Sphinx's index and search lead to that place."""
@@ -131,6 +146,12 @@ class Meanings(SphinxTransform):
                 done = found.end()
             if parts:
                 text.parent.replace(text, [*parts, nodes.Text(text[done:])])
+
+
+def _enlarging(image: nodes.image) -> nodes.Node:
+    """The picture, as a link to its own file, in a box that scrolls on a phone."""
+    link = nodes.reference("", "", image.deepcopy(), refuri=f"../_images/{Path(image['uri']).name}")
+    return nodes.container("", link, classes=["picture"])
 
 
 def _lead(node: nodes.Node | None) -> nodes.strong | None:

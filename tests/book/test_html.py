@@ -93,6 +93,8 @@ def test_the_book_shows_its_commit(site):
     assert commit[:12] in (site / "docs/citing.html").read_text(encoding="utf-8")
 
 
+AT_REST = """Promise.allSettled(document.getAnimations()
+  .filter((x) => x.timeline === document.timeline).map((x) => x.finished))"""
 FAULTS = """(phone) => {
   const all = (selector) => [...document.querySelectorAll("article " + selector)];
   const page = document.querySelector("article").getBoundingClientRect();
@@ -112,6 +114,15 @@ FAULTS = """(phone) => {
         : outside(x.firstChild) && !x.closest("table")).map(words),
     "wide code": phone ? [] : all(".cell pre, .cell_output .output").filter(overflows).map(words),
     "columns touch": all("table.dataframe td").filter(touch).map(words),
+    "small labels": all("figure .picture img").filter((x) =>
+      x.getBoundingClientRect().width < 0.6 * x.naturalWidth || !x.closest("a")).map((x) => x.alt),
+    "no sign of more": all(".picture, .text_html:has(table)").filter((x) =>
+      overflows(x) && getComputedStyle(x).maskImage === "none").map(words),
+    "unwrapped print": all(".output.stream pre").filter(overflows).map(words),
+    "clipped map": all("svg.map :is(path, text)").filter((x) => {
+      const [own, box] = [x.getBBox(), x.ownerSVGElement.viewBox.baseVal];
+      return own.x < box.x || own.x + own.width > box.x + box.width;
+    }).map(words),
     "a word a line": all(".indexed-claim").filter((x) => x.clientWidth < 280).map(words),
     "sideways scroll": overflows(document.documentElement) ? ["the page"] : [],
   }).filter(([, found]) => found.length);
@@ -131,7 +142,7 @@ def test_a_page_fits_and_reads_offline(site, browser, name):
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(color_scheme=scheme)
         page.wait_for_selector(f"html[data-theme={scheme}]")
-        page.evaluate("Promise.allSettled(document.getAnimations().map((x) => x.finished))")
+        page.evaluate(AT_REST)
         assert page.evaluate(FAULTS, width < 600) == [], (width, scheme)
         grounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert remote == [] and len(grounds) == 2
@@ -141,10 +152,57 @@ def test_a_page_fits_and_reads_offline(site, browser, name):
 @pytest.mark.parametrize(
     ("query", "chapter"), [("doubly robust", "02"), ("expectile", "05"), ("deadly triad", "04")]
 )
-def test_the_first_hit_of_a_search_is_the_passage(site, browser, query, chapter):
+def test_every_hit_of_a_search_is_a_passage_and_the_first_defines_it(site, browser, query, chapter):
     page = browser.new_page()
     page.set_default_timeout(120_000)
     page.goto(f"{(site / 'search.html').as_uri()}?q={query}")
-    page.locator("ul.search a").first.click()
-    page.wait_for_url(f"**/notebooks/{chapter}_*")
-    assert query in " ".join(page.locator(":target").inner_text().lower().split())[:80]
+    links = page.locator("#hits a").evaluate_all("(all) => all.map((x) => x.href)")
+    assert f"/notebooks/{chapter}_" in links[0]
+    assert page.locator("#hits li:has(mark)").count() == len(links)
+    for link in sorted(links):
+        page.goto(link)
+        page.wait_for_function(IN_VIEW)
+        passage = page.evaluate(
+            "(x) => (x.closest('tr') ?? x).textContent", page.query_selector(":target")
+        )
+        assert all(word in passage.lower() for word in query.split()), link
+    page.close()
+
+
+IN_VIEW = """() => {
+  const top = document.querySelector(":target")?.getBoundingClientRect().top;
+  return top >= 0 && top < innerHeight;
+}"""
+
+
+def test_a_chapter_downloads_from_disk_and_opens_with_its_teaching(site, browser):
+    page, chapter = browser.new_page(), CHAPTERS[0]
+    page.goto((site / f"notebooks/{chapter.name}.html").as_uri())
+    with page.expect_download() as started:
+        page.locator("a[href*='_sources/']").dispatch_event("click")
+    assert started.value.suggested_filename == chapter.stored.name
+    assert started.value.path().read_bytes() == chapter.stored.read_bytes()
+    assert page.locator("article h2").first.inner_text().startswith("1.1 The agent")
+    assert "jump_grid" in page.locator("article .cell_input:visible").first.inner_text()
+    assert (
+        page.locator("button.copybtn").count() and page.locator("table.dataframe caption").count()
+    )
+    page.close()
+
+
+def test_a_deck_of_slides_fits_and_needs_no_network(browser, tmp_path):
+    command = [sys.executable, BOOK / "scripts/build_slides.py", tmp_path, "02"]
+    deck = subprocess.check_output(command, text=True).strip()
+    page, remote = browser.new_page(viewport={"width": 1280, "height": 720}), []
+    page.route(re.compile("^(?!file:|data:)"), lambda x: (remote.append(x.request.url), x.abort()))
+    page.goto(Path(deck).as_uri())
+    page.evaluate("MathJax.startup.promise")
+    text, stored = page.inner_text("body"), nbformat.read(CHAPTERS[1].stored, 4)
+    shown = (x for x in stored.cells if "solution" not in x.metadata.get("tags", ()))
+    assert page.locator("img").count() == sum(len(entries_of(x, "figure")) for x in shown)
+    assert "Proposition 2.1" in text and "$" not in text and "Solution" not in text
+    spills = "(all) => all.filter((x) => x.firstChild.offsetHeight > x.clientHeight).length"
+    assert page.locator("main").evaluate_all(spills) == 0 and remote == []
+    page.keyboard.press("ArrowRight")
+    page.wait_for_function("scrollY == 720")
+    page.close()
