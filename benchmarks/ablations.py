@@ -45,7 +45,7 @@ def main() -> None:
     report("mixed", mixed, "bc")
     report("mixed", mixed, "sac", **NO_BONUS)
     for alpha in 0.05, 0.2, 1.0, 5.0, 20.0:
-        report("mixed", mixed, "cql", alpha=alpha, n_action_samples=3, **bare)
+        report("mixed", mixed, "cql", alpha=alpha, n_action_samples=3, start_share=0, **bare)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@
 # forbidden and only a log is left.
 #
 # **Needs:** probability, a little linear algebra, and Python. **Reading time:** one hour.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0

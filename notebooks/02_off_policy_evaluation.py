@@ -16,6 +16,7 @@
 # will derive the standard answers, see exactly when each is right, and make each one fail.
 #
 # **Needs:** [chapter 1](01_mdp_basics.ipynb). **Reading time:** an hour and a half.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0

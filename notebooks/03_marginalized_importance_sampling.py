@@ -17,6 +17,7 @@
 # of this part meets on common ground.
 #
 # **Needs:** [chapter 2](02_off_policy_evaluation.ipynb). **Reading time:** an hour and a quarter.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0

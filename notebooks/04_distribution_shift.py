@@ -20,6 +20,7 @@
 # effect destroy it.
 #
 # **Needs:** [chapter 1](01_mdp_basics.ipynb). **Reading time:** an hour and a quarter.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0

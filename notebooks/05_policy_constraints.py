@@ -19,6 +19,7 @@
 # its offline start was worth.
 #
 # **Needs:** [chapter 4](04_distribution_shift.ipynb). **Reading time:** an hour and a half.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0

@@ -19,6 +19,7 @@
 #
 # **Needs:** chapters [4](04_distribution_shift.ipynb) and [5](05_policy_constraints.ipynb).
 # **Reading time:** an hour and a quarter.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0

@@ -20,6 +20,7 @@
 #
 # **Needs:** chapters [4](04_distribution_shift.ipynb) and [6](06_conservative_q_learning.ipynb).
 # **Reading time:** an hour and a half.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -963,8 +964,7 @@ claim(
 # and may hug the inside of the bend.
 #
 # But IQL gets most of that gain with no model and no tuning, since the guide's noise holds fast
-# steps as well as slow ones. At the default seed MOReL is about 2 ahead of it, and MOPO is
-# slightly behind it.
+# steps as well as slow ones. At the default seed MOPO is about 2 ahead of it, and MOReL about 6.
 #
 # And COMBO sinks like MBPO. At the default seed it has the same false promise, the same return and
 # no arrivals. That does not rank the methods. COMBO runs at an untuned $\alpha = 0.1$,
@@ -978,8 +978,8 @@ claim(
 # ### The model as an estimator
 #
 # A model can value a policy as well as train one. `orlbook.evaluate` fits an ensemble when asked,
-# runs the policy in it from the log's first states, and reports the share of steps at which MOReL
-# would have halted. We give it the fresh log, which no learner has seen.
+# runs the policy in it from the log's first states, and reports the share of steps that are unknown
+# in MOReL's sense. We give it the fresh log, which no learner has seen.
 
 # %% tags=["hide-input", "nbval-ignore-output"]
 options = {"gamma": discount, "estimators": ["ensemble"], "steps": model_steps, "device": device}
@@ -1223,7 +1223,7 @@ with solution():
 # ### Exercise 7.6: too little pessimism
 #
 # *Break.* Estimate the weight that MOPO needs on the causeway, from the map of disagreement and the
-# table of returns. What will it do with the library's default weight of 1?
+# table of returns. What will it do with a weight of 1?
 
 # %% [markdown] tags=["answer"]
 # *Your answer:* double-click this cell to write it.
@@ -1232,10 +1232,10 @@ with solution():
 # <details>
 # <summary>Solution</summary>
 #
-# The shortcut promises to save about 10. It crosses some six steps with a disagreement near 0.3,
+# The shortcut promises to save about 10. It crosses some six steps with a disagreement near 0.2,
 # and the weight is in standard deviations of the reward, about 0.8. So it takes a weight near
-# $10 / (6 \times 0.3 \times 0.8)$, or 7, before going round is cheaper. With 1 it sinks. No default
-# can know what the temptation is worth.
+# $10 / (6 \times 0.2 \times 0.8)$, or 10, before going round is cheaper. With 1 it sinks. No
+# default can know what the temptation is worth.
 #
 # </details>
 

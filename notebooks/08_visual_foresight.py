@@ -19,6 +19,7 @@
 #
 # **Needs:** [chapter 7](07_model_based.ipynb), and an idea of what a convolution is. **Reading
 # time:** 45 minutes.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0

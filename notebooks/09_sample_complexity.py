@@ -19,6 +19,7 @@
 #
 # **Needs:** [chapter 2](02_off_policy_evaluation.ipynb), and eigenvalues. **Reading time:** an hour
 # and a half.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0

@@ -19,6 +19,7 @@
 # **Needs:** chapters [3](03_marginalized_importance_sampling.ipynb),
 # [6](06_conservative_q_learning.ipynb) and [9](09_sample_complexity.ipynb). **Reading time:** an
 # hour and a quarter.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -762,7 +763,7 @@ figure(
 
 # %% [markdown]
 # With four steps and a noisy logger the weights stay moderate, and at the default seed every
-# estimator ranks well, so this task cannot tell them apart. Their errors tend to fall on one side,
+# estimator ranks well. Their errors tend to fall on one side,
 # since all candidates share the log's luck, and a shared error does not change the order. The
 # leaders lie too close together to be sure of, but for that very reason a wrong pick among them
 # costs little. This is one log and one short run of each learner. It is no league table, and

@@ -31,17 +31,24 @@
 # full path. `columns` maps our name for each column to yours, and you can leave out those that
 # already agree. A state of several columns is a list, such as `["age", "ward"]`.
 #
+# `policy_file` is a table with the columns `state`, `action` and `prob`, or the folder of a trained
+# policy. To give everyone the same action, write `"always:low"`. If your rule has already scored
+# each row, leave it empty, and map `target_prob` in `columns` to the chance that your rule would
+# have taken the logged action. These last two suit any state.
+#
 # **Needs:** [chapter 2](02_off_policy_evaluation.ipynb) explains the estimators, but you can follow
 # without it. **Reading time:** 40 minutes.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0
 device: str = "cpu"
 full_size: bool = True  # false skips the claims that need the sizes below
 log_file: str = ""  # empty for the simulated log; {data} stands for the bundled data's folder
-policy_file: str = ""  # a table of state, action and prob; empty to use the column target_prob
+policy_file: str = ""  # a table, a trained policy or always:ACTION; empty for target_prob
 columns: dict[str, str] = {}  # our column names, mapped to yours
 kinds: dict[str, str] = {}  # "label" or "number", for a column that would be taken for the other
+drop_missing: bool = False  # leave out the episodes that lack an action or a reward
 group: str = ""  # a column, such as the person, whose episodes are not independent
 gamma: float = 1.0
 unconfounded: bool = False  # your word that the state holds all that the logger looked at
@@ -62,7 +69,7 @@ import torch
 
 import orlbook
 from orlbook import logs, mdp, ope, plots, policies, tasks
-from orlbook.book import check, claim, conclude, figure, record, setup, solution
+from orlbook.book import check, claim, conclude, figure, record, remark, setup, solution
 
 device = setup("11_your_own_log", globals())
 rng = np.random.default_rng(seed)
@@ -81,8 +88,7 @@ simulated = not log_file
 # | `behavior_prob` | the chance with which that action was chosen | it is estimated, which assumes no unobserved confounder |
 # | `terminated` | the story really ended here | a time limit cannot be told from an ending |
 #
-# A policy is a table with the columns `state`, `action` and `prob`. You can also set `policy` in
-# the next cell to `orlbook.always("low")`, or to a function of the state.
+# You can also set `policy` in the next cell to a function of the state.
 #
 # In the simulated case our candidate follows the clinicians four times in five, and otherwise takes
 # the best of the doses that they give at least 5% of the time in that state. We find "best" from
@@ -100,10 +106,12 @@ if simulated:
 else:
     data = str(tasks.data_folder())
     path = log_file.replace("{data}", data)
-    log = orlbook.read_log(path, columns=columns, kinds=kinds, group=group or None)
+    how = {"columns": columns, "kinds": kinds, "drop_missing": drop_missing}
+    log = orlbook.read_log(path, group=group or None, **how)
     policy = policy_file.replace("{data}", data) or None
 
-log.to_frame().head()
+preview = log.to_frame().head()
+preview.rename(columns=preview.attrs.get("own_names", {}))
 
 # %% [markdown]
 # Look before you estimate. Most wrong answers come from a misread file: episodes split in the wrong
@@ -172,12 +180,12 @@ if getattr(target, "has_density", True):
         "sample size by step.",
     )
     record(mean_ratio=ratios.mean(), ess=weights.ess())
-
-# %% [markdown]
-# The ratios should average 1, up to sampling noise. If they fall clearly short, your policy takes
-# actions that the logger never does, or the logged probabilities are wrong. Under an effective
-# sample size of about 15, no interval from these weights can be trusted. A large one is no
-# guarantee, as the report below may show.
+    remark("""The ratios should average 1, up to sampling noise. If they fall clearly short, your
+        policy takes actions that the logger never does, or the logged probabilities are wrong.
+        Under an effective sample size of about 15, no interval from these weights can be trusted.
+        A large one is no guarantee.""")
+else:
+    remark("A deterministic rule for a continuous action has no ratios, so there is none to check.")
 
 # %% [markdown]
 # ## 3. Estimate, and read the verdict
@@ -193,17 +201,18 @@ report = orlbook.evaluate(log, policy, **options)
 report
 
 # %% tags=["hide-input"]
-fig, ax = plt.subplots()
-rows = {**report.estimates, "behavior": report.behavior}
 exact = mdp.expected_return(sepsis.mdp, policy, gamma=gamma).item() if simulated else None
-plots.intervals(ax, {name: (row.value, row.interval) for name, row in rows.items()}, truth=exact)
-ax.set_xlabel("expected return, with 95% intervals")
-figure(
-    "11.3",
-    "Each estimator's value of your policy, and the logged policy's own, with 95% intervals. On "
-    "the simulated log, a dashed line marks the candidate's exact value.",
-    alt="A dot and a 95% interval for each estimator.",
-)
+if report.verdict != "unsupported":
+    fig, ax = plt.subplots()
+    rows = {**report.estimates, "behavior": report.behavior}
+    plots.intervals(ax, {name: (x.value, x.interval) for name, x in rows.items()}, truth=exact)
+    ax.set_xlabel("expected return, with 95% intervals")
+    figure(
+        "11.3",
+        "Each estimator's value of your policy, and the logged policy's own, with 95% intervals."
+        + " A dashed line marks the candidate's exact value." * simulated,
+        alt="A dot and a 95% interval for each estimator.",
+    )
 record(
     estimates=report.to_frame(), value=report.value, difference=report.difference.value, show=False
 )
@@ -222,7 +231,7 @@ record(
 #   `reward_range` and the probabilities were logged. It holds with a probability of at least 95%,
 #   however heavy the weights, provided that those probabilities are right and the episodes
 #   independent. It pays for that by being low.
-# - *The table* is there for comparison, and a star marks the estimator that was chosen. Do not shop
+# - *The table* under *Technical details* is there for comparison. Do not shop
 #   in it for the value that you like. An interval can reach past what is possible, such as a
 #   probability of 1, since a few heavy weights can carry a sum of weighted rewards that far.
 #
@@ -242,19 +251,13 @@ record(
 # actions follow the logged probabilities, whether episodes depend on one another through a column
 # such as the person, and whether the gain has changed over time. It cannot see what the table
 # leaves out, nor any change since the log ended.
-#
-# On the simulated log, at the default seed, the interval of the difference lies above zero. Yet the
-# verdict is `caution`, with an effective sample size in the hundreds: the heaviest episodes
-# happened to hold no large residual, so the interval may be too narrow. The lower bound is below
-# the logged policy's value, so it shows no gain either. The log suggests an improvement, and does
-# not settle it.
-#
-# Here we can look up the answer. The next cell compares the estimated difference with the exact
-# gain. As a control it repeats the comparison with the clinicians' own policy in the candidate's
-# place, which is what an estimator that ignored the candidate would value.
 
 # %% tags=["hide-input"]
 if simulated:
+    remark("""On the simulated log we can look up the answer, and compare the estimated difference
+        with the exact gain. As a control we repeat the comparison with the clinicians' own policy
+        in the candidate's place, which is what an estimator that ignored the candidate would
+        value.""")
     gain = exact - mdp.expected_return(sepsis.mdp, sepsis.clinicians, gamma=gamma).item()
     record(exact=exact, exact_gain=gain)
     control = orlbook.evaluate(log, sepsis.clinicians, **options)
@@ -289,6 +292,8 @@ if can_learn:
         gamma=min(gamma, 0.99),
         hidden_sizes=(64, 64),
     )
+else:
+    remark("This log has no states, so there is nothing to learn a policy from.")
 record(training_episodes=training.n_episodes, held_out_episodes=held_out.n_episodes)
 
 # %% [markdown]
@@ -323,18 +328,21 @@ record(logged_on_held_out=held_out.returns(gamma).mean())
 # which we can compute for every row and pass as `target_prob`. A row does not give $\pi_b$ for the
 # actions that were *not* taken, and `dm`, `dr` and `wdr` would need it. So we use weighted
 # importance sampling (WIS), which does not. At $\alpha = 1$ the blend is the learned policy itself,
-# so the last value below repeats the `wis` row of the report above, and not its headline.
+# which we then value by `wis`, and not as the report above does.
 
 # %% tags=["nbval-ignore-output"]
 shares, blends = [0.1, 0.2, 0.4, 0.7, 1.0], {}
-if can_learn and log.discrete_actions and log.behavior_prob is not None:
+if not (can_learn and log.discrete_actions and log.behavior_prob is not None):
+    remark("Blending needs states, discrete actions and logged probabilities. This log lacks one.")
+else:
     coded, chosen = policies.align(held_out, learned.deterministic())
     agrees = chosen.log_prob(coded.state, coded.action).exp()
     for share in shares:
         blend = replace(coded, target_prob=(1 - share) * coded.behavior_prob + share * agrees)
         blends[share] = found = orlbook.evaluate(blend, estimators=["wis"], **options)
-        value, ess = found.estimates["wis"].value, found.diagnostics["ess"]
-        print(f"share {share}: value {value:.3f}, effective size {ess:,.0f}, {found.verdict}")
+        worth = "no value" if found.value is None else f"value {found.value:.3f}"
+        size = found.diagnostics["ess"]
+        print(f"share {share}: {worth}, effective size {size:,.0f}, {found.verdict}")
         for problem, _ in found.reasons[:1]:
             print(textwrap.fill(problem, 90, initial_indent="    ", subsequent_indent="    "))
     record(value_of_the_smallest_blend=blends[shares[0]].estimates["wis"].value, tolerance=0.03)
@@ -349,7 +357,7 @@ def exact_gain(share):
     return (after - before).item()
 
 
-if blends:
+if any(x.difference.interval for x in blends.values()):
     fig, axes = plt.subplots(1, 2, figsize=(8.4, 3.3), width_ratios=(3, 2))
     for ax, some in zip(axes, (shares, shares[:2]), strict=True):
         for share in (x for x in some if blends[x].difference.interval):
@@ -371,26 +379,25 @@ if blends:
     figure(
         "11.4",
         "The gain of each blend by WIS, with 95% intervals. They are faded where the verdict "
-        "is not reliable. The right panel enlarges the two smallest shares. On the simulated log, "
-        "crosses mark the exact gains.",
+        "is not reliable. The right panel enlarges the two smallest shares."
+        + " Crosses mark the exact gains."
+        * simulated,
         alt="Intervals that are narrow for small shares and very wide for large ones.",
     )
+    remark(r"""Large steps might gain more, but their intervals are wide, and a faded one may miss
+        the truth. Small steps have narrow intervals, which are more often `reliable`. That does not
+        make a gain easy to see: for small $\alpha$, the gain and the width of its interval both
+        shrink in proportion to $\alpha$. Only more episodes reveal a faint gain.""")
+if simulated:
+    remark("""The learned policy's exact gain is printed above the figure. At the default seed it is
+        about one percentage point of survival, where the optimal policy of chapter 1 gains more
+        than nine.""")
 
 # %% [markdown]
-# Large steps might gain more, but their intervals are wide, and a faded one may miss the truth.
-# Small steps have narrow intervals, which are more often `reliable`. That does not make a gain easy
-# to see: for small $\alpha$, the gain and the width of its interval both shrink in proportion to
-# $\alpha$. Blending buys a trustworthy interval, and only more episodes reveal a faint gain.
-#
-# If a *reliable* interval lies wholly above zero, that blend is a candidate for a careful live
-# trial, which will also write a better log. (We have just looked at five intervals, so one that
-# barely clears zero is weak evidence.) If none does, the honest report is that this log does not
-# show an improvement. That is a result too, and far cheaper than finding it out in production.
-#
-# On the simulated log, at the default seed, every interval includes zero, and little was missed.
-# The learned policy's exact gain is printed above the figure. It is about one percentage point of
-# survival, where the optimal policy of [chapter 1](01_mdp_basics.ipynb) gains more than nine. The
-# learner has learned next to nothing.
+# If a *reliable* interval lies wholly above zero, that policy is a candidate for a careful live
+# trial, which will also write a better log. (Among several intervals, one that barely clears zero
+# is weak evidence.) If none does, the honest report is that this log does not show an improvement.
+# That is a result too, and far cheaper than finding it out in production.
 #
 # > **Common mistakes.** Valuing a policy on the episodes that it was trained on. Trying many
 # > policies and reporting the best one's interval as if it were the only one. Treating one person's

@@ -20,6 +20,7 @@
 #
 # **Needs:** chapters [2](02_off_policy_evaluation.ipynb) and [6](06_conservative_q_learning.ipynb).
 # **Reading time:** an hour and a quarter.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0
@@ -87,8 +88,9 @@ def lower_bounds(means, counts):  # equation (12.1), for [..., A] tensors
 
 def bandit_logs(pays, mu, n):
     """The mean rewards and the counts of many logs. Each arm pays 1 or 0."""
-    counts = rng.multinomial(n, mu, size=n_bandit_logs)
-    means = rng.binomial(counts, pays) / np.maximum(counts, 1)
+    frozen = np.random.RandomState(rng.bit_generator)  # whose streams NumPy never changes
+    counts = frozen.multinomial(n, mu, size=n_bandit_logs)
+    means = frozen.binomial(counts, pays) / np.maximum(counts, 1)
     return torch.tensor(means, device=device), torch.tensor(counts, device=device).double()
 
 

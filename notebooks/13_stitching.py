@@ -20,6 +20,7 @@
 # habits, and a recent method that mends it.
 #
 # **Needs:** [chapter 5](05_policy_constraints.ipynb). **Reading time:** an hour and a quarter.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0

@@ -22,6 +22,7 @@
 #
 # **Needs:** chapters [2](02_off_policy_evaluation.ipynb) and [11](11_your_own_log.ipynb). **Reading
 # time:** an hour and a quarter.
+# The manual lists the [notation](../docs/notation.md).
 
 # %% tags=["parameters"]
 seed: int = 0

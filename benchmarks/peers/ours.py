@@ -13,7 +13,9 @@ from orlbook import Log, always, evaluate, learners, ope, policies, read_log, tr
 from orlbook.fitting import Objective, Trainer
 from orlbook.ope.critics import _Networks
 
-AS_THEIRS = {"bear": {"above_floor": False, "cloning_weight": 0}}
+AS_THEIRS = {
+    "bear": {"above_floor": False, "cloning_weight": 0, "n_step": 1, "n_target_samples": 10}
+}
 
 
 def learner(workload: w.Workload) -> Callable[[int], None]:
@@ -29,7 +31,7 @@ def learner(workload: w.Workload) -> Callable[[int], None]:
     )
     sizes, rng = (workload.width,) * 2, np.random.default_rng(0)
     if workload.whole:
-        usual = {"hidden_sizes": sizes, "progress": False}
+        usual = {"hidden_sizes": sizes, "n_critics": 2, "progress": False}
         return lambda steps: train(workload.kind, log, steps=max(steps, 100), **usual) and None
     if workload.kind == "fqe":
         log, target = policies.align(log, lambda state: np.full((len(state), 6), 1 / 6))
@@ -43,6 +45,7 @@ def learner(workload: w.Workload) -> Callable[[int], None]:
     else:
         options = {"hidden_sizes": sizes, "batch_size": w.BATCH, "n_seeds": workload.n_seeds}
         options |= {"layer_norm": False} | AS_THEIRS.get(workload.kind, {})
+        options |= {} if workload.discrete else {"n_critics": 2, "start_share": 0}
         if workload.kind == "cql" and not workload.discrete:
             options |= {"n_action_samples": 10, "learn_entropy_weight": True, "cloning_weight": 0}
         run = learners.Run(

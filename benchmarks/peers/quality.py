@@ -2,7 +2,7 @@
 
     python benchmarks/peers/quality.py .venv-peers/bin/python [--steps 5000] [--seeds 0 1 2]
 
-Networks are 64 x 64. Both get our defaults, less the safeguards that d3rlpy lacks. The score is the
+Networks are 64 x 64. Both get the same settings, with none of our safeguards. The score is the
 last policy's mean return over 20 episodes, from starts that all share. Rows are printed as CSV.
 """
 
@@ -24,9 +24,14 @@ AS_THEIRS = {
         "mmd_threshold": 0.05,
         "above_floor": False,
         "cloning_weight": 0,
+        "n_step": 1,
+        "n_target_samples": 10,
+        "min_weight": 0.75,
     },
-    "cql": {"cloning_weight": 0},
-    "awac": {"min_weight": 0, "max_weight": 100},
+    "cql": {"cloning_weight": 0, "alpha": 1, "n_action_samples": 3},
+    "awac": {"min_weight": 0, "max_weight": 100, "temperature": 0.3},
+    "iql": {"temperature": 0.3},
+    "td3bc": {"q_weight": 2.5},
 }
 
 
@@ -50,7 +55,7 @@ def main() -> None:
         for seed in args.seeds:
             for name in args.algorithms:
                 settings = {"hidden_sizes": (64, 64), "layer_norm": False, "progress": False}
-                settings |= AS_THEIRS.get(name, {})
+                settings |= AS_THEIRS[name] | {"n_critics": 2, "start_share": 0}
                 policy = orlbook.train(name, log, steps=args.steps, seed=seed, **settings)
                 ours = control.rollout(TASK, policy, N_EPISODES, np.random.default_rng(1)).returns()
                 command = map(str, (args.peers, script, name, file.name, args.steps, seed, *starts))

@@ -5,6 +5,7 @@ log_file: ''
 policy_file: ''
 columns: {}
 kinds: {}
+drop_missing: false
 group: ''
 gamma: 1.0
 unconfounded: false
