@@ -961,7 +961,8 @@ claim(
 #
 # MOPO and MOReL go round, and what they are promised is about what they get. That promise is the
 # model's plain reward, without the penalty. Nor do they merely copy the guide: they walk faster,
-# and may hug the inside of the bend.
+# and may hug the inside of the bend. At the default seed one of MOReL's overshoots the goal, into
+# a corner where the members agree without data. Disagreement is no oracle.
 #
 # But IQL gets most of that gain with no model and no tuning, since the guide's noise holds fast
 # steps as well as slow ones. At the default seed MOPO is about 2 ahead of it, and MOReL about 6.

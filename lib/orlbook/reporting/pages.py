@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from datetime import date
+from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-import orlbook
 from orlbook._utils.files import check_suffix, write_text
 
 _TEMPLATES = jinja2.Environment(
@@ -26,7 +26,7 @@ def render(template: str, **parts: Any) -> str:
 def save_page(path: str | PathLike[str], **parts: Any) -> None:
     """`parts` hold the page's `title`, its `template`, and what that shows."""
     check_suffix(Path(path), ".html", ".htm")
-    made = {"today": date.today(), "version": orlbook.__version__}
+    made = {"today": date.today(), "version": version("orlbook")}
     write_text(Path(path), _TEMPLATES.get_template("page.html").render(**parts, **made))
 
 

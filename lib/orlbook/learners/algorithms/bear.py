@@ -56,7 +56,7 @@ class BEARSettings(AnchoredSettings):
     Attributes:
         mmd_threshold: epsilon. The paper has 0.05, counted from zero. By default 0.02, over the
             log's strictness.
-        n_critics: The authors' code has 2, and their paper 4.
+        n_critics: The authors' code has 2.
         n_step: By default 3, so that a critic learns of endings before its maximum can step round
             them. It is 1 on a log so broad that the next logged actions are nearly random.
         above_floor: Whether epsilon is counted from the floor, or from zero as in the paper.
