@@ -11,7 +11,7 @@ from nbconvert import HTMLExporter
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
 
-from orlbook.book.chapters import Chapter, choose_chapters, tags_of
+from orlbook.book.chapters import Chapter, choose_chapters
 from orlbook.book.outputs import entries_of
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -58,7 +58,7 @@ def statements(section: str, text: str) -> Iterator[str]:
 
 def code_and_figure(cell: NotebookNode) -> Iterator[NotebookNode]:
     """Each short function that the chapter shows, and each picture over its caption."""
-    if not {"hide-input", "hide-cell"} & {*tags_of(cell)}:
+    if not cell.metadata.get("jupyter", {}).get("source_hidden"):
         for function in re.findall(r"^def .*(?:\n+ .*)+", cell.source, re.MULTILINE):
             if function.count("\n") < MOST_LINES:
                 yield new_markdown_cell(f"```python\n{function}\n```")

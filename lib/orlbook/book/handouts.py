@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,9 @@ c.Execute.timeout = 1200  # seconds for a cell, since some train networks
 
 def copy_book(folder: Path, *, solutions: bool) -> None:
     parts = "notebooks", "params", "docs", LONG_RUNS
-    _check_new(folder / part for part in parts)
+    for part in parts:
+        if (folder / part).exists():
+            raise _taken(folder / part)
     for part in parts:
         shutil.copytree(shipped_book() / part, folder / part, ignore=_LITTER)
     for chapter in () if solutions else list_chapters(folder):
@@ -42,7 +44,8 @@ def hand_out(
         raise InputError(f"--install takes an address such as {forms}, got {install!r}")
     if folder.name.isdigit():
         raise InputError(f"name a folder before the chapters, as in: handout week1 {folder.name}")
-    _check_new(folder for _ in folder.glob("*"))
+    if any(folder.glob("*")):
+        raise _taken(folder)
     for chapter in chapters:
         notebook = _without_solutions(chapter)
         own = folder / "source" / chapter.name if nbgrader else folder
@@ -62,9 +65,8 @@ def hand_out(
         write_text(folder / "nbgrader_config.py", _COURSE)
 
 
-def _check_new(paths: Iterator[Path]) -> None:
-    for path in filter(Path.exists, paths):
-        raise InputError(f"{path} already exists. Choose a new folder.")
+def _taken(path: Path) -> InputError:
+    return InputError(f"{path} already exists. Choose a new folder.")
 
 
 def _write(path: Path, notebook: NotebookNode) -> None:

@@ -130,11 +130,6 @@ class Replay:
         spread = float((reward - self.offset * (1 - discount)).std(correction=0))
         self.scale = spread if spread > 1e-9 * abs(self.offset) else 1.0
         self.usual_value, self.usual_error = self.offset, self.scale
-        # A reward that never varies, such as a cost for each step, is measured by its size.
-        own = max(
-            float(log.reward.double().std(correction=0)), 0.1 * float(log.reward.abs().mean())
-        )
-        self.reward_spread = min(own or self.scale, self.scale)
         if scaling in ("none", "returns"):
             span = float(log.returns().max() - log.returns().min()) * (scaling == "returns")
             self.offset, self.scale = 0.0, span / 1000 or 1.0
@@ -286,6 +281,13 @@ class Replay:
     def scaled_reward(self, reward: Tensor, discount: Tensor) -> Tensor:
         """From the log's units to the critic's."""
         return ((reward - self.offset * (1 - discount.double())) / self.scale).float()
+
+    @cached_property
+    def reward_spread(self) -> float:
+        """At most `usual_error`. A reward that never varies, such as a cost, goes by its size."""
+        reward = self.log.reward
+        own = max(float(reward.double().std(correction=0)), 0.1 * float(reward.abs().mean()))
+        return min(own or self.usual_error, self.usual_error)
 
     @cached_property
     def fingerprint(self) -> str:
