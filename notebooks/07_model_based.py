@@ -829,7 +829,7 @@ claim(
 
 # %%
 discount = 0.97
-limit = 3 * model_based.usual_disagreement(ensemble, log)
+limit = 2 * model_based.usual_disagreement(ensemble, log)
 s, story = log.state[:1], []
 for _ in range(5):
     a = (s.new_tensor(causeway.goal) - s).clamp(-1, 1)
@@ -845,7 +845,7 @@ record(one_rollout=pd.DataFrame(story).map(float).rename_axis("step"), digits=2,
 
 # %% [markdown]
 # As the walker leaves the data, $u$ grows. MBPO takes no notice, and MOPO charges in proportion.
-# MOReL halts once $u$ passes a limit, three times the disagreement that 99% of the log stays under.
+# MOReL halts once $u$ passes a limit, twice the disagreement that 99% of the log stays under.
 # Its rollout ends at that step, and the later rows of its column are never used.
 #
 # HALT lasts for ever, so a rollout that stops there must pay for all of it at once:
@@ -880,7 +880,7 @@ as_mbpo = {"real_share": 0.05, "learn_entropy_weight": True, "entropy_in_backup"
 recipes = {
     "mbpo": {},
     "mopo": as_mbpo | {"penalty": penalty},
-    "morel": as_mbpo | {"halt_cost": halt_cost, "threshold": 3},
+    "morel": as_mbpo | {"halt_cost": halt_cost, "threshold": 2},
     "combo": {"alpha": 0.1},
 }
 
@@ -961,11 +961,10 @@ claim(
 #
 # MOPO and MOReL go round, and what they are promised is about what they get. That promise is the
 # model's plain reward, without the penalty. Nor do they merely copy the guide: they walk faster,
-# and may hug the inside of the bend. At the default seed one of MOReL's overshoots the goal, into
-# a corner where the members agree without data. Disagreement is no oracle.
+# and may hug the inside of the bend.
 #
 # But IQL gets most of that gain with no model and no tuning, since the guide's noise holds fast
-# steps as well as slow ones. At the default seed MOPO is about 2 ahead of it, and MOReL about 6.
+# steps as well as slow ones. The model adds only a few points to that.
 #
 # And COMBO sinks like MBPO. At the default seed it has the same false promise, the same return and
 # no arrivals. That does not rank the methods. COMBO runs at an untuned $\alpha = 0.1$,
